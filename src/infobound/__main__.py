@@ -1,0 +1,3 @@
+from infobound.cli import main
+
+main()

@@ -1,0 +1,59 @@
+"""The command line. Each command has a file that parses, calls the library and shows the result.
+
+These files import only click and `infobound` itself at the top, so that `--help` starts at once.
+"""
+
+import importlib
+from typing import Any
+
+import click
+
+from infobound.errors import InfoboundError
+from infobound.version import __version__
+
+COMMANDS = (
+    "demo",
+    "inspect",
+    "snr",
+    "bounds",
+    "curve",
+    "rank",
+    "plan",
+    "simulate",
+    "floor",
+    "verify",
+    "gaussian-floor",
+    "train",
+    "audit",
+    "report",
+    "fetch",
+)
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        return importlib.import_module(f"infobound.cli.{cmd_name.replace('-', '_')}").command
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["arguments"] = tuple(args)
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InfoboundError as error:
+            raise click.ClickException(str(error)) from error
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(130)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="infobound")
+def main() -> None:
+    """How good can any model get on your data, and how far is yours from that?"""

@@ -1,0 +1,1 @@
+"""Datasets, targets, priors and file formats."""

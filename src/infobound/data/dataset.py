@@ -1,0 +1,143 @@
+"""Traces or images, with their labels and metadata."""
+
+import copy
+import hashlib
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from infobound.data.labels import Target, clean_labels
+from infobound.data.matrix import Matrix, as_matrix
+from infobound.errors import DataError
+
+FINGERPRINT_BYTES = 1 << 18
+
+
+class Dataset:
+    """Rows of numbers with one label a row for each target. The numbers stay where they are until read.
+
+    x: rows x samples, or rows x any image shape; an array, a memory map or an HDF5 dataset.
+    y: one label a row, or rows x targets.
+    scale: budgets are in units of x / scale; 255 for 8-bit images.
+    fields: metadata by name, each with one row a trace (a constant is broadcast).
+    target: expressions over the fields, in place of `y`.
+    test: the held-out part, when the source has its own split.
+    """
+
+    def __init__(
+        self,
+        x: Any,
+        y: Any = None,
+        *,
+        scale: float | None = None,
+        fields: Mapping[str, Any] | None = None,
+        target: str | Sequence[str] | None = None,
+        test: "Dataset | None" = None,
+        files: Sequence[str] = (),
+        notes: Sequence[str] = (),
+    ) -> None:
+        self.x: Matrix = as_matrix(x)
+        if 0 in self.x.shape:
+            raise DataError(f"The data is empty: it has {len(self.x)} rows of {self.x.shape[1]} values.")
+        if scale is not None and not 0 < scale < math.inf:
+            raise DataError(f"The scale must be a positive number, not {scale}.")
+        if y is not None and target is not None:
+            raise DataError("Give either labels or a target expression, not both.")
+        self.scale = scale
+        self.fields = {name: _per_row(name, values, len(self.x)) for name, values in (fields or {}).items()}
+        self.test = test
+        self.files = tuple(files)
+        self.notes = tuple(notes)
+        self.targets = _label_columns(y, len(self.x)) if target is None else self.evaluate(target)
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __repr__(self) -> str:
+        names = ", ".join(target.name for target in self.targets) or "none"
+        return f"<Dataset of {len(self):,} x {self.x.shape[1]:,} {self.x.dtype}; targets: {names}>"
+
+    @property
+    def y(self) -> np.ndarray:
+        """The labels: one a row, or rows x targets when there are several."""
+        columns = [target.values for target in self.require_targets()]
+        return columns[0] if len(columns) == 1 else np.column_stack(columns)
+
+    def require_targets(self) -> tuple[Target, ...]:
+        if not self.targets:
+            fields = f" over the fields {', '.join(self.fields)}" if self.fields else ""
+            raise DataError(f"The data has no labels. Name them (--y), or give a target (--target){fields}.")
+        return self.targets
+
+    def only_target(self) -> Target:
+        """The target, for a job that takes exactly one."""
+        first, *others = self.require_targets()
+        if others:
+            raise DataError(f"This takes one target, but the data has {len(self.targets)}. Choose one.")
+        return first
+
+    def evaluate(self, expressions: str | Sequence[str]) -> tuple[Target, ...]:
+        """The targets that expressions give on this dataset's fields. An unindexed field means every byte."""
+        from infobound.data.targets import evaluate_targets
+
+        texts = [expressions] if isinstance(expressions, str) else expressions
+        return tuple(target for text in texts for target in evaluate_targets(text, self.fields))
+
+    def replace(self, **changes: Any) -> "Dataset":
+        """A copy with other attributes, such as `targets`, `test` or `notes`."""
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        return changed
+
+    def take(self, rows: Any) -> "Dataset":
+        """Some rows, by slice, mask or positions. `x.row_numbers` keeps their numbers in the source."""
+        x = self.x.take(rows)
+        if len(x) == 0:
+            raise DataError(f"No rows are left of the {len(self):,} in the data.")
+        return self.replace(
+            x=x,
+            targets=tuple(target.take(rows) for target in self.targets),
+            fields={name: _take_field(values, rows, len(x)) for name, values in self.fields.items()},
+        )
+
+    def describe(self) -> dict[str, Any]:
+        """What a result records. The fingerprint hashes the shape, all labels, and rows spread over the data."""
+        count = min(len(self), max(8, FINGERPRINT_BYTES // (self.x.nbytes // len(self))), 64)
+        digest = hashlib.sha256(f"{self.x.shape}{self.x.dtype}".encode())
+        for row in np.linspace(0, len(self) - 1, count).astype(int):
+            digest.update(self.x.take(slice(row, row + 1)).read().data)
+        for target in self.targets:
+            digest.update(np.ascontiguousarray(target.values).data)
+        rows, columns = self.x.shape
+        return {"files": self.files, "rows": rows, "columns": columns, "fingerprint": digest.hexdigest()[:16]}
+
+
+def _per_row(name: str, values: Any, rows: int) -> np.ndarray:
+    """A field with one row a trace. Bytes, a single row, or a vector of another length is a constant."""
+    array = np.frombuffer(values, np.uint8)[None] if isinstance(values, bytes) else np.asarray(values)
+    if array.ndim == 0 or (array.ndim == 1 and len(array) != rows and len(array) in (16, 24, 32)):
+        array = array[None]
+    if len(array) == 1:
+        return np.broadcast_to(array, (rows, *array.shape[1:]))
+    if len(array) != rows:
+        raise DataError(f"The field '{name}' has {len(array):,} rows, but the data has {rows:,}.")
+    return array
+
+
+def _take_field(values: np.ndarray, rows: Any, count: int) -> np.ndarray:
+    return np.broadcast_to(values[:1], (count, *values.shape[1:])) if values.strides[0] == 0 else values[rows]
+
+
+def _label_columns(y: Any, rows: int) -> tuple[Target, ...]:
+    if y is None:
+        return ()
+    labels = np.asarray(y)
+    if labels.ndim not in (1, 2) or len(labels) != rows:
+        raise DataError(f"The data has {rows:,} rows, but the labels have the shape {labels.shape}.")
+    columns = labels.reshape(rows, -1).T
+    names = ["y"] if len(columns) == 1 else [f"y[{index}]" for index in range(len(columns))]
+    return tuple(
+        Target(name, clean_labels(column, name)) for name, column in zip(names, columns, strict=True)
+    )

@@ -1,0 +1,91 @@
+"""The labels of one target, and the law that they should follow."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from infobound.errors import DataError
+
+MAX_CLASSES = 1 << 16
+
+
+@dataclass(frozen=True, eq=False)
+class Law:
+    """Probabilities of sorted classes. `name` is "uniform", "binomial", "empirical" or "implied"."""
+
+    name: str
+    classes: np.ndarray
+    probabilities: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """One label a row. An `expression`, when there is one, computes them from the dataset's fields.
+
+    `law` is what the expression implies for uniformly random inputs. Nothing has checked it against `values`.
+    """
+
+    name: str
+    values: np.ndarray
+    law: Law | None = None
+    expression: str | None = None
+
+    def take(self, rows: Any) -> "Target":
+        return replace(self, values=self.values[rows])
+
+    @cached_property
+    def observed(self) -> tuple[np.ndarray, np.ndarray]:
+        """The sorted classes that occur, and their counts."""
+        values = self.values
+        if values.dtype.kind == "u" and values.dtype.itemsize <= 2:
+            counts = sum(np.bincount(part, minlength=1 << 8 * values.itemsize) for part in _parts(values))
+            return np.flatnonzero(counts), np.asarray(counts)[np.flatnonzero(counts)]
+        classes, counts = np.unique(values, return_counts=True)
+        if len(classes) > MAX_CLASSES:
+            raise DataError(f"'{self.name}' has {len(classes):,} classes; the limit is {MAX_CLASSES:,}.")
+        return classes, counts
+
+    def codes(self, classes: np.ndarray) -> np.ndarray:
+        """Each label's position in the sorted `classes`, as uint16. A label outside them is refused."""
+        outside = np.setdiff1d(self.observed[0], classes)
+        if len(outside):
+            row = int(np.flatnonzero(self.values == outside[0])[0])
+            raise DataError(
+                f"'{self.name}' has the label {outside[0]} at row {row}, which is not among its "
+                f"{len(classes)} classes ({classes[0]} to {classes[-1]}). Check the labels and the prior."
+            )
+        if classes.dtype.kind in "iu" and classes[0] == 0 and classes[-1] == len(classes) - 1:
+            return self.values.astype(np.uint16)
+        return np.concatenate(
+            [np.searchsorted(classes, part).astype(np.uint16) for part in _parts(self.values)]
+        )
+
+
+def _parts(values: np.ndarray) -> list[np.ndarray]:
+    """Pieces small enough that NumPy's 64-bit temporaries stay in cache."""
+    return np.array_split(values, len(values) // (1 << 18) + 1)
+
+
+def clean_labels(labels: Any, name: str) -> np.ndarray:
+    """Labels as text or as the narrowest integers. Whole floats are accepted; fractions and gaps are not."""
+    values = np.asarray(labels)
+    if values.dtype.kind == "O":
+        values = np.array(values.tolist())
+    if values.dtype.kind == "S":
+        values = np.char.decode(values, "utf-8", "replace")
+    if values.dtype.kind == "U":
+        return values
+    if values.dtype.kind not in "biuf":
+        raise DataError(f"The labels '{name}' must be whole numbers or text, with none missing.")
+    if values.dtype.kind == "f":
+        broken = np.flatnonzero(~((values == np.round(values)) & (np.abs(values) < 2.0**63)))
+        if len(broken):
+            raise DataError(
+                f"The labels '{name}' hold {values[broken[0]]} at row {broken[0]} (counted from 0). "
+                "Labels must be whole numbers or text, not missing or continuous values."
+            )
+    if len(values) and values.min() >= 0 and int(values.max()) < MAX_CLASSES:
+        return np.ascontiguousarray(values, np.uint8 if int(values.max()) < 256 else np.uint16)
+    return np.ascontiguousarray(values, np.uint64 if values.dtype == np.uint64 else np.int64)

@@ -1,0 +1,206 @@
+"""Rows x columns of numbers, in memory or in a file, read one window at a time."""
+
+import math
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from infobound.errors import DataError
+from infobound.runtime.parallel import spans
+
+CHUNK_BYTES = 16 << 20
+
+Index = range | np.ndarray
+
+
+class Stored:
+    """An array in a file, which each process opens for itself, so that workers are sent no values.
+
+    `opener` is picklable and returns an ndarray, or anything with `shape`, `dtype` and slicing.
+    """
+
+    def __init__(self, opener: Callable[[], Any], name: str) -> None:
+        self.opener, self.name = opener, name
+        self._opened: tuple[int, Any] | None = None
+
+    @property
+    def array(self) -> Any:
+        if self._opened is None or self._opened[0] != os.getpid():
+            self._opened = os.getpid(), self.opener()
+        return self._opened[1]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Stored, (self.opener, self.name)
+
+
+def _kernel_dtype(dtype: np.dtype) -> np.dtype:
+    """The native type that kernels can compile for and that holds these values."""
+    if dtype.kind not in "biuf":
+        raise DataError(f"The data must be real numbers, but its type is {dtype}.")
+    if dtype.kind == "b":
+        return np.dtype(np.uint8)
+    if dtype.kind == "f":
+        return np.dtype(np.float32 if dtype.itemsize <= 4 else np.float64)
+    return dtype.newbyteorder("=")
+
+
+def select(index: Index, key: Any) -> Index:
+    """`index[key]` for a slice, a range, a mask or positions. A run of consecutive values stays a range."""
+    if isinstance(key, range) and key.step == 1 and 0 <= key.start <= key.stop <= len(index):
+        key = slice(key.start, key.stop)
+    if isinstance(key, slice):
+        chosen = index[key]
+        return np.array(chosen, np.intp) if isinstance(chosen, range) and chosen.step != 1 else chosen
+    key = np.asarray(key)
+    positions = np.flatnonzero(key) if key.dtype == bool else key.astype(np.intp, copy=False).reshape(-1)
+    if len(positions) and not -len(index) <= positions.min() <= positions.max() < len(index):
+        raise IndexError(f"A position is outside 0:{len(index)}.")
+    return index.start + positions % max(len(index), 1) if isinstance(index, range) else index[positions]
+
+
+class Matrix:
+    """A lazy choice of rows and columns from an array. Axes after the first are flattened.
+
+    `take` and `take_columns` cost nothing; `read`, indexing and `np.asarray` fetch values.
+    `row_numbers` and `column_numbers` are positions in the source, for messages and exports.
+    """
+
+    def __init__(self, source: Any, rows: Index | None = None, columns: Index | None = None) -> None:
+        lazy = isinstance(source, Stored) or (hasattr(source, "chunks") and hasattr(source, "dtype"))
+        self.source = source if lazy else _in_memory(source)
+        array = self._array
+        if len(array.shape) == 0:
+            raise DataError("The data must have one row for each trace or point, but it is a single value.")
+        self.item_shape: tuple[int, ...] = tuple(array.shape[1:])
+        self.dtype = _kernel_dtype(np.dtype(array.dtype))
+        self.row_numbers = range(array.shape[0]) if rows is None else rows
+        self.column_numbers = range(math.prod(self.item_shape)) if columns is None else columns
+
+    @property
+    def _array(self) -> Any:
+        return self.source.array if isinstance(self.source, Stored) else self.source
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.row_numbers), len(self.column_numbers)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def __len__(self) -> int:
+        return len(self.row_numbers)
+
+    def _window(self, rows: Index, columns: Index) -> "Matrix":
+        window = object.__new__(Matrix)
+        window.__dict__.update(self.__dict__, row_numbers=rows, column_numbers=columns)
+        return window
+
+    def take(self, rows: Any) -> "Matrix":
+        return self._window(select(self.row_numbers, rows), self.column_numbers)
+
+    def take_columns(self, columns: Any) -> "Matrix":
+        return self._window(self.row_numbers, select(self.column_numbers, columns))
+
+    def chunks(self, budget: int = CHUNK_BYTES) -> list[slice]:
+        """Row ranges that each hold about `budget` bytes."""
+        return spans(len(self), max(1, budget // max(1, self.shape[1] * self.dtype.itemsize)))
+
+    def read(self) -> np.ndarray:
+        """The values: 2-D, C-ordered, native and read-only, so that a kernel compiles once for a dtype."""
+        try:
+            values = np.ascontiguousarray(self._fetch(), self.dtype).view()
+        except OSError as error:
+            name = getattr(self.source, "name", "The data")
+            raise DataError(f"{name} cannot be read, and may be damaged: {error}") from error
+        values.flags.writeable = False
+        return values
+
+    def _fetch(self) -> np.ndarray:
+        array, rows, columns = self._array, self.row_numbers, self.column_numbers
+        if 0 in self.shape:
+            return np.empty(self.shape, self.dtype)
+        if isinstance(array, np.ndarray) and array.ndim == 2:
+            if isinstance(columns, range):
+                return array[_as_key(rows), _as_key(columns)]
+            return (
+                array[_as_key(rows)][:, columns] if isinstance(rows, range) else array[rows[:, None], columns]
+            )
+        if isinstance(array, np.ndarray):
+            return array[_as_key(rows)].reshape(len(rows), -1)[:, _as_key(columns)]
+        return self._fetch_in_blocks(array)
+
+    def _fetch_in_blocks(self, array: Any) -> np.ndarray:
+        """File libraries are quick only on slices: read those that hold the wanted values, and pick."""
+        rows, columns = self.row_numbers, self.column_numbers
+        first, last = 0, math.prod(self.item_shape)
+        if len(self.item_shape) == 1:
+            ends = (columns[0], columns[-1]) if isinstance(columns, range) else (columns.min(), columns.max())
+            first, last = int(ends[0]), int(ends[1]) + 1
+        picked = (
+            slice(columns.start - first, columns.stop - first)
+            if isinstance(columns, range)
+            else columns - first
+        )
+
+        def block(start: int, stop: int) -> np.ndarray:
+            values = array[start:stop, first:last] if len(self.item_shape) == 1 else array[start:stop]
+            return np.asarray(values).reshape(stop - start, -1)[:, picked]
+
+        block_rows = max(1, CHUNK_BYTES // ((last - first) * self.dtype.itemsize))
+        if isinstance(rows, range) and len(rows) <= block_rows:
+            return block(rows.start, rows.stop)
+        rows = np.asarray(rows)
+        order = np.argsort(rows, kind="stable")
+        values = np.empty(self.shape, self.dtype)
+        for group in np.split(order, np.flatnonzero(np.diff(rows[order] // block_rows)) + 1):
+            start = int(rows[group[0]])
+            values[group] = block(start, int(rows[group[-1]]) + 1)[rows[group] - start]
+        return values
+
+    def check_finite(self, values: np.ndarray) -> None:
+        """Refuse NaN and infinity in `values`, which this window has read."""
+        if values.dtype.kind == "f" and not np.isfinite(values).all():
+            row, column = np.argwhere(~np.isfinite(values))[0]
+            raise DataError(
+                f"The data holds {values[row, column]} at row {self.row_numbers[row]}, column "
+                f"{self.column_numbers[column]} (counted from 0). Mend that value, or leave out its row or column."
+            )
+
+    def in_memory(self) -> "Matrix":
+        """The same window, read once. Its rows and columns count from 0 again."""
+        return Matrix(self.read())
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        rows, columns = key if isinstance(key, tuple) else (key, slice(None))
+        values = self.take(rows).take_columns(columns).read()
+        return values[
+            tuple(0 if isinstance(axis, int | np.integer) else slice(None) for axis in (rows, columns))
+        ]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.read(), dtype, copy=copy)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if isinstance(self.source, Stored):
+            return Matrix, (self.source, self.row_numbers, self.column_numbers)
+        return Matrix, (self.read(),)  # Only this window travels to a worker.
+
+
+def _as_key(index: Index) -> slice | np.ndarray:
+    return slice(index.start, index.stop) if isinstance(index, range) else index
+
+
+def _in_memory(values: Any) -> np.ndarray:
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise DataError("The rows of the data differ in length.") from error
+
+
+def as_matrix(values: Any) -> Matrix:
+    return values if isinstance(values, Matrix) else Matrix(values)

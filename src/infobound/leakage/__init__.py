@@ -1,0 +1,1 @@
+"""How much side-channel traces leak (Masure et al.)."""

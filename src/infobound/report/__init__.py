@@ -1,0 +1,1 @@
+"""Terminal, plots and HTML: three views of the same results."""

@@ -1,0 +1,1 @@
+"""The lowest loss of any classifier under attack (Bhagoji et al.)."""

@@ -1,0 +1,1 @@
+"""Compilation, parallel work, progress and safe output."""

@@ -1,0 +1,70 @@
+"""The one way to compile a kernel.
+
+A kernel calls only kernels of its own file and the intrinsics below, because numba's cache does not notice
+a change in another file. Kernels check no bounds: callers validate indices first.
+"""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+
+def _compile(function: Callable[..., Any], fastmath: set[str] | bool) -> Any:
+    kernel = numba.njit(function, nogil=True, fastmath=fastmath, error_model="numpy")
+    with contextlib.suppress(RuntimeError):  # Raised when no cache folder is writable.
+        kernel.enable_caching()
+    return kernel
+
+
+def jit(function: Callable[..., Any]) -> Any:
+    """Compile with strict floating point, without the GIL."""
+    return _compile(function, False)
+
+
+def jit_sums(function: Callable[..., Any]) -> Any:
+    """Like `jit`, but sums may be reordered and fused so that they vectorise. NaN still propagates."""
+    return _compile(function, {"reassoc", "contract", "nsz"})
+
+
+@intrinsic
+def count_bits(_context: Any, word: Any) -> Any:
+    """The number of set bits of an integer."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return context.cast(builder, builder.ctpop(arguments[0]), word, types.int64)
+
+    return types.int64(word), emit
+
+
+@intrinsic
+def lowest_bit(_context: Any, word: Any) -> Any:
+    """The position of the lowest set bit of a non-zero integer."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        zeros = builder.cttz(arguments[0], ir.Constant(ir.IntType(1), 1))
+        return context.cast(builder, zeros, word, types.int64)
+
+    return types.int64(word), emit
+
+
+def _float_intrinsic(name: str) -> Any:
+    @intrinsic
+    def call(_context: Any, first: Any, second: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            kind = arguments[0].type
+            function = builder.module.declare_intrinsic(name, [kind], ir.FunctionType(kind, [kind, kind]))
+            return builder.call(function, arguments, fastmath=("nnan", "nsz"))
+
+        return first(first, first), emit
+
+    return call
+
+
+# Unlike the built-in max and min, these vectorise in a reduction. Their arguments must not be NaN.
+larger = _float_intrinsic("llvm.maxnum")
+smaller = _float_intrinsic("llvm.minnum")

@@ -1,0 +1,43 @@
+"""Writing files without losing any."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from infobound.errors import DataError
+
+PathLike = str | os.PathLike[str]
+
+
+def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
+    """Refuse an output that cannot be written, or that would replace one of the input files."""
+    path = Path(path)
+    if path.is_dir():
+        raise DataError(f"The output {path} is a folder. Give a file name.")
+    if not path.resolve().parent.is_dir():
+        raise DataError(f"Cannot write {path}: the folder {path.parent} does not exist.")
+    for source in map(Path, inputs):
+        if path.exists() and source.exists() and path.samefile(source):
+            raise DataError(f"The output {path} is also an input. Choose another name.")
+
+
+@contextmanager
+def atomic_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[Path]:
+    """Yield a draft path with the same suffix, which replaces `path` only when the block succeeds."""
+    check_output(path, inputs)
+    final = Path(path).resolve()
+    draft = final.with_name(f".{final.stem[:100]}.{secrets.token_hex(4)}{final.suffix}")
+    try:
+        yield draft
+        with draft.open("rb+") as written:
+            os.fsync(written.fileno())
+        if final.exists():
+            shutil.copymode(final, draft)
+        draft.replace(final)
+    except OSError as error:
+        raise DataError(f"Cannot write {path}: {error.strerror or error}.") from error
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,171 @@
+"""The ordered parallel map behind every chunked pass.
+
+Callers fix the chunks and merge the results in order, so answers do not depend on the number of workers.
+"""
+
+import functools
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+from infobound.errors import DataError, import_extra
+from infobound.runtime.progress import track
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def _available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclass(frozen=True)
+class Resources:
+    """Where the work of the current `computing` block runs."""
+
+    threads: int
+    executor: Executor | None = None
+    device: str | None = None
+
+
+_resources: ContextVar[Resources | None] = ContextVar("resources", default=None)
+
+
+def resources() -> Resources:
+    return _resources.get() or Resources(_available_cores())
+
+
+@contextmanager
+def _using(chosen: Resources) -> Iterator[None]:
+    token = _resources.set(chosen)
+    try:
+        yield
+    finally:
+        _resources.reset(token)
+
+
+@contextmanager
+def computing(threads: int | None = None, cluster: Any = None, device: str | None = None) -> Iterator[None]:
+    """Choose where the jobs in this block run. The answers stay the same.
+
+    threads: how many local threads; all cores by default.
+    cluster: a Dask client, a Dask scheduler's address, or any `concurrent.futures.Executor`.
+    device: a torch device, such as "cuda", for the matrix products and for training.
+    """
+    if threads is not None and threads < 1:
+        raise DataError(f"threads must be at least 1, not {threads}.")
+    outer = resources()
+    with ExitStack() as stack:
+        if isinstance(cluster, str):
+            cluster = stack.enter_context(_connect(cluster))
+        if hasattr(cluster, "get_executor"):
+            cluster = cluster.get_executor(pure=False)
+        chosen = Resources(threads or outer.threads, cluster or outer.executor, device or outer.device)
+        stack.enter_context(_using(chosen))
+        yield
+
+
+def _connect(address: str) -> Any:
+    try:
+        return import_extra("distributed", "cluster").Client(address, set_as_default=False, timeout=10)
+    except (OSError, ValueError) as error:
+        raise DataError(f"No Dask scheduler answers at {address}: {error}") from error
+
+
+class _SingleThreadedBlas:
+    """Holds BLAS to one thread while any map runs, since the map's own threads fill the cores."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._limit: Any = None
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._users == 0:
+                self._limit = _blas_controller("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas")
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if self._users == 0:
+                self._limit.restore_original_limits()
+
+
+@functools.cache
+def _blas_controller(_scipy_loaded: bool) -> ThreadpoolController:
+    """Finding the libraries is slow, so it is repeated only once SciPy has brought its own BLAS."""
+    return ThreadpoolController()
+
+
+@functools.cache
+def _pool(threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, thread_name_prefix="infobound")
+
+
+single_threaded_blas = _SingleThreadedBlas()
+
+if hasattr(os, "register_at_fork"):  # A forked child has none of its parent's threads.
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=single_threaded_blas.reset)
+
+
+def _run_task(function: Callable[[T], R], device: str | None, item: T) -> R:
+    with _using(Resources(1, None, device)), single_threaded_blas:  # Maps inside a task run in line.
+        return function(item)
+
+
+def _results(
+    function: Callable[[T], R], items: Iterable[T], count: int | None, chosen: Resources
+) -> Iterator[R]:
+    task = functools.partial(_run_task, function, chosen.device)
+    with single_threaded_blas:
+        if chosen.executor is None and (chosen.threads == 1 or count == 1):
+            yield from map(function, items)
+            return
+        executor = chosen.executor or _pool(chosen.threads)
+        window = 2 * chosen.threads if chosen.executor is None else 64  # Bounds the results held at once.
+        pending: deque[Future[R]] = deque()
+        try:
+            for item in items:
+                pending.append(executor.submit(task, item))
+                if len(pending) > window:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            for future in pending:
+                future.cancel()
+
+
+def ordered_map(
+    function: Callable[[T], R], items: Iterable[T], label: str | None = None, *, local: bool = False
+) -> Iterator[R]:
+    """Lazily yield `function(item)` for each item, in order, computed on threads or on the cluster.
+
+    A task should take well under a second, which keeps Ctrl-C prompt. It may run in another process, so it
+    returns its result and changes nothing. With `local=True` it stays on this machine's threads, and may
+    write to shared arrays. `label` shows a progress bar.
+    """
+    chosen = replace(resources(), executor=None) if local else resources()
+    count = len(items) if isinstance(items, Sequence) else None
+    results = _results(function, items, count, chosen)
+    return results if label is None else iter(track(results, label, count))
+
+
+def spans(count: int, size: int) -> list[slice]:
+    """Cut `range(count)` into consecutive slices of at most `size`."""
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]

@@ -1,0 +1,36 @@
+"""The matrix product of the heavy stages: BLAS, or torch on the chosen device."""
+
+from typing import Any
+
+import numpy as np
+
+from infobound.errors import DataError, import_extra
+from infobound.runtime.parallel import resources
+
+
+def torch_device(name: str | None = None) -> Any:
+    """The named torch device; else the one of the `computing` block; else a GPU if there is one."""
+    torch = import_extra("torch", "torch")
+    name = name or resources().device or "auto"
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise DataError(f"The device '{name}' cannot be used: {str(error).splitlines()[0]}") from error
+
+
+def product(left: np.ndarray, right: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    """`left @ right`, rounded no worse than the operands' own precision implies."""
+    if resources().device is None:
+        return np.matmul(left, right, out=out)
+    import torch
+
+    device = torch_device()
+    # Float64 cannot be lowered to TF32 by a caller's settings, which would void our error bounds.
+    factors = (torch.tensor(side, device=device).double() for side in (left, right))
+    if out is None:
+        out = np.empty((left.shape[0], right.shape[1]), np.result_type(left, right))
+    target = torch.from_numpy(out)
+    target.copy_(torch.matmul(*factors).to(target.dtype))
+    return out
