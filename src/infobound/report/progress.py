@@ -1,0 +1,47 @@
+"""Progress bars, which leave nothing behind."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TextIO
+
+from rich.console import Console, RenderableType
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from infobound.report.text import visible
+from infobound.runtime.progress import listening
+
+QUIET_SECONDS = 0.4  # A shorter job would only flicker.
+
+
+class _Bars(Progress):
+    def get_renderables(self) -> Iterable[RenderableType]:
+        yield self.make_tasks_table(task for task in self.tasks if (task.elapsed or 0) >= QUIET_SECONDS)
+
+    def refresh(self) -> None:
+        """Drawing is left to the timer: rich would also draw for each new task, and there may be thousands."""
+
+    def follow(self, steps: Iterable[Any], label: str, total: int | None) -> Iterator[Any]:
+        task = self.add_task("  " * len(self.tasks) + visible(label), total=total)
+        try:
+            for step in steps:
+                yield step
+                self.advance(task)
+        finally:
+            self.remove_task(task)
+
+
+@contextmanager
+def progress_bars(terminal: TextIO) -> Iterator[None]:
+    """Show one bar for each job that runs in this block, with inner jobs indented below outer ones."""
+    bars = _Bars(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        console=Console(file=terminal),
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=5,
+    )
+    with bars, listening(bars.follow):
+        yield

@@ -1,0 +1,58 @@
+"""Tables and limits as CSV."""
+
+import csv
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from infobound.report.sources import as_list, input_files
+from infobound.report.text import visible
+from infobound.results import Result
+from infobound.results.views import Cell, Column, Table, View
+from infobound.runtime.output import PathLike, atomic_output
+
+LIMIT_COLUMNS = tuple(map(Column, ("limit", "value", "guarantee", "level", "covers")))
+# Where a spreadsheet would start a formula. In many countries it also starts a cell after a semicolon.
+FORMULA = re.compile(r"(^|;)(?=[\s\"]*[=+\-@])")
+NUMBER = re.compile(r"[+-]?\d+(\.\d*)?")
+
+
+def write_csv(results: Result | Iterable[Result], path: PathLike) -> None:
+    """Write all tables and limits as one sheet, at full precision. The first column names each row's table."""
+    results = as_list(results)
+    rows = [
+        {("table", 0): title} | dict(zip(_column_keys(table), row, strict=True))
+        for result in results
+        for title, table in _titled_tables(result.view(), len(results) > 1)
+        for row in table.rows
+    ]
+    keys = list(dict.fromkeys([("table", 0), *(key for row in rows for key in row)]))
+    # Without the byte-order mark, Excel misreads any text beyond ASCII.
+    with (
+        atomic_output(path, input_files(results)) as draft,
+        draft.open("w", encoding="utf-8-sig", newline="") as file,
+    ):
+        writer = csv.writer(file)
+        writer.writerow(_field(heading) for heading, _ in keys)
+        writer.writerows([_field(row.get(key)) for key in keys] for row in rows)
+
+
+def _titled_tables(view: View, qualify: bool) -> Iterator[tuple[str, Table]]:
+    limits = [(n.name, n.limit.value, n.limit.guarantee, n.limit.level, n.limit.covers) for n in view.limits]
+    for table in (*view.tables, Table("Limits", LIMIT_COLUMNS, limits)):
+        yield f"{view.title}: {table.title}" if qualify and table.title else table.title or view.title, table
+
+
+def _column_keys(table: Table) -> Iterator[tuple[str, int]]:
+    """Tables share the columns that have the same heading. Within a table, a repeated heading stays apart."""
+    seen: Counter[str] = Counter()
+    for column in table.columns:
+        seen[column.heading] += 1
+        yield column.heading, seen[column.heading]
+
+
+def _field(cell: Cell) -> Cell:
+    if isinstance(cell, str):
+        return cell if NUMBER.fullmatch(cell) else FORMULA.sub(r"\1'", visible(cell))
+    return None if cell is None or math.isnan(cell) else cell

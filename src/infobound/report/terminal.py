@@ -1,0 +1,163 @@
+"""Results as lines of text.
+
+Lines are laid out here and never cropped or folded afterwards, so no number is cut at any width.
+Without a width, as in a pipe, nothing wraps.
+"""
+
+import io
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TextIO
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from infobound.report.text import LimitGroup, format_rows, group_limits, numeric_columns, passages, visible
+from infobound.results import Result
+from infobound.results.views import Table, View
+
+PROSE_WIDTH = 100
+HEADING_WIDTH = 12  # Longer headings take several lines when a table would not fit otherwise.
+GAP = "  "
+GUARANTEE_STYLES = {"exact": "green", "confidence": "cyan", "expectation": "yellow", "estimate": "magenta"}
+
+
+def as_text(result: Result, width: int | None = None) -> str:
+    """The result as plain text: notes, facts, tables, limits, and the conclusion last."""
+    lines = _view_lines(result.view(), width, result.notes)
+    return "\n".join(line.plain.rstrip() for line in lines)
+
+
+def styled_result(result: Result, stream: TextIO) -> str:
+    """The result without its notes, in the width and the colours of `stream` if that is a terminal."""
+    return _styled(partial(_view_lines, result.view()), stream)
+
+
+def styled_notes(notes: Sequence[str], stream: TextIO) -> str:
+    return _styled(partial(_note_lines, notes), stream)
+
+
+def _styled(layout: Callable[[int | None], Iterator[Text]], stream: TextIO) -> str:
+    console = Console(file=stream)
+    lines = list(layout(console.width if console.is_terminal else None))
+    for line in lines:
+        line.rstrip()
+    canvas = Console(
+        file=io.StringIO(), color_system="standard" if console.color_system else None, force_jupyter=False
+    )
+    with canvas.capture() as captured:
+        canvas.print(Text().join(line + "\n" for line in lines), end="", soft_wrap=True)
+    return captured.get()
+
+
+def _view_lines(view: View, width: int | None, notes: Sequence[str] = ()) -> Iterator[Text]:
+    yield from _prose(view.title, width, style="bold")
+    indent = max((cell_len(visible(name)) for name, _ in view.facts), default=0)
+    for name, value in view.facts:
+        yield from _prose(value, width, lead=Text.assemble((_pad(visible(name), indent) + GAP, "dim")))
+    yield from _note_lines(notes, width)
+    for table in view.tables:
+        yield Text()
+        if table.title:
+            yield from _prose(table.title, width, style="bold")
+        yield from _table_lines(table, width)
+    if view.limits:
+        yield Text()
+        yield Text("Limits", style="bold")
+    for group in group_limits(view.limits):
+        yield from _limit_lines(group, width)
+    yield Text()
+    yield from _prose(view.conclusion, width, style="bold")
+
+
+def _note_lines(notes: Sequence[str], width: int | None) -> Iterator[Text]:
+    for note in notes:
+        yield from _prose(note, width, lead=Text.assemble(("Note: ", "yellow")))
+
+
+def _wrap(text: str, width: int) -> list[str]:
+    return textwrap.wrap(text, max(width, 1), break_long_words=False, break_on_hyphens=False) or [""]
+
+
+def _prose(text: str, width: int | None, style: str = "", lead: Text | None = None) -> Iterator[Text]:
+    """Wrap at spaces, with a hanging indent after `lead`. A command stays whole, so it can be pasted."""
+    lead = lead or Text()
+    margin = Text(" " * lead.cell_len)
+    for index, (passage, is_command) in enumerate(passages(text)):
+        if is_command:
+            yield Text.assemble(lead, GAP if index else "", (passage, "cyan"))
+            lead = margin
+            continue
+        for line in [passage] if width is None else _wrap(passage, min(width, PROSE_WIDTH) - len(margin)):
+            yield Text.assemble(lead, (line, style))
+            lead = margin
+
+
+def _pad(text: str, width: int, right: bool = False) -> str:
+    space = " " * (width - cell_len(text))
+    return space + text if right else text + space
+
+
+def _span(widths: Sequence[int]) -> int:
+    return sum(widths) + len(GAP) * (len(widths) - 1)
+
+
+def _table_lines(table: Table, width: int | None) -> Iterator[Text]:
+    rows, right = format_rows(table), numeric_columns(table)
+    titles = [visible(column.heading) for column in table.columns]
+    cell_widths = [max((cell_len(row[index]) for row in rows), default=0) for index in range(len(titles))]
+
+    def widths_under(headings: list[list[str]]) -> list[int]:
+        return [max(cells, *map(cell_len, lines)) for cells, lines in zip(cell_widths, headings, strict=True)]
+
+    headings = [[title] for title in titles]
+    for least in (HEADING_WIDTH, 1):
+        if width is not None and _span(widths_under(headings)) > width:
+            headings = [
+                _wrap(title, max(least, cells)) for title, cells in zip(titles, cell_widths, strict=True)
+            ]
+    widths = widths_under(headings)
+
+    def line(cells: Sequence[str], block: list[int], style: str = "") -> Text:
+        return Text(GAP.join(_pad(cells[index], widths[index], right[index]) for index in block), style)
+
+    for number, block in enumerate(_column_blocks(widths, right, width)):
+        if number:
+            yield Text()
+        for level in range(max(len(headings[index]) for index in block), 0, -1):
+            yield line([lines[-level] if level <= len(lines) else "" for lines in headings], block)
+        yield line(["-" * size for size in widths], block, "dim")
+        yield from (line(row, block) for row in rows)
+
+
+def _column_blocks(widths: list[int], numeric: list[bool], width: int | None) -> list[list[int]]:
+    """Cut a table that is too wide into blocks of whole columns, each led by the columns that name a row."""
+    columns = list(range(len(widths)))
+    if width is None or _span(widths) <= width:
+        return [columns]
+    names = columns[: 2 if numeric[:3] == [False, False, True] else 1]
+    blocks = [list(names)]
+    for index in columns[len(names) :]:
+        if blocks[-1] != names and _span([widths[kept] for kept in (*blocks[-1], index)]) > width:
+            blocks.append(list(names))
+        blocks[-1].append(index)
+    return blocks
+
+
+def _limit_lines(group: LimitGroup, width: int | None) -> Iterator[Text]:
+    """The values, several to a line where they fit, and once below them their guarantee and coverage."""
+    name_width = max(cell_len(name) for name, _ in group.entries)
+    value_width = max(len(value) for _, value in group.entries)
+    entry_width = name_width + value_width + 3 * len(GAP)
+    across = max(1, ((width or PROSE_WIDTH) + len(GAP)) // entry_width) if len(group.entries) > 4 else 1
+    down = -(-len(group.entries) // across)
+    for row in range(down):
+        yield Text(GAP).join(
+            Text.assemble(GAP, _pad(name, name_width), GAP, (_pad(value, value_width, right=True), "bold"))
+            for name, value in group.entries[row::down]
+        )
+    first, *rest = _prose(f"{group.guarantee}; covers {group.covers}", width, lead=Text(2 * GAP))
+    first.stylize(GUARANTEE_STYLES[group.kind], 0, len(2 * GAP + group.guarantee))
+    yield from (first, *rest)

@@ -1,0 +1,95 @@
+"""How numbers, guarantees and users' text read, in every view."""
+
+import math
+import numbers
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from infobound.results.numbers import Limit
+from infobound.results.views import Cell, NamedLimit, Table
+
+MISSING = "-"
+LIMIT_DECIMALS = 5
+JOINERS = "\u200c\u200d"  # Invisible, but part of the spelling in Persian and Indic scripts.
+COMMAND = re.compile(r"(?:^|(?<=: )|(?<=^\$ ))\s*(?:infobound|pip) [a-z].*")
+
+
+def visible(text: str) -> str:
+    """Spell out control characters, which could otherwise move a cursor, or hide or reorder text."""
+    if text.isprintable():
+        return text
+    return "".join(
+        character
+        if character.isprintable() or character in JOINERS or unicodedata.category(character) == "Zs"
+        else character.encode("unicode_escape").decode()
+        for character in text
+    )
+
+
+def passages(text: str) -> list[tuple[str, bool]]:
+    """The lines of a message, and whether each is a command. A command runs to the end of its line."""
+    found = []
+    for line in map(visible, text.split("\n")):
+        command = COMMAND.search(line)
+        prose = line[: command.start()].rstrip() if command else line
+        if prose or not command:
+            found.append((prose, False))
+        if command:
+            found.append((command.group().strip(), True))
+    return found
+
+
+def format_cell(cell: Cell, decimals: int | None = None) -> str:
+    """A value too small for its decimals shows in scientific form, so that only zero reads as zero."""
+    if isinstance(cell, str):
+        return visible(cell)
+    if cell is None or math.isnan(cell):
+        return MISSING
+    if isinstance(cell, numbers.Integral) and decimals is None:
+        return f"{cell:,}"
+    value = float(cell) + 0.0  # Adding zero drops the sign of -0.0.
+    if decimals is None or abs(value) >= 1e15:
+        return f"{value:,.6g}"
+    return f"{value:.1e}" if value and not round(value, decimals) else f"{value:,.{decimals}f}"
+
+
+def format_rows(table: Table) -> list[list[str]]:
+    return [
+        [format_cell(cell, column.decimals) for cell, column in zip(row, table.columns, strict=True)]
+        for row in table.rows
+    ]
+
+
+def numeric_columns(table: Table) -> list[bool]:
+    """Which columns hold a number, and so align to the right."""
+    return [
+        any(isinstance(row[index], numbers.Number) for row in table.rows)
+        for index in range(len(table.columns))
+    ]
+
+
+def guarantee_name(limit: Limit) -> str:
+    return limit.guarantee if limit.level is None else f"{100 * limit.level:.10g}% {limit.guarantee}"
+
+
+@dataclass(frozen=True)
+class LimitGroup:
+    """Limits with the same guarantee and coverage, as names and formatted values."""
+
+    kind: str
+    guarantee: str
+    covers: str
+    entries: list[tuple[str, str]]
+
+
+def group_limits(limits: Sequence[NamedLimit]) -> list[LimitGroup]:
+    groups: dict[tuple[str, str, str], list[tuple[str, str]]] = {}
+    for named in limits:
+        limit = named.limit
+        is_count = isinstance(limit.value, numbers.Integral) and limit.value != 0
+        value = format_cell(limit.value, None if is_count else LIMIT_DECIMALS)
+        key = (limit.guarantee, guarantee_name(limit), visible(limit.covers))
+        groups.setdefault(key, []).append((visible(named.name), value))
+    return [LimitGroup(*key, entries) for key, entries in groups.items()]

@@ -1,0 +1,171 @@
+"""Reading saved results."""
+
+import json
+import math
+import types
+import typing
+from collections.abc import Mapping, Sequence
+from dataclasses import MISSING, dataclass, fields, is_dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from infobound.errors import DataError
+from infobound.results import views
+from infobound.results.result import FORMAT, Result
+from infobound.runtime.output import PathLike
+
+COLLECTION = "collection"
+CHARTS = {chart.__name__: chart for chart in typing.get_args(views.Chart)}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class SavedResult(Result):
+    """A result read from its JSON form. It shows, plots and saves as the original did."""
+
+    stored: Mapping[str, Any]
+    stored_view: views.View
+
+    @property
+    def kind(self) -> str:  # type: ignore[override]
+        return self.stored["kind"]
+
+    @property
+    def unit(self) -> str:  # type: ignore[override]
+        return self.stored["unit"]
+
+    def records(self) -> list[dict[str, Any]]:
+        return self.stored["results"]
+
+    def view(self) -> views.View:
+        return self.stored_view
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"view": self.stored["view"]}
+
+
+def collection_json(results: Sequence[Result]) -> str:
+    """Several results as one JSON object, which `load_results` reads."""
+    stored = [result.to_dict() for result in results]
+    return json.dumps({"format": FORMAT, "kind": COLLECTION, "results": stored}, allow_nan=False)
+
+
+def load_result(path: PathLike) -> Result:
+    """Read the result that `Result.save` or a command's `--json` wrote."""
+    results = load_results(path)
+    if len(results) != 1:
+        raise DataError(f"{path} holds {len(results)} results. Read them with load_results.")
+    return results[0]
+
+
+def load_results(path: PathLike) -> list[Result]:
+    """Read every result in a file: one, or the several of a command such as `demo --json`."""
+    advice = "Save one with a command's --json option, or with Result.save."
+    try:
+        stored = json.loads(Path(path).read_bytes())
+    except OSError as error:
+        raise DataError(f"Cannot read {path}: {error.strerror}.") from error
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"{path} is not one whole JSON object ({error}). {advice}") from error
+    if not isinstance(stored, dict) or not isinstance(stored.get("format"), int) or "kind" not in stored:
+        raise DataError(f"{path} is not a saved result. {advice}")
+    if stored["format"] > FORMAT:
+        raise DataError(
+            f"{path} has format {stored['format']}, but this release reads up to format {FORMAT}. "
+            "Upgrade infobound to read it."
+        )
+    try:
+        entries = _expect(stored["results"], list) if stored["kind"] == COLLECTION else [stored]
+        return [_restore(entry) for entry in entries]
+    except KeyError as error:
+        raise DataError(f"The saved result {path} is damaged: it lacks {error}. {advice}") from error
+    except (TypeError, ValueError, OverflowError, RecursionError) as error:
+        raise DataError(f"The saved result {path} is damaged: {error}. {advice}") from error
+
+
+def _restore(stored: Any) -> SavedResult:
+    for key, kind in {"kind": str, "unit": str, "version": str, "settings": dict, "results": list}.items():
+        _expect(_expect(stored, dict)[key], kind)
+    json.dumps(stored, allow_nan=False)  # Python's reader also takes NaN and 1e999, which are not JSON.
+    for entry in stored["settings"].values():
+        if isinstance(entry, dict):
+            _build(Sequence[str], entry.get("files", []))
+    return SavedResult(
+        stored=stored,
+        stored_view=_build(views.View, stored["view"]),
+        settings=stored["settings"],
+        notes=_build(Sequence[str], stored["notes"]),
+        version=stored["version"],
+    )
+
+
+def _expect(value: Any, kind: type | types.UnionType) -> Any:
+    if not isinstance(value, kind):
+        raise TypeError(
+            f"it has {json.dumps(value)[:40]} in place of a {getattr(kind, '__name__', 'number')}"
+        )
+    return value
+
+
+def _build(hint: Any, value: Any) -> Any:
+    """The inverse of `plain`, led by the views' own annotations, so the renderers meet no other types."""
+    origin, options = typing.get_origin(hint), typing.get_args(hint)
+    if hint == views.Chart:
+        return _build(CHARTS[_expect(value, dict)["type"]], value)
+    if hint == views.Cell:
+        return value if value is None or isinstance(value, str) else _number(value)
+    if is_dataclass(hint):
+        return _build_dataclass(hint, _expect(value, dict))
+    if type(None) in options and value is None:
+        return None
+    if hint is np.ndarray or np.ndarray in options:
+        return np.array(_expect(value, list), dtype=float)
+    if origin in (types.UnionType, typing.Union):
+        return _build(options[0], value)
+    if origin is Literal:
+        return {option: option for option in options}[value]
+    if origin is Sequence:
+        return tuple(_build(options[0], entry) for entry in _expect(value, list))
+    if origin is tuple:
+        return tuple(_build(*pair) for pair in zip(options, _expect(value, list), strict=True))
+    if hint is float:
+        return math.nan if value is None else _number(value)
+    return _expect(value, hint)
+
+
+def _number(value: Any) -> float:
+    float(_expect(value, int | float))  # Refuses a whole number that no float can hold.
+    return value
+
+
+_hints = cache(typing.get_type_hints)
+
+
+def _build_dataclass(kind: Any, stored: dict[str, Any]) -> Any:
+    names = [entry.name for entry in fields(kind) if entry.name in stored or entry.default is MISSING]
+    built = kind(**{name: _build(_hints(kind)[name], stored[name]) for name in names})
+    if not _is_consistent(built):
+        raise ValueError(f"the parts of a {kind.__name__} do not fit together")
+    return views.Picture(built.caption, built.pixels.astype(np.uint8)) if kind is views.Picture else built
+
+
+def _is_consistent(part: Any) -> bool:
+    match part:
+        case views.Column(decimals=int(decimals)):
+            return 0 <= decimals <= 20
+        case views.Table(columns=columns, rows=rows):
+            return bool(columns) and all(len(row) == len(columns) for row in rows)
+        case views.Series(x=x, y=y, low=low, high=high):
+            return np.ndim(x) == 1 and all(
+                np.shape(v) == np.shape(x) for v in (y, low, high) if v is not None
+            )
+        case views.IntervalChart(labels=labels, low=low, high=high, point=point):
+            return len(labels) == len(low) == len(high) == len(point)
+        case views.HeatMap(labels=labels, values=values):
+            return values.shape == (len(labels), len(labels))
+        case views.Picture(pixels=pixels):
+            is_image = pixels.ndim >= 2 and pixels.shape[2:] in ((), (3,)) and pixels.size > 0
+            return is_image and bool(((pixels >= 0) & (pixels <= 255)).all())
+    return True
