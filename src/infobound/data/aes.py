@@ -1,0 +1,61 @@
+"""The parts of AES that targets are made of (FIPS 197). Bytes of a block are in the standard's order."""
+
+from typing import Any
+
+import numpy as np
+
+from infobound.errors import DataError
+
+KEY_SIZES = (16, 24, 32)
+
+
+def _double(byte: int) -> int:
+    """Multiply by x in AES's field."""
+    return (byte << 1) ^ (0x11B if byte & 0x80 else 0)
+
+
+def _sbox() -> np.ndarray:
+    powers = [1]
+    for _ in range(254):
+        powers.append(powers[-1] ^ _double(powers[-1]))  # 3 generates the field.
+    inverse = np.zeros(256, np.uint16)
+    inverse[powers] = [powers[-exponent] for exponent in range(255)]
+    spread = np.bitwise_xor.reduce([inverse << shift for shift in range(5)])
+    return (spread ^ (spread >> 8) ^ 0x63).astype(np.uint8)
+
+
+SBOX = _sbox()
+INV_SBOX = np.argsort(SBOX).astype(np.uint8)
+# ShiftRows(state)[i] is state[SHIFT_ROWS[i]].
+SHIFT_ROWS = tuple(5 * position % 16 for position in range(16))
+INV_SHIFT_ROWS = tuple(map(SHIFT_ROWS.index, range(16)))
+SBOX.flags.writeable = INV_SBOX.flags.writeable = False
+
+
+def hamming_weight(values: Any) -> np.ndarray:
+    """The number of set bits in each non-negative integer, as uint8."""
+    return np.bitwise_count(values)
+
+
+def round_count(key_size: int) -> int:
+    if key_size not in KEY_SIZES:
+        raise DataError(f"An AES key has 16, 24 or 32 bytes, not {key_size}.")
+    return key_size // 4 + 6
+
+
+def key_schedule(key: Any) -> np.ndarray:
+    """The round keys: bytes, or an array (..., 16, 24 or 32), gives (..., rounds + 1, 16)."""
+    key = np.frombuffer(key, np.uint8) if isinstance(key, bytes) else np.asarray(key, np.uint8)
+    rounds, length = round_count(key.shape[-1]), key.shape[-1] // 4
+    words = np.split(key, length, axis=-1)
+    constant = 1
+    for position in range(length, 4 * rounds + 4):
+        word = words[-1]
+        if position % length == 0:
+            word = SBOX[np.roll(word, -1, axis=-1)]
+            word[..., 0] ^= constant
+            constant = _double(constant)
+        elif length == 8 and position % length == 4:
+            word = SBOX[word]
+        words.append(words[-length] ^ word)
+    return np.concatenate(words, axis=-1).reshape(*key.shape[:-1], rounds + 1, 16)

@@ -1,0 +1,1 @@
+"""The language of target expressions: its tree, parser, arithmetic and implied laws."""

@@ -1,0 +1,151 @@
+"""What every reader returns, and the ways in which values are reached. All openers can be pickled."""
+
+import math
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from infobound.data.matrix import Stored
+from infobound.errors import DataError, InfoboundError
+
+IN_MEMORY_BYTES = 64 << 20
+COPY_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class Array:
+    """An array in a file. `open` gives an ndarray, or an object with `shape`, `dtype` and slicing."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    open: Callable[[], Any]
+    in_memory: bool = False
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "Array":
+        return cls(values.shape, values.dtype, partial(np.asarray, values), in_memory=True)
+
+    def read(self) -> np.ndarray:
+        """All values. A mapped array stays mapped."""
+        return np.asarray(self.open()[...])
+
+    def stored(self, name: str) -> Stored | np.ndarray:
+        """The source of a `Matrix`. Values in memory are given as they are, so a worker is sent only its rows."""
+        return self.read() if self.in_memory else Stored(self.open, name)
+
+
+@dataclass(frozen=True)
+class Contents:
+    """A file's arrays by name, with "/" between the names of groups.
+
+    holds: "traces" or "images" when the format says so, "columns" for a table.
+    files: every file that is read.
+    """
+
+    format: str
+    arrays: Mapping[str, Array]
+    files: Sequence[Path]
+    holds: str | None = None
+    notes: Sequence[str] = ()
+
+
+@contextmanager
+def reading(path: Path | str, kind: str, *more: type[Exception]) -> Iterator[None]:
+    """Turn what a file library raises on a damaged file into one message."""
+    faults = (OSError, ValueError, EOFError, LookupError, TypeError, OverflowError, RuntimeError, MemoryError)
+    try:
+        yield
+    except InfoboundError:
+        raise
+    except PermissionError as error:
+        raise DataError(f"Cannot read {error.filename or path}: permission denied.") from error
+    except (*faults, zlib.error, zipfile.BadZipFile, *more) as error:
+        cause = " ".join(str(error).split()).rstrip(".") or type(error).__name__
+        raise DataError(
+            f"Cannot read {path} as {kind}: {cause}. The file may be damaged or cut short; copy or export it again."
+        ) from error
+
+
+def byte_size(shape: Sequence[int], dtype: np.dtype) -> int:
+    return math.prod(shape) * dtype.itemsize
+
+
+def check_length(name: Path | str, held: int, needed: int) -> None:
+    if held < needed:
+        raise DataError(
+            f"{name} is cut short: its header promises {needed:,} bytes, but it holds {held:,}. "
+            "Copy or download it again."
+        )
+
+
+def _map(path: Path, offset: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    if byte_size(shape, dtype) == 0:
+        return np.empty(shape, dtype)
+    with reading(path, "an array"):
+        return np.asarray(np.memmap(path, dtype, "r", offset, (math.prod(shape),))).reshape(shape)
+
+
+def mapped(path: Path, offset: int, shape: Sequence[int], dtype: np.dtype) -> Array:
+    """Values that lie in the file as they would in memory."""
+    check_length(path, path.stat().st_size, offset + byte_size(shape, dtype))
+    return Array(tuple(shape), dtype, partial(_map, path.absolute(), offset, tuple(shape), dtype))
+
+
+class Spool:
+    """Collects decoded bytes: in memory while they are few, and else in a nameless temporary file."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._memory = bytearray()
+        self._file: IO[bytes] | None = None
+
+    def write(self, piece: Any) -> None:
+        self.size += memoryview(piece).nbytes
+        if self.size <= IN_MEMORY_BYTES:
+            self._memory += memoryview(piece)
+            return
+        try:
+            if self._file is None:
+                self._file = tempfile.TemporaryFile()  # noqa: SIM115
+                self._file.write(self._memory)
+                self._memory = bytearray()
+            self._file.write(piece)
+            self._file.flush()
+        except OSError as error:
+            raise DataError(
+                f"Cannot unpack the data into {tempfile.gettempdir()}: {error.strerror}. "
+                "Set TMPDIR to a folder with more room."
+            ) from error
+
+    def array(self, dtype: np.dtype) -> np.ndarray:
+        if self._file is None:
+            return np.frombuffer(memoryview(self._memory).toreadonly(), dtype)
+        with self._file:
+            return np.asarray(np.memmap(self._file, dtype, "r"))
+
+
+def _unpack(
+    stream: Callable[[], Any], name: str, offset: int, shape: tuple[int, ...], dtype: np.dtype
+) -> np.ndarray:
+    spool, needed = Spool(), byte_size(shape, dtype)
+    with reading(name, "a compressed array"), stream() as source:
+        source.read(offset)
+        while piece := source.read(min(COPY_BYTES, needed - spool.size)):
+            spool.write(piece)
+        if source.read(1):  # Reaching the end also verifies the checksum.
+            raise DataError(f"{name} holds more than its header says, so it is damaged. Copy it again.")
+    check_length(name, spool.size, needed)
+    return spool.array(dtype).reshape(shape) if needed else np.empty(shape, dtype)
+
+
+def packed(stream: Callable[[], Any], name: str, offset: int, shape: Sequence[int], dtype: np.dtype) -> Array:
+    """Values in a compressed stream. They are unpacked once, on first use, since jobs make several passes."""
+    return Array(tuple(shape), dtype, partial(_unpack, stream, name, offset, tuple(shape), dtype))

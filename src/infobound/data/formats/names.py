@@ -1,0 +1,39 @@
+"""What the usual names of arrays mean."""
+
+import re
+
+TRACES = ("traces", "trace", "leakages", "leakage", "waves", "wave", "trace_array", "power_trace", "samples")
+VALUES = (*TRACES, "x", "images", "features", "inputs")
+LABELS = ("labels", "label", "y", "targets", "target", "class", "classes")
+_SPELLINGS = {
+    "plaintext": "plaintexts plain plains plain_text pt pts ptxt textin text_in textin_array input",
+    "ciphertext": "ciphertexts cipher ciphers cipher_text ct cts ctxt textout text_out textout_array output",
+    "key": "keys keylist knownkey known_key known_keys secret_key",
+    "masks": "mask",
+}
+COMMON = {spelling: name for name, others in _SPELLINGS.items() for spelling in (name, *others.split())}
+
+_PARTS = {"train": "train|training|profiling|profile", "test": "test|testing|attack"}
+_PART = {
+    part: re.compile(rf"(?<![^/_ .-])(?:{words})(?:_traces(?=/))?(?![^/_ .-])", re.IGNORECASE)
+    for part, words in _PARTS.items()
+}
+
+
+def identifier(name: str) -> str:
+    """The last part of a name, in a form that a target can use: "meta/Plain Text" gives "Plain_Text"."""
+    word = re.sub(r"\W+", "_", name.rpartition("/")[2].strip()).strip("_") or "unnamed"
+    return f"_{word}" if word[0].isdigit() else word
+
+
+def plain(name: str) -> str:
+    return identifier(name).lower()
+
+
+def split_of(name: str) -> tuple[str | None, str]:
+    """The part that an array belongs to, and its name without that: "x_test" gives ("test", "x")."""
+    for part, pattern in _PART.items():
+        if pattern.search(name):
+            pieces = (piece.strip("_ .-") for piece in pattern.sub("", name, 1).replace("__", "_").split("/"))
+            return part, "/".join(filter(None, pieces)) or "x"
+    return None, name
