@@ -1,0 +1,51 @@
+"""The options that describe an attacker, and those that choose the points."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+import infobound as ib
+
+Command = Callable[..., Any]
+
+
+def takes_threat(job: Command) -> Command:
+    """Add --norm, --epsilon and --box, and call the command with `threat`."""
+
+    @click.option("--norm", type=click.Choice(["l2", "linf", "l1"]), default="l2", show_default=True)
+    @click.option(
+        "--epsilon",
+        metavar="3,4,8/255",
+        multiple=True,
+        help="The attacker's budgets in units of x / scale, read as exact fractions.",
+    )
+    @click.option(
+        "--box",
+        metavar="LOW,HIGH|none",
+        default="auto",
+        help="Where attacked inputs must stay.  [default: 0,1 at scale 255, else none]",
+    )
+    @functools.wraps(job)
+    def run(norm: str, epsilon: tuple[str, ...], box: Any, **options: Any) -> Any:
+        return job(threat=ib.Threat(norm, ",".join(epsilon) if epsilon else None, box), **options)
+
+    return run
+
+
+def takes_classes(job: Command) -> Command:
+    """Add --classes and --per-class, and call the command with `classes` and `per_class`."""
+
+    @click.option("--classes", metavar="3,7", help="The classes to use.  [default: all]")
+    @click.option(
+        "--per-class",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="Use the first N points of each class.  [default: all]",
+    )
+    @functools.wraps(job)
+    def run(classes: str | None, **options: Any) -> Any:
+        return job(classes=None if classes is None else tuple(classes.split(",")), **options)
+
+    return run

@@ -1,0 +1,63 @@
+"""What passes between the solvers and the certificate.
+
+With point probabilities p, two programs share the constraints 0 <= q <= 1 and "q sums to at most 1 over
+each set of differently labelled points whose balls share a point":
+
+    cross-entropy: minimise -sum p ln q          error rate: minimise sum p (1 - q)
+
+Give each such set a weight z >= 0, and let c be the total weight of the sets that hold a point. Then
+
+    cross-entropy >= sum (c if c <= p else p + p ln(c / p)) - sum z
+    error rate    >= sum min(p, c) - sum z
+
+and the best weights close the gap. Weights are in units of p, which sums to 1. At the optimum of the first
+program c = p / q wherever q < 1.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Constraints:
+    """The conflict sets with positive dual weight. Members are positions in `Points`.
+
+    pairs: m x 2 int64, with `pair_weights`.
+    hyperedges: h x width int64, three or more members a row and then -1s, with `hyperedge_weights`.
+    witnesses: h x values float64, in units of `Points.x`: a point within epsilon * scale of every member.
+        The checker tests that exactly, with no tolerance. For linf it tests the members' pairs instead.
+    """
+
+    pairs: np.ndarray = field(default_factory=lambda: np.empty((0, 2), np.int64))
+    pair_weights: np.ndarray = field(default_factory=lambda: np.empty(0))
+    hyperedges: np.ndarray = field(default_factory=lambda: np.empty((0, 3), np.int64))
+    hyperedge_weights: np.ndarray = field(default_factory=lambda: np.empty(0))
+    witnesses: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
+
+
+@dataclass(frozen=True, eq=False)
+class Optimum:
+    """One program's primal q, a value a point, and the dual weights that bound it from below.
+
+    q satisfies every constraint up to the solution's order, so its loss less the dual value is the gap.
+    """
+
+    q: np.ndarray
+    constraints: Constraints
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """Both programs at one budget.
+
+    order: the largest size of conflict set of which the q violate none.
+    exact: whether they violate no set of any size, so that a classifier attains them.
+    stopped: why the search ended early ("time limit" or "interrupted"), if it did.
+    """
+
+    cross_entropy: Optimum
+    error_rate: Optimum
+    order: int = 2
+    exact: bool = False
+    stopped: str | None = None
