@@ -7,19 +7,18 @@ from typing import Any
 
 from infobound.cli.files import names_a_path
 
-FIELD_OPTIONS = ("--field", "--test-field")
-KEY_OPTIONS = ("--key", "--test-key")
+SECRET_OPTIONS = ("--field", "--test-field", "--key")
 
 
 def recorded_command(arguments: Sequence[str]) -> dict[str, Any]:
-    """The "command" setting, with a shell variable for each secret, and the variables' names as "withheld"."""
+    """The "command" setting, with a shell variable for each secret. "withheld" lists the variables."""
     words = ["infobound"]
     secrets: dict[str, str] = {}
     for previous, argument in zip(["", *arguments], arguments, strict=False):
         option, _, attached = argument.partition("=")
-        if previous in FIELD_OPTIONS + KEY_OPTIONS:
+        if previous in SECRET_OPTIONS:
             words.append(_masked(previous, argument, secrets))
-        elif option in FIELD_OPTIONS + KEY_OPTIONS and attached:
+        elif option in SECRET_OPTIONS and attached:
             words += [option, _masked(option, attached, secrets)]
         else:
             words.append(shlex.quote(argument))
@@ -28,13 +27,11 @@ def recorded_command(arguments: Sequence[str]) -> dict[str, Any]:
 
 def _masked(option: str, text: str, secrets: dict[str, str]) -> str:
     """Any value but a file's name is withheld: a field's name does not say whether it is secret."""
-    name, _, value = text.partition("=") if option in FIELD_OPTIONS else ("key", "", text)
+    name, equals, value = text.partition("=") if "=" in text else ("", "", text)
     if names_a_path(value):
         return shlex.quote(text)
-    variable = ("TEST_" if option.startswith("--test") else "") + re.sub(
-        r"\W", "_", name, flags=re.ASCII
-    ).upper()
-    variable = f"INFOBOUND_{variable}"
+    prefix = "INFOBOUND_TEST_" if option.startswith("--test") else "INFOBOUND_"
+    variable = prefix + re.sub(r"\W", "_", name or "key", flags=re.ASCII).upper()
     while secrets.setdefault(variable, value) != value:
         variable += "_"
-    return (shlex.quote(f"{name}=") if option in FIELD_OPTIONS else "") + f'"${variable}"'
+    return (shlex.quote(name + equals) if equals else "") + f'"${variable}"'

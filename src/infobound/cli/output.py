@@ -41,7 +41,7 @@ RESULT_OPTIONS = (
 
 
 def guarded(job: Callable[..., Any]) -> Callable[..., Any]:
-    """Check a command's `OutputFile`s before it runs, show its progress, and turn a failure into one message."""
+    """Check a command's `OutputFile`s first, show its progress, and turn a failure into one message."""
 
     @functools.wraps(job)
     def run(**options: Any) -> Any:
@@ -81,7 +81,7 @@ def shows_result(job: Callable[..., "Result | list[Result]"]) -> Callable[..., N
         ]
         try:
             with _one_message():
-                _print_results(results, as_json, several=isinstance(outcome, list))
+                print_results(results, as_json, several=isinstance(outcome, list))
         finally:
             save_outputs(results, report_file, plot_file, csv_file)
         if any(result.settings.get("interrupted") for result in results):
@@ -95,13 +95,24 @@ def shows_result(job: Callable[..., "Result | list[Result]"]) -> Callable[..., N
 
 
 def save_outputs(
-    results: Sequence["Result"], report_file: Path | None, plot_file: Path | None, csv_file: Path | None
+    results: Sequence["Result"],
+    report_file: Path | None,
+    plot_file: Path | None,
+    csv_file: Path | None,
+    title: str | None = None,
 ) -> None:
     """Write each file that was asked for. One that fails does not stop the others."""
+    from infobound.report.tables import write_csv
+
+    def plot(path: Path) -> None:
+        from infobound.report.plots import plot_results
+
+        plot_results(results, path)
+
     writers: list[tuple[Path | None, Callable[[Path], object]]] = [
-        (csv_file, lambda path: ib.write_csv(results, path)),
-        (report_file, lambda path: ib.write_report(results, path)),
-        (plot_file, lambda path: ib.plot_results(results, path)),
+        (csv_file, lambda path: write_csv(results, path)),
+        (report_file, lambda path: ib.write_report(results, path, title)),
+        (plot_file, plot),
     ]
     failures = []
     for path, write in writers:
@@ -117,7 +128,7 @@ def save_outputs(
         raise click.ClickException("\n".join(failures))
 
 
-def _print_results(results: Sequence["Result"], as_json: bool, several: bool) -> None:
+def print_results(results: Sequence["Result"], as_json: bool = False, several: bool = False) -> None:
     from infobound.report.terminal import styled_notes, styled_result
     from infobound.results.saved import collection_json
 

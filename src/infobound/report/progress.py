@@ -18,7 +18,7 @@ class _Bars(Progress):
         yield self.make_tasks_table(task for task in self.tasks if (task.elapsed or 0) >= QUIET_SECONDS)
 
     def refresh(self) -> None:
-        """Drawing is left to the timer: rich would also draw for each new task, and there may be thousands."""
+        """Only the timer draws. Rich would also draw for each new task, and there may be thousands."""
 
     def follow(self, steps: Iterable[Any], label: str, total: int | None) -> Iterator[Any]:
         task = self.add_task("  " * len(self.tasks) + visible(label), total=total)
@@ -31,7 +31,7 @@ class _Bars(Progress):
 
 
 @contextmanager
-def progress_bars(terminal: TextIO) -> Iterator[None]:
+def progress_bars(terminal: TextIO) -> Iterator[Progress]:
     """Show one bar for each job that runs in this block, with inner jobs indented below outer ones."""
     bars = _Bars(
         TextColumn("{task.description}", markup=False),
@@ -44,4 +44,4 @@ def progress_bars(terminal: TextIO) -> Iterator[None]:
         refresh_per_second=5,
     )
     with bars, listening(bars.follow):
-        yield
+        yield bars

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from infobound.errors import DataError
 from infobound.results import Result
+from infobound.results.views import Chart, Gallery, LineChart, View
 
 
 def as_list(results: Result | Iterable[Result]) -> list[Result]:
@@ -18,3 +19,14 @@ def as_list(results: Result | Iterable[Result]) -> list[Result]:
 
 def input_files(results: list[Result]) -> list[str]:
     return [file for result in results for file in result.input_files()]
+
+
+def drawable(view: View) -> list[Chart]:
+    """The view's charts, less those with nothing in them."""
+    return [chart for chart in view.charts if _has_content(chart)]
+
+
+def _has_content(chart: Chart) -> bool:
+    if isinstance(chart, LineChart):
+        return any(len(series.x) for series in chart.series)
+    return any(map(len, chart.rows)) if isinstance(chart, Gallery) else len(chart.labels) > 0

@@ -19,15 +19,16 @@ NUMBER = re.compile(r"[+-]?\d+(\.\d*)?")
 
 
 def write_csv(results: Result | Iterable[Result], path: PathLike) -> None:
-    """Write all tables and limits as one sheet, at full precision. The first column names each row's table."""
+    """Write all tables and limits as one sheet, unrounded. The column "table" tells them apart."""
     results = as_list(results)
+    origin = [("result", 0), ("table", 0)] if len(results) > 1 else [("table", 0)]
     rows = [
-        {("table", 0): title} | dict(zip(_column_keys(table), row, strict=True))
-        for result in results
-        for title, table in _titled_tables(result.view(), len(results) > 1)
+        {("result", 0): number, ("table", 0): title} | dict(zip(_column_keys(table), row, strict=True))
+        for number, result in enumerate(results, 1)
+        for title, table in _titled_tables(result.view())
         for row in table.rows
     ]
-    keys = list(dict.fromkeys([("table", 0), *(key for row in rows for key in row)]))
+    keys = origin + list(dict.fromkeys(key for row in rows for key in list(row)[2:]))
     # Without the byte-order mark, Excel misreads any text beyond ASCII.
     with (
         atomic_output(path, input_files(results)) as draft,
@@ -38,10 +39,10 @@ def write_csv(results: Result | Iterable[Result], path: PathLike) -> None:
         writer.writerows([_field(row.get(key)) for key in keys] for row in rows)
 
 
-def _titled_tables(view: View, qualify: bool) -> Iterator[tuple[str, Table]]:
+def _titled_tables(view: View) -> Iterator[tuple[str, Table]]:
     limits = [(n.name, n.limit.value, n.limit.guarantee, n.limit.level, n.limit.covers) for n in view.limits]
     for table in (*view.tables, Table("Limits", LIMIT_COLUMNS, limits)):
-        yield f"{view.title}: {table.title}" if qualify and table.title else table.title or view.title, table
+        yield table.title or view.title, table
 
 
 def _column_keys(table: Table) -> Iterator[tuple[str, int]]:

@@ -5,6 +5,7 @@ Without a width, as in a pipe, nothing wraps.
 """
 
 import io
+import sys
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -19,7 +20,7 @@ from infobound.results import Result
 from infobound.results.views import Table, View
 
 PROSE_WIDTH = 100
-HEADING_WIDTH = 12  # Longer headings take several lines when a table would not fit otherwise.
+HEADING_WIDTHS = (sys.maxsize, 14, 8, 1)
 GAP = "  "
 GUARANTEE_STYLES = {"exact": "green", "confidence": "cyan", "expectation": "yellow", "estimate": "magenta"}
 
@@ -112,18 +113,19 @@ def _table_lines(table: Table, width: int | None) -> Iterator[Text]:
     def widths_under(headings: list[list[str]]) -> list[int]:
         return [max(cells, *map(cell_len, lines)) for cells, lines in zip(cell_widths, headings, strict=True)]
 
-    headings = [[title] for title in titles]
-    for least in (HEADING_WIDTH, 1):
-        if width is not None and _span(widths_under(headings)) > width:
-            headings = [
-                _wrap(title, max(least, cells)) for title, cells in zip(titles, cell_widths, strict=True)
-            ]
+    # The headings wrap as little as makes the table fit. If nothing does, it will be cut into blocks.
+    choices = [
+        [_wrap(title, max(least, cells)) for title, cells in zip(titles, cell_widths, strict=True)]
+        for least in HEADING_WIDTHS
+    ]
+    fitting = (choice for choice in choices if width is None or _span(widths_under(choice)) <= width)
+    headings = next(fitting, choices[1])
     widths = widths_under(headings)
 
     def line(cells: Sequence[str], block: list[int], style: str = "") -> Text:
         return Text(GAP.join(_pad(cells[index], widths[index], right[index]) for index in block), style)
 
-    for number, block in enumerate(_column_blocks(widths, right, width)):
+    for number, block in enumerate(_column_blocks(titles, widths, right, width)):
         if number:
             yield Text()
         for level in range(max(len(headings[index]) for index in block), 0, -1):
@@ -132,17 +134,26 @@ def _table_lines(table: Table, width: int | None) -> Iterator[Text]:
         yield from (line(row, block) for row in rows)
 
 
-def _column_blocks(widths: list[int], numeric: list[bool], width: int | None) -> list[list[int]]:
+def _column_blocks(
+    titles: list[str], widths: list[int], numeric: list[bool], width: int | None
+) -> list[list[int]]:
     """Cut a table that is too wide into blocks of whole columns, each led by the columns that name a row."""
     columns = list(range(len(widths)))
     if width is None or _span(widths) <= width:
         return [columns]
     names = columns[: 2 if numeric[:3] == [False, False, True] else 1]
-    blocks = [list(names)]
+    runs: list[list[int]] = []
     for index in columns[len(names) :]:
-        if blocks[-1] != names and _span([widths[kept] for kept in (*blocks[-1], index)]) > width:
+        # A repeated heading, such as "SE", makes sense only beside the column before it.
+        if runs and len(runs[-1]) == 1 and titles.count(titles[index]) > 1:
+            runs[-1].append(index)
+        else:
+            runs.append([index])
+    blocks = [list(names)]
+    for run in runs:
+        if blocks[-1] != names and _span([widths[index] for index in blocks[-1] + run]) > width:
             blocks.append(list(names))
-        blocks[-1].append(index)
+        blocks[-1] += run
     return blocks
 
 

@@ -19,6 +19,14 @@ from infobound.runtime.output import PathLike
 
 COLLECTION = "collection"
 CHARTS = {chart.__name__: chart for chart in typing.get_args(views.Chart)}
+JSON_NAMES = {
+    dict: "an object",
+    list: "a list",
+    str: "text",
+    bool: "true or false",
+    int: "a whole number",
+    int | float: "a number",
+}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -101,11 +109,15 @@ def _restore(stored: Any) -> SavedResult:
     )
 
 
-def _expect(value: Any, kind: type | types.UnionType) -> Any:
+def _expect(value: Any, kind: Any) -> Any:
     if not isinstance(value, kind):
-        raise TypeError(
-            f"it has {json.dumps(value)[:40]} in place of a {getattr(kind, '__name__', 'number')}"
-        )
+        raise TypeError(f"it has {json.dumps(value)[:40]} in place of {JSON_NAMES[kind]}")
+    return value
+
+
+def _choose(value: Any, options: Sequence[str]) -> str:
+    if value not in options:
+        raise ValueError(f"it has {json.dumps(value)[:40]} in place of one of {', '.join(options)}")
     return value
 
 
@@ -113,7 +125,7 @@ def _build(hint: Any, value: Any) -> Any:
     """The inverse of `plain`, led by the views' own annotations, so the renderers meet no other types."""
     origin, options = typing.get_origin(hint), typing.get_args(hint)
     if hint == views.Chart:
-        return _build(CHARTS[_expect(value, dict)["type"]], value)
+        return _build(CHARTS[_choose(_expect(value, dict)["type"], list(CHARTS))], value)
     if hint == views.Cell:
         return value if value is None or isinstance(value, str) else _number(value)
     if is_dataclass(hint):
@@ -125,7 +137,7 @@ def _build(hint: Any, value: Any) -> Any:
     if origin in (types.UnionType, typing.Union):
         return _build(options[0], value)
     if origin is Literal:
-        return {option: option for option in options}[value]
+        return _choose(value, options)
     if origin is Sequence:
         return tuple(_build(options[0], entry) for entry in _expect(value, list))
     if origin is tuple:
@@ -154,7 +166,7 @@ def _build_dataclass(kind: Any, stored: dict[str, Any]) -> Any:
 def _is_consistent(part: Any) -> bool:
     match part:
         case views.Column(decimals=int(decimals)):
-            return 0 <= decimals <= 20
+            return type(decimals) is int and 0 <= decimals <= 20
         case views.Table(columns=columns, rows=rows):
             return bool(columns) and all(len(row) == len(columns) for row in rows)
         case views.Series(x=x, y=y, low=low, high=high):

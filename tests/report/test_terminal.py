@@ -1,0 +1,98 @@
+import io
+import re
+
+import pytest
+from example_results import COMMAND, HOSTILE_SHOWN, hostile, many_targets, ordinary, showing
+from rich.cells import cell_len
+
+from infobound.report.progress import progress_bars
+from infobound.report.terminal import as_text, styled_result
+from infobound.results.views import Column, Table
+from infobound.runtime.progress import track
+
+STYLES = re.compile(r"\x1b\[[0-9;]*m")
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.fixture
+def terminal(monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "70")
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    return Terminal()
+
+
+def test_each_limit_has_its_guarantee_and_coverage_and_the_conclusion_is_last():
+    text = repr(ordinary())
+    assert re.search(r"MI at least \(bit\) +1.13838\s+95% confidence; covers any model on 10 samples", text)
+    assert re.search(r"Learnable at most \(bit\) +1.30871\s+expectation; covers linear models", text)
+    *_, conclusion, command = text.splitlines()
+    assert conclusion.startswith("These traces leak")
+    assert command.strip() == COMMAND
+    assert "Note: Class 8 has only 3 traces." in text
+
+
+@pytest.mark.parametrize("width", [1, 20, 40, 60, 80, 100, 200, None])
+def test_no_number_or_command_is_cut_at_any_width(width):
+    text = as_text(ordinary(), width)
+    numbers = {"1.17342", "0.02130", "1.23456", "1,234,567", "-0.00312", "3.2e-07", "1.30871", "1.13838"}
+    assert numbers <= set(text.split())
+    assert COMMAND in [line.strip() for line in text.splitlines()]
+
+
+@pytest.mark.parametrize("width", [60, 80, 100])
+def test_lines_fit_the_terminal(width):
+    for result in (ordinary(), many_targets(50)):
+        assert max(len(line) for line in as_text(result, width).splitlines() if COMMAND not in line) <= width
+
+
+def test_a_cut_table_keeps_each_error_beside_its_value():
+    text = as_text(ordinary(), 80)
+    assert re.search(r"pooled.* 1.17342 +0.02130", text)
+    assert re.search(r"pooled.* 1.23456 +0.02070", text)
+
+
+def test_a_pipe_gets_whole_rows_and_no_colour(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    monkeypatch.delenv("FORCE_COLOR", raising=False)
+    assert styled_result(ordinary(), io.StringIO()) == as_text(ordinary(notes=())) + "\n"
+
+
+def test_a_terminal_gets_colour_and_its_own_width(terminal):
+    text = styled_result(ordinary(), terminal)
+    assert STYLES.search(text)
+    assert STYLES.sub("", text) == as_text(ordinary(notes=()), 70) + "\n"
+
+
+def test_users_text_stays_text(terminal):
+    assert repr(hostile()).count(HOSTILE_SHOWN) == 10
+    assert "\x1b" not in STYLES.sub("", styled_result(hostile(), terminal))
+
+
+def test_wide_characters_keep_columns_aligned():
+    table = Table("", [Column("class"), Column("rows")], [["猫", 1], ["dog", 22]])
+    assert {cell_len(line) for line in repr(showing(tables=[table])).splitlines()[2:6]} == {11}
+
+
+def test_many_limits_stay_compact():
+    text = as_text(many_targets(50), 100)
+    assert len(text.splitlines()) <= 20
+    assert text.count("95% confidence") == 2
+    assert all(text.count(f"{1 + byte / 37:.5f}") == 2 for byte in range(16))
+
+
+def test_nested_jobs_show_nested_bars_that_leave_nothing_behind(terminal, monkeypatch):
+    monkeypatch.setattr("infobound.report.progress.QUIET_SECONDS", 0)
+    with progress_bars(terminal) as bars:
+        for _ in track(range(2), "[red]folds", 2):
+            for step in track(iter(range(9)), "epochs"):
+                if step == 3:
+                    bars.live.refresh()
+                    break
+        assert not bars.tasks
+    assert re.search(r"\[red\]folds .* 1/2.*\n  epochs .* 3/\?", STYLES.sub("", terminal.getvalue()))
+    assert "folds" not in terminal.getvalue().rpartition("\x1b[2K")[2]
