@@ -56,6 +56,14 @@ def test_a_cut_table_keeps_each_error_beside_its_value():
     assert re.search(r"pooled.* 1.23456 +0.02070", text)
 
 
+def test_long_text_wraps_inside_its_column():
+    remark = "needs a bound of 1,100 on the weights, and a true posterior inside the family of the model"
+    table = Table("", [Column("model"), Column("remark"), Column("slack")], [["mlp", remark, 0.125]])
+    lines = as_text(showing(tables=[table]), 50).splitlines()[4:-2]
+    assert re.fullmatch("mlp .* 0.125", lines[0])
+    assert " ".join(line[7:43].strip() for line in lines) == remark
+
+
 def test_a_pipe_gets_whole_rows_and_no_colour(monkeypatch):
     monkeypatch.setenv("COLUMNS", "40")
     monkeypatch.delenv("FORCE_COLOR", raising=False)

@@ -20,7 +20,7 @@ COLOURS = (
     *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#5d3a9b", "#444444"),
     *("#a50f15", "#8c9a1b", "#1b2a78", "#8c564b", "#e7298a", "#00666b", "#a78bfa", "#999999"),
 )
-MARKED_POINTS = 30  # A line through so few points shows where they are.
+MARKED_POINTS = 20  # Lines through so few points show where they are.
 DENSE_POINTS = 4000  # Past this, a chart's lines are lighter as pixels than as paths.
 STRETCHES = 1500  # More than a chart has pixels across.
 LEGEND_CHARACTERS = 92
@@ -106,7 +106,7 @@ def extremes(values: np.ndarray) -> np.ndarray:
     return np.unique(np.concatenate([[0, len(values) - 1], starts + picks[0], starts + picks[1]]))
 
 
-def _draw_series(axes: Axes, series: Series, colour: str, dense: bool) -> Any:
+def _draw_series(axes: Axes, series: Series, colour: str, dense: bool, sparse: bool) -> Any:
     x, y = np.asarray(series.x, float), np.asarray(series.y, float)
     kept = np.arange(len(y)) if series.style == "points" else extremes(y)
     style: dict[str, Any] = {"color": colour, "rasterized": dense, "markersize": 3.5}
@@ -121,7 +121,7 @@ def _draw_series(axes: Axes, series: Series, colour: str, dense: bool) -> Any:
         style |= {"markerfacecolor": "white", "markeredgewidth": 1.3}
     else:
         dashed = series.style == "dashed"
-        marked = len(x) == 1 or (len(x) <= MARKED_POINTS and not (dashed and len(x) == 2))
+        marked = len(x) == 1 or (sparse and not (dashed and len(x) == 2))
         style |= {"linestyle": "--" if dashed else "-", "linewidth": 0.9 if len(x) > 300 else 1.5}
         style |= {"marker": "o" if marked else "", "markerfacecolor": "white" if dashed else colour}
     return axes.plot(x[kept], y[kept], **style)[0]
@@ -148,11 +148,12 @@ def _scale(axis: Any, values: list[Any], log: bool) -> None:
 def _draw_lines(chart: LineChart, panel: SubFigure) -> None:
     axes = _axes(panel, "both")
     dense = sum(len(series.x) for series in chart.series) > DENSE_POINTS
+    sparse = all(len(series.x) <= MARKED_POINTS for series in chart.series if series.style != "points")
     colours: dict[str, str] = {}
     handles: dict[str, Any] = {}
     for series in chart.series:
         colour = colours.setdefault(series.group or series.label, COLOURS[len(colours) % len(COLOURS)])
-        handles.setdefault(series.label, _draw_series(axes, series, colour, dense))
+        handles.setdefault(series.label, _draw_series(axes, series, colour, dense, sparse))
     _scale(axes.xaxis, [series.x for series in chart.series], chart.log_x)
     _scale(axes.yaxis, [series.y for series in chart.series], chart.log_y)
     axes.margins(x=0.02)
@@ -211,7 +212,7 @@ def _draw_heat_map(chart: HeatMap, panel: SubFigure) -> None:
     if count <= NUMBERED_CELLS:
         for row, column in np.argwhere(~np.ma.getmaskarray(values)):
             value = values[row, column]
-            colour = "white" if image.norm(value) > 0.6 else INK
+            colour = "white" if np.greater(image.norm(value), 0.6) else INK
             axes.text(
                 column,
                 row,

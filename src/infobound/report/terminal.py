@@ -5,8 +5,6 @@ Without a width, as in a pipe, nothing wraps.
 """
 
 import io
-import sys
-import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TextIO
@@ -15,13 +13,12 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from infobound.report.text import LimitGroup, format_rows, group_limits, numeric_columns, passages, visible
+from infobound.report.grid import GAP, pad, table_lines, wrap
+from infobound.report.text import LimitGroup, group_limits, passages, visible
 from infobound.results import Result
-from infobound.results.views import Table, View
+from infobound.results.views import View
 
 PROSE_WIDTH = 100
-HEADING_WIDTHS = (sys.maxsize, 14, 8, 1)
-GAP = "  "
 GUARANTEE_STYLES = {"exact": "green", "confidence": "cyan", "expectation": "yellow", "estimate": "magenta"}
 
 
@@ -57,13 +54,13 @@ def _view_lines(view: View, width: int | None, notes: Sequence[str] = ()) -> Ite
     yield from _prose(view.title, width, style="bold")
     indent = max((cell_len(visible(name)) for name, _ in view.facts), default=0)
     for name, value in view.facts:
-        yield from _prose(value, width, lead=Text.assemble((_pad(visible(name), indent) + GAP, "dim")))
+        yield from _prose(value, width, lead=Text.assemble((pad(visible(name), indent) + GAP, "dim")))
     yield from _note_lines(notes, width)
     for table in view.tables:
         yield Text()
         if table.title:
             yield from _prose(table.title, width, style="bold")
-        yield from _table_lines(table, width)
+        yield from table_lines(table, width)
     if view.limits:
         yield Text()
         yield Text("Limits", style="bold")
@@ -78,10 +75,6 @@ def _note_lines(notes: Sequence[str], width: int | None) -> Iterator[Text]:
         yield from _prose(note, width, lead=Text.assemble(("Note: ", "yellow")))
 
 
-def _wrap(text: str, width: int) -> list[str]:
-    return textwrap.wrap(text, max(width, 1), break_long_words=False, break_on_hyphens=False) or [""]
-
-
 def _prose(text: str, width: int | None, style: str = "", lead: Text | None = None) -> Iterator[Text]:
     """Wrap at spaces, with a hanging indent after `lead`. A command stays whole, so it can be pasted."""
     lead = lead or Text()
@@ -91,70 +84,9 @@ def _prose(text: str, width: int | None, style: str = "", lead: Text | None = No
             yield Text.assemble(lead, GAP if index else "", (passage, "cyan"))
             lead = margin
             continue
-        for line in [passage] if width is None else _wrap(passage, min(width, PROSE_WIDTH) - len(margin)):
+        for line in [passage] if width is None else wrap(passage, min(width, PROSE_WIDTH) - len(margin)):
             yield Text.assemble(lead, (line, style))
             lead = margin
-
-
-def _pad(text: str, width: int, right: bool = False) -> str:
-    space = " " * (width - cell_len(text))
-    return space + text if right else text + space
-
-
-def _span(widths: Sequence[int]) -> int:
-    return sum(widths) + len(GAP) * (len(widths) - 1)
-
-
-def _table_lines(table: Table, width: int | None) -> Iterator[Text]:
-    rows, right = format_rows(table), numeric_columns(table)
-    titles = [visible(column.heading) for column in table.columns]
-    cell_widths = [max((cell_len(row[index]) for row in rows), default=0) for index in range(len(titles))]
-
-    def widths_under(headings: list[list[str]]) -> list[int]:
-        return [max(cells, *map(cell_len, lines)) for cells, lines in zip(cell_widths, headings, strict=True)]
-
-    # The headings wrap as little as makes the table fit. If nothing does, it will be cut into blocks.
-    choices = [
-        [_wrap(title, max(least, cells)) for title, cells in zip(titles, cell_widths, strict=True)]
-        for least in HEADING_WIDTHS
-    ]
-    fitting = (choice for choice in choices if width is None or _span(widths_under(choice)) <= width)
-    headings = next(fitting, choices[1])
-    widths = widths_under(headings)
-
-    def line(cells: Sequence[str], block: list[int], style: str = "") -> Text:
-        return Text(GAP.join(_pad(cells[index], widths[index], right[index]) for index in block), style)
-
-    for number, block in enumerate(_column_blocks(titles, widths, right, width)):
-        if number:
-            yield Text()
-        for level in range(max(len(headings[index]) for index in block), 0, -1):
-            yield line([lines[-level] if level <= len(lines) else "" for lines in headings], block)
-        yield line(["-" * size for size in widths], block, "dim")
-        yield from (line(row, block) for row in rows)
-
-
-def _column_blocks(
-    titles: list[str], widths: list[int], numeric: list[bool], width: int | None
-) -> list[list[int]]:
-    """Cut a table that is too wide into blocks of whole columns, each led by the columns that name a row."""
-    columns = list(range(len(widths)))
-    if width is None or _span(widths) <= width:
-        return [columns]
-    names = columns[: 2 if numeric[:3] == [False, False, True] else 1]
-    runs: list[list[int]] = []
-    for index in columns[len(names) :]:
-        # A repeated heading, such as "SE", makes sense only beside the column before it.
-        if runs and len(runs[-1]) == 1 and titles.count(titles[index]) > 1:
-            runs[-1].append(index)
-        else:
-            runs.append([index])
-    blocks = [list(names)]
-    for run in runs:
-        if blocks[-1] != names and _span([widths[index] for index in blocks[-1] + run]) > width:
-            blocks.append(list(names))
-        blocks[-1] += run
-    return blocks
 
 
 def _limit_lines(group: LimitGroup, width: int | None) -> Iterator[Text]:
@@ -166,7 +98,7 @@ def _limit_lines(group: LimitGroup, width: int | None) -> Iterator[Text]:
     down = -(-len(group.entries) // across)
     for row in range(down):
         yield Text(GAP).join(
-            Text.assemble(GAP, _pad(name, name_width), GAP, (_pad(value, value_width, right=True), "bold"))
+            Text.assemble(GAP, pad(name, name_width), GAP, (pad(value, value_width, right=True), "bold"))
             for name, value in group.entries[row::down]
         )
     first, *rest = _prose(f"{group.guarantee}; covers {group.covers}", width, lead=Text(2 * GAP))

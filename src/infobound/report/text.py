@@ -45,10 +45,10 @@ def format_cell(cell: Cell, decimals: int | None = None) -> str:
     """A value too small for its decimals shows in scientific form, so that only zero reads as zero."""
     if isinstance(cell, str):
         return visible(cell)
-    if cell is None or math.isnan(cell):
-        return MISSING
     if isinstance(cell, numbers.Integral) and decimals is None:
         return f"{cell:,}"
+    if cell is None or math.isnan(cell):
+        return MISSING
     value = float(cell) + 0.0  # Adding zero drops the sign of -0.0.
     if decimals is None or abs(value) >= 1e15:
         return f"{value:,.6g}"
