@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from infobound.data import aes
+from infobound.data.columns import gather, in_same_order
 from infobound.data.fields import is_constant, per_row_or_constant, tidy
 from infobound.data.formats import names
 from infobound.data.formats.contents import Array, Contents, reading
@@ -15,16 +16,32 @@ from infobound.data.formats.views import joined, transposed
 from infobound.errors import DataError
 
 MAX_FIELD_WIDTH = 128  # Anything wider is a second set of traces, unless it is asked for by name.
+MAX_UNASKED_TEXTS = 100_000
 
 
 @dataclass(frozen=True)
 class Request:
-    """What the user asked for. `used` holds the names that the labels or the target read."""
+    """What the user asked for.
+
+    used: the names that the labels or the target read.
+    prefers_test: take the source's test part, if it has one.
+    columns: those of an earlier table, which this one must match.
+    """
 
     x: str | None = None
     y: str | None = None
     split: str | None = None
     used: tuple[str, ...] = ()
+    prefers_test: bool = False
+    columns: Sequence[str] = ()
+
+
+class AmbiguousError(DataError):
+    """No single array is plainly the values. `largest` is the likeliest."""
+
+    def __init__(self, message: str, largest: str | None = None) -> None:
+        super().__init__(message)
+        self.largest = largest
 
 
 @dataclass(frozen=True)
@@ -38,6 +55,8 @@ class Capture:
     notes: Sequence[str]
     has_test: bool = False
     starts: Sequence[int] = (0,)
+    columns: Sequence[str] = ()
+    source_names: tuple[str | None, str | None] = (None, None)  # Of the part, and of the values in it.
 
 
 def listing(arrays: Mapping[str, Array]) -> str:
@@ -47,18 +66,27 @@ def listing(arrays: Mapping[str, Array]) -> str:
     return ", ".join(shown) + (", ..." if len(arrays) > 20 else "") or "no arrays"
 
 
-def _part(contents: Contents, request: Request) -> tuple[dict[str, Array], bool]:
-    """The arrays of the wanted part under names that both parts share, and whether a test part is left."""
+def _part(contents: Contents, request: Request) -> tuple[dict[str, Array], str | None]:
+    """The wanted part's arrays under names that both parts share, and its name if the source has both."""
     parts = {name: names.split_of(name) for name in contents.arrays}
-    present = {part for name, (part, _) in parts.items() if part and contents.arrays[name].shape}
+    # Only large arrays make a part: a number such as "n_test" does not.
+    present = {
+        part for name, (part, _) in parts.items() if part and math.prod(contents.arrays[name].shape) > 1
+    }
     if contents.holds == "columns" or len(present) < 2:
         if request.split == "test" and (present != {"test"} or contents.holds == "columns"):
             raise DataError(f"{contents.files[0]} has no test part. Leave out --split, and use --rows.")
-        return dict(contents.arrays), False
-    wanted = request.split or names.split_of(request.x or "")[0] or "train"
+        if contents.holds == "columns" or not present:
+            return dict(contents.arrays), None
+    wanted = (
+        "test" if request.prefers_test else request.split or names.split_of(request.x or "")[0] or "train"
+    )
+    wanted = wanted if wanted in present else min(present)
     shared = {bare: contents.arrays[name] for name, (part, bare) in parts.items() if part is None}
-    own = {bare: contents.arrays[name] for name, (part, bare) in parts.items() if part == wanted}
-    return shared | own, wanted == "train" and request.split is None
+    own = {bare: contents.arrays[n] for n, (part, bare) in parts.items() if part == wanted}
+    return own | {name: array for name, array in shared.items() if name not in own}, wanted if len(
+        present
+    ) == 2 else None
 
 
 def _matching(wanted: str, arrays: Mapping[str, Array]) -> list[str]:
@@ -89,8 +117,9 @@ def _choose_values(arrays: Mapping[str, Array], request: Request, source: Path) 
         found = next(filter(None, tiers), [])
     if len(found) != 1:
         held = listing({name: arrays[name] for name in found} or arrays)
-        raise DataError(
-            f"Cannot tell which array of {source} holds the traces or points. Name one with --x: {held}."
+        raise AmbiguousError(
+            f"Cannot tell which array of {source} holds the traces or points. Name one with --x: {held}.",
+            max(found, key=lambda name: math.prod(arrays[name].shape), default=None),
         )
     if not arrays[found[0]].shape:
         raise DataError(
@@ -131,6 +160,7 @@ def _fields(arrays: Mapping[str, Array], x_name: str, rows: int, request: Reques
         if len(array.shape) == 2 and array.shape[0] != rows and array.shape[1] == rows and needed:
             array = transposed(array)
         fits = array.shape[:1] in ((), (1,), (rows,)) or array.shape in [(size,) for size in aes.KEY_SIZES]
+        fits &= array.dtype.kind in "biuf" or math.prod(array.shape) <= MAX_UNASKED_TEXTS
         if needed or (fits and 0 < math.prod(array.shape[1:]) <= MAX_FIELD_WIDTH):
             fields[field] = per_row_or_constant(field, tidy(field, array.read()), rows)
         if field in fields and names.plain(name) in asked - {field.lower()}:
@@ -163,15 +193,17 @@ def _lies_on_its_side(x: Array, arrays: Mapping[str, Array]) -> bool:
 
 def choose(contents: Contents, request: Request) -> Capture:
     source = contents.files[0]
-    arrays, has_test = _part(contents, request)
+    arrays, part = _part(contents, request)
     notes = list(contents.notes)
     if contents.holds == "columns":
-        from infobound.data.formats.columns import gather
-
-        arrays, x_name, remarks = gather(arrays, request.x, request.used, source)
-        notes += remarks
-    else:
-        x_name = _choose_values(arrays, request, source)
+        columns, fields, remarks = gather(contents, request.x, request.used)
+        columns = in_same_order(columns, request.columns, str(source))
+        assert contents.side_by_side
+        fields = {name: tidy(name, values) for name, values in fields.items()}
+        return Capture(
+            contents.side_by_side(columns), fields, contents.files, None, notes + remarks, columns=columns
+        )
+    x_name = _choose_values(arrays, request, source)
     x = arrays[x_name]
     if _lies_on_its_side(x, {name: arrays[name] for name in _neighbours(arrays, x_name)}):
         x = transposed(x)
@@ -182,8 +214,9 @@ def choose(contents: Contents, request: Request) -> Capture:
             name = names.identifier(request.y)
             if name not in fields or "/" in request.y:
                 fields[name] = tidy(name, labels.read())
+    has_test = part == "train" and request.split is None
     holds = contents.holds or ("traces" if names.plain(x_name) in names.TRACES else None)
-    return Capture(x, fields, contents.files, holds, notes, has_test)
+    return Capture(x, fields, contents.files, holds, notes, has_test, source_names=(part, x_name))
 
 
 def _joined_field(name: str, captures: Sequence[Capture]) -> np.ndarray:

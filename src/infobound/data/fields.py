@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from infobound.data import aes
+from infobound.data.columns import field_from_table
 from infobound.data.formats import names
 from infobound.data.formats.detection import read_contents
 from infobound.errors import DataError
@@ -68,8 +69,6 @@ def per_row_or_constant(name: str, values: np.ndarray, rows: int) -> np.ndarray:
 def _from_file(name: str, path: Path) -> tuple[np.ndarray, list[Path]]:
     contents = read_contents(path)
     if contents.holds == "columns":
-        from infobound.data.formats.columns import field_from_table
-
         return field_from_table(name, contents), list(contents.files)
     wanted = names.COMMON.get(name.lower(), name.lower())
     matching = [

@@ -48,6 +48,7 @@ class Contents:
 
     holds: "traces" or "images" when the format says so, "columns" for a table.
     files: every file that is read.
+    side_by_side: for a table, gives some of its columns of numbers as one array.
     """
 
     format: str
@@ -55,6 +56,7 @@ class Contents:
     files: Sequence[Path]
     holds: str | None = None
     notes: Sequence[str] = ()
+    side_by_side: Callable[[Sequence[str]], Array] | None = None
 
 
 @contextmanager

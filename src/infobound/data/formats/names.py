@@ -4,7 +4,11 @@ import re
 
 TRACES = ("traces", "trace", "leakages", "leakage", "waves", "wave", "trace_array", "power_trace", "samples")
 VALUES = (*TRACES, "x", "images", "features", "inputs")
-LABELS = ("labels", "label", "y", "targets", "target", "class", "classes")
+LABELS = ("labels", "label", "class", "classes", "target", "targets", "y")
+UNNAMED = "Unnamed: 0"
+ROW_NUMBERS = frozenset(
+    "unnamed unnamed_0 index_level_0 index idx id no nr row row_id trace_id trace_no trace_index trace_number".split()  # noqa: SIM905
+)
 _SPELLINGS = {
     "plaintext": "plaintexts plain plains plain_text pt pts ptxt textin text_in textin_array input",
     "ciphertext": "ciphertexts cipher ciphers cipher_text ct cts ctxt textout text_out textout_array output",
@@ -12,6 +16,8 @@ _SPELLINGS = {
     "masks": "mask",
 }
 COMMON = {spelling: name for name, others in _SPELLINGS.items() for spelling in (name, *others.split())}
+# In a table, "input_1" and "output" are more often features and labels.
+BLOCK_COLUMNS = {spelling: name for spelling, name in COMMON.items() if spelling not in ("input", "output")}
 
 _PARTS = {"train": "train|training|profiling|profile", "test": "test|testing|attack"}
 _PART = {
@@ -28,6 +34,17 @@ def identifier(name: str) -> str:
 
 def plain(name: str) -> str:
     return identifier(name).lower()
+
+
+def column_identifier(name: str) -> str:
+    return plain(name.replace("/", "_"))
+
+
+def stem_and_index(column: str) -> tuple[str, int | None]:
+    """The field and the position that a column's name gives: "pt[3]" and "PT_3" give ("pt", 3)."""
+    word = column_identifier(column)
+    match = re.fullmatch(r"(.*[a-z])_?([0-9]{1,4})", word)
+    return (match[1], int(match[2])) if match else (word, None)
 
 
 def split_of(name: str) -> tuple[str | None, str]:

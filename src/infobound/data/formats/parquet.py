@@ -1,0 +1,80 @@
+"""Parquet tables, with one sample a column or a whole trace in a column of lists."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from infobound.data.formats.contents import Array, Contents, Spool, reading
+from infobound.errors import DataError, import_extra
+
+BATCH_CELLS = 1 << 21
+
+
+def _values(column: Any, name: str, start: int, path: Path) -> np.ndarray:
+    if column.null_count:
+        row = start + column.is_null().index(True).as_py()
+        raise DataError(
+            f"Row {row} of {path} (counted from 0) has no value in the column '{name}'. Mend or remove it."
+        )
+    if not hasattr(column, "value_lengths"):
+        return column.to_numpy(zero_copy_only=False)
+    if np.ptp(column.value_lengths().to_numpy()) > 0:
+        raise DataError(
+            f"The lists in the column '{name}' of {path} differ in length. Cut them to one length."
+        )
+    return column.flatten().to_numpy(zero_copy_only=False).reshape(len(column), -1)
+
+
+def _batches(path: Path, columns: Sequence[str], rows: int) -> Iterator[list[np.ndarray]]:
+    faults = import_extra("pyarrow", "formats").ArrowException
+    with (
+        reading(path, "Parquet", faults),
+        import_extra("pyarrow.parquet", "formats").ParquetFile(path) as file,
+    ):
+        start = 0
+        for batch in file.iter_batches(rows, columns=list(columns)):
+            yield [_values(batch.column(name), name, start, path) for name in columns]
+            start += len(batch)
+
+
+def _numbers(path: Path, columns: Sequence[str], shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    spool = Spool()
+    for batch in _batches(path, columns, BATCH_CELLS // int(np.prod(shape[1:])) + 1):
+        spool.write(np.ascontiguousarray(np.column_stack(batch), dtype))
+    with reading(path, "Parquet"):
+        return spool.array(dtype).reshape(shape)
+
+
+def _objects(path: Path, name: str) -> np.ndarray:
+    return np.concatenate([batch[0] for batch in _batches(path, [name], BATCH_CELLS)])
+
+
+def read(path: Path) -> Contents:
+    arrow, parquet = import_extra("pyarrow", "formats"), import_extra("pyarrow.parquet", "formats")
+    place, arrays = path.absolute(), {}
+    with reading(path, "Parquet", arrow.ArrowException), parquet.ParquetFile(path) as file:
+        count, schema = file.metadata.num_rows, file.schema_arrow
+    if not count:
+        raise DataError(f"{path} holds no rows of data.")
+    for field in schema:
+        is_list = hasattr(field.type, "value_field")
+        kind = field.type.value_type if hasattr(field.type, "value_type") else field.type
+        if arrow.types.is_integer(kind) or arrow.types.is_floating(kind) or arrow.types.is_decimal(kind):
+            dtype = np.dtype(np.float64 if arrow.types.is_decimal(kind) else kind.to_pandas_dtype())
+        else:
+            dtype = np.dtype(bool if arrow.types.is_boolean(kind) else object)
+        shape = (count, *(next(_batches(path, [field.name], 1))[0].shape[1:] if is_list else ()))
+        opener = partial(_objects, place, field.name)
+        if not dtype.hasobject:
+            opener = partial(_numbers, place, [field.name], shape, dtype)
+        arrays[field.name] = Array(shape, dtype, opener, in_memory=True)
+
+    def side_by_side(columns: Sequence[str]) -> Array:
+        shape = count, sum(int(np.prod(arrays[name].shape[1:])) for name in columns)
+        dtype = np.result_type(*{arrays[name].dtype for name in columns})
+        return Array(shape, dtype, partial(_numbers, place, columns, shape, dtype), in_memory=True)
+
+    return Contents("Parquet", arrays, [path], "columns", (), side_by_side)
