@@ -49,3 +49,22 @@ def takes_classes(job: Command) -> Command:
         return job(classes=None if classes is None else tuple(classes.split(",")), **options)
 
     return run
+
+
+def takes_order(job: Command) -> Command:
+    """Add --order and --time-limit, and call the command with `order` and `time_limit`."""
+    order = click.option(
+        "--order",
+        type=click.IntRange(min=2),
+        default=3,
+        show_default=True,
+        metavar="K",
+        help="The largest conflict set in a floor of more than two classes.",
+    )
+    time_limit = click.option(
+        "--time-limit",
+        type=click.FloatRange(min=0),
+        metavar="SECONDS",
+        help="Stop the search for more constraints then, with the bound so far.",
+    )
+    return order(time_limit(job))

@@ -101,7 +101,7 @@ def pick_points(
     whole, factor = values.dtype.kind != "f" or grid is not None, grid or 1
     dtype = _whole_dtype(round(low * factor), round(high * factor)) if whole else values.dtype
     x = stored_values(values, grid, dtype)
-    notes = (f"The values are multiples of 1/{grid:,} and were read as such, which keeps ties exact.",)
+    notes = (f"The values are multiples of 1/{factor:,} and were read as such, which keeps ties exact.",)
     points = Points(
         x=x,
         labels=labels,

@@ -25,8 +25,10 @@ class Constraints:
 
     pairs: m x 2 int64, with `pair_weights`.
     hyperedges: h x width int64, three or more members a row and then -1s, with `hyperedge_weights`.
-    witnesses: h x values float64, in units of `Points.x`: a point within epsilon * scale of every member.
-        The checker tests that exactly, with no tolerance. For linf it tests the members' pairs instead.
+    witnesses: float64, one row for each hyperedge of four or more members, in their order; none for linf.
+        Divided by its entry of `denominators` (1 if None), a row is a point within epsilon * scale of every
+        member, in units of `Points.x`. The checker tests that exactly. Triples and linf sets need no
+        witness, because the distances between their members decide.
     """
 
     pairs: np.ndarray = field(default_factory=lambda: np.empty((0, 2), np.int64))
@@ -34,6 +36,7 @@ class Constraints:
     hyperedges: np.ndarray = field(default_factory=lambda: np.empty((0, 3), np.int64))
     hyperedge_weights: np.ndarray = field(default_factory=lambda: np.empty(0))
     witnesses: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
+    denominators: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)

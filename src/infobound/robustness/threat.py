@@ -133,21 +133,23 @@ class Threat:
         return _norms(_DUAL[self.norm], vectors)
 
     def project(self, clean: Any, moved: Any) -> Any:
-        """The nearest point to `moved` in the ball around `clean`, clipped to the box.
+        """Clip `moved` to the box, and then take the nearest point of the ball around `clean`.
 
-        Clipping never leaves the ball, because `clean` lies in the box. An "auto" box does not clip:
-        settle it first with `for_scale`.
+        In that order no budget is spent outside the box, and the result stays inside it because `clean` does.
+        An "auto" box does not clip: settle it first with `for_scale`.
         """
         radius, clean = float(self.epsilon), _real(clean)
-        shift = _flat(_real(moved) - clean)
+        shift = _flat(self._clip(_real(moved)) - clean)
         if self.norm == "linf" or radius == 0:
             shift = shift.clip(-radius, radius)
         elif self.norm == "l2":
             shift = shift * (radius / self.size(shift).clip(radius, None))[:, None]
         else:
             shift = _shrink_to_l1_ball(shift, radius)
-        inside = clean + shift.reshape(moved.shape)
-        return inside.clip(*self.box) if isinstance(self.box, tuple) else inside
+        return self._clip(clean + shift.reshape(moved.shape))
+
+    def _clip(self, inputs: Any) -> Any:
+        return inputs.clip(*self.box) if isinstance(self.box, tuple) else inputs
 
     def reach(self, scale: Fraction | int = 1) -> Fraction:
         """The conflict rule: two balls meet when their centres are at most 2 epsilon apart.

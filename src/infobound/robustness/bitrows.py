@@ -1,0 +1,278 @@
+"""A square matrix of bits that stores only its non-zero 64-bit words.
+
+A dense graph takes 1.5 bits a pair and a sparse one at most 12 bytes an edge, so one form serves both.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from infobound.runtime.jit import count_bits, jit, lowest_bit
+
+ONE = np.uint64(1)
+
+
+class BitRows(NamedTuple):
+    """Row u holds `words[starts[u]:starts[u + 1]]`. Bit b of a word in slot s is column 64 s + b.
+
+    Slots increase along a row.
+    """
+
+    starts: np.ndarray
+    slots: np.ndarray
+    words: np.ndarray
+
+    @property
+    def size(self) -> int:
+        return len(self.starts) - 1
+
+    def counts(self) -> np.ndarray:
+        """The number of set bits in each row."""
+        return _count_rows(self.starts, self.words)
+
+    def columns(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The set columns of these rows, in order: where each row starts, and the columns."""
+        return _list_columns(*self, np.asarray(rows, np.int64))
+
+    def restricted(self, rows: np.ndarray, columns: np.ndarray) -> "BitRows":
+        """A copy that keeps only these rows and columns, with their numbers unchanged."""
+        kept, mask = np.zeros(self.size, np.bool_), np.zeros(-(-self.size // 64) * 64, np.bool_)
+        kept[rows] = mask[columns] = True
+        room = int(np.diff(self.starts)[kept].sum()) + 1
+        copy = _empty(self.size, room)
+        _restrict(*self, kept, np.packbits(mask, bitorder="little").view(np.uint64), *copy)
+        return _trimmed(copy)
+
+    def union(self, other: "BitRows") -> "BitRows":
+        merged = _empty(self.size, len(self.words) + len(other.words))
+        _merge(*self, *other, *merged)
+        return _trimmed(merged)
+
+    def transposed(self) -> "BitRows":
+        starts = np.zeros(self.size + 1, np.int64)
+        _transpose(*self, starts[1:], np.empty(0, np.int32), np.empty(0, np.uint64), False)
+        np.cumsum(starts, out=starts)
+        _, slots, words = _empty(0, starts[-1])
+        _transpose(*self, starts[:-1].copy(), slots, words, True)
+        return BitRows(starts, slots, words)
+
+
+class Band(NamedTuple):
+    """Some rows of a matrix under construction, and how many words each has."""
+
+    rows: np.ndarray
+    lengths: np.ndarray
+    slots: np.ndarray
+    words: np.ndarray
+
+
+def _empty(size: int, room: int) -> BitRows:
+    return BitRows(np.zeros(size + 1, np.int64), np.empty(room, np.int32), np.empty(room, np.uint64))
+
+
+def _trimmed(rows: BitRows) -> BitRows:
+    return BitRows(rows.starts, rows.slots[: rows.starts[-1]], rows.words[: rows.starts[-1]])
+
+
+def pack_band(
+    rows: np.ndarray, dense: np.ndarray, first_slot: int, most: int
+) -> tuple[Band, int, np.ndarray]:
+    """The non-zero words of `dense`, the number of its set bits, and the rows that lost words.
+
+    When there are over `most` words, the longest rows keep an even spread of theirs.
+    """
+    lengths, bits = _measure_band(dense)
+    kept = lengths
+    if lengths.sum() > most:
+        ascending = np.sort(lengths)
+        level = (most - (np.cumsum(ascending) - ascending)) // np.arange(len(lengths), 0, -1)
+        kept = np.minimum(lengths, max(1, level.max()))
+    _, slots, words = _empty(0, kept.sum())
+    _fill_band(dense, first_slot, rows, lengths, kept, slots, words)
+    return Band(rows, kept, slots, words), bits, rows[kept < lengths]
+
+
+def join_bands(size: int, bands: Sequence[Band]) -> BitRows:
+    """The matrix of bands whose rows increase. Other rows are empty."""
+    starts, slots, words = _empty(size, 0)
+    for band in bands:
+        starts[band.rows + 1] = band.lengths
+    slots = np.concatenate([slots, *(band.slots for band in bands)])
+    return BitRows(np.cumsum(starts), slots, np.concatenate([words, *(band.words for band in bands)]))
+
+
+def from_pairs(size: int, rows: np.ndarray, columns: np.ndarray) -> BitRows:
+    """The matrix with these bits set. Pairs may repeat."""
+    width = -(-size // 64)
+    keys = np.sort(rows.astype(np.int64) * (width * 64) + columns)
+    heads = np.flatnonzero(np.diff(keys >> 6, prepend=-1))
+    words = np.bitwise_or.reduceat(ONE << (keys & 63).astype(np.uint64), heads)
+    owners, slots = np.divmod(keys[heads] >> 6, width)
+    return BitRows(np.searchsorted(owners, np.arange(size + 1)), slots.astype(np.int32), words)
+
+
+@jit
+def _measure_band(dense: np.ndarray) -> tuple[np.ndarray, int]:
+    lengths, bits = np.empty(len(dense), np.int64), 0
+    for row in range(len(dense)):
+        length = 0
+        for slot in range(dense.shape[1]):
+            length += dense[row, slot] != 0
+            bits += count_bits(dense[row, slot])
+        lengths[row] = length
+    return lengths, bits
+
+
+@jit
+def _fill_band(
+    dense: np.ndarray,
+    first_slot: int,
+    rows: np.ndarray,
+    lengths: np.ndarray,
+    kept: np.ndarray,
+    slots: np.ndarray,
+    words: np.ndarray,
+) -> None:
+    end = 0
+    for row in range(len(dense)):
+        stop, slot = end + kept[row], 0
+        # Each row starts its spread elsewhere, so that every column keeps some of its bits.
+        credit = rows[row] * 2654435761 % max(lengths[row], 1)
+        while end < stop:
+            slots[end], words[end] = first_slot + slot, dense[row, slot]
+            credit += kept[row] * (dense[row, slot] != 0)
+            due = credit >= lengths[row]
+            credit -= lengths[row] * due
+            end += due
+            slot += 1
+
+
+@jit
+def _count_rows(starts: np.ndarray, words: np.ndarray) -> np.ndarray:
+    counts = np.empty(len(starts) - 1, np.int64)
+    for row in range(len(counts)):
+        total = 0
+        for at in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            total += count_bits(words[at])
+        counts[row] = total
+    return counts
+
+
+@jit
+def _list_columns(
+    starts: np.ndarray, slots: np.ndarray, words: np.ndarray, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    ends = np.zeros(len(rows) + 1, np.int64)
+    for place, row in enumerate(rows):
+        ends[place + 1] = ends[place]
+        for at in range(starts[row], starts[row + 1]):
+            ends[place + 1] += count_bits(words[at])
+    columns, end = np.empty(ends[-1], np.int32), 0
+    for row in rows:
+        for at in range(starts[row], starts[row + 1]):
+            word = words[at]
+            while word:
+                columns[end] = slots[at] * 64 + lowest_bit(word)
+                word &= word - ONE
+                end += 1
+    return ends, columns
+
+
+@jit
+def _restrict(
+    starts: np.ndarray,
+    slots: np.ndarray,
+    words: np.ndarray,
+    kept: np.ndarray,
+    mask: np.ndarray,
+    new_starts: np.ndarray,
+    new_slots: np.ndarray,
+    new_words: np.ndarray,
+) -> None:
+    end = 0
+    for row in range(len(kept)):
+        if kept[row]:
+            for at in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+                word = words[at] & mask[np.uint32(slots[at])]
+                new_slots[np.uint64(end)], new_words[np.uint64(end)] = slots[at], word
+                end += word != 0
+        new_starts[row + 1] = end
+
+
+@jit
+def _merge(
+    starts: np.ndarray,
+    slots: np.ndarray,
+    words: np.ndarray,
+    other_starts: np.ndarray,
+    other_slots: np.ndarray,
+    other_words: np.ndarray,
+    new_starts: np.ndarray,
+    new_slots: np.ndarray,
+    new_words: np.ndarray,
+) -> None:
+    end = at = other = 0
+    for row in range(1, len(starts)):
+        while at < starts[row] or other < other_starts[row]:
+            slot = slots[at] if at < starts[row] else 1 << 30
+            other_slot = other_slots[other] if other < other_starts[row] else 1 << 30
+            new_slots[end], new_words[end] = min(slot, other_slot), 0
+            if slot <= other_slot:
+                new_words[end] |= words[at]
+                at += 1
+            if other_slot <= slot:
+                new_words[end] |= other_words[other]
+                other += 1
+            end += 1
+        new_starts[row] = end
+
+
+@jit
+def _transpose(
+    starts: np.ndarray,
+    slots: np.ndarray,
+    words: np.ndarray,
+    ends: np.ndarray,
+    new_slots: np.ndarray,
+    new_words: np.ndarray,
+    fill: bool,
+) -> None:
+    """Turn 64 rows at a time into one word a column. Without `fill`, only count the words in `ends`."""
+    size = len(starts) - 1
+    squares = np.zeros((size // 64 + 1, 64), np.uint64)
+    occupied = np.zeros(len(squares), np.uint64)
+    for group in range((size + 63) // 64):
+        first, last = group * 64, min(size, group * 64 + 64)
+        for row in range(first, last):
+            for at in range(starts[row], starts[row + 1]):
+                occupied[slots[at]] |= words[at]
+                if fill:
+                    squares[slots[at], row - first] = words[at]
+        for at in range(starts[first], starts[last]):
+            slot = slots[at]
+            columns, occupied[slot] = occupied[slot], 0
+            if fill and columns:
+                _transpose_square(squares[slot])
+            while columns:
+                bit = lowest_bit(columns)
+                columns &= columns - ONE
+                column = slot * 64 + bit
+                if fill:
+                    new_slots[ends[column]], new_words[ends[column]] = group, squares[slot, bit]
+                    squares[slot, bit] = 0
+                ends[column] += 1
+
+
+@jit
+def _transpose_square(square: np.ndarray) -> None:
+    """Swap the off-diagonal halves of a 64 x 64 square of bits, then those of its quarters, and so on."""
+    half, mask = 32, np.uint64(0xFFFFFFFF)
+    while half:
+        for base in range(0, 64, 2 * half):
+            for row in range(base, base + half):
+                swapped = ((square[row] >> np.uint64(half)) ^ square[row + half]) & mask
+                square[row] ^= swapped << np.uint64(half)
+                square[row + half] ^= swapped
+        half >>= 1
+        mask ^= mask << np.uint64(half)

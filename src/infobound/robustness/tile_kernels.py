@@ -1,0 +1,231 @@
+"""The kernels that turn a tile of pairs into bits, 64 columns at a time.
+
+A pair's measure is its distance, squared for l2. Kernels first bound it in float32, and measure in float64
+only the pairs that those bounds leave open.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from infobound.runtime.jit import jit, jit_sums, larger, lowest_bit
+
+L2, LINF, L1 = range(3)
+LANES = 64
+STRIDE = 64  # Values summed between tests for an early exit. At most 257, so that 16-bit sums cannot wrap.
+ONE = np.uint64(1)
+
+_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_INDEX = ir.IntType(32)
+
+
+def _lanes(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:
+    """A pointer to the 64 values of a C-ordered array that start at a flat offset."""
+    first = builder.gep(context.make_array(kind)(context, builder, array).data, [offset])
+    return builder.bitcast(first, ir.VectorType(context.get_data_type(kind.dtype), LANES).as_pointer())
+
+
+def _repeated(builder: Any, value: Any) -> Any:
+    blank = ir.Constant(ir.VectorType(value.type, LANES), ir.Undefined)
+    zeros = ir.Constant(ir.VectorType(_INDEX, LANES), None)
+    return builder.shuffle_vector(builder.insert_element(blank, value, _INDEX(0)), blank, zeros)
+
+
+def _greater(builder: Any, first: Any, second: Any) -> Any:
+    compare = builder.fcmp_ordered if first.type == _FLOATS else builder.icmp_unsigned
+    return builder.select(compare(">", first, second), first, second)
+
+
+def _gaps(builder: Any, first: Any, second: Any) -> Any:
+    if first.type == _FLOATS:
+        absolute = ir.FunctionType(_FLOATS, [_FLOATS])
+        function = cgutils.get_or_insert_function(builder.module, absolute, f"llvm.fabs.v{LANES}f32")
+        return builder.call(function, [builder.fsub(first, second)])
+    smaller = builder.select(builder.icmp_unsigned("<", first, second), first, second)
+    return builder.sub(_greater(builder, first, second), smaller)
+
+
+@intrinsic
+def _at_most(_context: Any, values: Any, offset: Any, limit: Any) -> Any:
+    """The word whose bit b says that the float32 `values.flat[offset + b]` is at most `limit`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        lanes = builder.load(_lanes(context, builder, values, *arguments[:2]), align=1)
+        return builder.bitcast(
+            builder.fcmp_ordered("<=", lanes, _repeated(builder, arguments[2])), ir.IntType(64)
+        )
+
+    return types.uint64(values, types.int64, types.float32), emit
+
+
+def _accumulator(add: bool) -> Any:
+    """The sum or the maximum of gaps from one point to 64 others, held in registers.
+
+    numba widens bytes to 64 bits, which its vectoriser does not undo, so the vectors are spelled out.
+    """
+
+    @intrinsic
+    def accumulate(
+        _context: Any, rows: Any, row: Any, panels: Any, panel: Any, count: Any, out: Any, at: Any
+    ) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            point = builder.gep(context.make_array(rows)(context, builder, arguments[0]).data, [arguments[1]])
+            others = _lanes(context, builder, panels, *arguments[2:4])
+            whole = rows.dtype == types.uint8
+            kind = ir.VectorType(ir.IntType(16 if add else 8), LANES) if whole else _FLOATS
+            total = cgutils.alloca_once_value(builder, ir.Constant(kind, None))
+            with cgutils.for_range(builder, arguments[4]) as loop:
+                own = _repeated(builder, builder.load(builder.gep(point, [loop.index])))
+                gaps = _gaps(builder, own, builder.load(builder.gep(others, [loop.index]), align=1))
+                if not add:
+                    builder.store(_greater(builder, builder.load(total), gaps), total)
+                elif whole:
+                    builder.store(builder.add(builder.load(total), builder.zext(gaps, kind)), total)
+                else:
+                    builder.store(builder.fadd(builder.load(total), gaps), total)
+            part = builder.uitofp(builder.load(total), _FLOATS) if whole else builder.load(total)
+            target = _lanes(context, builder, out, *arguments[5:7])
+            before = builder.load(target, align=1)
+            builder.store(
+                builder.fadd(before, part) if add else _greater(builder, before, part), target, align=1
+            )
+
+        return types.void(rows, types.int64, panels, types.int64, types.int64, out, types.int64), emit
+
+    return accumulate
+
+
+_add_gaps, _largest_gaps = _accumulator(add=True), _accumulator(add=False)
+
+
+@jit
+def fill_distances(
+    rows: np.ndarray, panels: np.ndarray, norm: int, cutoff: float, slack: np.ndarray, out: np.ndarray
+) -> None:
+    """Add the linf or l1 distances from `rows` to the points of `panels` (count x values x 64) to `out`.
+
+    A panel is left unfinished once all its distances are over `cutoff` by more than the row's `slack`.
+    """
+    width = rows.shape[1]
+    for panel in range(len(panels)):
+        for row in range(len(rows)):
+            at = row * out.shape[1] + panel * LANES
+            for start in range(0, width, STRIDE):
+                own, others, count = (
+                    row * width + start,
+                    (panel * width + start) * LANES,
+                    min(STRIDE, width - start),
+                )
+                if norm == L1:
+                    _add_gaps(rows, own, panels, others, count, out, at)
+                else:
+                    _largest_gaps(rows, own, panels, others, count, out, at)
+                if _at_most(out, at, np.float32(cutoff + slack[row])) == 0:
+                    break
+
+
+@jit
+def _gap(first: Any, second: Any, unit: float) -> float:
+    """Kept out of the reordered sums, where moving `unit` outside a square could overflow."""
+    return (np.float64(first) - np.float64(second)) * unit
+
+
+@jit_sums
+def centre_rows(x: np.ndarray, centre: np.ndarray, unit: float, out: np.ndarray, squares: np.ndarray) -> None:
+    """Set `out` to (x - centre) * unit, and `squares` to each row's sum of squares."""
+    for row in range(len(x)):
+        total = 0.0
+        for column in range(x.shape[1]):
+            value = _gap(x[row, column], centre[column], unit)
+            out[row, column] = value
+            total += value * value
+        squares[row] = total
+
+
+@jit_sums
+def measure_pair(left: np.ndarray, row: int, right: np.ndarray, column: int, norm: int, unit: float) -> float:
+    """The measure in float64; or -1 for equal points, since underflow could make others look equal."""
+    squares = gaps = largest = 0.0
+    for at in range(left.shape[1]):
+        gap = abs(_gap(left[row, at], right[column, at], unit))
+        squares += gap * gap
+        gaps += gap
+        largest = larger(largest, gap)
+    if largest == 0:
+        differences = 0
+        for at in range(left.shape[1]):
+            differences += left[row, at] != right[column, at]
+        return 0.0 if differences else -1.0
+    return squares if norm == L2 else gaps if norm == L1 else largest
+
+
+@jit
+def decide_tile(
+    tile: np.ndarray,
+    left: np.ndarray,
+    left_bounds: np.ndarray,
+    right: np.ndarray,
+    right_bounds: np.ndarray,
+    first_columns: np.ndarray,
+    left_ranks: np.ndarray,
+    right_ranks: np.ndarray,
+    norm: int,
+    unit: float,
+    limits: np.ndarray,
+    margins: np.ndarray,
+    nearest: float,
+    bits: np.ndarray,
+) -> tuple[float, int, int, int]:
+    """Set `bits[budget, row]` to the columns whose measure is within that budget's entry of `limits`.
+
+    The measure lies between the tile's entry (times -2 for l2) plus the low bounds of both points, and the
+    same plus their high bounds. A row counts only columns from its first on whose rank is at most its own.
+    A pair within its budget's margin of the limit even in float64 is marked in `bits[-1]`, for exact
+    arithmetic. Returns the least measure below `nearest` with its row and column, and the count of marks.
+    """
+    columns, words = len(right), bits.shape[2]
+    low, high = np.empty(words * LANES, np.float32), np.empty(words * LANES, np.float32)
+    for column in range(columns, words * LANES):
+        low[column] = high[column] = np.nan
+    factor = np.float32(-2 if norm == L2 else 1)
+    nearest_row, nearest_column, doubts = -1, -1, 0
+    for row in range(len(left)):
+        for column in range(columns):
+            low[column] = factor * tile[row, column] + right_bounds[0, column]
+            high[column] = factor * tile[row, column] + right_bounds[1, column]
+        for column in range(min(columns, first_columns[row])):
+            low[column] = high[column] = np.nan
+        row_low, row_high = left_bounds[0, row], left_bounds[1, row]
+        for word in range(words):
+            at = word * LANES
+            nearer = _at_most(low, at, np.float32(nearest - row_low))
+            while nearer:
+                column = at + lowest_bit(nearer)
+                nearer &= nearer - ONE
+                if np.float64(low[column]) + row_low < nearest:
+                    measure = max(0.0, measure_pair(left, row, right, column, norm, unit))
+                    if measure < nearest:
+                        nearest, nearest_row, nearest_column = measure, row, column
+        for budget in range(len(limits)):
+            limit = limits[budget]
+            possibly, surely = np.float32(limit - row_low), np.float32(limit - row_high)
+            for word in range(words):
+                at = word * LANES
+                allowed = _at_most(right_ranks, at, left_ranks[row])
+                found = _at_most(high, at, surely) & allowed
+                undecided = _at_most(low, at, possibly) & allowed & ~found
+                while undecided:
+                    bit = lowest_bit(undecided)
+                    undecided &= undecided - ONE
+                    measure = measure_pair(left, row, right, at + bit, norm, unit)
+                    if measure <= limit - margins[budget]:
+                        found |= ONE << np.uint64(bit)
+                    elif measure <= limit + margins[budget]:
+                        bits[-1, row, word] |= ONE << np.uint64(bit)
+                        doubts += 1
+                bits[budget, row, word] = found
+    return nearest, nearest_row, nearest_column, doubts
