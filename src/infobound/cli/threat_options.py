@@ -68,3 +68,14 @@ def takes_order(job: Command) -> Command:
         help="Stop the search for more constraints then, with the bound so far.",
     )
     return order(time_limit(job))
+
+
+def takes_graph(job: Command) -> Command:
+    """Add --graph and --labels, and call the command with `graph` and `labels`."""
+    graph = click.option(
+        "--graph",
+        metavar="FILE",
+        help="Your own conflicts: two vertex numbers a line, a .npy of pairs, or a sparse .npz or .mtx.",
+    )
+    labels = click.option("--labels", metavar="FILE", help="The label of each vertex of --graph.")
+    return graph(labels(job))

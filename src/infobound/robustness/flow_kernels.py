@@ -1,7 +1,7 @@
 """Dinic's maximum flow on rows of bits, and the stack of blocks that it splits.
 
 Left vertices supply flow, right vertices take it, and edges have no limit. Few edges ever carry any, so each
-right vertex keeps a linked list of those that do. All amounts are exact 64-bit integers, and nothing recurses.
+right vertex keeps a linked list of those that do. Amounts are exact 64-bit integers, and nothing recurses.
 """
 
 from typing import NamedTuple

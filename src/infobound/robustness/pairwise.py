@@ -43,19 +43,9 @@ def whole_masses(weights: np.ndarray) -> np.ndarray:
 
 
 def solve_pairs(
-    graph: ConflictGraph,
-    weights: np.ndarray,
-    deadline: float = math.inf,
-    stop: threading.Event | None = None,
-) -> Solution:
-    """Both programs under the pair constraints. See `solve_growing` for a graph held in part."""
-    return solve_growing(graph, weights, deadline, stop)[0]
-
-
-def solve_growing(
     graph: ConflictGraph, weights: np.ndarray, deadline: float = math.inf, stop: threading.Event | None = None
-) -> tuple[Solution, ConflictGraph]:
-    """The solution, and the graph with the conflicts that it turned out to need.
+) -> Solution:
+    """Both programs under the pair constraints.
 
     A graph held in part is solved, searched for the conflicts that the solution violates, and solved again
     until there are none. Every round gives a true lower bound, so the search can end at `deadline` (on the
@@ -65,7 +55,7 @@ def solve_growing(
     flow = _balance(graph, masses, stop)
     while graph.find_missing is not None:
         if time.monotonic() > deadline:
-            return _unfinished(_solution(graph, flow, masses), "time limit"), graph
+            return _unfinished(_solution(graph, flow, masses), "time limit")
         try:
             # Equal ratios round to equal floats, so a tight edge never looks violated.
             missing = graph.find_missing(_left_share(flow.left), _left_share(flow.right))
@@ -75,8 +65,8 @@ def solve_growing(
             del missing
             flow = _balance(graph, masses, stop)
         except KeyboardInterrupt:
-            return _unfinished(_solution(graph, flow, masses), "interrupted"), graph
-    return _solution(graph, flow, masses), graph
+            return _unfinished(_solution(graph, flow, masses), "interrupted")
+    return _solution(graph, flow, masses)
 
 
 def _left_share(totals: np.ndarray) -> np.ndarray:
@@ -116,7 +106,7 @@ def _unfinished(solution: Solution, reason: str) -> Solution:
 def one_against_one(
     graph: ConflictGraph, weights: np.ndarray, first: int, second: int, stop: threading.Event | None = None
 ) -> tuple[float, float]:
-    """The exact cross-entropy and error rate of two of the classes of a complete graph, `first` < `second`."""
+    """The cross-entropy and error rate of two classes of a complete graph, with `first` < `second`."""
     left, right = (np.flatnonzero(graph.labels == label) for label in (first, second))
     flow = balance(graph.upper, left, right, whole_masses(weights), stop)
     q = np.concatenate([_left_share(flow.left[left]), _left_share(flow.right[right, ::-1])])
