@@ -1,0 +1,153 @@
+"""The built-in networks."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from infobound.errors import DataError
+
+Activation = Callable[[], nn.Module]
+
+ACTIVATION_LAYERS: dict[str, Activation] = {
+    "relu": nn.ReLU,
+    "elu": nn.ELU,
+    "tanh": nn.Tanh,
+    "leaky-relu": nn.LeakyReLU,
+    "selu": nn.SELU,
+}
+RESNET_BLOCKS = {"resnet18": (2, 2, 2, 2), "resnet50": (3, 4, 6, 3), "resnet101": (3, 4, 23, 3)}
+MLP_WIDTH = 256
+SMALLEST_IMAGE = 4
+
+
+def batch_shape(item_shape: Sequence[int]) -> tuple[int, ...]:
+    """The shape in which a module gets one point: as stored, but a grey image gains a channel axis."""
+    return (1, *item_shape) if len(item_shape) == 2 else tuple(item_shape) or (1,)
+
+
+def has_channels_last(shape: Sequence[int]) -> bool:
+    return len(shape) == 3 and shape[2] in (1, 3) and shape[0] not in (1, 3)
+
+
+class Network(nn.Module):
+    """A classifier that knows its classes. It takes x / scale, flat or in `input_shape`, and gives logits.
+
+    `trained_with` records the threat, scale and recipe of its training.
+    """
+
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(
+        self,
+        architecture: str | nn.Module,
+        input_shape: Sequence[int],
+        classes: Sequence[Any],
+        activation: str = "relu",
+    ) -> None:
+        super().__init__()
+        self.architecture = architecture if isinstance(architecture, str) else None
+        self.activation = activation
+        self.input_shape = tuple(input_shape)
+        self.classes = tuple(classes)
+        self.trained_with: dict[str, Any] = {}
+        self.convolutional = self.architecture in ("cnn", *RESNET_BLOCKS)
+        self.register_buffer("centre", torch.zeros(() if self.convolutional else self.input_shape))
+        self.register_buffer("spread", torch.ones(()))
+        self.body = self._build(architecture) if isinstance(architecture, str) else architecture
+
+    def _build(self, architecture: str) -> nn.Module:
+        activation, outputs = ACTIVATION_LAYERS[self.activation], len(self.classes)
+        shape = self.input_shape
+        if architecture == "linear":
+            return nn.Sequential(nn.Flatten(), nn.Linear(math.prod(shape), outputs))
+        if architecture == "mlp":
+            return _mlp(math.prod(shape), outputs, activation)
+        if has_channels_last(shape):
+            shape = (shape[2], *shape[:2])
+        if len(shape) != 3 or min(shape[1:]) < SMALLEST_IMAGE:
+            raise DataError(
+                f"'{architecture}' needs images of at least {SMALLEST_IMAGE} x {SMALLEST_IMAGE} pixels, "
+                f"but a point has the shape {self.input_shape}. Give the shape (--input-shape 1,28,28), "
+                "or use 'mlp'."
+            )
+        if architecture == "cnn":
+            return _cnn(shape, outputs, activation)
+        return _resnet(architecture, shape[0], outputs, activation)
+
+    def standardise_on(self, x: Tensor) -> None:
+        """Centre and scale inside the network, so that the data's units and offset do not affect training."""
+        if self.architecture is not None:
+            self.centre.copy_(x.mean() if self.convolutional else x.mean(0).reshape(self.input_shape))
+            self.spread.fill_(float((x.reshape(-1, *self.input_shape) - self.centre).std()) or 1.0)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.reshape(-1, *self.input_shape)
+        if self.architecture is not None:
+            x = (x - self.centre) / self.spread
+        if self.convolutional and has_channels_last(self.input_shape):
+            x = x.permute(0, 3, 1, 2)
+        return self.body(x)
+
+
+def _mlp(inputs: int, outputs: int, activation: Activation) -> nn.Module:
+    return nn.Sequential(
+        nn.Flatten(),
+        nn.Linear(inputs, MLP_WIDTH),
+        activation(),
+        nn.Linear(MLP_WIDTH, MLP_WIDTH),
+        activation(),
+        nn.Linear(MLP_WIDTH, outputs),
+    )
+
+
+def _cnn(shape: Sequence[int], outputs: int, activation: Activation) -> nn.Module:
+    channels, height, width = shape
+    return nn.Sequential(
+        nn.Conv2d(channels, 16, 4, stride=2, padding=1),
+        activation(),
+        nn.Conv2d(16, 32, 4, stride=2, padding=1),
+        activation(),
+        nn.Flatten(),
+        nn.Linear(32 * (height // 4) * (width // 4), 100),
+        activation(),
+        nn.Linear(100, outputs),
+    )
+
+
+def _normalised_convolution(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Module:
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs)
+    )
+
+
+class ResidualBlock(nn.Module):
+    def __init__(self, inputs: int, width: int, stride: int, bottleneck: bool, activation: Activation):
+        super().__init__()
+        self.outputs = 4 * width if bottleneck else width
+        if bottleneck:
+            layers = [(inputs, width, 1, 1), (width, width, 3, stride), (width, self.outputs, 1, 1)]
+        else:
+            layers = [(inputs, width, 3, stride), (width, width, 3, 1)]
+        branch = [part for layer in layers for part in (_normalised_convolution(*layer), activation())]
+        self.branch, self.activation = nn.Sequential(*branch[:-1]), branch[-1]
+        same_shape = stride == 1 and inputs == self.outputs
+        self.skip = nn.Identity() if same_shape else _normalised_convolution(inputs, self.outputs, 1, stride)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.activation(self.branch(x) + self.skip(x))
+
+
+def _resnet(name: str, channels: int, outputs: int, activation: Activation) -> nn.Module:
+    """The variant for small images: a 3 x 3 stem and no early pooling."""
+    layers, inputs = [_normalised_convolution(channels, 64, 3), activation()], 64
+    for stage, blocks in enumerate(RESNET_BLOCKS[name]):
+        for index in range(blocks):
+            stride = 2 if stage and not index else 1
+            block = ResidualBlock(inputs, 64 << stage, stride, name != "resnet18", activation)
+            layers.append(block)
+            inputs = block.outputs
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(inputs, outputs))

@@ -1,0 +1,63 @@
+"""The training losses, in nats. Each works alone in any torch training loop."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from infobound.robustness.networks.borrowing import evaluating
+from infobound.robustness.networks.pgd import Logits, ascend, at_least_single, even_steps, pgd, random_start
+from infobound.robustness.threat import Threat
+
+
+def divergence(clean_logits: Tensor, logits: Tensor) -> Tensor:
+    """KL(clean || other) for each row. In the log domain, a probability of 0 keeps a finite gradient."""
+    clean, other = (at_least_single(values).log_softmax(1) for values in (clean_logits, logits))
+    return (clean.exp() * (clean - other)).sum(1)
+
+
+def attacked_class(targets: Tensor, labels: Tensor) -> Tensor:
+    """The largest class of each soft label. A tie goes to the point's own class."""
+    largest, classes = targets.max(1)
+    return torch.where(targets.gather(1, labels[:, None])[:, 0] >= largest, labels, classes)
+
+
+def adversarial_loss(
+    model: Logits,
+    x: Tensor,
+    labels: Tensor,
+    threat: Threat,
+    *,
+    soft_labels: Tensor | None = None,
+    steps: int = 10,
+    step_size: float | None = None,
+) -> Tensor:
+    """The mean cross-entropy at PGD's worst points (Madry et al. 2018).
+
+    labels: the position of each row's class among the logits.
+    soft_labels: rows x classes, such as a floor's. They replace the labels in the loss, and the attack then
+        works against each soft label's largest class (Bhagoji et al. 2021).
+    """
+    labels = labels.long()
+    attacked = labels if soft_labels is None else attacked_class(soft_labels, labels)
+    logits = at_least_single(model(pgd(model, x, attacked, threat, steps=steps, step_size=step_size)))
+    return functional.cross_entropy(logits, labels if soft_labels is None else soft_labels.to(logits.dtype))
+
+
+def trades_loss(
+    model: Logits,
+    x: Tensor,
+    labels: Tensor,
+    threat: Threat,
+    *,
+    beta: float = 6.0,
+    steps: int = 10,
+    step_size: float | None = None,
+) -> Tensor:
+    """The clean cross-entropy, plus `beta` times the largest divergence from it (Zhang et al. 2019)."""
+    x, sizes = x.detach(), even_steps(threat, steps, step_size)
+    with evaluating(model):
+        with torch.no_grad():
+            anchor = model(x)
+        worst = ascend(model, x, random_start(x, threat), threat, lambda z: divergence(anchor, z), sizes)
+    clean = at_least_single(model(x))
+    return functional.cross_entropy(clean, labels.long()) + beta * divergence(clean, model(worst)).mean()

@@ -1,0 +1,114 @@
+"""Projected gradient ascent within a threat. No step waits for the device, so it fits in a CUDA graph."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from infobound.errors import DataError
+from infobound.robustness.networks.borrowing import evaluating
+from infobound.robustness.recipe import require_count
+from infobound.robustness.threat import Threat
+
+Logits = Callable[[Tensor], Tensor]
+Objective = Callable[[Tensor], Tensor]
+
+
+def at_least_single(values: Tensor) -> Tensor:
+    return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
+def log_odds_against(labels: Tensor) -> Objective:
+    """ln((1 - p) / p) for each row's label.
+
+    It rises with the cross-entropy and its gradient points the same way, but it does not round to 0 where
+    the model is sure.
+    """
+    column = labels.long()[:, None]
+
+    def objective(logits: Tensor) -> Tensor:
+        return logits.scatter(1, column, -math.inf).logsumexp(1) - logits.gather(1, column)[:, 0]
+
+    return objective
+
+
+def _row_norms(values: Tensor, order: float) -> Tensor:
+    norms = torch.linalg.vector_norm(values, order, dim=tuple(range(1, values.ndim)), keepdim=True)
+    return norms.clamp_min(torch.finfo(values.dtype).tiny)
+
+
+def random_start(x: Tensor, threat: Threat) -> Tensor:
+    """A random point within the budget and the box."""
+    epsilon = float(threat.epsilon)
+    if threat.norm == "linf":
+        return threat.project(x, x + torch.empty_like(x).uniform_(-epsilon, epsilon))
+    noise = torch.randn_like(x)
+    norms = _row_norms(noise, 2 if threat.norm == "l2" else 1)
+    return threat.project(x, x + noise * (epsilon * torch.rand_like(norms) / norms))
+
+
+def _advance(points: Tensor, gradient: Tensor, size: float, threat: Threat) -> Tensor:
+    if threat.norm == "linf":
+        return points.add(gradient.sign(), alpha=size)
+    # In l1 the largest coordinate moves by the whole step, and the projection then thins out the others.
+    moved = points.addcdiv(gradient, _row_norms(gradient, 2 if threat.norm == "l2" else math.inf), value=size)
+    # Clipped before the projection, no budget is spent on moves that the box would undo.
+    return moved.clamp_(*threat.box) if isinstance(threat.box, tuple) else moved
+
+
+def ascend(
+    model: Logits, x: Tensor, start: Tensor, threat: Threat, objective: Objective, sizes: Sequence[float]
+) -> Tensor:
+    """Take one step of each size from `start`, and return each row's point with the largest objective."""
+    points = best = start
+    highest = torch.full((len(x),), -math.inf, device=x.device)
+    for size in (*sizes, None):
+        with torch.set_grad_enabled(size is not None):
+            probe = points.detach().requires_grad_(size is not None)
+            values = objective(at_least_single(model(probe)))
+            total = values.sum()
+        higher = values.detach() > highest
+        highest = torch.where(higher, values.detach(), highest)
+        best = torch.where(higher.view(-1, *[1] * (x.ndim - 1)), points, best)
+        if size is not None:
+            (gradient,) = torch.autograd.grad(total, probe)
+            points = threat.project(x, _advance(points, gradient.nan_to_num(0.0), size, threat))
+    return best
+
+
+def even_steps(threat: Threat, steps: int, step_size: float | None) -> list[float]:
+    require_count("steps", steps)
+    if step_size is not None and not 0 < step_size < math.inf:
+        raise DataError(f"step_size must be a positive number, not {step_size}.")
+    return [float(step_size or 2.5 * threat.epsilon / steps)] * steps
+
+
+def shrinking_steps(threat: Threat, steps: int) -> list[float]:
+    """From the ball's diameter down to nearly 0: long steps explore, and short ones settle on a maximum."""
+    return [2 * float(threat.epsilon) * (1 - step / steps) ** 3 for step in range(steps)]
+
+
+def pgd(
+    model: Logits,
+    x: Tensor,
+    labels: Tensor,
+    threat: Threat,
+    *,
+    steps: int = 40,
+    step_size: float | None = None,
+    random: bool = True,
+) -> Tensor:
+    """For each row of `x`, the point of the highest cross-entropy that PGD visits, flipped or not.
+
+    model: gives logits. A module is run in eval mode and keeps its own mode and gradients.
+    x: rows x any shape, in the units of the budget.
+    threat: one budget. Name the box, as in `Threat("l2", 3, box=(0, 1))`: "auto" does not clip here.
+    labels: the position of each row's class among the logits.
+    step_size: 2.5 epsilon / steps by default.
+    random: start from a random point of the ball, drawn from torch's generator.
+    """
+    x, sizes = x.detach(), even_steps(threat, steps, step_size)
+    with evaluating(model):
+        start = random_start(x, threat) if random else x
+        return ascend(model, x, start, threat, log_odds_against(labels), sizes)
