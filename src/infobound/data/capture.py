@@ -129,7 +129,7 @@ def _choose_values(arrays: Mapping[str, Array], request: Request, source: Path) 
 
 
 def _neighbours(arrays: Mapping[str, Array], x_name: str) -> list[str]:
-    """The arrays that belong with the values, nearest first. Groups with values of their own are other captures."""
+    """The arrays that belong with the values, nearest first. A group with its own values is left out."""
     group, _, leaf = x_name.rpartition("/")
     rivals = {name[: -len(leaf)] for name in arrays if name.endswith(f"/{leaf}") and name != x_name}
     rivals = {rival for rival in rivals if not f"{group}/".startswith(rival)}

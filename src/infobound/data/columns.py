@@ -32,7 +32,8 @@ def _named_columns(text: str, columns: Sequence[str], source: str) -> list[str]:
         places = [columns.index(end) for end in ends if end is not None]
         if len(places) < len(ends) or places[0] > places[-1]:
             raise DataError(
-                f"{source} has no columns '{part}'. Name them as A,B or FIRST:LAST from: {shortened(columns)}."
+                f"{source} has no columns '{part}'. Name them as A,B or FIRST:LAST from: "
+                f"{shortened(columns)}."
             )
         chosen += columns[places[0] : places[-1] + 1]
     return chosen
@@ -81,8 +82,8 @@ def _check_left_out(name: str, array: Array, source: str) -> None:
         sample
     ):
         raise DataError(
-            f"The column '{name}' of {source} holds values such as '{sample[0]}', which are not plain numbers. "
-            "Remove units and symbols, or name the columns to use with --x."
+            f"The column '{name}' of {source} holds values such as '{sample[0]}', which are not plain "
+            "numbers. Remove units and symbols, or name the columns to use with --x."
         )
 
 
@@ -100,7 +101,7 @@ def _sole_class_column(arrays: Mapping[str, Array], free: Sequence[str]) -> str 
 def gather(
     contents: Contents, x: str | None, used: Sequence[str]
 ) -> tuple[list[str], dict[str, np.ndarray], list[str]]:
-    """A table's columns of values, fields and notes. By default the values are all numbers that are not metadata."""
+    """A table's value columns, fields and notes. By default all numbers but the metadata are values."""
     arrays, source, columns = contents.arrays, str(contents.files[0]), list(contents.arrays)
     words = {name: names.column_identifier(name) for name in columns}
     groups = _groups(arrays, used)
@@ -126,7 +127,7 @@ def gather(
             )
     else:
         free = [name for name in columns if name not in taken]
-        chosen = [name for name in free if name in numeric and words[name] not in names.ROW_NUMBERS]
+        chosen = [name for name in free if name in numeric and not names.ROW_NUMBERS.fullmatch(words[name])]
         chosen = [name for name in chosen if len(arrays[name].shape) > 1] or chosen
         left_out = list(filter(set(free).difference(chosen).__contains__, free))
         for name in set(left_out) - numeric:
@@ -171,7 +172,7 @@ def field_from_table(name: str, contents: Contents) -> np.ndarray:
     if name.lower() in names.LABELS:
         group = group or [column for column in columns if names.column_identifier(column) in names.LABELS]
     group = group or [
-        column for column in columns if names.column_identifier(column) not in names.ROW_NUMBERS
+        column for column in columns if not names.ROW_NUMBERS.fullmatch(names.column_identifier(column))
     ]
     parts = [contents.arrays[column].read() for column in group or columns]
     if len({part.dtype.kind for part in parts}) > 1:

@@ -1,8 +1,9 @@
 """The standard image sets, downloaded once and verified by their SHA-256."""
 
+import itertools
 import os
 import tarfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -13,6 +14,7 @@ from infobound.runtime.output import PathLike, atomic_output
 from infobound.runtime.progress import track
 
 TIMEOUT_SECONDS = 30
+PIECE_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -70,9 +72,10 @@ def fetch(name: str, folder: PathLike | None = None, *, mirror: str | None = Non
         for file in set(source.checksums) - set(missing):
             if pooch.file_hash(str(place / file)) != source.checksums[file]:
                 raise DataError(
-                    f"{place / file} exists, but is not the file of {known}. Remove it, or use another folder."
+                    f"{place / file} exists, but is not the file of {known}. "
+                    "Remove it, or use another folder."
                 )
-        for file in track(missing, f"Downloading {known}", len(missing)):
+        for file in missing:
             _download(
                 f"{(mirror or source.address).rstrip('/')}/{file}", place / file, source.checksums[file]
             )
@@ -84,12 +87,37 @@ def fetch(name: str, folder: PathLike | None = None, *, mirror: str | None = Non
     return place
 
 
+class _Progress:
+    """What pooch asks of a progress bar, passed on to `track` one piece at a time."""
+
+    total = 0
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._steps: Iterator[int] | None = None
+
+    def update(self, _size: int) -> None:
+        if self._steps is None:
+            pieces = -(-self.total // PIECE_BYTES)
+            steps = range(pieces) if pieces else itertools.count()
+            self._steps = iter(track(steps, f"Downloading {self._name}", pieces or None))
+        next(self._steps, None)
+
+    def reset(self) -> None:
+        pass
+
+    def close(self) -> None:
+        self._steps = None
+
+
 def _download(address: str, path: Path, checksum: str) -> None:
     import pooch
     import requests
 
-    # Pooch's own pieces are 1 kB, which is slow, and it would log to the terminal.
-    downloader: Any = pooch.HTTPDownloader(chunk_size=1 << 16, timeout=TIMEOUT_SECONDS)
+    progress: Any = _Progress(path.name)
+    downloader: Any = pooch.HTTPDownloader(
+        progressbar=progress, chunk_size=PIECE_BYTES, timeout=TIMEOUT_SECONDS
+    )
     with atomic_output(path) as draft:
         try:
             downloader(address, str(draft), None)

@@ -13,6 +13,7 @@ from infobound.data.columns import field_from_table
 from infobound.data.formats import names
 from infobound.data.formats.detection import read_contents
 from infobound.errors import DataError
+from infobound.runtime.parallel import spans
 
 _HEX_DECORATION = re.compile(r"0[xX]|[\s:,]")
 _HEX_BYTES = re.compile(r"(?:0[xX])?(?:[0-9a-fA-F]{2})+")
@@ -55,8 +56,9 @@ def _are_equal_rows(entries: list[Any]) -> bool:
 
 
 def is_constant(values: np.ndarray) -> bool:
-    """Whether a field is one value for all rows."""
-    return len(values) == 1 or values.strides[0] == 0
+    """Whether a field is one value for all rows. One that varies is told from its first rows."""
+    parts = spans(len(values), 1 << 14) if values.strides[0] else ()
+    return all(np.all(values[rows] == values[:1]) for rows in parts)
 
 
 def per_row_or_constant(name: str, values: np.ndarray, rows: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """One part of the data, for training or for testing, from which datasets are cut."""
 
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -102,13 +103,18 @@ class Part:
             if self.recipe.inherited is None:
                 raise
             raise DataError(f"In the test data: {error}".replace("--field", "--test-field")) from None
-        return data.replace(targets=targets, notes=(*notes, *_case_notes(targets)))
+        for target in targets:
+            _check_spellings(target)
+        return data.replace(targets=targets, notes=tuple(notes))
 
     def _labels(self, data: Dataset) -> tuple[Target, ...]:
         asked = self.recipe.request.y
         fields = {name.lower(): name for name in data.fields} | {name: name for name in data.fields}
         if asked is None:
-            name = next((fields[name] for name in names.LABELS if name in fields), None)
+            usual = set(names.LABELS) - (
+                {"y"} if "x" in fields else set()
+            )  # With x, y is a probe's position.
+            name = next((fields[name] for name in names.LABELS if name in fields and name in usual), None)
             return _label_targets(name, data.fields[name]) if name else ()
         (word,) = self.recipe.request.used
         name = fields.get(word) or fields.get(word.lower())
@@ -139,10 +145,14 @@ def _is_one_hot(columns: np.ndarray) -> bool:
     return bool((np.count_nonzero(columns, axis=1) == 1).all() and (columns.max(axis=1) == 1).all())
 
 
-def _case_notes(targets: Sequence[Target]) -> list[str]:
-    for target in targets:
-        spellings: dict[str, str] = {}
-        for label in target.observed[0].tolist() if target.values.dtype.kind == "U" else ():
-            if (other := spellings.setdefault(label.casefold(), label)) != label:
-                return [f"The labels '{other}' and '{label}' differ only in case, and count as two classes."]
-    return []
+def _check_spellings(target: Target) -> None:
+    """Refuse "Cat" beside "cat", which would be two classes. Short codes, as "a" and "A", may be two."""
+    spellings: dict[str, str] = {}
+    for label in target.observed[0].tolist() if target.values.dtype.kind == "U" else ():
+        word = unicodedata.normalize("NFKC", label).casefold().strip().rstrip(".")
+        if len(word) > 2 and (other := spellings.setdefault(word, label)) != label:
+            rows = [int(np.argmax(target.values == spelling)) for spelling in (other, label)]
+            raise DataError(
+                f"'{target.name}' has the labels '{other}' (row {rows[0]}, counted from 0) and '{label}' "
+                f"(row {rows[1]}). Spell them alike if they are one class, and plainly apart if they are two."
+            )

@@ -186,7 +186,9 @@ def _pick(nodes: Sequence[Node], index: ast.expr, source: str) -> Sequence[Node]
         if not -len(nodes) <= _integer(index) < len(nodes):
             raise outside
         return [nodes[_integer(index)]]
-    start, stop, step = (part and _integer(part) for part in (index.lower, index.upper, index.step))
+    start, stop, step = (
+        None if part is None else _integer(part) for part in (index.lower, index.upper, index.step)
+    )
     if step == 0 or any(abs(end or 0) > len(nodes) for end in (start, stop)) or not nodes[start:stop:step]:
         raise outside
     return nodes[start:stop:step]

@@ -49,7 +49,8 @@ def decimal_mark(cells: Iterable[tuple[int, str]], usual: str, source: str) -> s
         return max(votes, key=lambda mark: (votes[mark], mark == usual))
     if doubtful:
         raise DataError(
-            f"Line {doubtful[0]} of {source} holds {doubtful[1]}, which may have a decimal mark or a thousands "
-            "separator. Save the table with commas between cells, decimal points and no thousands separators."
+            f"Line {doubtful[0]} of {source} holds {doubtful[1]}, which may have a decimal mark or a "
+            "thousands separator. Save the table with commas between cells, decimal points and no thousands "
+            "separators."
         )
     return usual

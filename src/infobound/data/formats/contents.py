@@ -18,6 +18,18 @@ from infobound.errors import DataError, InfoboundError
 
 IN_MEMORY_BYTES = 64 << 20
 COPY_BYTES = 4 << 20
+_FAULTS: tuple[type[Exception], ...] = (
+    OSError,
+    ValueError,
+    EOFError,
+    LookupError,
+    TypeError,
+    OverflowError,
+    RuntimeError,
+    MemoryError,
+    zlib.error,
+    zipfile.BadZipFile,
+)
 
 
 @dataclass(frozen=True)
@@ -38,7 +50,7 @@ class Array:
         return np.asarray(self.open()[...])
 
     def stored(self, name: str) -> Stored | np.ndarray:
-        """The source of a `Matrix`. Values in memory are given as they are, so a worker is sent only its rows."""
+        """A `Matrix`'s source. Values in memory stay an array, so a worker is sent only its rows."""
         return self.read() if self.in_memory else Stored(self.open, name)
 
 
@@ -62,17 +74,18 @@ class Contents:
 @contextmanager
 def reading(path: Path | str, kind: str, *more: type[Exception]) -> Iterator[None]:
     """Turn what a file library raises on a damaged file into one message."""
-    faults = (OSError, ValueError, EOFError, LookupError, TypeError, OverflowError, RuntimeError, MemoryError)
+    faults = _FAULTS + more
     try:
         yield
     except InfoboundError:
         raise
     except PermissionError as error:
         raise DataError(f"Cannot read {error.filename or path}: permission denied.") from error
-    except (*faults, zlib.error, zipfile.BadZipFile, *more) as error:
+    except faults as error:
         cause = " ".join(str(error).split()).rstrip(".") or type(error).__name__
         raise DataError(
-            f"Cannot read {path} as {kind}: {cause}. The file may be damaged or cut short; copy or export it again."
+            f"Cannot read {path} as {kind}: {cause}. "
+            "The file may be damaged or cut short; copy or export it again."
         ) from error
 
 

@@ -10,8 +10,8 @@ from infobound.data.formats.contents import Contents, reading
 from infobound.errors import DataError
 
 KNOWN = (
-    "The formats are .npy, .npz, HDF5 (ASCAD, ETS, lascar), .trs, ChipWhisperer projects, zarr, .mat, CSV, TSV, "
-    "Parquet, xlsx, IDX and CIFAR-10's .bin."
+    "The formats are .npy, .npz, HDF5 (ASCAD, ETS, lascar), .trs, ChipWhisperer projects, zarr, .mat, CSV, "
+    "TSV, Parquet, xlsx, IDX and CIFAR-10's .bin."
 )
 _BY_MAGIC = {b"\x89HDF": "hdf5", b"MATLAB": "matlab", b"PAR1": "parquet"}
 _BY_SUFFIX = {

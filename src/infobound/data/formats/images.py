@@ -77,8 +77,8 @@ def _checked_labels(path: Path, labels: Array) -> np.ndarray:
     values = np.array(labels.read())
     if values.max() > 9:
         raise DataError(
-            f"{path} is not CIFAR-10: record {int(np.argmax(values > 9))} has the label {values[values > 9][0]}, "
-            "but the labels run from 0 to 9. Save other raw data as .npy."
+            f"{path} is not CIFAR-10: record {int(np.argmax(values > 9))} has the label "
+            f"{values[values > 9][0]}, but the labels run from 0 to 9. Save other raw data as .npy."
         )
     return values
 
@@ -90,7 +90,8 @@ def _cifar_arrays(files: list[Path], prefix: str) -> dict[str, Array]:
         if rest or not count:
             raise DataError(
                 f"{path} is cut short, or is not CIFAR-10: its {path.stat().st_size:,} bytes are no whole "
-                f"number of {CIFAR_RECORD.itemsize:,}-byte records. Copy it again, or save other raw data as .npy."
+                f"number of {CIFAR_RECORD.itemsize:,}-byte records. "
+                "Copy it again, or save other raw data as .npy."
             )
         record = members("", mapped(path, 0, (count,), CIFAR_RECORD))
         images.append(record["images"])

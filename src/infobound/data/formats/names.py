@@ -6,9 +6,7 @@ TRACES = ("traces", "trace", "leakages", "leakage", "waves", "wave", "trace_arra
 VALUES = (*TRACES, "x", "images", "features", "inputs")
 LABELS = ("labels", "label", "class", "classes", "target", "targets", "y")
 UNNAMED = "Unnamed: 0"
-ROW_NUMBERS = frozenset(
-    "unnamed unnamed_0 index_level_0 index idx id no nr row row_id trace_id trace_no trace_index trace_number".split()  # noqa: SIM905
-)
+ROW_NUMBERS = re.compile(r"unnamed(_0)?|index_level_0|((row|trace)_)?(index|idx|id|no|nr)|row|trace_number")
 _SPELLINGS = {
     "plaintext": "plaintexts plain plains plain_text pt pts ptxt textin text_in textin_array input",
     "ciphertext": "ciphertexts cipher ciphers cipher_text ct cts ctxt textout text_out textout_array output",

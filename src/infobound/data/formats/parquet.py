@@ -25,7 +25,9 @@ def _values(column: Any, name: str, start: int, path: Path) -> np.ndarray:
         raise DataError(
             f"The lists in the column '{name}' of {path} differ in length. Cut them to one length."
         )
-    return column.flatten().to_numpy(zero_copy_only=False).reshape(len(column), -1)
+    if (flat := column.flatten()).null_count:
+        raise DataError(f"The lists in the column '{name}' of {path} have gaps. Mend or remove those rows.")
+    return flat.to_numpy(zero_copy_only=False).reshape(len(column), -1)
 
 
 def _batches(path: Path, columns: Sequence[str], rows: int) -> Iterator[list[np.ndarray]]:
@@ -43,7 +45,7 @@ def _batches(path: Path, columns: Sequence[str], rows: int) -> Iterator[list[np.
 def _numbers(path: Path, columns: Sequence[str], shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     spool = Spool()
     for batch in _batches(path, columns, BATCH_CELLS // int(np.prod(shape[1:])) + 1):
-        spool.write(np.ascontiguousarray(np.column_stack(batch), dtype))
+        spool.write(np.ascontiguousarray(batch[0] if len(batch) == 1 else np.column_stack(batch), dtype))
     with reading(path, "Parquet"):
         return spool.array(dtype).reshape(shape)
 

@@ -24,7 +24,7 @@ def read(path: Path) -> Contents:
     with reading(path, "a workbook", calamine.CalamineError), path.open("rb") as stream:
         workbook = calamine.CalamineWorkbook.from_filelike(stream)
         sheets = {
-            name: workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            name: workbook.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
             for name in workbook.sheet_names
         }
     tables = [name for name in sheets if _has_numbers(sheets[name])] or [

@@ -93,8 +93,9 @@ class _Columns:
                 continue
             if len(cells) > width and extent(cells) > width:
                 raise DataError(
-                    f"Line {line} of {self.source} has {extent(cells)} cells, but the table has {width} columns. "
-                    "Put quotes around a cell that holds the separator, and keep one table in a file."
+                    f"Line {line} of {self.source} has {extent(cells)} cells, but the table has {width} "
+                    "columns. Put quotes around a cell that holds the separator, and keep one table in a "
+                    "file."
                 )
             cells += [""] * (width - len(cells))
             kept.append(self._numbers(line, [cells[position] for position in self.numeric]))
@@ -143,14 +144,13 @@ class _Columns:
                 arrays[name] = array
 
         def side_by_side(columns: Sequence[str]) -> Array:
-            for name in columns:
-                arrays[name].open()
-            chosen = [places[name] for name in columns]
-            if chosen == list(range(chosen[0], chosen[0] + len(chosen))):
-                return Array.of(matrix[:, chosen[0] : chosen[-1] + 1])
+            parts = [arrays[name].read() for name in columns]
+            first = places.get(columns[0], 0)
+            if [places.get(name) for name in columns] == list(range(first, first + len(columns))):
+                return Array.of(matrix[:, first : first + len(columns)])
             spool = Spool()
-            for rows in spans(self.rows, BLOCK_CELLS // len(chosen) + 1):
-                spool.write(matrix[rows].take(chosen, axis=1))
+            for rows in spans(self.rows, 16 * BLOCK_CELLS // len(columns) + 1):
+                spool.write(np.ascontiguousarray(np.array([part[rows] for part in parts]).T))
             return Array.of(spool.array(matrix.dtype).reshape(self.rows, -1))
 
         shown = ", ".join(map(str, self.skipped[:10])) + (", ..." if len(self.skipped) > 10 else "")

@@ -32,7 +32,7 @@ def extent(cells: Sequence[str]) -> int:
 
 
 def is_comment(cells: Sequence[str]) -> bool:
-    return cells[0].startswith("#") and (cells[0].startswith("# ") or filled(cells) == 1)
+    return cells[0].startswith("#") and (cells[0].startswith("# ") or not any(map(is_number, cells)))
 
 
 def _cell(cells: Sequence[str], position: int) -> str:
@@ -102,7 +102,7 @@ def find_layout(lines: Sequence[Line], usual_mark: str, source: str) -> Layout:
 
     def is_data(position: int) -> bool:
         cells = rows[position]
-        whole = 2 * filled(cells) > used and not _words(cells, numeric)
+        whole = 2 * sum(not is_missing(cell) for cell in cells) > used and not _words(cells, numeric)
         return whole and not is_comment(cells) and not is_header(position)
 
     start = next((position for position in range(len(rows)) if is_data(position)), len(rows))

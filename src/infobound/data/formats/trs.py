@@ -27,9 +27,7 @@ def _record(headers: dict[Any, Any]) -> np.dtype:
     """One trace in the file: its title, its data and its samples."""
     title, data = headers.get(Header.TITLE_SPACE, 0), headers.get(Header.LENGTH_DATA, 0)
     sample = np.dtype(headers[Header.SAMPLE_CODING].format).newbyteorder("<")
-    parts: dict[str, tuple[Any, int]] = {
-        "traces": ((sample, (headers[Header.NUMBER_SAMPLES],)), title + data)
-    }
+    parts: Any = {"traces": ((sample, (headers[Header.NUMBER_SAMPLES],)), title + data)}
     definitions = headers.get(Header.TRACE_PARAMETER_DEFINITIONS) or {}
     for name, entry in definitions.items():
         kind = entry.param_type.name

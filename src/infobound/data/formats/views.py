@@ -12,7 +12,7 @@ from infobound.data.formats.contents import Array
 
 
 class Sliced:
-    """An array that is not in memory. Subclasses fetch a range of rows, with a slice for each further axis."""
+    """An array outside memory. Subclasses fetch a range of rows, with a slice for each further axis."""
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
         self.shape, self.dtype = shape, dtype
