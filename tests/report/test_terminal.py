@@ -28,8 +28,8 @@ def terminal(monkeypatch):
 
 def test_each_limit_has_its_guarantee_and_coverage_and_the_conclusion_is_last():
     text = repr(ordinary())
-    assert re.search(r"MI at least \(bit\) +1.13838\s+95% confidence; covers any model on 10 samples", text)
-    assert re.search(r"Learnable at most \(bit\) +1.30871\s+expectation; covers linear models", text)
+    assert re.search(r"95% confidence; covers any model on 10 samples\s+MI at least \(bit\) +1.13838", text)
+    assert re.search(r"expectation; covers linear models.*\s+Learnable at most \(bit\) +1.30871", text)
     *_, conclusion, command = text.splitlines()
     assert conclusion.startswith("These traces leak")
     assert command.strip() == COMMAND

@@ -19,6 +19,7 @@ from infobound.results import Result
 from infobound.results.views import View
 
 PROSE_WIDTH = 100
+ENTRY_GAP = "   "
 GUARANTEE_STYLES = {"exact": "green", "confidence": "cyan", "expectation": "yellow", "estimate": "magenta"}
 
 
@@ -90,17 +91,19 @@ def _prose(text: str, width: int | None, style: str = "", lead: Text | None = No
 
 
 def _limit_lines(group: LimitGroup, width: int | None) -> Iterator[Text]:
-    """The values, several to a line where they fit, and once below them their guarantee and coverage."""
+    """The guarantee and the coverage once, and below them the values, several to a line where they fit."""
+    first, *rest = _prose(f"{group.guarantee}; covers {group.covers}", width, lead=Text(GAP))
+    first.stylize(GUARANTEE_STYLES[group.kind], 0, len(GAP + group.guarantee))
+    yield from (first, *rest)
     name_width = max(cell_len(name) for name, _ in group.entries)
     value_width = max(len(value) for _, value in group.entries)
-    entry_width = name_width + value_width + 3 * len(GAP)
-    across = max(1, ((width or PROSE_WIDTH) + len(GAP)) // entry_width) if len(group.entries) > 4 else 1
+    entry_width = len(ENTRY_GAP + GAP) + name_width + value_width
+    across = max(1, ((width or PROSE_WIDTH) - 1) // entry_width) if len(group.entries) > 4 else 1
     down = -(-len(group.entries) // across)
     for row in range(down):
-        yield Text(GAP).join(
-            Text.assemble(GAP, pad(name, name_width), GAP, (pad(value, value_width, right=True), "bold"))
+        yield Text(" ") + Text().join(
+            Text.assemble(
+                ENTRY_GAP, pad(name, name_width), GAP, (pad(value, value_width, right=True), "bold")
+            )
             for name, value in group.entries[row::down]
         )
-    first, *rest = _prose(f"{group.guarantee}; covers {group.covers}", width, lead=Text(2 * GAP))
-    first.stylize(GUARANTEE_STYLES[group.kind], 0, len(2 * GAP + group.guarantee))
-    yield from (first, *rest)
