@@ -1,0 +1,190 @@
+"""The search for violated conflict sets, on neighbour lists in order of falling q.
+
+A list entry is (neighbour << shift | angle), with the angle in units of a right angle / (2^shift - 1).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from infobound.runtime.jit import jit
+
+FAR = 1 << 14  # The angle to a point that is no neighbour: too large for any triple.
+
+
+class Walk(NamedTuple):
+    """A depth-first walk over cliques, which can pause anywhere. Level d extends a clique of d members.
+
+    place: the next first member, and the size of the current clique.
+    candidates: for each level, the points that conflict with all members; `counts` of them, `taken` so far.
+    depths: for each point, the deepest level at which it is a candidate.
+    angles: from each member to each of its candidates.
+    """
+
+    place: np.ndarray
+    members: np.ndarray
+    candidates: np.ndarray
+    counts: np.ndarray
+    taken: np.ndarray
+    depths: np.ndarray
+    angles: np.ndarray
+
+    @classmethod
+    def start(cls, points: int, order: int, degree: int, first: int) -> "Walk":
+        angles = np.empty((order, points), np.int16)
+        angles[0] = FAR
+        members, counts, taken = np.zeros((3, order + 1), np.int64)
+        candidates, depths = np.empty((order + 1, degree), np.int32), np.zeros(points, np.int32)
+        return cls(np.array([first, 0], np.int64), members, candidates, counts, taken, depths, angles)
+
+
+@jit
+def deal_edges(
+    starts: np.ndarray,
+    entries: np.ndarray,
+    shift: int,
+    first_row: int,
+    last_row: int,
+    ranks: np.ndarray,
+    to_later: bool,
+    cursors: np.ndarray,
+    dealt: np.ndarray,
+) -> None:
+    """One pass of a counting sort: file each edge under its later or its earlier end, renumbered by rank.
+
+    With an empty `dealt` it only counts, in the two rows of `cursors`: by earlier and by later end.
+    """
+    mask = (1 << shift) - 1
+    for row in range(first_row, last_row):
+        own = ranks[row]
+        for entry in entries[starts[row] : starts[row + 1]]:
+            other = ranks[entry >> shift]
+            early, late = min(own, other), max(own, other)
+            if len(dealt) == 0:
+                cursors[0, early] += 1
+                cursors[1, late] += 1
+            elif to_later:
+                dealt[cursors[1, late]] = early << shift | entry & mask
+                cursors[1, late] += 1
+            else:
+                dealt[cursors[0, early]] = late << shift | entry & mask
+                cursors[0, early] += 1
+
+
+@jit
+def repair(q: np.ndarray, sets: np.ndarray, limit: float) -> np.ndarray:
+    """Scale q down on each set in turn whose sum is above the limit. Returns which sets those were."""
+    violated = np.zeros(len(sets), np.bool_)
+    for place in range(len(sets)):
+        total = 0.0
+        for member in sets[place]:
+            total += q[member] if member >= 0 else 0.0
+        violated[place] = total > limit
+        for member in sets[place]:
+            if violated[place] and member >= 0:
+                q[member] /= total
+    return violated
+
+
+@jit
+def search(
+    starts: np.ndarray,
+    entries: np.ndarray,
+    shift: int,
+    labels: np.ndarray,
+    ceilings: np.ndarray,
+    squares: np.ndarray,
+    clique_limit: int,
+    limit: float,
+    q: np.ndarray,
+    walk: Walk,
+    sure: np.ndarray,
+    doubtful: np.ndarray,
+    steps: int,
+) -> tuple[int, int, int]:
+    """Go on with the walk until an output is full or `steps` are spent. Returns how much of each was used.
+
+    A clique on which q sums to over `limit` goes to `sure` if its balls are known to meet, and q is then
+    scaled down on it at once. Otherwise it goes to `doubtful`. A clique comes after those that extend it.
+    `ceilings` is q as it was at the start, in falling order. `squares` bounds each angle's squared sine from
+    below.
+    """
+    place, members, candidates, counts, taken, depths, angles = walk
+    order, mask = sure.shape[1], (1 << shift) - 1
+    anchor, size = place[0], place[1]
+    # Each stored angle is rounded down, from a value that is off by far less than a unit.
+    surely, possibly = 2 * mask - 4, 2 * mask + 1
+    seen = np.full(labels.max() + 1, -1)
+    found = doubts = spent = 0
+    while anchor < len(q) and spent < steps and found < len(sure) and doubts < len(doubtful):
+        spent += 4
+        total = 0.0
+        for level in range(size):
+            total += q[members[level]]
+        free = order - size
+        if size == 0:
+            new = anchor
+        elif taken[size] < counts[size] and total + free * ceilings[candidates[size, taken[size]]] > limit:
+            new = candidates[size, taken[size]]
+            taken[size] += 1
+        else:
+            if size > 1 and total > limit:
+                certain = size <= clique_limit
+                if size == 3 and not certain:
+                    third = members[2]
+                    certain = angles[0, members[1]] + angles[0, third] + angles[1, third] <= surely
+                row = sure[found] if certain else doubtful[doubts]
+                for level in range(order):
+                    row[level] = members[level] if level < size else -1
+                    if certain and level < size:
+                        q[members[level]] /= total
+                found, doubts = found + certain, doubts + (not certain)
+            for point in candidates[size, : counts[size]]:
+                depths[point] = size - 1
+                if size == 1:
+                    angles[0, point] = FAR
+            size -= 1
+            anchor += size == 0
+            continue
+
+        total += q[new]
+        free -= 1
+        if total + free * ceilings[new] <= limit:
+            anchor += size == 0
+            continue
+        members[size] = new
+        if size >= 3:  # A ball is at least as wide as the spread of the points that it holds.
+            spread = 0.0
+            for late in range(size + 1):
+                for early in range(late):
+                    spread += squares[angles[early, members[late]]]
+            spent += size * size
+            if 4 * spread > (size + 1) ** 2:
+                continue
+
+        count, classes, best = 0, 0, 0.0
+        room = possibly - angles[0, new] if size else 2 * FAR
+        needed = (limit - total) / free if free else np.inf
+        for index in range(starts[new], starts[new + 1]):
+            point, angle = entries[index] >> shift, entries[index] & mask
+            spent += 1
+            if ceilings[point] <= needed:
+                break
+            if angles[0, point] + angle > room or depths[point] != size:
+                continue
+            fits = True
+            for level in range(1, size):
+                fits &= angles[level, new] + angles[level, point] + angle <= possibly
+            if not fits:
+                continue
+            if count == 0:
+                needed, stamp = limit - total - (free - 1) * ceilings[point], spent
+            if classes < free and seen[labels[point]] != stamp:  # A set takes one point of a class at most.
+                seen[labels[point]] = stamp
+                classes, best = classes + 1, best + ceilings[point]
+            candidates[size + 1, count], angles[size, point], depths[point] = point, angle, size + 1
+            count += 1
+        size += 1
+        counts[size], taken[size] = count, 0 if total + best > limit else count
+    place[0], place[1] = anchor, size
+    return found, doubts, spent
