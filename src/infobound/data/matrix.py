@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from infobound.errors import DataError
-from infobound.runtime.parallel import spans
+from infobound.runtime.parallel import ordered_map, spans
 
 CHUNK_BYTES = 16 << 20
 
@@ -90,6 +90,24 @@ class Matrix:
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
+    @property
+    def stored(self) -> bool:
+        """Whether workers can read the values for themselves. Passes over other data stay on this machine."""
+        return isinstance(self.source, Stored)
+
+    @property
+    def addressable(self) -> bool:
+        """Whether the source is in memory or mapped, so that any part of it is cheap to reach."""
+        return isinstance(self._array, np.ndarray)
+
+    @property
+    def copy_free(self) -> bool:
+        """Whether `read` returns a view of the source."""
+        array = self._array
+        whole = isinstance(self.column_numbers, range) and self.shape[1] == math.prod(self.item_shape)
+        plain = self.addressable and array.flags.c_contiguous and array.dtype == self.dtype
+        return plain and whole and isinstance(self.row_numbers, range)
+
     def __len__(self) -> int:
         return len(self.row_numbers)
 
@@ -123,6 +141,8 @@ class Matrix:
         if 0 in self.shape:
             return np.empty(self.shape, self.dtype)
         if isinstance(array, np.ndarray) and array.ndim == 2:
+            if not isinstance(rows, range) and len(columns) == array.shape[1] and array.flags.c_contiguous:
+                return array.take(rows, axis=0)[:, _as_key(columns)]  # Several times quicker than indexing.
             if isinstance(columns, range):
                 return array[_as_key(rows), _as_key(columns)]
             return (
@@ -165,13 +185,24 @@ class Matrix:
         if values.dtype.kind == "f" and not np.isfinite(values).all():
             row, column = np.argwhere(~np.isfinite(values))[0]
             raise DataError(
-                f"The data holds {values[row, column]} at row {self.row_numbers[row]}, column "
+                f"The data holds {str(values[row, column]).replace('nan', 'NaN')} at row {self.row_numbers[row]}, column "
                 f"{self.column_numbers[column]} (counted from 0). Mend that value, or leave out its row or column."
             )
 
+    def read_finite(self) -> np.ndarray:
+        values = self.read()
+        self.check_finite(values)
+        return values
+
     def in_memory(self) -> "Matrix":
-        """The same window, read once. Its rows and columns count from 0 again."""
-        return Matrix(self.read())
+        """The same finite values, read once. Rows and columns count from 0 again."""
+        values = np.empty(self.shape, self.dtype)
+        chunks = spans(len(self), max(1, 4 * CHUNK_BYTES // (math.prod(self.item_shape) * self.dtype.itemsize)))
+        windows = [self.take(chunk) for chunk in chunks]
+        parts = ordered_map(Matrix.read_finite, windows, "Reading", local=not self.stored)
+        for chunk, part in zip(chunks, parts, strict=True):
+            values[chunk] = part
+        return Matrix(values)
 
     def __getitem__(self, key: Any) -> np.ndarray:
         rows, columns = key if isinstance(key, tuple) else (key, slice(None))

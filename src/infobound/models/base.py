@@ -1,42 +1,29 @@
-"""What every model shares: scikit-learn's conventions, and one way to be fitted and scored."""
+"""What every model shares: one way to be fitted and scored, and scikit-learn's conventions."""
 
 import inspect
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
+from infobound.data.labels import Target
 from infobound.data.matrix import Matrix
-
-
-@dataclass(frozen=True, eq=False)
-class Labelled:
-    """Traces as a model sees them. `x` may be far larger than memory, so it is read by `x.chunks()`.
-
-    codes: each row's class, as uint16 positions in `prior`. A class may have no rows.
-    prior: the probability of each class, which serves in Bayes' rule and in the score.
-    class_weights: what a row of each class weighs in a fit, with mean 1 over rows; None when all weigh 1.
-    """
-
-    x: Matrix
-    codes: np.ndarray
-    prior: np.ndarray
-    class_weights: np.ndarray | None = None
-
-    def __len__(self) -> int:
-        return len(self.codes)
-
-    def take(self, rows: Any) -> "Labelled":
-        return replace(self, x=self.x.take(rows), codes=self.codes[rows])
+from infobound.data.priors import choose_prior
+from infobound.errors import DataError
+from infobound.loss import block_rows, log_softmax
+from infobound.models import conventions
+from infobound.models.labelled import Labelled
+from infobound.models.scoring import Scores, score
+from infobound.results import Estimate
+from infobound.runtime.output import PathLike
+from infobound.runtime.parallel import single_threaded_blas, spans
 
 
 class Model(ABC):
     """A model of the class given a trace.
 
     A subclass stores its constructor's arguments unchanged, and supplies `name`, `_learn` and `logits`. What
-    it learns goes into attributes that end in "_" and hold arrays, lists of arrays or JSON values, which is
-    all that saving needs. `notes_` holds what the user should know about the fit.
+    it learns goes into attributes that end in "_". `notes_` holds what the user should know about the fit.
     """
 
     @property
@@ -44,24 +31,109 @@ class Model(ABC):
     def name(self) -> str:
         """The name that `--model` takes and that results show."""
 
+    @property
+    def logit_degree(self) -> int | None:
+        """The degree of the smallest logistic regression that contains this model, if one does."""
+        return None
+
     @abstractmethod
     def _learn(self, traces: Labelled) -> None:
-        """Fit to finite traces. `prior_` and `n_features_in_` are set, and `notes_` is empty."""
+        """Fit. `classes_`, `prior_` and `n_features_in_` are set, and `notes_` is empty."""
 
     @abstractmethod
     def logits(self, x: np.ndarray) -> np.ndarray:
-        """Finite log posteriors in nats, up to a constant in each row, for a block of a few hundred rows.
+        """Rows x classes of log posteriors in nats, up to a constant in each row, for one block of traces."""
 
-        `x` is rows x samples of any real dtype. The result is rows x classes, C-ordered, float32 or float64.
-        Several threads call this at once.
-        """
-
-    def learn(self, traces: Labelled) -> Self:
-        self.prior_ = traces.prior
+    def _begin(self, traces: Labelled) -> None:
+        self.classes_, self.prior_ = traces.classes, traces.prior
         self.n_features_in_ = traces.x.shape[1]
         self.notes_: list[str] = []
-        self._learn(traces)
+
+    def learn(self, traces: Labelled) -> Self:
+        self._begin(traces)
+        with single_threaded_blas:  # Idle BLAS threads spin, and would slow the passes in between.
+            self._learn(traces)
         return self
+
+    def clone(self) -> Self:
+        return type(self)(**self.get_params())
+
+    def for_prediction(self) -> Self:
+        """An unfitted copy that will only be scored on other traces, and may skip what TI alone needs."""
+        return self.clone()
+
+    def scores(self, traces: Labelled) -> Scores:
+        return score(lambda x, _codes: self.logits(x), traces)
+
+    def training_scores(self, traces: Labelled) -> Scores:
+        """The scores behind TI, on the traces that the model was fitted to."""
+        return self.scores(traces)
+
+    def left_out_scores(self, traces: Labelled) -> Scores | None:
+        """Each training trace's score under a fit without it, where that has a closed form."""
+        return None
+
+    def save(self, path: PathLike) -> None:
+        """Write an .npz file, without pickle, which `load_model` reads."""
+        from infobound.models.storage import save_model
+
+        conventions.check_fitted(self)
+        save_model(self, path)
+
+    def fit(self, X: Any, y: Any, prior: str = "empirical") -> Self:
+        """Fit to rows x samples and one label a row. `prior` is "empirical", "uniform" or "binomial"."""
+        x = conventions.checked_matrix(X)
+        target = Target("y", conventions.checked_labels(y, len(x)))
+        chosen = choose_prior(target, prior)
+        classes = conventions.like_labels(chosen.classes, y)
+        return self.learn(Labelled(x, target.codes(chosen.classes), chosen.probabilities, classes, chosen.reweighted))
+
+    def information(self, X: Any, y: Any) -> Estimate:
+        """The mean score in bits: PI on fresh traces whose labels follow the prior."""
+        x = self._checked(X)
+        codes = Target("y", conventions.checked_labels(y, len(x))).codes(self.classes_)
+        return self.scores(Labelled(x, codes, self.prior_, self.classes_)).estimate()
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        x = self._checked(X)
+        blocks = spans(len(x), block_rows(len(self.classes_)))
+        return np.concatenate([log_softmax(self.logits(x.take(block).read_finite())) for block in blocks])
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return np.exp(self.predict_log_proba(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        codes = self.predict_log_proba(X).argmax(axis=1)
+        return self.classes_[codes]
+
+    def score(self, X: Any, y: Any) -> float:
+        """The accuracy, as for any scikit-learn classifier. See `information` for PI."""
+        return float(np.mean(self.predict(X) == np.asarray(y).ravel()))
+
+    def _checked(self, X: Any) -> Matrix:
+        conventions.check_fitted(self)
+        x = conventions.checked_matrix(X)
+        if x.shape[1] != self.n_features_in_:
+            raise DataError(
+                f"X has {x.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+        return x
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+
+    def set_params(self, **parameters: Any) -> Self:
+        if unknown := parameters.keys() - self.get_params().keys():
+            raise DataError(f"{type(self).__name__} has no parameter {', '.join(sorted(unknown))}.")
+        vars(self).update(parameters)
+        return self
+
+    def __repr__(self) -> str:
+        arguments = ", ".join(f"{name}={value!r}" for name, value in self.get_params().items())
+        return f"{type(self).__name__}({arguments})"
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import ClassifierTags, Tags, TargetTags  # Only scikit-learn itself calls this.
+
+        return Tags("classifier", TargetTags(required=True), classifier_tags=ClassifierTags())

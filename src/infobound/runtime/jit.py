@@ -26,6 +26,11 @@ def jit(function: Callable[..., Any]) -> Any:
     return _compile(function, False)
 
 
+def jit_fused(function: Callable[..., Any]) -> Any:
+    """Like `jit`, but a multiplication and an addition may share one rounding."""
+    return _compile(function, {"contract"})
+
+
 def jit_sums(function: Callable[..., Any]) -> Any:
     """Like `jit`, but sums may be reordered and fused so that they vectorise. NaN still propagates."""
     return _compile(function, {"reassoc", "contract", "nsz"})

@@ -1,0 +1,70 @@
+"""Traces as a model sees them, and the one chunked pass over them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from infobound.data.matrix import CHUNK_BYTES, Matrix
+from infobound.runtime.parallel import ordered_map, spans
+
+R = TypeVar("R")
+
+TASK_OPERATIONS = 1 << 28  # Enough work to hide the cost of a task, and little enough for a prompt Ctrl-C.
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    """Traces and their classes. `x` may be far larger than memory.
+
+    codes: each row's class, as uint16 positions in `prior`. A class may have no rows.
+    prior: the probability of each class, which serves in Bayes' rule and in the score.
+    classes: the label that each code stands for.
+    reweighted: whether the class counts depart from the prior, so that fits and means must weigh the rows.
+    shares: rows x shares of a masked value, where they are known.
+    """
+
+    x: Matrix
+    codes: np.ndarray
+    prior: np.ndarray
+    classes: np.ndarray
+    reweighted: bool = False
+    shares: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def take(self, rows: Any) -> "Labelled":
+        shares = None if self.shares is None else self.shares[rows]
+        return replace(self, x=self.x.take(rows), codes=self.codes[rows], shares=shares)
+
+    def take_columns(self, columns: Any) -> "Labelled":
+        return replace(self, x=self.x.take_columns(columns))
+
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.codes, minlength=len(self.prior))
+
+    def class_weights(self) -> np.ndarray:
+        """What a row of each class weighs in a fit. The mean over rows is 1."""
+        if not self.reweighted:
+            return np.ones(len(self.prior))
+        counts = self.counts()
+        return self.prior / np.maximum(counts, 1) * len(self) / self.prior[counts > 0].sum()
+
+    def parts(self, row_cost: int, least_rows: int = 256) -> list["Labelled"]:
+        """Consecutive parts, each one task's worth at `row_cost` operations a row."""
+        row_bytes = self.x.nbytes // len(self)
+        rows = max(least_rows, min(TASK_OPERATIONS // row_cost, CHUNK_BYTES // row_bytes, 1 << 16))
+        tasks = -(-len(self) // rows)
+        tasks += tasks % 2 if tasks > 1 else 0  # An even number of equal parts keeps the threads level.
+        return [self.take(span) for span in spans(len(self), -(-len(self) // (64 * tasks)) * 64)]
+
+    def map(self, task: Callable[["Labelled"], R], row_cost: int, label: str, least_rows: int = 256) -> Iterator[R]:
+        return ordered_map(task, self.parts(row_cost, least_rows), label, local=not self.x.stored)
+
+    def blocks(self, rows: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Read one part, and yield its finite values and their codes, `rows` at a time."""
+        values = self.x.read_finite()
+        for span in spans(len(self), rows):
+            yield values[span], self.codes[span]

@@ -1,0 +1,111 @@
+"""Logits that are polynomials in the samples: every template and every logistic regression."""
+
+import functools
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from infobound.errors import DataError
+from infobound.runtime.jit import jit
+from infobound.runtime.products import product
+
+MAX_FEATURES = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """The constant 1, the coordinates `rotation @ ((x - mean) * scale)`, and products of these.
+
+    Each row of `terms` adds the product of two earlier features.
+    """
+
+    mean: np.ndarray
+    scale: np.ndarray
+    rotation: np.ndarray | None = None
+    terms: np.ndarray = field(default_factory=lambda: np.empty((0, 2), np.intp))
+
+    def __len__(self) -> int:
+        return 1 + len(self.mean if self.rotation is None else self.rotation) + len(self.terms)
+
+    def __call__(self, x: np.ndarray, dtype: type = np.float64) -> np.ndarray:
+        """Features x rows. Rows far outside the training range come in float64 whatever `dtype` asks."""
+        standard = np.empty((len(x), 1 + len(self.mean)), dtype if self.rotation is None else np.float64)
+        if _standardise(x, self.mean, self.scale, standard) > 100 * standard.size and dtype != np.float64:
+            return self(x)
+        if self.rotation is None and len(self.terms) == 0:
+            return standard.T
+        features = np.empty((len(self), len(x)), dtype)
+        coordinates = standard[:, 1:].T
+        features[0] = 1
+        features[1 : len(self) - len(self.terms)] = coordinates if self.rotation is None else self.rotation @ coordinates
+        if len(self.terms):
+            multiply_terms(features, self.terms)
+        return features
+
+
+@jit
+def _standardise(x: np.ndarray, mean: np.ndarray, scale: np.ndarray, standard: np.ndarray) -> float:
+    """Fill `standard`, after a column of ones, and return its sum of squares."""
+    squares = np.zeros(len(mean))
+    for row in range(len(x)):
+        standard[row, 0] = 1
+        source, target = x[row], standard[row, 1:]
+        for column in range(len(mean)):
+            value = (source[column] - mean[column]) * scale[column]
+            target[column] = value
+            squares[column] += value * value
+    total = 0.0
+    for square in squares:
+        total += square
+    return total
+
+
+@jit
+def multiply_terms(features: np.ndarray, terms: np.ndarray) -> None:
+    """Fill the last rows of features x rows, each with the product of the two rows that its term names."""
+    first = len(features) - len(terms)
+    for term in range(len(terms)):
+        left, right, target = features[terms[term, 0]], features[terms[term, 1]], features[first + term]
+        for row in range(len(target)):
+            target[row] = left[row] * right[row]
+
+
+def check_feature_count(coordinates: int, degree: int) -> None:
+    # The cap on the degree changes no verdict and keeps the arithmetic quick.
+    if math.comb(coordinates + min(degree, MAX_FEATURES), coordinates) > MAX_FEATURES:
+        raise DataError(
+            f"A polynomial of degree {degree} in {coordinates:,} samples has more than {MAX_FEATURES:,} terms, "
+            "which is the limit. Lower the degree, or choose fewer samples with --poi or --samples."
+        )
+
+
+def monomials(coordinates: int, degree: int) -> np.ndarray:
+    """The terms of every monomial of degree 2 to `degree`. Degree 2 comes in the order of `np.triu_indices`."""
+    terms: list[tuple[int, int]] = []
+    previous = [(variable, variable) for variable in range(1, coordinates + 1)]  # Feature, and its last factor.
+    for _ in range(degree - 1):
+        added = [(feature, factor) for feature, last in previous for factor in range(last, coordinates + 1)]
+        first = 1 + coordinates + len(terms)
+        previous = [(first + index, factor) for index, (_, factor) in enumerate(added)]
+        terms += added
+    return np.array(terms, np.intp).reshape(-1, 2)
+
+
+@dataclass(frozen=True, eq=False)
+class Polynomial:
+    """Classes x features of weights, fitted to `rows` traces."""
+
+    features: Features
+    weights: np.ndarray
+    rows: int
+
+    @functools.cached_property
+    def working_weights(self) -> np.ndarray:
+        """In float32 where the job is large and no large terms cancel, so that the mean score moves < 1e-6 bit."""
+        large = self.rows * self.weights.size > 1e8
+        return self.weights.astype(np.float32) if large and np.linalg.norm(self.weights, axis=1).max() < 200 else self.weights
+
+    def logits(self, x: np.ndarray) -> np.ndarray:
+        features = self.features(x, self.working_weights.dtype.type)
+        return product(self.weights if features.dtype == np.float64 else self.working_weights, features).T
