@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import infobound as ib
+from infobound.data.aes import SBOX
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -125,11 +126,7 @@ def test_commands_for_plain_files_work_as_printed(arrays, cli):
 @pytest.mark.parametrize(
     ("name", "rows", "expected"),
     [
-        (
-            "layouts/ascad_layout.h5",
-            ":",
-            "--share 'sbox(plaintext[0] ^ key[0]) ^ masks[15]' --share 'masks[15]'",
-        ),
+        ("layouts/ascad_layout.h5", ":", "hw(sbox(plaintext ^ key))"),
         ("dpa_v2_sub.ets", ":600", "shift_rows(ciphertext)"),
         ("chipwhisperer", ":", "hw(sbox(plaintext ^ key))"),
         ("90x500xfloat.trs", ":", "data[0]"),
@@ -137,6 +134,23 @@ def test_commands_for_plain_files_work_as_printed(arrays, cli):
 )
 def test_commands_for_real_files_work_as_printed(test_data, cli, name, rows, expected):
     assert expected in run_as_printed(cli, test_data / "traces" / name, "--rows", rows)[-1]
+
+
+def test_masks_bring_a_command_with_shares(cli):
+    key = np.frombuffer(bytes.fromhex(KEY), np.uint8)
+    masks = np.random.default_rng(1).integers(0, 256, (4000, 18), np.uint8)
+    plaintext = np.random.default_rng(2).integers(0, 256, (4000, 16), np.uint8)
+    traces = np.random.default_rng(3).normal(size=(4000, 6))
+    np.savez(
+        "m.npz",
+        traces=traces,
+        plaintext=plaintext,
+        key=key,
+        masks=masks,
+        labels=SBOX[plaintext[:, 2] ^ key[2]],
+    )
+    shares = "--share 'sbox(plaintext[2] ^ key[2]) ^ masks[17]' --share 'masks[17]'"
+    assert run_as_printed(cli, "m.npz")[-1].endswith(shares)
 
 
 def test_no_input_is_changed(test_data):

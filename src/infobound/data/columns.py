@@ -151,7 +151,7 @@ def gather(
 
 
 def in_same_order(columns: list[str], earlier: Sequence[str], source: str) -> list[str]:
-    """The columns as an earlier table orders them. One table may have more at the end, as longer traces do."""
+    """The columns as an earlier table orders them. Either may have more at the end, as longer traces do."""
     by_word = {name.lower(): name for name in columns}
     wanted = [name.lower() for name in earlier]
     if set(wanted) == set(by_word):

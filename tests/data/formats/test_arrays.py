@@ -187,6 +187,16 @@ def test_damaged_zarr_chunks(here, capture):
     assert "not stored" in ib.load("run.zarr").notes[0]
 
 
+@pytest.mark.parametrize(("place", "byte"), [(145, 8), (184, 14), (184, 200)])
+def test_damaged_matlab_tags_get_a_message(here, capture, place, byte):
+    scipy.io.savemat("v5.mat", {"traces": capture.traces, "labels": capture.labels})
+    content = bytearray((here / "v5.mat").read_bytes())
+    content[place] = byte
+    (here / "v5.mat").write_bytes(content)
+    with pytest.raises(ib.DataError, match="do not fit its class"):
+        ib.load("v5.mat")
+
+
 def test_matlab_text(capture):
     scipy.io.savemat(
         "v5.mat", {"traces": capture.traces, "key": capture.key.tobytes().hex(), "operator": "lab"}

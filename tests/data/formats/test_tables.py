@@ -118,6 +118,10 @@ def test_labels_in_another_encoding_stay_apart(load):
     assert len(set(load("a,label\n1,é\n2,è\n".encode("cp1252")).y)) == 2
 
 
+def test_a_label_typed_with_a_combining_accent_is_the_same_label(load):
+    assert load("a,label\n1,caf\u00e9\n2,cafe\u0301\n").y.tolist() == ["café"] * 2
+
+
 def test_choosing_columns(load):
     assert load(CLEAN, x="C,a").x[0].tolist() == [1200, 1.5]
     assert load(CLEAN.replace("4.5", "?"), x="a:b").x[1].tolist() == [0.1, 3]

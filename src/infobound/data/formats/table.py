@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -100,7 +101,7 @@ class _Columns:
             cells += [""] * (width - len(cells))
             kept.append(self._numbers(line, [cells[position] for position in self.numeric]))
             for position, column in self.texts.items():
-                column.append(cell := cells[position].strip())
+                column.append(cell := unicodedata.normalize("NFC", cells[position].strip()))
                 if is_missing(cell) and (position in self.layout.numeric or cell.lower() not in _LABEL_WORDS):
                     self._fault(line, position, cell)
         self.rows += len(kept)

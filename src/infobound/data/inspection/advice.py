@@ -11,6 +11,7 @@ import numpy as np
 
 from infobound.data import aes
 from infobound.data.dataset import Dataset
+from infobound.data.fields import is_constant
 from infobound.data.formats import names, npy
 from infobound.errors import DataError
 
@@ -119,13 +120,13 @@ def _leakage_options(data: Dataset, is_chosen: bool) -> list[Step]:
     if "secret" in data.fields and (count := _width(data, "shares")) > 1:  # As `simulate` writes them.
         shares = [word for share in range(count) for word in ("--share", f"shares[{share}]")]
         steps.append(("With the shares known", shlex.join(["--target", "secret", *shares])))
-    elif min(plaintext, key) >= 16 and _width(data, "masks"):
+    elif min(plaintext, key) >= 16 and _width(data, "masks") and not is_constant(data.fields["masks"]):
         steps.append(("With the masks known (check which mask covers this byte)", _share_options(data)))
     if not steps and (
         block := next((name for name in ("plaintext", "ciphertext", "data") if _width(data, name)), None)
     ):
-        purpose = f"The first byte of {block} (with --field key=HEX, a target can be an S-box output)"
-        steps.append((purpose, f"--target {shlex.quote(block + '[0]')}"))
+        purpose = f"The weight of {block}[0] (with --field key=HEX, a target can be an S-box output)"
+        steps.append((purpose, f"--target {shlex.quote(f'hw({block}[0])')}"))
     return steps
 
 

@@ -73,16 +73,16 @@ def brief(positions: np.ndarray) -> str:
 def _clipping(found: Survey, rows: int) -> list[str]:
     """Noise thins out towards its ends, so a heap on the last level is an overdriven converter."""
     levels = sorted(found.levels)
+    steps = np.diff(np.array(levels, np.float64))
+    if len(levels) < 3 or steps.sum() < MIN_LEVELS * steps.min():
+        return []
     findings = []
-    for end, beside, reached in ((0, 1, found.lows), (-1, -2, found.highs)) if len(levels) > 2 else ():
+    for end, beside, reached in ((0, 1, found.lows), (-1, -2, found.highs)):
         level = levels[end]
         varying = (reached == level) & (found.lows < found.highs)
         count = found.levels[level] - rows * int(np.count_nonzero((reached == level) & ~varying))
         count -= len(found.zero_rows) * int(np.count_nonzero(varying)) * (level == 0)
-        is_fine = float(levels[-1]) - float(levels[0]) >= MIN_LEVELS * abs(
-            float(level) - float(levels[beside])
-        )
-        if is_fine and count >= max(MIN_CLIPPED, 3 * found.levels[levels[beside]]):
+        if count >= max(MIN_CLIPPED, 3 * found.levels[levels[beside]]):
             findings.append(
                 f"Clipping: {count:,} values sit at the {'highest' if end else 'lowest'} level, {level:g}, "
                 f"in the samples {brief(np.flatnonzero(varying))}. Leakage beyond it is lost: "
