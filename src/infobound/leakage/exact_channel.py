@@ -17,7 +17,7 @@ def binomial_law(trials: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Channel:
-    """A signal from 0 to `top`, plus N(0, sigma^2), rounded to 2^resolution codes if there is a resolution."""
+    """A signal from 0 to `top`, plus N(0, sigma^2), rounded to 2^resolution codes if that is given."""
 
     top: int
     sigma: float
@@ -55,6 +55,8 @@ class Channel:
         Between two signals the posterior has poles pi sigma^2 off the real line, where the density is
         exp(-1 / (8 sigma^2)) of its peak. Together they set the rule's error.
         """
+        if self.sigma > 1:  # The poles are too far away to matter.
+            return self.sigma / 2
         variance = self.sigma**2
         missing = STEP_EXPONENT - 1 / (8 * variance) + math.pi**2 * variance / 2
         return min(self.sigma / 2, 2 * math.pi**2 * variance / max(missing, 1e-9))

@@ -2,9 +2,8 @@
 
 import functools
 import math
-import numbers
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -14,6 +13,7 @@ from infobound.data.labels import Law, Target
 from infobound.errors import DataError
 from infobound.leakage import exact
 from infobound.leakage.exact_channel import Channel, binomial_law
+from infobound.leakage.theorems.checks import whole
 from infobound.results import Estimate
 from infobound.runtime.output import PathLike
 from infobound.runtime.parallel import ordered_map
@@ -60,7 +60,7 @@ class Simulation:
     noise_samples: int = 0
     quantise: int | None = None
     aes: bool = False
-    key: bytes | str | None = None
+    key: bytes | str | None = field(default=None, repr=False)
     byte: int = 0
     label: Literal["value", "hw"] = "value"
 
@@ -69,7 +69,7 @@ class Simulation:
         ranges |= {"noise_samples": (0, MAX_NOISE_SAMPLES)}
         ranges |= {} if self.quantise is None else {"quantise": (1, 16)}
         for name, (least, most) in ranges.items():
-            object.__setattr__(self, name, _whole(name, getattr(self, name), least, most))
+            object.__setattr__(self, name, whole(name, getattr(self, name), least, most))
         if self.snr != 0 and not SNR_RANGE[0] <= self.snr <= SNR_RANGE[1]:
             raise DataError(
                 f"snr must be 0, or a ratio of variances (not decibels) from {SNR_RANGE[0]:g} to "
@@ -120,14 +120,14 @@ class Simulation:
 
         The fields are `secret` and `shares`; with AES also `plaintext`, `key` and, if masked, `masks`.
         """
-        blocks = self.blocks(rows, seed)
+        rows = whole("rows", rows, 1)
         if rows * self.row_bytes > MAX_BYTES_IN_MEMORY:
             raise DataError(
                 f"{rows:,} traces would take {rows * self.row_bytes / 2**30:,.0f} GiB of memory, and the "
                 f"limit is {MAX_BYTES_IN_MEMORY >> 30}. Stream them to a file with write()."
             )
         arrays = {name: np.empty((rows, *a.shape[1:]), a.dtype) for name, a in self.layout.items()}
-        for span, block in blocks:
+        for span, block in self.blocks(rows, seed):
             for name, values in block.items():
                 arrays[name][span] = values
         traces, labels = arrays.pop("traces"), arrays.pop("labels")
@@ -150,7 +150,7 @@ class Simulation:
 
     def estimate_information(self, rows: int = 1_000_000, seed: int = 0) -> Estimate:
         """The MI in bits from random traces and their true posteriors, for any number of shares."""
-        rows, seed = _whole("rows", rows, 2), _whole("seed", seed, 0)
+        rows, seed = whole("rows", rows, 2), whole("seed", seed, 0)
         if not self.snr:
             return Estimate(0.0, 0.0)
         return exact.sampled_information(self.bits, self.shares, self.summed, self.channel, rows, seed)
@@ -166,42 +166,47 @@ class Simulation:
     @property
     def layout(self) -> Block:
         """Every array of a sample, with no rows."""
-        return self._draw(0, (0, slice(0, 0)))[1]
+        return self._draw(0, True, slice(0, 0))[1]
 
     @property
     def row_bytes(self) -> int:
         return sum(array.itemsize * math.prod(array.shape[1:]) for array in self.layout.values())
 
-    def blocks(self, rows: int, seed: int = 0) -> Iterator[tuple[slice, Block]]:
-        """The rows of `sample(rows, seed)` in order, a few megabytes at a time."""
-        rows, seed = _whole("rows", rows, 1), _whole("seed", seed, 0)
-        size = min(BLOCK_ROWS, max(1, BLOCK_VALUES // self.samples))
-        places = ((start // size, slice(start, min(start + size, rows))) for start in range(0, rows, size))
-        return (map if rows <= size else _threaded_map)(functools.partial(self._draw, seed), places)
+    @property
+    def block_rows(self) -> int:
+        return min(BLOCK_ROWS, max(1, BLOCK_VALUES // self.samples))
 
-    def _draw(self, seed: int, place: tuple[int, slice]) -> tuple[slice, Block]:
-        index, span = place
-        rows = span.stop - span.start
+    def blocks(self, rows: int, seed: int = 0, traces: bool = True) -> Iterator[tuple[slice, Block]]:
+        """The rows of `sample(rows, seed)` in order, a few megabytes at a time, with or without traces."""
+        rows, seed, size = whole("rows", rows, 1), whole("seed", seed, 0), self.block_rows
+        spans = (slice(start, min(start + size, rows)) for start in range(0, rows, size))
+        draw = functools.partial(self._draw, seed, traces)
+        return map(draw, spans) if rows <= size else ordered_map(draw, spans, local=True)
+
+    def _draw(self, seed: int, traces: bool, span: slice) -> tuple[slice, Block]:
+        index = span.start // self.block_rows
         values, states, noise = (
             np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(index, part))) for part in range(3)
         )
-        shares = values.integers(1 << self.bits, size=(rows, self.shares), dtype=np.uint16)
+        shares = values.integers(1 << self.bits, size=(span.stop - span.start, self.shares), dtype=np.uint16)
         shares = shares.astype(np.uint8 if self.bits <= 8 else np.uint16)
         fields = self._aes_fields(states, shares) if self.aes else {}
         secret = np.bitwise_xor.reduce(shares, axis=1)
+        labels = np.bitwise_count(secret) if self.label == "hw" else secret
+        block = {"traces": self._leak(noise, shares)} if traces else {}
+        return span, block | {"labels": labels, "secret": secret, "shares": shares} | fields
 
+    def _leak(self, random: np.random.Generator, shares: np.ndarray) -> np.ndarray:
         channel = self.channel
-        traces = noise.standard_normal((rows, self.samples), np.float32)
+        traces = random.standard_normal((len(shares), self.samples), np.float32)
         traces *= np.float32(channel.sigma)
-        signal = np.full(self.samples, channel.top / 2, np.float32)
+        resting = np.full(self.samples, channel.top / 2, np.float32)
         if self.snr:
-            signal[self.leaking_samples] = 0
+            resting[self.leaking_samples] = 0
             weights = np.bitwise_count(shares)
             traces[:, self.leaking_samples] += weights.sum(axis=1, keepdims=True) if self.summed else weights
-        traces += signal
-        labels = np.bitwise_count(secret) if self.label == "hw" else secret
-        block = {"traces": channel.convert(traces), "labels": labels, "secret": secret, "shares": shares}
-        return span, block | fields
+        traces += resting
+        return channel.convert(traces)
 
     def _aes_fields(self, random: np.random.Generator, shares: np.ndarray) -> Block:
         """Draw plaintexts and keys, and change the first share so that all XOR to the S-box output."""
@@ -217,16 +222,7 @@ class Simulation:
         return {"plaintext": plaintext, "key": key} | ({"masks": masks} if self.shares > 1 else {})
 
 
-_threaded_map = functools.partial(ordered_map, local=True)
 _mutual_information = functools.lru_cache(maxsize=256)(exact.mutual_information)
-
-
-def _whole(name: str, value: Any, least: int, most: float = math.inf) -> int:
-    whole = isinstance(value, numbers.Real) and not isinstance(value, bool) and float(value).is_integer()
-    if not (whole and least <= value <= most):
-        span = f"of at least {least}" if most == math.inf else f"from {least} to {most:,}"
-        raise DataError(f"{name} must be a whole number {span}, not {value!r}.")
-    return int(value)
 
 
 def _key_bytes(key: Any) -> bytes:
@@ -235,5 +231,5 @@ def _key_bytes(key: Any) -> bytes:
     except (TypeError, ValueError):
         parsed = b""
     if len(parsed) != 16:
-        raise DataError(f"The key must be 16 bytes, or 32 hex digits, not {key!r}.")
+        raise DataError("The key must be 16 bytes, or 32 hex digits.")
     return parsed

@@ -7,5 +7,45 @@ from infobound.leakage.theorems.histogram import (
     ehi_deviation,
     expected_ehi,
 )
+from infobound.leakage.theorems.maximisers import (
+    fast_rate_regret,
+    learning_shortfall,
+    logistic_regret,
+    mlp_regret,
+    polynomial_logit_bound,
+    pseudo_dimension,
+    uniform_deviation,
+    uniform_deviation_as_proved,
+)
+from infobound.leakage.theorems.templates import (
+    expected_divergence,
+    expected_template_regret,
+    gaussian_divergence,
+    log_determinant_bias,
+    pooled_regret_limit,
+    template_regret,
+    template_regret_bound,
+)
 
-__all__ = ["ehi_bias_bound", "ehi_bias_limit", "ehi_concentration", "ehi_deviation", "expected_ehi"]
+__all__ = [
+    "ehi_bias_bound",
+    "ehi_bias_limit",
+    "ehi_concentration",
+    "ehi_deviation",
+    "expected_divergence",
+    "expected_ehi",
+    "expected_template_regret",
+    "fast_rate_regret",
+    "gaussian_divergence",
+    "learning_shortfall",
+    "log_determinant_bias",
+    "logistic_regret",
+    "mlp_regret",
+    "polynomial_logit_bound",
+    "pooled_regret_limit",
+    "pseudo_dimension",
+    "template_regret",
+    "template_regret_bound",
+    "uniform_deviation",
+    "uniform_deviation_as_proved",
+]

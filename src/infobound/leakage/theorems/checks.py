@@ -1,6 +1,8 @@
-"""The conditions that the theorems put on their arguments."""
+"""The conditions that the theorems and the simulator put on their arguments."""
 
 import math
+import numbers
+from typing import Any
 
 from infobound.errors import DataError
 
@@ -22,3 +24,12 @@ def surprise(delta: float) -> float:
     if not 0 < delta < 1:
         raise DataError(f"delta, the failure probability, must lie between 0 and 1, not {delta}.")
     return -math.log(delta)
+
+
+def whole(name: str, value: Any, least: int, most: float = math.inf) -> int:
+    """The value as an int. A float such as 1e6 is accepted."""
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not (is_number and least <= value <= most and value % 1 == 0):
+        span = f"of at least {least}" if most == math.inf else f"from {least} to {most:,}"
+        raise DataError(f"{name} must be a whole number {span}, not {value!r}.")
+    return int(value)
