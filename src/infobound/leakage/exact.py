@@ -38,16 +38,18 @@ def summed_law(bits: int, shares: int) -> np.ndarray:
     """P(total weight of the shares | h), as classes x signals. Each bit adds an even or an odd count."""
     counts = 2 * binomial_law(shares)
     odd = counts * (np.arange(shares + 1) % 2)
-    return np.array(
-        [functools.reduce(np.convolve, [odd] * h + [counts - odd] * (bits - h)) for h in range(bits + 1)]
-    )
+    return _products_by_weight(bits, counts - odd, odd)
 
 
 def _krawtchouk(bits: int) -> np.ndarray:
     """Entry [k, w] is the sum, over all sets of k bits, of the parity sign of a word of weight w."""
-    return np.array(
-        [functools.reduce(np.convolve, [[1, -1]] * w + [[1, 1]] * (bits - w)) for w in range(bits + 1)], float
-    ).T
+    return _products_by_weight(bits, np.array([1.0, 1.0]), np.array([1.0, -1.0])).T
+
+
+def _products_by_weight(bits: int, clear: np.ndarray, set_bit: np.ndarray) -> np.ndarray:
+    """For a word of each weight, the product of one polynomial for each clear and one for each set bit."""
+    factors = ([set_bit] * weight + [clear] * (bits - weight) for weight in range(bits + 1))
+    return np.array([functools.reduce(np.convolve, polynomials) for polynomials in factors])
 
 
 def _parity_biases(bits: int, likelihoods: np.ndarray) -> np.ndarray:

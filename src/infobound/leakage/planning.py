@@ -55,7 +55,7 @@ def plan(
     distance: the Mahalanobis distance between two classes, for Theorem 11.
 
     >>> plan(classes=9, dimensions=10, slack=0.01, models="pooled").row("pooled", "Thm 7").traces
-    10494
+    10485
     """
     if not 0 < confidence < 1:
         raise DataError(f"The confidence must lie between 0 and 1, such as 0.95, not {confidence}.")

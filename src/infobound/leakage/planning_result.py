@@ -128,10 +128,12 @@ class Plan(Result):
             bounds = [row.bound for row in rows if row.model == model and _is_loss(row) and row.bound]
             proven = [min((bound(int(size)) for bound in bounds), default=math.inf) for size in sizes]
             estimated = (main.constant or math.inf) / sizes
-            for name, values in (("proven", np.array(proven)), ("estimate", estimated)):
+            averaged = any(row.model == model and row.guarantee == "expectation" for row in rows)
+            bound_name = "proven on average" if averaged else "proven"
+            for name, values in ((bound_name, np.array(proven)), ("estimate", estimated)):
                 shown = values < self.entropy
                 if shown.any():
-                    style: Literal["line", "dashed"] = "line" if name == "proven" else "dashed"
+                    style: Literal["line", "dashed"] = "dashed" if name == "estimate" else "line"
                     yield Series(f"{model}, {name}", sizes[shown], values[shown], style=style, group=model)
 
 

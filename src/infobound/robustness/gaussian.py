@@ -53,7 +53,7 @@ def gaussian_floor(
         settings |= {"scale": source.scale, "diagonal": diagonal, "shrinkage": shrinkage}
         notes = [
             *source.notes,
-            "Real classes are not Gaussian, and a fit makes them look further apart than they are. For a "
+            "Real classes are not Gaussian, so their floor may be far lower or higher than this. For a "
             "proven floor of these points, use the floor command.",
         ]
     else:

@@ -227,6 +227,8 @@ class GaussianFloor(Result):
 
     def _classifier_table(self, entry: GaussianBudget, at: str) -> Table:
         weights = entry.classifier.weights
+        effects = np.abs(weights) * self.pair.spread.units
+        weights = np.where(effects > 1e-10 * effects.max(), weights, 0)  # The solver only approaches a zero.
         shown = np.sort(np.argsort(-np.abs(weights), kind="stable")[:SHOWN_DIMENSIONS])
         rows: list[list[Cell]] = [[str(index), weights[index], entry.shift[index]] for index in shown]
         part = f", the {len(shown)} largest weights" if len(shown) < len(weights) else ""
