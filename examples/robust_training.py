@@ -45,10 +45,10 @@ class Scale:
 
 SCALES = {
     "quick": Scale(
-        300,
-        {"mnist": (3, 4), "fashion-mnist": (4, 5)},
+        400,
+        {"mnist": (2, 3, 4), "fashion-mnist": (3, 4, 5)},
         ("linear", "mlp", "cnn"),
-        {"architecture": "cnn", "epochs": 12, "batch_size": 50, "attack_steps": 5},
+        {"architecture": "mlp", "epochs": 15, "batch_size": 80},
         SHORT_AUDIT | {"steps": 20},
     ),
     "medium": Scale(

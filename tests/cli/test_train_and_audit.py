@@ -12,6 +12,7 @@ def trained(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     data = blobs(20, 3)
     np.savez("data.npz", x=np.asarray(data.x), y=data.y)
+    np.savez("test.npz", x=np.asarray(data.x) + 0.1, y=data.y)
     options = "--classes", "0,2", "--norm", "linf", "--epsilon", "1/2", "--method", "soft", "--epochs", 3
     return cli("train", "data.npz", *options, "-o", "model.pt")
 
@@ -31,7 +32,7 @@ def test_audit_defaults_to_the_classes_and_threat_of_the_training(cli, trained):
 
 
 def test_audit_tables_and_plots_many_budgets_on_train_and_test(cli, trained, tmp_path):
-    options = "--epsilon", "0,0.2,1", "--test", "data.npz", "--plot", "audit.png", "--report", "audit.html"
+    options = "--epsilon", "0,0.2,1", "--test", "test.npz", "--plot", "audit.png", "--report", "audit.html"
     shown = cli("audit", "model.pt", "data.npz", *QUICK, *options)
     assert "lower estimate" in shown.stdout
     assert "test" in shown.stdout

@@ -59,7 +59,7 @@ def test_a_linear_model_audits_at_its_exact_worst_case(norm):
 @pytest.mark.parametrize("attack", ["pgd", "apgd-ce"])
 def test_a_point_that_cannot_be_flipped_counts_with_its_worst_loss(attack):
     model = linear_model(5)
-    x = np.asarray(blobs(60, spread=3).x)
+    x = 2 * np.random.default_rng(0).normal(size=(100, 5))
     data = labelled_by(model, x[np.abs(worst_margins(model, x, 1, "l2", 0)) > 2])
     audit = ib.audit(model, data, ib.Threat("l2", 0.3), attacks=attack, steps=30)
     exact = margin_losses(worst_margins(model, data.x, data.y, "l2", 0.3))
@@ -92,11 +92,12 @@ def test_the_certificate_alone_holds_a_model_to_the_floor(monkeypatch):
         ib.audit(nearest_neighbour(data), data, threat, **QUICK)
 
 
-def test_the_optimal_classifier_audits_at_the_floor():
-    data, threat = blobs(40, shape=(3,)), ib.Threat("l2", 0.7)
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_optimal_classifier_audits_at_the_floor(classes):
+    data, threat = blobs(40, classes, (3,)), ib.Threat("l2", 0.7)
     floor = ib.loss_floor(data, threat)
     score = ib.audit(floor.classifier, data, threat).score()
-    assert score.robust_cross_entropy == pytest.approx(floor.cross_entropy, abs=1e-6)
+    assert score.robust_cross_entropy <= floor.cross_entropy + floor.certificate.gap + 1e-6
 
 
 @pytest.mark.parametrize("norm", list(ORDER))

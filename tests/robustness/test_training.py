@@ -10,6 +10,7 @@ from scipy.stats import norm as normal
 from torch import nn
 
 import infobound as ib
+from infobound.robustness.gaussian_pair import GaussianPair
 from infobound.runtime.progress import listening
 
 THREAT = ib.Threat("l2", 0.5)
@@ -49,7 +50,7 @@ def test_a_linear_model_comes_within_a_hundredth_of_a_nat_of_the_gaussian_floor(
     noise = np.sqrt(weights**2 @ variances) * normal.ppf((np.arange(100_000) + 0.5) / 100_000)
     margin = weights @ mean - epsilon * np.linalg.norm(weights, dual)
     loss = np.mean([np.logaddexp(0, -(margin + shift + noise)) for shift in (bias, -bias)])
-    floor = ib.gaussian_floor(mean, np.diag(variances), threat).cross_entropy
+    floor = ib.gaussian_floor(GaussianPair(mean, variances), threat).cross_entropy
     assert 0.2 < floor < 0.6
     assert floor - 1e-4 <= loss <= floor + 0.01
 
@@ -69,15 +70,16 @@ def test_soft_labels_are_what_the_network_learns(classes):
         np.testing.assert_allclose(learnt, targets[labels.rows < 8].mean(0), atol=0.005)
 
 
-def test_all_five_methods_beat_guessing_on_mnist_and_stay_above_the_floor(test_data):
+def test_all_five_methods_learn_mnist_and_stay_above_the_floor(test_data):
     data = ib.load(test_data / "mnist", split="train")
     threat, chosen = ib.Threat("l2", 4), {"classes": (3, 7), "per_class": 150}
     objectives = set()
     for method, beta in [("hard", 6), ("soft", 6), ("clipped", 6), ("trades", 1), ("trades", 6)]:
-        training = ib.train(data, threat, "linear", method=method, beta=beta, attack_steps=3, **chosen)
-        score = ib.audit(training, data, per_class=150, attacks="pgd", steps=10, restarts=1).score()
+        training = ib.train(data, threat, "mlp", method=method, beta=beta, epochs=6, attack_steps=3, **chosen)
+        score = ib.audit(training, data, attacks="pgd", steps=10, restarts=1).score()
         assert score.robust_cross_entropy > score.floor > 0.2
         assert score.clean_error_rate < 0.3
+        assert len(score.rows) == 300
         objectives.add(training.objective[-1])
     assert len(objectives) == 5
 

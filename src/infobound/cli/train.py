@@ -37,7 +37,12 @@ POSITIVE = click.FloatRange(min=0, min_open=True)
 @click.option("--attack-steps", type=COUNT, help="Steps of the inner PGD.  [default: 10]")
 @click.option("--step-size", type=POSITIVE, help="Their length.  [default: 2.5 epsilon / steps]")
 @click.option("--mixed-precision/--full-precision", default=True, help="bfloat16 for convolutions on a GPU.")
-@click.option("--checkpoint-every", type=click.FloatRange(min=0), metavar="SECONDS", help="[default: 10]")
+@click.option(
+    "--checkpoint-every",
+    type=click.FloatRange(min=0),
+    metavar="SECONDS",
+    help="[default: 1, or more if writing is slow]",
+)
 @input_shape_option
 @takes_order
 @seed_option

@@ -43,10 +43,12 @@ class Effort:
 
 
 class Subject(ABC):
-    """A model under audit. `classes` names its outputs, when it knows them."""
+    """A model under audit. `classes` names its outputs, if it knows them; `fingerprint`, its weights."""
 
     name: str
     classes: Sequence[Any] | None = None
+    fingerprint: str | None = None
+    device: Any = "cpu"
 
     @abstractmethod
     def logits(self, inputs: np.ndarray) -> np.ndarray:

@@ -44,7 +44,7 @@ def audit(
 
     model: what `train` returned or wrote, a torch module or exported program (or its file) that maps
         x / scale to logits, or an object whose `predict_proba` takes flat rows of x.
-    threat: one budget or several. With `classes`, it defaults to what a network of ours was trained with.
+    threat: one budget or several. For a network from `train`, it and the points default to its training's.
     test: held-out data; by default `data.test`. It gives at most `per_class` points of each class.
     attacks: the searches to run on a torch model, where they suit it. Moves toward the nearest point of
         another class, and the common points of the floor's certificate, are always tried.
@@ -63,8 +63,10 @@ def audit(
     threat = threat or trained_threat(model)
     if threat is None or not threat.budgets:
         raise DataError("Give the budgets to audit at (--epsilon), as in Threat('l2', [3, 4]).")
-    if classes is None and trained_threat(model):
-        classes = model.classes
+    if trained_threat(model) and isinstance(data, Dataset):
+        classes = model.classes if classes is None else classes
+        if per_class is None and model.trained_with.get("fingerprint") == data.describe()["fingerprint"]:
+            per_class = model.trained_with["per_class"]  # Other rows of this data are no training points.
     points, threat = pick_points(data, threat, classes, per_class)
     parts = {"train": data.take(np.sort(points.positions))}
     test = data.test if test is None else test
@@ -92,6 +94,7 @@ def audit(
         "data": data.describe(),
         **({} if test is None else {"test": test.describe()}),
         "model": subject.name,
+        "weights": subject.fingerprint,
         "threat": threat.describe(),
         "scale": data.scale,
         "classes": points.classes,
@@ -99,7 +102,7 @@ def audit(
         **dataclasses.asdict(effort),
         "order": order,
         "time_limit": time_limit,
-        "device": str(getattr(subject, "device", "cpu")),
+        "device": str(subject.device),
         "seed": seed,
     }
     return Audit(scores=tuple(scores), settings=settings, notes=(*data.notes, *notes, *_notes(scores)))

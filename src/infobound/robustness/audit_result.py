@@ -83,8 +83,9 @@ class Audit(Result):
         several = "The gap is widest at" if len(self.settings["threat"]["epsilon"]) > 1 else "At"
         place = f"{several} epsilon {format_budget(score.epsilon)}, on the train points"
         floor = f"no classifier can lose less than {score.floor:.4f} nat there"
+        floor = floor if score.floor else "that floor is 0, because no two points conflict"
         if math.isinf(score.gap):
-            return f"{place}: the model's loss under attack is infinite, and {floor}."
+            return f"{place}: the model's loss under attack is infinitely far above the floor; {floor}."
         return (
             f"{place}: the attacks raise the model's loss to {score.robust_cross_entropy:.4f} nat, "
             f"{score.gap:.4f} above the floor; {floor}. The measured loss is a lower estimate: a stronger "
@@ -101,7 +102,8 @@ class Audit(Result):
 
     def view(self) -> View:
         threat, places = self.settings["threat"], [Column("Data"), Column("Epsilon")]
-        losses, errors, finders = [], [], []
+        losses: list[tuple[Cell, ...]] = []
+        errors, finders = [], []
         for score in self.scores:
             place = score.split, format_budget(score.epsilon)
             measured = score.clean_cross_entropy, score.robust_cross_entropy, score.floor, score.gap
@@ -117,7 +119,10 @@ class Audit(Result):
             title="Audit against the floor",
             conclusion=self._conclusion(),
             facts=[
-                ("Model", self.settings["model"]),
+                (
+                    "Model",
+                    ", weights ".join(filter(None, (self.settings["model"], self.settings["weights"]))),
+                ),
                 ("Classes", ", ".join(map(str, self.settings["classes"]))),
                 ("Threat", f"{threat['norm']}, box {box}"),
                 ("Attacks", ", ".join(self.scores[0].attacks)),

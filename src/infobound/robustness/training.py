@@ -1,7 +1,6 @@
 """Robust training on hard labels, on the floor's soft labels, or with TRADES."""
 
 import dataclasses
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -88,7 +87,7 @@ def train(
     per_class: int | None = None,
     input_shape: Sequence[int] | None = None,
     output: PathLike | None = None,
-    checkpoint_every: float = 10.0,
+    checkpoint_every: float | None = None,
     order: int = 3,
     time_limit: float | None = None,
     seed: int = 0,
@@ -101,8 +100,9 @@ def train(
         "cnn" for images and "mlp" for other data.
     preset: "paper" for the paper's settings. Any setting that is given overrides it.
     input_shape: the shape in which the network takes one point.
-    output: where to write the network. The run keeps its state in OUTPUT.checkpoint, written every
-        `checkpoint_every` seconds; the same call resumes from it, and removes it at the end.
+    output: where to write the network. The run keeps its state in OUTPUT.checkpoint; the same call resumes
+        from it, and removes it at the end.
+    checkpoint_every: seconds between checkpoints. By default 1, or more if writing would take over 5%.
     order, time_limit: for the floor behind the soft labels of more than two classes; see `loss_floor`.
     settings: the fields of `Recipe`, such as method ("hard", "soft", "clipped" or "trades") and epochs.
     """
@@ -123,6 +123,7 @@ def train(
         "threat": threat.describe(),
         "scale": data.scale,
         "classes": points.classes.tolist(),
+        "per_class": per_class,
         "points": len(points),
         "input_shape": shape,
         **dataclasses.asdict(recipe),
@@ -132,7 +133,10 @@ def train(
     }
     checkpoint = None
     if output is not None:
-        identity = record | {"data": _digest(points.x, points.labels), "module": repr(architecture) * own}
+        identity = record | {
+            "data": storage.digest([points.x, points.labels]),
+            "module": repr(architecture) * own,
+        }
         checkpoint = fitting.Checkpoint(Path(f"{output}.checkpoint"), identity, checkpoint_every)
         for path in (output, checkpoint.path):
             check_output(path, data.files)
@@ -140,10 +144,11 @@ def train(
     with borrowing.seeded(seed, torch.device("cpu")):
         body = recipe.architecture or architecture
         network = architectures.Network(body, shape, record["classes"], recipe.activation)
-    network.trained_with = record
-    x = torch.tensor(points.inputs(dtype=np.float32)).to(borrowing.input_dtype(network.body))
+    described = data.describe()
+    network.trained_with = record | {"fingerprint": described["fingerprint"]}
+    x = torch.from_numpy(points.inputs()).to(borrowing.input_dtype(network.body))
     network.standardise_on(x)
-    with subject.on_device(network.body, seed) as device, borrowing.moved(network, device):
+    with subject.on_device(network, seed) as device:
         x, labels = x.to(device), torch.tensor(points.labels, device=device).long()
         with borrowing.evaluating(network), torch.no_grad():
             outputs = subject.checked_logits(network, x[:2]).shape[1]
@@ -165,16 +170,9 @@ def train(
     return Training(
         network=network,
         objective=objective,
-        settings={"data": data.describe(), **record, **where},
+        settings={"data": described, **record, **where},
         notes=(*data.notes, *points.notes, *notes),
     )
-
-
-def _digest(*arrays: np.ndarray) -> str:
-    digest = hashlib.sha256()
-    for array in arrays:
-        digest.update(np.ascontiguousarray(array).data)
-    return digest.hexdigest()
 
 
 def _soft_labels(

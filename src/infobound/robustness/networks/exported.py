@@ -123,7 +123,7 @@ class _Graph(nn.Module):
             raise DataError(
                 f"The program has the unknown schema {program['schema_version']}. {TRUSTED_ROUTE}"
             )
-        stored = {}
+        stored: dict[str, Tensor] = {}
         for kind in ("weights", "constants"):
             folder = f"{root}/data/{kind}"
             entries = json.loads(archive.read(f"{folder}/model_{kind}_config.json"))["config"]

@@ -29,7 +29,11 @@ class Checkpoint:
 
     path: Path
     identity: dict[str, Any]
-    seconds: float
+    seconds: float | None
+
+    def pause(self, last_write: float) -> float:
+        """The seconds until the next write. By default, writing takes at most a twentieth of the time."""
+        return max(1.0, 20 * last_write) if self.seconds is None else self.seconds
 
     def read(self) -> dict[str, Any] | None:
         if not self.path.exists():
@@ -154,7 +158,8 @@ class Fit:
             self._resume(saved)
         # A caller's module may branch on values, which a graph would freeze.
         graphed = self.on_gpu and self.network.architecture is not None
-        total, saved_at = self.recipe.epochs * self.batches, time.monotonic()
+        total = self.recipe.epochs * self.batches
+        due = time.monotonic() + checkpoint.pause(0) if checkpoint else math.inf
         with torch.cuda.device(self.x.device if self.on_gpu else -1):
             backpropagate = self._as_graph() if graphed else self._backpropagate
             for step in track(range(self.resumed_at, total), "Training", total - self.resumed_at):
@@ -162,9 +167,9 @@ class Fit:
                 if batch == 0 or step == self.resumed_at:
                     order = self._order(seed, epoch)
                 self._step(backpropagate, order[batch], step / total)
-                if checkpoint and time.monotonic() - saved_at >= checkpoint.seconds:
+                if checkpoint and (started := time.monotonic()) >= due:
                     self._save(checkpoint)
-                    saved_at = time.monotonic()
+                    due = time.monotonic() + checkpoint.pause(time.monotonic() - started)
         self.optimizer.zero_grad()
         self.network.eval()
         return np.reshape(self.losses, (self.recipe.epochs, self.batches)).mean(1)

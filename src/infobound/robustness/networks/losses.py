@@ -57,7 +57,7 @@ def trades_loss(
     x, sizes = x.detach(), even_steps(threat, steps, step_size)
     with evaluating(model):
         with torch.no_grad():
-            anchor = model(x)
-        worst = ascend(model, x, random_start(x, threat), threat, lambda z: divergence(anchor, z), sizes)
+            anchor = at_least_single(model(x)).softmax(1)
+        worst = ascend(model, x, random_start(x, threat), anchor, threat, sizes)
     clean = at_least_single(model(x))
     return functional.cross_entropy(clean, labels.long()) + beta * divergence(clean, model(worst)).mean()

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from infobound.errors import DataError
 from infobound.robustness.networks.borrowing import evaluating
@@ -12,25 +13,10 @@ from infobound.robustness.recipe import require_count
 from infobound.robustness.threat import Threat
 
 Logits = Callable[[Tensor], Tensor]
-Objective = Callable[[Tensor], Tensor]
 
 
 def at_least_single(values: Tensor) -> Tensor:
     return values.to(torch.promote_types(values.dtype, torch.float32))
-
-
-def log_odds_against(labels: Tensor) -> Objective:
-    """ln((1 - p) / p) for each row's label.
-
-    It rises with the cross-entropy and its gradient points the same way, but it does not round to 0 where
-    the model is sure.
-    """
-    column = labels.long()[:, None]
-
-    def objective(logits: Tensor) -> Tensor:
-        return logits.scatter(1, column, -math.inf).logsumexp(1) - logits.gather(1, column)[:, 0]
-
-    return objective
 
 
 def _row_norms(values: Tensor, order: float) -> Tensor:
@@ -48,32 +34,50 @@ def random_start(x: Tensor, threat: Threat) -> Tensor:
     return threat.project(x, x + noise * (epsilon * torch.rand_like(norms) / norms))
 
 
-def _advance(points: Tensor, gradient: Tensor, size: float, threat: Threat) -> Tensor:
-    if threat.norm == "linf":
-        return points.add(gradient.sign(), alpha=size)
+def _stepper(x: Tensor, threat: Threat) -> Callable[[Tensor, Tensor, float], Tensor]:
+    """A function that takes one step along a gradient, and projects."""
+    if threat.norm == "linf":  # The ball is a box, so its corners are found once.
+        low, high = (threat.project(x, x + end) for end in (-math.inf, math.inf))
+        return lambda points, gradient, size: points.add(gradient.sign(), alpha=size).clamp_(low, high)
     # In l1 the largest coordinate moves by the whole step, and the projection then thins out the others.
-    moved = points.addcdiv(gradient, _row_norms(gradient, 2 if threat.norm == "l2" else math.inf), value=size)
-    # Clipped before the projection, no budget is spent on moves that the box would undo.
-    return moved.clamp_(*threat.box) if isinstance(threat.box, tuple) else moved
+    order = 2 if threat.norm == "l2" else math.inf
+    return lambda points, gradient, size: threat.project(
+        x, points.addcdiv(gradient, _row_norms(gradient, order), value=size)
+    )
+
+
+def _uphill(logits: Tensor, targets: Tensor) -> Tensor:
+    """The direction of the cross-entropy's gradient in the logits.
+
+    For a label it is divided by 1 - p, so that it does not round to 0 where the model is sure.
+    """
+    if targets.ndim == 2:
+        return logits.softmax(1) - targets
+    column = targets[:, None]
+    return logits.scatter(1, column, -math.inf).softmax(1).scatter_(1, column, -1.0)
 
 
 def ascend(
-    model: Logits, x: Tensor, start: Tensor, threat: Threat, objective: Objective, sizes: Sequence[float]
+    model: Logits, x: Tensor, start: Tensor, targets: Tensor, threat: Threat, sizes: Sequence[float]
 ) -> Tensor:
-    """Take one step of each size from `start`, and return each row's point with the largest objective."""
+    """Take one step of each size from `start`, and return each row's point of the highest cross-entropy.
+
+    `targets` are int64 labels, or rows x classes probabilities.
+    """
     points = best = start
+    step, row_shape = _stepper(x, threat), (-1, *[1] * (x.ndim - 1))
     highest = torch.full((len(x),), -math.inf, device=x.device)
     for size in (*sizes, None):
         with torch.set_grad_enabled(size is not None):
             probe = points.detach().requires_grad_(size is not None)
-            values = objective(at_least_single(model(probe)))
-            total = values.sum()
-        higher = values.detach() > highest
-        highest = torch.where(higher, values.detach(), highest)
-        best = torch.where(higher.view(-1, *[1] * (x.ndim - 1)), points, best)
+            outputs = at_least_single(model(probe))
+        logits = outputs.detach()
+        losses = functional.cross_entropy(logits, targets, reduction="none")
+        highest = torch.fmax(losses, highest)
+        # Where the loss rounds to 0, the later point is the better one.
+        best = torch.where((losses == highest).view(row_shape), points, best)
         if size is not None:
-            (gradient,) = torch.autograd.grad(total, probe)
-            points = threat.project(x, _advance(points, gradient.nan_to_num(0.0), size, threat))
+            points = step(points, torch.autograd.grad(outputs, probe, _uphill(logits, targets))[0], size)
     return best
 
 
@@ -111,4 +115,4 @@ def pgd(
     x, sizes = x.detach(), even_steps(threat, steps, step_size)
     with evaluating(model):
         start = random_start(x, threat) if random else x
-        return ascend(model, x, start, threat, log_odds_against(labels), sizes)
+        return ascend(model, x, start, labels.long(), threat, sizes)

@@ -1,5 +1,6 @@
 """Networks and checkpoints on disk: versioned dictionaries of tensors and JSON, read with `weights_only`."""
 
+import hashlib
 import json
 import pickle
 import zipfile
@@ -7,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -16,6 +18,13 @@ from infobound.robustness.networks.architectures import Network
 from infobound.runtime.output import PathLike, atomic_output
 
 FORMAT = 1
+
+
+def digest(arrays: Iterable[np.ndarray]) -> str:
+    hashed = hashlib.sha256()
+    for array in arrays:
+        hashed.update(np.ascontiguousarray(array).data)
+    return hashed.hexdigest()[:16]
 
 
 def write_record(

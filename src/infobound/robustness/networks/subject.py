@@ -16,8 +16,8 @@ from infobound.robustness.networks import autoattack
 from infobound.robustness.networks.architectures import Network, batch_shape, has_channels_last
 from infobound.robustness.networks.borrowing import evaluating, frozen, input_dtype, moved, seeded
 from infobound.robustness.networks.exported import adopt_program, is_exported, load_program
-from infobound.robustness.networks.pgd import ascend, log_odds_against, random_start, shrinking_steps
-from infobound.robustness.networks.storage import load_network
+from infobound.robustness.networks.pgd import ascend, random_start, shrinking_steps
+from infobound.robustness.networks.storage import digest, load_network
 from infobound.robustness.threat import Threat, format_budget
 from infobound.runtime.parallel import spans
 from infobound.runtime.products import torch_device
@@ -64,7 +64,8 @@ def checked_logits(module: nn.Module, x: Tensor) -> Tensor:
     except (RuntimeError, ValueError, IndexError, AssertionError) as error:
         raise DataError(
             f"The model fails on a batch of the shape {tuple(x.shape)}: {error}\n"
-            "Name the shape of one input with input_shape= (--input-shape)."
+            "Name the shape of one input (--input-shape)"
+            + (", or run it on the CPU (--device cpu)." if x.is_cuda else ".")
         ) from error
     if not isinstance(logits, Tensor) or logits.ndim != 2 or len(logits) != len(x) or logits.shape[1] < 2:
         found = f"the shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else type(logits).__name__
@@ -92,6 +93,8 @@ class TorchSubject(Subject):
         self.name = type(module).__name__
         if isinstance(module, Network):
             self.name, self.classes = module.architecture or type(module.body).__name__, module.classes
+        tensors = (*module.parameters(), *module.buffers())
+        self.fingerprint = digest(tensor.detach().cpu().to_dense().double().numpy() for tensor in tensors)
         self.outputs = self._probe(self._tensor(sample).to(self.dtype).requires_grad_())
 
     def _probe(self, x: Tensor) -> int:
@@ -121,11 +124,9 @@ class TorchSubject(Subject):
 
     def _pgd(self, x: Tensor, labels: Tensor, threat: Threat, effort: Effort) -> Iterator[Tensor]:
         x = x.to(torch.promote_types(self.dtype, torch.float32))
-        sizes, objective = shrinking_steps(threat, effort.steps), log_odds_against(labels)
+        sizes = shrinking_steps(threat, effort.steps)
         for restart in range(effort.restarts):
-            yield ascend(
-                self._forward, x, random_start(x, threat) if restart else x, threat, objective, sizes
-            )
+            yield ascend(self._forward, x, random_start(x, threat) if restart else x, labels, threat, sizes)
 
     def _autoattack(
         self, part: str, x: Tensor, labels: Tensor, threat: Threat, effort: Effort
