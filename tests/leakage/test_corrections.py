@@ -23,11 +23,13 @@ def test_hi_is_no_upper_bound_on_pi():
 
 
 def test_equation_44_fails_because_a_bin_holds_fewer_than_n_traces():
-    # Eight equal bins: the bias is the mean divergence within one, which Equation 44 claims to bound.
-    bias = theorems.expected_ehi(np.full((4, 8), 1 / 32), 1000)
-    assert bias == pytest.approx(0.0174, abs=1e-4)
-    assert math.log2(1 + 3 / 1000) == pytest.approx(0.0043, abs=1e-4)
-    assert bias < theorems.ehi_bias_bound(8, 4, 1000)
+    # The mean divergence within one of 8 equal bins, over the number of traces that it receives.
+    held = np.arange(75, 180)
+    within = stats.binom.pmf(held, 1000, 1 / 8) @ [
+        theorems.expected_ehi(np.full((4, 1), 0.25), n) for n in held
+    ]
+    assert within == pytest.approx(0.0175, abs=1e-4)
+    assert within > 4 * math.log2(1 + 3 / 1000)
 
 
 @pytest.mark.parametrize(("known_entropy", "limit"), [(True, 17.31), (False, 15.15)])
