@@ -42,7 +42,7 @@ def test_a_linear_model_comes_within_a_hundredth_of_a_nat_of_the_gaussian_floor(
     y = np.arange(4000) % 2
     x = (2 * y - 1)[:, None] * mean + np.sqrt(variances) * np.random.default_rng(0).normal(size=(len(y), 4))
     threat = ib.Threat(norm, epsilon)
-    network = ib.train(ib.Dataset(x, y), threat, "linear", epochs=12).network
+    network = ib.train(ib.Dataset(x, y), threat, "linear").network
 
     # The population's exact robust loss: the worst-case margin of a linear model is Gaussian.
     scores = np.diff(network(torch.cat([torch.zeros(1, 4), torch.eye(4)])).detach().numpy())[:, 0]

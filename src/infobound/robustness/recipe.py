@@ -44,7 +44,7 @@ class Recipe:
 
     architecture: a name, or None for the caller's own module.
     beta: the weight of TRADES' robustness term.
-    learning_rate: by default 0.01 for SGD and for a linear model, else 0.001.
+    learning_rate: by default 0.01 for SGD, and for Adam 0.001, or 0.2 / sqrt(inputs) if linear.
     step_size: of the inner attack, in units of the budget's norm; by default 2.5 epsilon / attack_steps.
     mixed_precision: run the built-in convolutional networks in bfloat16 on a GPU.
     """
@@ -78,10 +78,10 @@ class Recipe:
             if not 0 <= getattr(self, name) < math.inf:
                 raise DataError(f"{name} must be 0 or a positive number, not {getattr(self, name)}.")
 
-    @property
-    def initial_rate(self) -> float:
-        large = self.optimizer == "sgd" or self.architecture == "linear"
-        return float(self.learning_rate or (0.01 if large else 0.001))
+    def initial_rate(self, inputs: int) -> float:
+        # Adam moves every weight by about the rate, and a linear model with few weights needs large ones.
+        adam = 0.2 / math.sqrt(inputs) if self.architecture == "linear" else 0.001
+        return float(self.learning_rate or (0.01 if self.optimizer == "sgd" else adam))
 
 
 def make_recipe(preset: str | None, settings: dict[str, Any]) -> Recipe:

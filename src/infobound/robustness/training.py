@@ -127,7 +127,7 @@ def train(
         "points": len(points),
         "input_shape": shape,
         **dataclasses.asdict(recipe),
-        "learning_rate": recipe.initial_rate,
+        "learning_rate": recipe.initial_rate(points.x.shape[1]),
         "order": order,
         "seed": seed,
     }

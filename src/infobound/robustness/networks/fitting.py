@@ -63,10 +63,11 @@ class Fit:
         self.batches = math.ceil(len(x) / self.batch_size)
         self.losses: list[float] = []
         self.resumed_at = 0
+        self.rate = recipe.initial_rate(x.shape[1])
         learning = [parameter for parameter in network.parameters() if parameter.requires_grad]
         if not learning:
             raise DataError("The module has no parameters to train.")
-        common: dict[str, Any] = {"lr": recipe.initial_rate, "weight_decay": recipe.weight_decay}
+        common: dict[str, Any] = {"lr": self.rate, "weight_decay": recipe.weight_decay}
         self.optimizer = (
             torch.optim.SGD(learning, momentum=0.9, **common)
             if recipe.optimizer == "sgd"
@@ -117,14 +118,14 @@ class Fit:
 
     def _step(self, backpropagate: Callable[[Tensor], Tensor], rows: Tensor, progress: float) -> None:
         for group in self.optimizer.param_groups:
-            group["lr"] = self.recipe.initial_rate * (1 + math.cos(math.pi * progress)) / 2
+            group["lr"] = self.rate * (1 + math.cos(math.pi * progress)) / 2
         loss = backpropagate(rows)
         self.optimizer.step()
         self.losses.append(float(loss))
         if not math.isfinite(self.losses[-1]):
             raise DataError(
                 f"Training diverged: the loss is {self.losses[-1]} at step {len(self.losses):,}. "
-                f"Lower the learning rate (now {self.recipe.initial_rate:g})."
+                f"Lower the learning rate (now {self.rate:g})."
             )
 
     def _save(self, checkpoint: Checkpoint) -> None:
