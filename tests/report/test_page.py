@@ -76,6 +76,21 @@ def test_users_text_stays_text(opened):
     assert loaded_images(page) == 4
 
 
+def test_a_commands_report_shows_its_numbers_and_a_column_named_script(opened, cli, tmp_path):
+    table = tmp_path / "points.csv"
+    table.write_text("<script>,label\n0,<b>\n1,<i>\n10,<b>\n20,<i>\n")
+    saved = {"floor.json": ("floor", "--epsilon", "0.1,1"), "inspect.json": ("inspect",)}
+    for name, arguments in saved.items():
+        (tmp_path / name).write_text(cli(*arguments, table, "--y", "label", "--json").stdout)
+    assert cli("report", *(tmp_path / name for name in saved), "-o", tmp_path / "report.html").exit_code == 0
+    page = opened()
+    text = page.inner_text("main")
+    assert "0.34657" in text  # Two of the four points collide, and each loses ln 2.
+    assert all(name in text for name in ("<script>", "<b>", "<i>"))
+    assert page.locator("script, b, i").count() == 0
+    assert loaded_images(page) == page.locator("img").count() > 0
+
+
 def test_several_results_open_with_all_conclusions_and_fit_a_phone(opened, tmp_path):
     page = opened([ordinary(), many_targets()], width=360)
     text = page.inner_text("main")
