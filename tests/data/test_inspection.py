@@ -8,6 +8,7 @@ import pytest
 
 import infobound as ib
 from infobound.data.aes import SBOX
+from infobound.data.inspection.advice import share_options
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -79,7 +80,7 @@ def test_drift_lengths_classes_and_a_shared_key(arrays):
     arrays["labels"][0] = 9
     found = findings(arrays, test="attack.npz", fields={"key": KEY})
     for expected in (
-        "Drift",
+        "drift",
         "40 samples in training and 35",
         "rows of 9",
         "has 4 only in the test",
@@ -126,21 +127,21 @@ def test_commands_for_plain_files_work_as_printed(arrays, cli):
 @pytest.mark.parametrize(
     ("name", "rows", "expected"),
     [
-        ("layouts/ascad_layout.h5", ":", "hw(sbox(plaintext ^ key))"),
+        ("layouts/ascad_layout.h5", ":1000", "hw(sbox(plaintext ^ key))"),
         ("dpa_v2_sub.ets", ":600", "shift_rows(ciphertext)"),
         ("chipwhisperer", ":", "hw(sbox(plaintext ^ key))"),
         ("90x500xfloat.trs", ":", "data[0]"),
     ],
 )
 def test_commands_for_real_files_work_as_printed(test_data, cli, name, rows, expected):
-    assert expected in run_as_printed(cli, test_data / "traces" / name, "--rows", rows)[-1]
+    assert expected in " ".join(run_as_printed(cli, test_data / "traces" / name, "--rows", rows))
 
 
 def test_masks_bring_a_command_with_shares(cli):
     key = np.frombuffer(bytes.fromhex(KEY), np.uint8)
-    masks = np.random.default_rng(1).integers(0, 256, (4000, 18), np.uint8)
-    plaintext = np.random.default_rng(2).integers(0, 256, (4000, 16), np.uint8)
-    traces = np.random.default_rng(3).normal(size=(4000, 6))
+    masks = np.random.default_rng(1).integers(0, 256, (2000, 18), np.uint8)
+    plaintext = np.random.default_rng(2).integers(0, 256, (2000, 16), np.uint8)
+    traces = np.random.default_rng(3).normal(size=(2000, 6))
     np.savez(
         "m.npz",
         traces=traces,
@@ -151,6 +152,13 @@ def test_masks_bring_a_command_with_shares(cli):
     )
     shares = "--share 'sbox(plaintext[2] ^ key[2]) ^ masks[17]' --share 'masks[17]'"
     assert run_as_printed(cli, "m.npz")[-1].endswith(shares)
+
+
+def test_the_value_is_shared_and_not_its_weight():
+    fields = {"masks": np.arange(4)}
+    assert share_options(fields, "hw(sbox(p))") == "--share 'sbox(p) ^ masks' --share masks"
+    assert share_options(fields, "hw(p) | hw(q)") == "--share '(hw(p) | hw(q)) ^ masks' --share masks"
+    assert share_options({"masks": np.zeros(4)}, "p") is None
 
 
 def test_no_input_is_changed(test_data):

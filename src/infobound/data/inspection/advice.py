@@ -1,5 +1,6 @@
 """The commands to run next, as a shell takes them."""
 
+import ast
 import os
 import re
 import shlex
@@ -11,6 +12,7 @@ import numpy as np
 
 from infobound.data import aes
 from infobound.data.dataset import Dataset
+from infobound.data.expressions.parser import syntax_tree
 from infobound.data.fields import is_constant
 from infobound.data.formats import names, npy
 from infobound.errors import DataError
@@ -92,12 +94,29 @@ def _labelled_byte(data: Dataset) -> int | None:
     )
 
 
-def _share_options(data: Dataset) -> str:
-    """ASCAD 1 keeps the mask of the S-box outputs last."""
-    byte = _labelled_byte(data) or 0
-    secret, width = f"sbox(plaintext[{byte}] ^ key[{byte}])", _width(data, "masks")
-    mask = f"masks[{width - 1}]" if width > 1 else "masks"
-    return shlex.join(["--target", secret, "--share", f"{secret} ^ {mask}", "--share", mask])
+def share_options(fields: Mapping[str, np.ndarray], expression: str | None) -> str | None:
+    """The --share options for a target, when the fields hold shares or masks that vary.
+
+    `simulate` writes the field "shares". ASCAD 1 keeps the mask of the S-box outputs last in "masks".
+    """
+    if "shares" in fields and fields["shares"][0].size > 1:
+        shares = [f"shares[{share}]" for share in range(fields["shares"][0].size)]
+    elif "masks" in fields and not is_constant(fields["masks"]):
+        width = fields["masks"][0].size
+        mask = f"masks[{width - 1}]" if width > 1 else "masks"
+        value = _without_weight(expression) if expression else "sbox(plaintext[2] ^ key[2])"
+        shares = [f"({value}) ^ {mask}" if "|" in value else f"{value} ^ {mask}", mask]
+    else:
+        return None
+    return shlex.join(word for share in shares for word in ("--share", share))
+
+
+def _without_weight(expression: str) -> str:
+    """The value whose Hamming weight a target is, since it is the value that is masked."""
+    match syntax_tree(expression):
+        case ast.Call(ast.Name("hw"), [value]):
+            return ast.unparse(value)
+    return expression
 
 
 def _leakage_options(data: Dataset, is_chosen: bool) -> list[Step]:
@@ -117,11 +136,17 @@ def _leakage_options(data: Dataset, is_chosen: bool) -> list[Step]:
                 f"--target {shlex.quote(LAST_ROUND)}",
             )
         )
-    if "secret" in data.fields and (count := _width(data, "shares")) > 1:  # As `simulate` writes them.
-        shares = [word for share in range(count) for word in ("--share", f"shares[{share}]")]
-        steps.append(("With the shares known", shlex.join(["--target", "secret", *shares])))
-    elif min(plaintext, key) >= 16 and _width(data, "masks") and not is_constant(data.fields["masks"]):
-        steps.append(("With the masks known (check which mask covers this byte)", _share_options(data)))
+    secret = "secret" if "secret" in data.fields else None
+    if secret is None and min(plaintext, key) >= 16:
+        byte = _labelled_byte(data) or 0
+        secret = f"sbox(plaintext[{byte}] ^ key[{byte}])"
+    if secret and (shares := share_options(data.fields, secret)):
+        steps.append(
+            (
+                "With the shares known (check that these are the ones)",
+                f"--target {shlex.quote(secret)} {shares}",
+            )
+        )
     if not steps and (
         block := next((name for name in ("plaintext", "ciphertext", "data") if _width(data, name)), None)
     ):

@@ -1,20 +1,15 @@
 """What looks wrong in the labels, in repeated rows, and between the training and test parts."""
 
-from functools import partial
-
 import numpy as np
 
-from infobound.data.copies import drift, first_copies
+from infobound.data.copies import copies_among, drift, glance
 from infobound.data.dataset import Dataset
 from infobound.data.fields import is_constant
-from infobound.data.formats.contents import Array
-from infobound.data.formats.views import joined
 from infobound.data.inspection.survey import brief
 from infobound.data.matrix import Matrix
 
 FEW_ROWS = 5
 DRIFT_BYTES = 32 << 20
-MIN_DISTINCT_WIDTH = 8  # Rows of fewer quantised values repeat by chance.
 
 
 def _common_columns(data: Dataset, test: Dataset) -> list[Matrix]:
@@ -22,16 +17,9 @@ def _common_columns(data: Dataset, test: Dataset) -> list[Matrix]:
     return [part.x.take_columns(slice(0, width)) for part in (data, test)]
 
 
-def _itself(x: Matrix) -> Matrix:
-    return x
-
-
 def copy_findings(data: Dataset, test: Dataset | None) -> list[str]:
     parts = [data.x] if test is None else _common_columns(data, test)
-    if parts[0].dtype.kind != "f" and parts[0].shape[1] < MIN_DISTINCT_WIDTH:
-        return []
-    both = joined([Array(x.shape, x.dtype, partial(_itself, x), in_memory=False) for x in parts])
-    first = first_copies(data.x if test is None else Matrix(both.stored("The data")), None)
+    first = copies_among(parts, list(map(glance, parts)), np.zeros(sum(map(len, parts)), np.uint16))
     if first is None:
         return []
     findings = []
@@ -61,7 +49,7 @@ def split_findings(data: Dataset, test: Dataset) -> list[str]:
         for x in _common_columns(data, test)
     ]
     if all(np.isfinite(block).all() for block in blocks) and (remark := drift(*blocks)):
-        findings.append(f"Drift: {remark}")
+        findings.append(remark)
     keys = [part.fields["key"] for part in (data, test) if "key" in part.fields]
     if len(keys) == 2 and all(map(is_constant, keys)) and np.array_equal(keys[0][0], keys[1][0]):
         findings.append(
