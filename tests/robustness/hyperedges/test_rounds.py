@@ -186,3 +186,20 @@ def test_a_costly_problem_ends_at_the_tolerance_with_a_short_list_of_sets(fashio
     assert (solution.order, solution.exact, solution.stopped) == (3, False, None)
     assert floor.certificate.gap <= 1e-3
     assert 0 < len(solution.cross_entropy.constraints.hyperedges) < 2 * len(floor.points)
+
+
+@pytest.mark.parametrize("norm", ["l2", "l1", "linf"])
+def test_a_grid_full_of_ties_and_overlapping_sets_converges(problem, norm):
+    x = np.random.default_rng(0).integers(0, 10, (250, 2))
+    points, threat, *rest = problem(x, np.arange(250) % 5, norm, 1)
+    solution = tighten(points, threat, *rest, 5)
+    assert solution.exact
+    assert all(upper - lower < 1e-9 for lower, upper in brackets(solution, points, threat))
+
+
+def test_sets_of_dozens_of_classes_converge(problem):
+    points, threat, *rest = problem(*clouds(200, 60), "l2", 0.6)
+    solution = tighten(points, threat, *rest, 60)
+    assert solution.stopped is None
+    assert solution.cross_entropy.constraints.hyperedges.shape[1] > 12
+    assert all(upper - lower <= 1e-3 for lower, upper in brackets(solution, points, threat))

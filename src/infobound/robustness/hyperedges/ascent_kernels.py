@@ -27,9 +27,10 @@ def sweep_cross_entropy(
 ) -> float:
     """Here q = p / cover. Each step is Newton's on 1 / sum q = 1, which is almost linear in the weight."""
     residual = 0.0
-    for _ in range(sweeps):
+    for sweep in range(sweeps):
         residual = 0.0
-        for place in range(len(sets)):
+        for turn in range(len(sets)):
+            place = len(sets) - 1 - turn if sweep % 2 else turn  # Momentum is unstable on one-way sweeps.
             total, slope, least = 0.0, 0.0, -weights[place]
             for column in range(sets.shape[1]):
                 member = sets[place, column]

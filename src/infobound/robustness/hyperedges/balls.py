@@ -1,5 +1,6 @@
 """Whether the balls around some points share a point, and the witness that they do."""
 
+import math
 from collections.abc import Callable
 from fractions import Fraction
 from functools import lru_cache
@@ -12,6 +13,7 @@ from infobound.robustness.hyperedges.exact_centres import as_witness, exact_comm
 from infobound.runtime.parallel import ordered_map, spans
 
 VALUES_PER_TASK = 1 << 23
+GRID = 5040  # A multiple of the small denominators that ties among whole points mostly have.
 
 
 class _Tie(NamedTuple):
@@ -30,8 +32,9 @@ class Balls:
         self.x, self.norm, self.radius = x, norm, radius
         exponent = radius.denominator.bit_length() - radius.numerator.bit_length()
         self._unit = 2.0 ** min(max(exponent, -1000), 1000)
-        self._scaled_radius = float(min(radius * Fraction(self._unit), 10**100))
+        self._scaled_radius = float(min(radius * Fraction(self._unit), Fraction(10**100)))
         self._copies_only = radius < Fraction(1, 2**1075)  # No two different floats are that close.
+        self._grid_limit = math.floor((radius * GRID) ** (2 if norm == "l2" else 1))
         self._settle = lru_cache(max(64, VALUES_PER_TASK // x.shape[1] // 8))(self._settle_exactly)
 
     @property
@@ -78,19 +81,37 @@ class Balls:
         numerators = np.empty((len(sets), self.x.shape[1]))
         parts = spans(len(sets), self.batch_size(sets.shape[1]))
         found = ordered_map(lambda part: self._search(sets[part]), parts, local=True)
-        for part, (verdicts, centres) in zip(parts, found, strict=True):
-            numerators[part] = centres
+        for part, (verdicts, centres, scales) in zip(parts, found, strict=True):
+            numerators[part], denominators[part] = centres, scales
             for place in part.start + np.flatnonzero(verdicts != kernels.MEET):
                 witness = self._settle(_members(sets[place])).witness
                 assert witness is not None
                 numerators[place], denominators[place] = witness
         return numerators, denominators
 
-    def _search(self, sets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _search(self, sets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Verdicts, with a common point as numerators and a denominator where they are MEET."""
         search = kernels.l2_centres if self.norm == "l2" else kernels.l1_centres
         centres = np.empty((len(sets), self.x.shape[1]))
         sets = np.ascontiguousarray(sets, np.int32)
-        return search(self.x, sets, self._unit, self._scaled_radius, centres), centres
+        verdicts, denominators = (
+            search(self.x, sets, self._unit, self._scaled_radius, centres),
+            np.ones(len(sets)),
+        )
+        ties = np.flatnonzero(verdicts == kernels.UNDECIDED)
+        if len(ties) and self._grid_limit < 2**52:
+            # Whole numbers below 2^53 add and multiply exactly, and a larger sum is over the limit anyway.
+            rows = self.x[np.where(sets[ties] >= 0, sets[ties], sets[ties, :1])].astype(np.float64)
+            whole = ((rows == np.rint(rows)) & (abs(rows) < 2**52 // GRID)).all(axis=(1, 2))
+            ties, snapped = ties[whole], np.rint(centres[ties[whole]] * GRID)
+            gaps = abs(rows[whole] * GRID - snapped[:, None])
+            held = (gaps * gaps if self.norm == "l2" else gaps).sum(axis=2).max(axis=1) <= self._grid_limit
+            verdicts[ties[held]], centres[ties[held]], denominators[ties[held]] = (
+                kernels.MEET,
+                snapped[held],
+                GRID,
+            )
+        return verdicts, centres, denominators
 
     def _settle_exactly(self, members: tuple[int, ...]) -> _Tie:
         rows = self.x[list(members)]

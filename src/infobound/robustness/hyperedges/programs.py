@@ -12,7 +12,7 @@ from infobound.robustness.hyperedges.ascent_kernels import (
 )
 from infobound.robustness.hyperedges.separation import widened
 
-SWEEPS = 5
+SWEEPS = 4
 IDLE_ROUNDS = 2
 
 
@@ -54,7 +54,7 @@ class Program(ABC):
 
 
 class CrossEntropy(Program):
-    """Sweeps with Nesterov's momentum, which starts again whenever the sweeps turn against it."""
+    """Sweeps with Nesterov's momentum, which starts again whenever it stops helping."""
 
     def loss(self, q: np.ndarray) -> float:
         return float(-(self.p * np.log(q)).sum())
@@ -65,7 +65,7 @@ class CrossEntropy(Program):
         return float(gains.sum() - self.weights.sum())
 
     def ascend(self) -> Iterator[float]:
-        moved, run = np.zeros(len(self.sets)), 0
+        moved, run, value = np.zeros(len(self.sets)), 0, self.bound()
         while True:
             before = self.weights
             start = np.maximum(before + moved * (run / (run + 3)), 0)
@@ -73,7 +73,8 @@ class CrossEntropy(Program):
             cover = np.maximum(self.cover(), self.p)
             residual = sweep_cross_entropy(self.sets, self.weights, self.p, cover, SWEEPS)
             self.q, moved = self.p / cover, self.weights - before
-            run = run + 1 if ((self.weights - start) * moved).sum() >= 0 else 0
+            last, value = value, self.bound()
+            run = run + 1 if value > last - 1e-13 and ((self.weights - start) * moved).sum() >= 0 else 0
             yield residual
 
 

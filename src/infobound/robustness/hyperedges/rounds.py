@@ -28,7 +28,7 @@ from infobound.runtime.progress import track
 R = TypeVar("R")
 
 TOLERANCE = 1e-3
-PASSING_GAP = 1e-2  # Enough for an order on the way to a higher one.
+PASSING_GAP = 1e-2  # Enough for triples on the way to a higher order.
 CLOSED_GAP = 1e-10
 EXACT_SLACK = 5e-10
 # Work counts steps of the search, not seconds, so that every machine gives the same answer.
@@ -73,13 +73,13 @@ class _Bracket:
     def begin(self, order: int) -> None:
         self.work, self.gaps = 0, [self.gap(order)]
 
-    def finished(self, tolerance: float, polish: bool) -> bool:
-        """A cheap problem is solved to rounding level, and a costly one to the tolerance."""
+    def finished(self, tolerance: float, polish: int) -> bool:
+        """The gap must reach the tolerance, and up to `polish` work is spent on closing it altogether."""
         gap = self.gaps[-1]
         stalled = len(self.gaps) > PATIENCE and gap > 0.99 * self.gaps[-PATIENCE]
-        return gap <= CLOSED_GAP or stalled or (gap <= tolerance and (self.work > POLISH_WORK or not polish))
+        return gap <= CLOSED_GAP or stalled or (gap <= tolerance and self.work >= polish)
 
-    def advance(self, separator: Separator, order: int, tolerance: float, polish: bool, check: Check) -> None:
+    def advance(self, separator: Separator, order: int, tolerance: float, polish: int, check: Check) -> None:
         program, gap = self.program, self.gaps[-1]
         found = separator.separate(program.q, order, max(min(gap, 0.2) / 20, CLOSED_GAP / 10), check)
         q = np.where(self.alone, 1.0, found.feasible)
@@ -132,7 +132,7 @@ class _Rounds:
     def each(self, job: Callable[[_Bracket, Check], R], brackets: list[_Bracket]) -> list[R]:
         return solve_together(lambda one, stop: job(one, functools.partial(self.check, stop)), brackets)
 
-    def solve(self, separator: Separator, order: int, tolerance: float, polish: bool) -> None:
+    def solve(self, separator: Separator, order: int, tolerance: float, polish: int) -> None:
         for bracket in self.brackets:
             bracket.begin(order)
         for _ in track(itertools.count(), f"Adding conflicts of {order} classes"):
@@ -146,12 +146,11 @@ class _Rounds:
         return all(separator.satisfies(one.primal.q, order, slack, self.check, work) for one in self.brackets)
 
     def climb(self, separator: Separator, order: int, classes: int, tolerance: float) -> bool:
-        """Raise the order a step at a time. Returns whether the result is exact."""
-        for step in range(3, order):
-            self.solve(separator, step, max(tolerance, PASSING_GAP), polish=False)
-            if self.satisfied(separator, order, PASSING_GAP):
-                break
-        self.solve(separator, order, tolerance, polish=True)
+        """Returns whether the result is exact. Triples come first, since they are cheap and prune the rest."""
+        if order > 3:
+            self.solve(separator, 3, max(tolerance, PASSING_GAP), polish=0)
+        # With sets of every size in play, a closed gap makes the floor exact, which is worth more work.
+        self.solve(separator, order, tolerance, polish=POLISH_WORK * (5 if order == classes else 1))
         if not separator.complete or max(one.gap(order) for one in self.brackets) > EXACT_SLACK:
             return False
         return order == classes or self.satisfied(separator, classes, EXACT_SLACK)

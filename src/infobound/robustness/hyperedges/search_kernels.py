@@ -87,6 +87,25 @@ def repair(q: np.ndarray, sets: np.ndarray, limit: float) -> np.ndarray:
 
 
 @jit
+def _next_close(
+    row: np.ndarray,
+    start: int,
+    shift: int,
+    ceilings: np.ndarray,
+    needed: float,
+    angles: np.ndarray,
+    room: int,
+) -> int:
+    """The first entry that closes a small enough triangle, or whose q is too low. Most time is spent here."""
+    mask = (1 << shift) - 1
+    for index in range(np.uint64(start), np.uint64(len(row))):  # Unsigned indices need no test for wrapping.
+        point = np.uint32(row[index] >> shift)
+        if angles[point] + (row[index] & mask) <= room or ceilings[point] <= needed:
+            return int(np.int64(index))
+    return len(row)
+
+
+@jit
 def search(
     starts: np.ndarray,
     entries: np.ndarray,
@@ -133,9 +152,9 @@ def search(
                 if size == 3 and not certain:
                     third = members[2]
                     certain = angles[0, members[1]] + angles[0, third] + angles[1, third] <= surely
-                row = sure[found] if certain else doubtful[doubts]
+                output = sure[found] if certain else doubtful[doubts]
                 for level in range(order):
-                    row[level] = members[level] if level < size else -1
+                    output[level] = members[level] if level < size else -1
                     if certain and level < size:
                         q[members[level]] /= total
                 found, doubts = found + certain, doubts + (not certain)
@@ -165,12 +184,13 @@ def search(
         count, classes, best = 0, 0, 0.0
         room = possibly - angles[0, new] if size else 2 * FAR
         needed = (limit - total) / free if free else np.inf
-        for index in range(starts[new], starts[new + 1]):
-            point, angle = entries[index] >> shift, entries[index] & mask
-            spent += 1
-            if ceilings[point] <= needed:
+        row, index = entries[starts[new] : starts[new + 1]], -1
+        while True:
+            index = _next_close(row, index + 1, shift, ceilings, needed, angles[0], room)
+            if index == len(row) or ceilings[row[index] >> shift] <= needed:
                 break
-            if angles[0, point] + angle > room or depths[point] != size:
+            point, angle = row[index] >> shift, row[index] & mask
+            if depths[point] != size:
                 continue
             fits = True
             for level in range(1, size):
@@ -178,13 +198,13 @@ def search(
             if not fits:
                 continue
             if count == 0:
-                needed, stamp = limit - total - (free - 1) * ceilings[point], spent
-            if classes < free and seen[labels[point]] != stamp:  # A set takes one point of a class at most.
-                seen[labels[point]] = stamp
+                needed = limit - total - (free - 1) * ceilings[point]
+            if classes < free and seen[labels[point]] != spent:  # A set takes one point of a class at most.
+                seen[labels[point]] = spent
                 classes, best = classes + 1, best + ceilings[point]
             candidates[size + 1, count], angles[size, point], depths[point] = point, angle, size + 1
             count += 1
-        size += 1
+        size, spent = size + 1, spent + index
         counts[size], taken[size] = count, 0 if total + best > limit else count
     place[0], place[1] = anchor, size
     return found, doubts, spent

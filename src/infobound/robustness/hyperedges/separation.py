@@ -63,7 +63,7 @@ class Separator:
                 kept = first % groups == second % groups
                 first, second = first[kept], second[kept]
             degrees += np.bincount(first, minlength=graph.size)
-            blocks.append(second.astype(np.uint32) << shift)
+            blocks.append((second << shift).astype(np.uint32))
             if balls.curved:
                 _add_angles(blocks[-1], balls, first, second, shift, check)
         starts, complete = np.concatenate([[0], np.cumsum(degrees)]), graph.complete and groups <= 1
