@@ -115,10 +115,14 @@ def many_targets(samples=5000):
     noise = np.random.default_rng(0).gamma(4, 0.001, (16, samples))
     peaks = np.linspace(0.3 * samples, 0.8 * samples, 16).astype(int)
     noise[np.arange(16), peaks] = np.linspace(1, 3, 16)
-    curves = [Series(f"byte {byte}", np.arange(samples), values) for byte, values in enumerate(noise)]
+    curves = [
+        Series(f"hw(sbox(plaintext[{byte}] ^ key[{byte}]))", np.arange(samples), values)
+        for byte, values in enumerate(noise)
+    ]
     limits = [
         NamedLimit(
-            f"byte {byte}, {model} (bit)", Limit(1 + byte / 37, "confidence", f"the {model} model", 0.95)
+            f"{curves[byte].label}, {model}: at least (bit)",
+            Limit(1 + byte / 37, "confidence", f"the {model} model", 0.95),
         )
         for byte in range(16)
         for model in ("pooled", "lr1")

@@ -3,11 +3,12 @@ import shutil
 import urllib.request
 
 import pytest
-from example_results import COMMAND, HOSTILE_SHOWN, hostile, many_targets, ordinary
+from example_results import COMMAND, HOSTILE_SHOWN, hostile, many_targets, ordinary, showing
 from playwright.sync_api import sync_playwright
 
 import infobound as ib
 from infobound.report.tables import write_csv
+from infobound.results.views import Column, Table
 
 
 @pytest.fixture(scope="module")
@@ -98,6 +99,17 @@ def test_several_results_open_with_all_conclusions_and_fit_a_phone(opened, tmp_p
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
     assert page.evaluate("[...document.links].every(link => document.querySelector(link.hash))")
     assert (tmp_path / "report.html").stat().st_size < 400_000
+
+
+def test_a_long_list_of_samples_never_breaks_inside_a_number(opened):
+    samples = ",".join(map(str, range(1000, 1040)))
+    table = Table("", [Column("samples")], [[samples]])
+    page = opened(showing(facts=[("Samples", samples)], tables=[table]), width=360)
+    lines_of_each_piece = """nodes => nodes.flatMap(node => [...node.childNodes]).filter(node => node.data)
+        .map(node => { const range = new Range(); range.selectNode(node); return range })
+        .map(range => range.getClientRects().length)"""
+    assert page.eval_on_selector_all("td, dd p", lines_of_each_piece) == [1] * 80
+    assert page.inner_text("td") == samples
 
 
 def test_on_paper_no_table_is_cut_off_and_there_is_room_to_sign(opened):

@@ -89,8 +89,8 @@ def test_wide_characters_keep_columns_aligned():
 def test_many_limits_stay_compact():
     text = as_text(many_targets(50), 100)
     assert len(text.splitlines()) <= 20
-    assert text.count("95% confidence") == 2
-    assert all(text.count(f"{1 + byte / 37:.5f}") == 2 for byte in range(16))
+    assert text.count("95% confidence") == text.count("hw(sbox(plaintext[i] ^ key[i])), ") == 2
+    assert all(len(re.findall(f"i = {byte} +{1 + byte / 37:.5f}", text)) == 2 for byte in range(16))
 
 
 def test_nested_jobs_show_nested_bars_that_leave_nothing_behind(terminal, monkeypatch):

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infobound.report.text import format_cell, guarantee_name, passages, visible
+from infobound.report.text import format_cell, guarantee_name, passages, shorten, visible
 from infobound.results import Limit
 
 
@@ -45,6 +45,13 @@ def test_a_level_is_never_rounded_up_to_certainty():
 def test_control_characters_are_spelled_out_and_other_scripts_are_kept():
     assert visible("a\x1b[2J\r\x9b\u202e\udcff") == "a\\x1b[2J\\r\\x9b\\u202e\\udcff"
     assert visible("température\u00a0鍵 می\u200cروم") == "température\u00a0鍵 می\u200cروم"
+
+
+def test_only_names_that_differ_in_one_index_are_shortened():
+    names = [f"p[{byte}] ^ k[{byte}]" for byte in range(6)]
+    assert shorten(names)[3] == ("p[i] ^ k[i]", "i = 3")
+    assert shorten([*names, "p[1] ^ k[2]", "m[1]"])[6:] == [("", "p[1] ^ k[2]"), ("", "m[1]")]
+    assert shorten(names[:2]) == [("", name) for name in names[:2]]
 
 
 def test_commands_are_told_from_prose():

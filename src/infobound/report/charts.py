@@ -10,7 +10,7 @@ from matplotlib import colormaps, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import SubFigure
 
-from infobound.report.text import format_cell, visible
+from infobound.report.text import format_cell, shorten, visible
 from infobound.results.views import Chart, Gallery, HeatMap, IntervalChart, LineChart, Series
 
 WIDTH = 6.6  # Inches.
@@ -37,8 +37,8 @@ def height(chart: Chart) -> float:
     """The inches that a chart needs, without its title."""
     match chart:
         case LineChart():
-            labels = _legend_labels(chart)
-            return 3.1 + 0.2 * math.ceil(len(labels) / _legend_columns(labels))
+            title, names = _legend_names(chart)
+            return 3.1 + 0.2 * (bool(title) + math.ceil(len(names) / _legend_columns(list(names.values()))))
         case IntervalChart():
             lines = max((literal(label, 44).count("\n") + 1 for label in chart.labels), default=1)
             return min(1.2 + (0.1 + 0.15 * lines) * len(chart.labels), 40)
@@ -72,9 +72,16 @@ def _axes(panel: SubFigure, grid: Any) -> Axes:
     return axes
 
 
-def _legend_labels(chart: LineChart) -> list[str]:
+def _legend_names(chart: LineChart) -> tuple[str, dict[str, str]]:
+    """The legend's title, and what it calls each label. One family, such as a key's bytes, is named once."""
     labels = list(dict.fromkeys(series.label for series in chart.series if series.label))
-    return labels if len(labels) <= LEGEND_ENTRIES else []
+    if len(labels) > LEGEND_ENTRIES:
+        return "", {}
+    short = shorten(labels)
+    families = {family for family, _ in short if family}
+    if len(families) != 1:
+        return "", {label: label for label in labels}
+    return families.pop(), {label: name for label, (_, name) in zip(labels, short, strict=True)}
 
 
 def _legend_columns(labels: Sequence[str]) -> int:
@@ -83,12 +90,13 @@ def _legend_columns(labels: Sequence[str]) -> int:
     return max(1, math.ceil(len(labels) / rows))
 
 
-def _legend(panel: SubFigure, handles: dict[str, Any]) -> None:
+def _legend(panel: SubFigure, handles: dict[str, Any], title: str = "") -> None:
     columns = _legend_columns(list(handles))
     style: dict[str, Any] = {"frameon": False, "fontsize": 9, "columnspacing": 1.2, "handletextpad": 0.5}
     legend = panel.legend(
         handles.values(), ["label"] * len(handles), loc="outside lower center", ncols=columns, **style
     )
+    legend.set_title(literal(title), {"size": 9})
     # Set afterwards, since matplotlib drops a label that starts with an underscore.
     for text, label in zip(legend.get_texts(), handles, strict=True):
         text.set_text(literal(label))
@@ -152,14 +160,17 @@ def _draw_lines(chart: LineChart, panel: SubFigure) -> None:
     colours: dict[str, str] = {}
     handles: dict[str, Any] = {}
     for series in chart.series:
-        colour = colours.setdefault(series.group or series.label, COLOURS[len(colours) % len(COLOURS)])
+        marks_many = series.style == "points" and len(colours) >= len(COLOURS)
+        fresh = INK if marks_many else COLOURS[len(colours) % len(COLOURS)]
+        colour = colours.setdefault(series.group or series.label, fresh)
         handles.setdefault(series.label, _draw_series(axes, series, colour, dense, sparse))
     _scale(axes.xaxis, [series.x for series in chart.series], chart.log_x)
     _scale(axes.yaxis, [series.y for series in chart.series], chart.log_y)
     axes.margins(x=0.02)
     axes.set(xlabel=literal(chart.x_label), ylabel=literal(chart.y_label, 36))
-    if labels := _legend_labels(chart):
-        _legend(panel, {label: handles[label] for label in labels})
+    title, names = _legend_names(chart)
+    if names:
+        _legend(panel, {name: handles[label] for label, name in names.items()}, title)
 
 
 def _draw_intervals(chart: IntervalChart, panel: SubFigure) -> None:

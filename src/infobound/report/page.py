@@ -9,6 +9,7 @@ from typing import Any
 
 import jinja2
 import numpy as np
+from markupsafe import Markup
 
 from infobound.report import text
 from infobound.report.sources import as_list, drawable, input_files
@@ -25,6 +26,7 @@ GUARANTEES = {
 }
 SHOWN_APART = ("command", "withheld", "seed")
 LONGEST_LIST = 64
+LONGEST_NUMBER = 20  # Characters.
 NAMES_IN_ALT_TEXT = 8
 
 
@@ -53,7 +55,7 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(text=text, guarantees=GUARANTEES, picture_uri=_picture_uri)
+    templates.globals.update(text=text, guarantees=GUARANTEES, picture_uri=_picture_uri, breakable=_breakable)
     return templates
 
 
@@ -77,6 +79,14 @@ def _section(result: Result) -> dict[str, Any]:
         },
         **{name: settings.get(name) for name in SHOWN_APART},
     }
+
+
+def _breakable(content: str) -> Markup:
+    """Let a long list of samples break after its commas, so that it never breaks inside a number."""
+    words = text.visible(content).split(" ")
+    return Markup(" ").join(
+        Markup(",<wbr>").join(word.split(",")) if len(word) > LONGEST_NUMBER else word for word in words
+    )
 
 
 def _setting(value: Any) -> str:

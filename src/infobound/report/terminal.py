@@ -95,15 +95,22 @@ def _limit_lines(group: LimitGroup, width: int | None) -> Iterator[Text]:
     first, *rest = _prose(f"{group.guarantee}; covers {group.covers}", width, lead=Text(GAP))
     first.stylize(GUARANTEE_STYLES[group.kind], 0, len(GAP + group.guarantee))
     yield from (first, *rest)
-    name_width = max(cell_len(name) for name, _ in group.entries)
-    value_width = max(len(value) for _, value in group.entries)
+    for family, entries in group.families().items():
+        if family:
+            yield from _prose(family, width, lead=Text(2 * GAP))
+        yield from _entry_lines(entries, " " * (3 if family else 1), width or PROSE_WIDTH)
+
+
+def _entry_lines(entries: list[tuple[str, str]], margin: str, width: int) -> Iterator[Text]:
+    name_width = max(cell_len(name) for name, _ in entries)
+    value_width = max(len(value) for _, value in entries)
     entry_width = len(ENTRY_GAP + GAP) + name_width + value_width
-    across = max(1, ((width or PROSE_WIDTH) - 1) // entry_width) if len(group.entries) > 4 else 1
-    down = -(-len(group.entries) // across)
+    across = max(1, (width - len(margin)) // entry_width) if len(entries) > 4 else 1
+    down = -(-len(entries) // across)
     for row in range(down):
-        yield Text(" ") + Text().join(
+        yield Text(margin) + Text().join(
             Text.assemble(
                 ENTRY_GAP, pad(name, name_width), GAP, (pad(value, value_width, right=True), "bold")
             )
-            for name, value in group.entries[row::down]
+            for name, value in entries[row::down]
         )

@@ -4,6 +4,7 @@ import math
 import numbers
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,6 +14,8 @@ from infobound.results.views import Cell, NamedLimit, Table
 MISSING = "-"
 LIMIT_DECIMALS = 5
 JOINERS = "\u200c\u200d"  # Invisible, but part of the spelling in Persian and Indic scripts.
+INDEX = re.compile(r"\[(\d+)\]")
+SMALLEST_FAMILY = 6
 COMMAND = re.compile(r"(?:^|(?<=: )|(?<=^\$ ))\s*(?:infobound|pip) [a-z].*")
 
 
@@ -70,6 +73,22 @@ def numeric_columns(table: Table) -> list[bool]:
     ]
 
 
+def shorten(names: Sequence[str]) -> list[tuple[str, str]]:
+    """Many names that differ in one index share a family: "p[3] ^ k[3]" becomes ("p[i] ^ k[i]", "i = 3").
+
+    Any other name is kept, with the family "".
+    """
+    indices = [set(INDEX.findall(name)) for name in names]
+    families = [
+        INDEX.sub("[i]", name) if len(found) == 1 else "" for name, found in zip(names, indices, strict=True)
+    ]
+    sizes = Counter(families)
+    return [
+        (family, f"i = {min(found)}") if family and sizes[family] >= SMALLEST_FAMILY else ("", name)
+        for name, found, family in zip(names, indices, families, strict=True)
+    ]
+
+
 def guarantee_name(limit: Limit) -> str:
     return limit.guarantee if limit.level is None else f"{100 * limit.level:.10g}% {limit.guarantee}"
 
@@ -82,6 +101,15 @@ class LimitGroup:
     guarantee: str
     covers: str
     entries: list[tuple[str, str]]
+
+    def families(self) -> dict[str, list[tuple[str, str]]]:
+        """The entries under their shared name, as `shorten` gives it."""
+        found: dict[str, list[tuple[str, str]]] = {"": []}
+        for (family, name), (_, value) in zip(
+            shorten([name for name, _ in self.entries]), self.entries, strict=True
+        ):
+            found.setdefault(family, []).append((name, value))
+        return {family: entries for family, entries in found.items() if entries}
 
 
 def group_limits(limits: Sequence[NamedLimit]) -> list[LimitGroup]:
