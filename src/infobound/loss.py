@@ -110,7 +110,9 @@ def _by_class(logits: np.ndarray) -> np.ndarray:
 def log_likelihoods(logits: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """Each row's log-probability of its class, in nats, from rows x classes logits. Nothing is clipped."""
     by_class, codes = _by_class(logits), np.asarray(codes)
-    if codes.shape != by_class.shape[1:] or (len(codes) and not 0 <= codes.min() <= codes.max() < len(by_class)):
+    if codes.shape != by_class.shape[1:] or (
+        len(codes) and not 0 <= codes.min() <= codes.max() < len(by_class)
+    ):
         raise ValueError(f"Logits of shape {by_class.T.shape} need one code a row, below {len(by_class)}.")
     return _log_likelihoods(by_class, codes.astype(np.uint16), False)
 

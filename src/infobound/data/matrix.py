@@ -105,7 +105,12 @@ class Matrix:
         """Whether `read` returns a view of the source."""
         array = self._array
         whole = isinstance(self.column_numbers, range) and self.shape[1] == math.prod(self.item_shape)
-        plain = self.addressable and array.flags.c_contiguous and array.dtype == self.dtype
+        plain = (
+            self.addressable
+            and array.flags.c_contiguous
+            and array.flags.aligned
+            and array.dtype == self.dtype
+        )
         return plain and whole and isinstance(self.row_numbers, range)
 
     def __len__(self) -> int:
@@ -129,7 +134,7 @@ class Matrix:
     def read(self) -> np.ndarray:
         """The values: 2-D, C-ordered, native and read-only, so that a kernel compiles once for a dtype."""
         try:
-            values = np.ascontiguousarray(self._fetch(), self.dtype).view()
+            values = np.require(self._fetch(), self.dtype, ["C", "A", "E"]).view()
         except OSError as error:
             name = getattr(self.source, "name", "The data")
             raise DataError(f"{name} cannot be read, and may be damaged: {error}") from error
@@ -197,7 +202,9 @@ class Matrix:
     def in_memory(self) -> "Matrix":
         """The same finite values, read once. Rows and columns count from 0 again."""
         values = np.empty(self.shape, self.dtype)
-        chunks = spans(len(self), max(1, 4 * CHUNK_BYTES // (math.prod(self.item_shape) * self.dtype.itemsize)))
+        chunks = spans(
+            len(self), max(1, 4 * CHUNK_BYTES // (math.prod(self.item_shape) * self.dtype.itemsize))
+        )
         windows = [self.take(chunk) for chunk in chunks]
         parts = ordered_map(Matrix.read_finite, windows, "Reading", local=not self.stored)
         for chunk, part in zip(chunks, parts, strict=True):

@@ -59,7 +59,9 @@ def _binomial(target: Target, classes: np.ndarray) -> Law:
         )
     # The mean weight is half the word's width, which the largest weight seen may not reach.
     bits = max(int(classes[-1]), round(2 * float(target.values.mean())))
-    return Law("binomial", np.arange(bits + 1), np.array([math.comb(bits, k) / 2**bits for k in range(bits + 1)]))
+    return Law(
+        "binomial", np.arange(bits + 1), np.array([math.comb(bits, k) / 2**bits for k in range(bits + 1)])
+    )
 
 
 def _named_law(target: Target, name: str, classes: np.ndarray) -> Law:
@@ -80,20 +82,31 @@ def _check_weighable(target: Target, law: Law, which: str) -> None:
         )
 
 
+def check_classes(target: Target) -> None:
+    classes = target.observed[0]
+    if len(classes) < 2:
+        raise DataError(
+            f"'{target.name}' is {classes[0]} in every row. With one class there is nothing to learn."
+        )
+
+
 def choose_prior(target: Target, name: str = "auto", test: Target | None = None) -> Prior:
     """The named prior. "auto" is the law that the target implies unless its labels reject it."""
     if name not in PRIORS:
         raise DataError(f"The prior must be one of {', '.join(PRIORS)}, not '{name}'.")
     classes = target.observed[0]
-    if len(classes) < 2:
-        raise DataError(f"'{target.name}' is {classes[0]} in every row. With one class there is nothing to learn.")
+    check_classes(target)
     if test is not None:
         if (classes.dtype.kind == "U") != (test.values.dtype.kind == "U"):
             raise DataError("The training and test labels must both be numbers, or both be text.")
         classes = np.union1d(classes, test.observed[0])
     notes = []
     law = None if name == "empirical" else target.law if name == "auto" else _named_law(target, name, classes)
-    if name == "auto" and law is not None and not (follows(target, law) and np.isin(classes, law.classes).all()):
+    if (
+        name == "auto"
+        and law is not None
+        and not (follows(target, law) and np.isin(classes, law.classes).all())
+    ):
         notes.append(
             f"The labels of '{target.name}' do not follow the {law.name} law that it implies "
             f"({len(classes)} of {len(law.classes)} values occur), so their observed frequencies are the prior."

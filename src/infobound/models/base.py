@@ -13,7 +13,8 @@ from infobound.errors import DataError
 from infobound.loss import block_rows, log_softmax
 from infobound.models import conventions
 from infobound.models.labelled import Labelled
-from infobound.models.scoring import Scores, score
+from infobound.models.left_out import NoClosedFormError
+from infobound.models.scoring import Logits, Scores, score
 from infobound.results import Estimate
 from infobound.runtime.output import PathLike
 from infobound.runtime.parallel import single_threaded_blas, spans
@@ -69,8 +70,12 @@ class Model(ABC):
         """The scores behind TI, on the traces that the model was fitted to."""
         return self.scores(traces)
 
-    def left_out_scores(self, traces: Labelled) -> Scores | None:
-        """Each training trace's score under a fit without it, where that has a closed form."""
+    def left_out_logits(self) -> Logits:
+        """Logits for each training trace from a fit without it. These may raise `NoClosedFormError` too."""
+        raise NoClosedFormError
+
+    def certified_gap(self) -> float | None:
+        """How many bits above TI the family's best model can score on the training traces, if that is proven."""
         return None
 
     def save(self, path: PathLike) -> None:
@@ -86,7 +91,9 @@ class Model(ABC):
         target = Target("y", conventions.checked_labels(y, len(x)))
         chosen = choose_prior(target, prior)
         classes = conventions.like_labels(chosen.classes, y)
-        return self.learn(Labelled(x, target.codes(chosen.classes), chosen.probabilities, classes, chosen.reweighted))
+        return self.learn(
+            Labelled(x, target.codes(chosen.classes), chosen.probabilities, classes, chosen.reweighted)
+        )
 
     def information(self, X: Any, y: Any) -> Estimate:
         """The mean score in bits: PI on fresh traces whose labels follow the prior."""

@@ -18,7 +18,9 @@ def _sklearn_class(name: str, otherwise: type) -> Any:
 
 def check_fitted(model: Any) -> None:
     if not hasattr(model, "prior_"):
-        raise _sklearn_class("NotFittedError", DataError)(f"This {type(model).__name__} is not fitted. Call fit.")
+        raise _sklearn_class("NotFittedError", DataError)(
+            f"This {type(model).__name__} is not fitted. Call fit."
+        )
 
 
 def checked_matrix(X: Any) -> Matrix:
@@ -31,9 +33,13 @@ def checked_matrix(X: Any) -> Matrix:
         X = X.astype(np.float64) if X.dtype == object else X
     x = as_matrix(X)
     if not x.item_shape:
-        raise DataError("X must be rows x samples. Reshape your data with X.reshape(-1, 1) if it has one sample.")
+        raise DataError(
+            "X must be rows x samples. Reshape your data with X.reshape(-1, 1) if it has one sample."
+        )
     if 0 in x.shape:
-        raise DataError(f"X has 0 {'feature' if len(x) else 'row'}(s) (shape={x.shape}) while a minimum of 1 is required.")
+        raise DataError(
+            f"X has 0 {'feature' if len(x) else 'row'}(s) (shape={x.shape}) while a minimum of 1 is required."
+        )
     return x
 
 

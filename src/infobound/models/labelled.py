@@ -60,7 +60,9 @@ class Labelled:
         tasks += tasks % 2 if tasks > 1 else 0  # An even number of equal parts keeps the threads level.
         return [self.take(span) for span in spans(len(self), -(-len(self) // (64 * tasks)) * 64)]
 
-    def map(self, task: Callable[["Labelled"], R], row_cost: int, label: str, least_rows: int = 256) -> Iterator[R]:
+    def map(
+        self, task: Callable[["Labelled"], R], row_cost: int, label: str, least_rows: int = 256
+    ) -> Iterator[R]:
         return ordered_map(task, self.parts(row_cost, least_rows), label, local=not self.x.stored)
 
     def blocks(self, rows: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:

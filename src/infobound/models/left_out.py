@@ -35,7 +35,9 @@ def _combine(
             logits[row] += bias[code] - gain[row] * excess * excess
 
 
-def pooled_logits(white: Features, centres: np.ndarray, counts: np.ndarray, prior: np.ndarray, dtype: type) -> Logits:
+def pooled_logits(
+    white: Features, centres: np.ndarray, counts: np.ndarray, prior: np.ndarray, dtype: type
+) -> Logits:
     """`white` gives coordinates in which the pooled covariance is 1 and the class means are `centres`."""
     freedom = counts.sum() - np.count_nonzero(counts)
     shrink = (freedom - 1) / freedom
@@ -53,7 +55,9 @@ def pooled_logits(white: Features, centres: np.ndarray, counts: np.ndarray, prio
         gain = (0.5 * shrink * a / freedom / remaining).astype(dtype)
         _combine(by_class, product(working, noise.astype(dtype)), bias, along, gain)
         # The other classes' logits leave out the same term in |x|^2.
-        own = 0.5 * shrink * np.einsum("ij,ij->j", traces, traces) - 0.5 * (freedom - 1) * a * a * h / remaining
+        own = (
+            0.5 * shrink * np.einsum("ij,ij->j", traces, traces) - 0.5 * (freedom - 1) * a * a * h / remaining
+        )
         by_class[codes, np.arange(len(codes))] = own + np.log(prior[codes])
         return by_class.T
 

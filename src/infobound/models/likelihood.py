@@ -49,7 +49,9 @@ class _Design:
     def blocks(self, part: Labelled, dtype: type) -> Iterator[Block]:
         for values, codes in part.blocks(self.rows):
             features = (self.whitening @ self.features(values)).astype(dtype, copy=False)
-            weighted = features.T * self.class_weights[codes, None].astype(dtype) if part.reweighted else features.T
+            weighted = (
+                features.T * self.class_weights[codes, None].astype(dtype) if part.reweighted else features.T
+            )
             yield Block(features, weighted, codes)
 
 
@@ -57,7 +59,9 @@ def _add_up(terms: Iterator[tuple[Any, ...]]) -> tuple[Any, ...]:
     return functools.reduce(lambda total, term: tuple(a + b for a, b in zip(total, term, strict=True)), terms)
 
 
-def _sweep(term: Callable[[Block], tuple[Any, ...]], design: _Design, dtype: type, part: Any) -> tuple[Any, ...]:
+def _sweep(
+    term: Callable[[Block], tuple[Any, ...]], design: _Design, dtype: type, part: Any
+) -> tuple[Any, ...]:
     return _add_up(map(term, part if isinstance(part, list) else design.blocks(part, dtype)))
 
 
@@ -68,7 +72,9 @@ class Likelihood:
         self.rows = len(traces)
         self.shape = len(traces.prior), len(whitening)
         classes, width = self.shape
-        self._design = _Design(features, whitening, traces.class_weights(), block_rows(max(2 * classes, width)))
+        self._design = _Design(
+            features, whitening, traces.class_weights(), block_rows(max(2 * classes, width))
+        )
         self._parts = traces.parts(4 * classes * (width + 16) + len(features) * width)
         # Search directions need little precision: the float64 passes correct them.
         self._rough: type = np.float32 if self.rows * classes * width > 2e7 else np.float64
@@ -83,7 +89,9 @@ class Likelihood:
             made = ordered_map(lambda part: list(design.blocks(part, dtype)), self._parts, local=True)
             self._cache[dtype] = list(made)
         parts: list[Any] = self._cache.get(dtype, self._parts)
-        totals = _add_up(ordered_map(functools.partial(_sweep, term, design, dtype), parts, local=self._local))
+        totals = _add_up(
+            ordered_map(functools.partial(_sweep, term, design, dtype), parts, local=self._local)
+        )
         return tuple(np.asarray(total, np.float64) / self.rows for total in totals)
 
     def loss(self, weights: np.ndarray) -> tuple[float, np.ndarray]:
@@ -181,7 +189,9 @@ def _linearise(probabilities: np.ndarray, shifts: np.ndarray) -> None:
             shift[row] = line[row] * (shift[row] - mean[row])
 
 
-def _hessian_times(weights: np.ndarray, cutoff: float, direction: np.ndarray, block: Block) -> tuple[np.ndarray]:
+def _hessian_times(
+    weights: np.ndarray, cutoff: float, direction: np.ndarray, block: Block
+) -> tuple[np.ndarray]:
     changes = product(direction, block.features)
     _linearise(block.probabilities(weights, cutoff), changes)
     return (product(changes, block.weighted),)
@@ -207,7 +217,9 @@ def _apply_changes(probabilities: np.ndarray, changes: np.ndarray) -> int:
     return vanishing
 
 
-def _dual(weights: np.ndarray, cutoff: float, step: np.ndarray, block: Block) -> tuple[float, np.ndarray, int]:
+def _dual(
+    weights: np.ndarray, cutoff: float, step: np.ndarray, block: Block
+) -> tuple[float, np.ndarray, int]:
     probabilities, changes = block.probabilities(weights, cutoff), product(step, block.features)
     _linearise(probabilities, changes)
     vanishing = _apply_changes(probabilities, changes)

@@ -99,7 +99,9 @@ class LogisticRegression(Model):
 
     def _learn_unpenalised(self, traces: Labelled, features: Features, starts: list[np.ndarray]) -> None:
         likelihood = Likelihood(self._seen(traces), features, self.whitening_)
-        self.white_weights_, loss = newton.minimise(likelihood, [start[self.present_] for start in starts], 1e-5)
+        self.white_weights_, loss = newton.minimise(
+            likelihood, [start[self.present_] for start in starts], 1e-5
+        )
         certificate = newton.certify(likelihood, self.white_weights_, loss)
         if certificate.gap > newton.GOOD_GAP or not certificate.attained:
             self.white_weights_, loss = newton.minimise(likelihood, [self.white_weights_], 1e-10)
@@ -114,6 +116,9 @@ class LogisticRegression(Model):
 
     def logits(self, x: np.ndarray) -> np.ndarray:
         return self.polynomial_.logits(x)
+
+    def certified_gap(self) -> float | None:
+        return self.gap_
 
     def training_scores(self, traces: Labelled) -> Scores:
         if not self.certify:

@@ -37,7 +37,10 @@ class Moments:
 
     def __add__(self, other: "Moments") -> "Moments":
         return replace(
-            self, counts=self.counts + other.counts, sums=self.sums + other.sums, squares=self.squares + other.squares
+            self,
+            counts=self.counts + other.counts,
+            sums=self.sums + other.sums,
+            squares=self.squares + other.squares,
         )
 
     def take_columns(self, columns: np.ndarray) -> "Moments":
@@ -60,7 +63,9 @@ class Moments:
 
     def variances(self) -> np.ndarray:
         """Each sample's variance over all rows; exactly 0 where it is constant."""
-        diagonal = self.squares if self.spread == "diagonal" else np.diagonal(self.squares, axis1=-2, axis2=-1)
+        diagonal = (
+            self.squares if self.spread == "diagonal" else np.diagonal(self.squares, axis1=-2, axis2=-1)
+        )
         mean_square = np.atleast_2d(diagonal).sum(axis=0) / self.count
         if not np.isfinite(mean_square).all():
             raise DataError("The data holds values too large to square. Scale it down.")
@@ -151,7 +156,9 @@ def _accumulate_part(
     buffer = np.empty((rows, width))
     for values, codes in part.blocks(rows):
         centred = buffer[: len(codes)]
-        _centre_and_sum(values if features is None else Matrix(features(values)).read(), origin, codes, sums, centred)
+        _centre_and_sum(
+            values if features is None else Matrix(features(values)).read(), origin, codes, sums, centred
+        )
         if spread == "pooled":
             squares += centred.T @ centred
             continue

@@ -24,7 +24,9 @@ GOOD_GAP = 2e-5
 class Curvature:
     """Solves (Hessian + damping) x = b at some weights."""
 
-    def __init__(self, likelihood: Likelihood, weights: np.ndarray, damping: float, cutoff: float = 0) -> None:
+    def __init__(
+        self, likelihood: Likelihood, weights: np.ndarray, damping: float, cutoff: float = 0
+    ) -> None:
         self._likelihood, self._weights, self._damping, self._cutoff = likelihood, weights, damping, cutoff
         self._exact = weights.size <= MAX_EXACT_PARAMETERS
         classes, width = weights.shape
@@ -51,7 +53,10 @@ class Curvature:
         for _ in range(max_products):
             if size <= reduction**2 * first_size:
                 break
-            image = self._likelihood.hessian_times(self._weights, self._cutoff, direction) + self._damping * direction
+            image = (
+                self._likelihood.hessian_times(self._weights, self._cutoff, direction)
+                + self._damping * direction
+            )
             if (curvature := np.vdot(direction, image)) <= 0:
                 break
             solution += size / curvature * direction

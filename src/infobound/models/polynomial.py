@@ -28,8 +28,20 @@ class Features:
     def __len__(self) -> int:
         return 1 + len(self.mean if self.rotation is None else self.rotation) + len(self.terms)
 
+    def check(self) -> None:
+        """The kernels trust these shapes and positions, and a file may be damaged."""
+        terms = self.terms
+        if (
+            self.mean.shape != self.scale.shape
+            or terms.shape[1:] != (2,)
+            or ((terms < 0) | (terms >= len(self))).any()
+        ):
+            raise DataError("its features do not fit together")
+
     def __call__(self, x: np.ndarray, dtype: type = np.float64) -> np.ndarray:
         """Features x rows. Rows far outside the training range come in float64 whatever `dtype` asks."""
+        if x.shape[1] != len(self.mean):
+            raise DataError(f"The model takes {len(self.mean):,} samples, not {x.shape[1]:,}.")
         standard = np.empty((len(x), 1 + len(self.mean)), dtype if self.rotation is None else np.float64)
         if _standardise(x, self.mean, self.scale, standard) > 100 * standard.size and dtype != np.float64:
             return self(x)
@@ -38,7 +50,9 @@ class Features:
         features = np.empty((len(self), len(x)), dtype)
         coordinates = standard[:, 1:].T
         features[0] = 1
-        features[1 : len(self) - len(self.terms)] = coordinates if self.rotation is None else self.rotation @ coordinates
+        features[1 : len(self) - len(self.terms)] = (
+            coordinates if self.rotation is None else self.rotation @ coordinates
+        )
         if len(self.terms):
             multiply_terms(features, self.terms)
         return features
@@ -83,7 +97,9 @@ def check_feature_count(coordinates: int, degree: int) -> None:
 def monomials(coordinates: int, degree: int) -> np.ndarray:
     """The terms of every monomial of degree 2 to `degree`. Degree 2 comes in the order of `np.triu_indices`."""
     terms: list[tuple[int, int]] = []
-    previous = [(variable, variable) for variable in range(1, coordinates + 1)]  # Feature, and its last factor.
+    previous = [
+        (variable, variable) for variable in range(1, coordinates + 1)
+    ]  # Feature, and its last factor.
     for _ in range(degree - 1):
         added = [(feature, factor) for feature, last in previous for factor in range(last, coordinates + 1)]
         first = 1 + coordinates + len(terms)
@@ -104,7 +120,11 @@ class Polynomial:
     def working_weights(self) -> np.ndarray:
         """In float32 where the job is large and no large terms cancel, so that the mean score moves < 1e-6 bit."""
         large = self.rows * self.weights.size > 1e8
-        return self.weights.astype(np.float32) if large and np.linalg.norm(self.weights, axis=1).max() < 200 else self.weights
+        return (
+            self.weights.astype(np.float32)
+            if large and np.linalg.norm(self.weights, axis=1).max() < 200
+            else self.weights
+        )
 
     def logits(self, x: np.ndarray) -> np.ndarray:
         features = self.features(x, self.working_weights.dtype.type)

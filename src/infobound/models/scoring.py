@@ -58,7 +58,9 @@ class Scores:
         mean, square, cube = powers[:, 1:].T / counts
         # One row shows no spread, so it borrows that of all rows.
         overall = self.powers.sum(axis=0) / self.count
-        variance = np.where(counts > 1, (square - mean**2) / np.maximum(counts - 1, 1), overall[2] - overall[1] ** 2)
+        variance = np.where(
+            counts > 1, (square - mean**2) / np.maximum(counts - 1, 1), overall[2] - overall[1] ** 2
+        )
         third = (cube - 3 * mean * square + 2 * mean**3) / counts**2
         return float(weights @ mean), max(0.0, float(weights**2 @ variance)), float(weights**3 @ third)
 
@@ -79,7 +81,9 @@ def _add_powers(scores: np.ndarray, codes: np.ndarray, powers: np.ndarray) -> No
 
 def _row_scores(logits: Logits, part: Labelled) -> np.ndarray:
     rows = block_rows(max(len(part.prior), part.x.shape[1] // 4))
-    own = np.concatenate([log_likelihoods(logits(values, codes), codes) for values, codes in part.blocks(rows)])
+    own = np.concatenate(
+        [log_likelihoods(logits(values, codes), codes) for values, codes in part.blocks(rows)]
+    )
     return (own - np.log(part.prior)[part.codes]) / LN2
 
 
@@ -92,6 +96,8 @@ def score(
     return functools.reduce(operator.add, traces.map(task, row_cost, "Scoring"))
 
 
-def _score_part(logits: Logits, transform: Callable[[np.ndarray], np.ndarray] | None, part: Labelled) -> Scores:
+def _score_part(
+    logits: Logits, transform: Callable[[np.ndarray], np.ndarray] | None, part: Labelled
+) -> Scores:
     scores = _row_scores(logits, part)
     return Scores.of(scores if transform is None else transform(scores), part)

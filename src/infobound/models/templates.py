@@ -11,7 +11,7 @@ from infobound.models.labelled import Labelled
 from infobound.models.left_out import NoClosedFormError, own_class_logits, pooled_logits
 from infobound.models.moments import Moments, Spread, accumulate
 from infobound.models.polynomial import Features, Polynomial, check_feature_count, monomials
-from infobound.models.scoring import Logits, Scores, score
+from infobound.models.scoring import Logits
 from infobound.models.whitening import (
     REDUNDANT,
     Whitening,
@@ -39,7 +39,9 @@ class GaussianTemplates(Model):
 
     @property
     def name(self) -> str:
-        return "bits" if self.means == "bits" else "gaussian" if self.covariance == "full" else self.covariance
+        return (
+            "bits" if self.means == "bits" else "gaussian" if self.covariance == "full" else self.covariance
+        )
 
     @property
     def logit_degree(self) -> int:
@@ -91,7 +93,9 @@ class GaussianTemplates(Model):
         self.whitening_ = within_classes(moments, total, offsets, self.freedom_)
         self.centres_ = self.whitening_.apply(offsets)
         bias = -0.5 * np.square(self.centres_).sum(axis=1)
-        return Features(total.mean, total.scale), np.column_stack([bias, self.whitening_.pull_back(self.centres_)])
+        return Features(total.mean, total.scale), np.column_stack(
+            [bias, self.whitening_.pull_back(self.centres_)]
+        )
 
     def _solve_full(self, moments: Moments, offsets: np.ndarray) -> tuple[Features, np.ndarray]:
         self.whitening_ = whiten(moments)
@@ -140,13 +144,7 @@ class GaussianTemplates(Model):
     def logits(self, x: np.ndarray) -> np.ndarray:
         return self.polynomial_.logits(x)
 
-    def left_out_scores(self, traces: Labelled) -> Scores | None:
-        try:
-            return score(self._left_out_logits(), traces)
-        except NoClosedFormError:
-            return None
-
-    def _left_out_logits(self) -> Logits:
+    def left_out_logits(self) -> Logits:
         present = self.counts_ > 0
         if self.covariance == "pooled":
             if self.means == "bits" or self.counts_[present].min() < 2:
@@ -157,7 +155,9 @@ class GaussianTemplates(Model):
         if self.borrowed_[present].any():
             raise NoClosedFormError
         diagonal = self.covariance == "diagonal"
-        return own_class_logits(self.polynomial_, self.centres_, self.variances_, self.counts_, self.prior_, diagonal)
+        return own_class_logits(
+            self.polynomial_, self.centres_, self.variances_, self.counts_, self.prior_, diagonal
+        )
 
     def draw(self, codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Traces that follow the templates of these classes. The model's score on them is its HI."""
@@ -186,7 +186,9 @@ def within_classes(moments: Moments, total: Whitening, offsets: np.ndarray, free
 def _regress_on_bits(offsets: np.ndarray, counts: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, int]:
     """The least-squares class means that are linear in the label's bits, and how many vectors they take."""
     if classes.dtype.kind == "U" or classes.min() < 0:
-        raise DataError("The bits model needs labels that are non-negative whole numbers, such as a byte's value.")
+        raise DataError(
+            "The bits model needs labels that are non-negative whole numbers, such as a byte's value."
+        )
     values = classes.astype(np.uint64)
     bits = values[:, None] >> np.arange(int(values.max()).bit_length(), dtype=np.uint64) & 1
     design = np.column_stack([np.ones(len(values)), bits - 0.5])

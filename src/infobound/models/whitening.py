@@ -75,4 +75,6 @@ def floored_cholesky(covariance: np.ndarray) -> np.ndarray:
 def redundancy_notes(kept: int, total: int) -> list[str]:
     if kept == total:
         return []
-    return [f"Dropped {total - kept} of {total} samples that are constant or follow linearly from the others."]
+    return [
+        f"Dropped {total - kept} of {total} samples that are constant or follow linearly from the others."
+    ]

@@ -10,8 +10,9 @@ from typing import Any
 
 import numba
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
+from numba import extending, types
+
+intrinsic: Any = extending.intrinsic  # Untyped, since callers do not pass the typing context.
 
 
 def _compile(function: Callable[..., Any], fastmath: set[str] | bool) -> Any:

@@ -17,6 +17,8 @@ def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
     path = Path(path)
     if path.is_dir():
         raise DataError(f"The output {path} is a folder. Give a file name.")
+    if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
+        raise DataError(f"The output {path} exists, and is read-only or not a regular file.")
     if not path.resolve().parent.is_dir():
         raise DataError(f"Cannot write {path}: the folder {path.parent} does not exist.")
     for source in map(Path, inputs):

@@ -9,7 +9,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -35,6 +35,7 @@ class Resources:
     threads: int
     executor: Executor | None = None
     device: str | None = None
+    abandoned: threading.Event | None = None  # Set when nobody waits any more for the task that runs here.
 
 
 _resources: ContextVar[Resources | None] = ContextVar("resources", default=None)
@@ -123,19 +124,24 @@ if hasattr(os, "register_at_fork"):  # A forked child has none of its parent's t
     os.register_at_fork(after_in_child=single_threaded_blas.reset)
 
 
-def _run_task(function: Callable[[T], R], device: str | None, item: T) -> R:
-    with _using(Resources(1, None, device)), single_threaded_blas:  # Maps inside a task run in line.
+def _run_task(function: Callable[[T], R], inside: Resources, item: T) -> R:
+    with _using(inside), single_threaded_blas:  # Maps inside a task run in line.
         return function(item)
 
 
 def _results(
     function: Callable[[T], R], items: Iterable[T], count: int | None, chosen: Resources
 ) -> Iterator[R]:
-    task = functools.partial(_run_task, function, chosen.device)
     with single_threaded_blas:
         if chosen.executor is None and (chosen.threads == 1 or count == 1):
-            yield from map(function, items)
+            for item in items:
+                if chosen.abandoned is not None and chosen.abandoned.is_set():
+                    raise CancelledError
+                yield function(item)
             return
+        abandoned = threading.Event()
+        inside = Resources(1, None, chosen.device, None if chosen.executor else abandoned)
+        task = functools.partial(_run_task, function, inside)
         executor = chosen.executor or _pool(chosen.threads)
         window = 2 * chosen.threads if chosen.executor is None else 64  # Bounds the results held at once.
         pending: deque[Future[R]] = deque()
@@ -147,6 +153,7 @@ def _results(
             while pending:
                 yield pending.popleft().result()
         finally:
+            abandoned.set()
             for future in pending:
                 future.cancel()
 

@@ -1,0 +1,55 @@
+"""Leaving out the rows that would distort an evaluation: blank traces, and copies of other traces."""
+
+import numpy as np
+
+from infobound.data.copies import blank_rows, copies_among, glance
+from infobound.data.dataset import Dataset
+from infobound.data.ranges import format_indices
+
+
+def _without(data: Dataset, rows: np.ndarray, what: str) -> Dataset:
+    if len(rows) == 0:
+        return data
+    numbers = format_indices([data.x.row_numbers[row] for row in rows[:1000]])
+    shown = numbers if len(numbers) <= 40 else numbers[:40].rpartition(",")[0] + " and more"
+    note = f"Left out {len(rows):,} {what} (rows {shown})."
+    kept = np.delete(np.arange(len(data)), rows)
+    contiguous = kept[-1] - kept[0] + 1 == len(kept)
+    return data.take(slice(kept[0], kept[-1] + 1) if contiguous else kept).replace(notes=(*data.notes, note))
+
+
+def without_blanks(data: Dataset) -> Dataset:
+    return _without(data, blank_rows(data.x, glance(data.x)), "all-zero traces")
+
+
+def screen(data: Dataset, test: Dataset | None) -> tuple[Dataset, Dataset | None]:
+    """Both sets without blanks and copies, with notes on them. A test set that is all copies becomes None.
+
+    A copy adds no information, but it would shrink the standard errors, and leak across a split.
+    """
+    sets = [data] if test is None else [data, test]
+    width = min(part.x.shape[1] for part in sets)
+    glances = []
+    for index, (part, which) in enumerate(zip(sets, ("", "test "), strict=False)):
+        glanced = glance(part.x.take_columns(slice(width)))
+        blank = blank_rows(part.x, glanced)
+        sets[index] = _without(part, blank, f"all-zero {which}traces")
+        glances.append(np.delete(glanced, blank))
+    targets = [part.targets[0] for part in sets]
+    classes = np.unique(np.concatenate([target.observed[0] for target in targets]))
+    codes = np.concatenate([target.codes(classes) for target in targets])
+    first = copies_among([part.x.take_columns(slice(width)) for part in sets], glances, codes)
+    if first is None:
+        return sets[0], None if test is None else sets[1]
+    repeats, rows = np.flatnonzero(first != np.arange(len(first))), len(sets[0])
+    data = _without(sets[0], repeats[repeats < rows], "duplicate traces, which are copies of earlier ones")
+    if test is None:
+        return data, None
+    if np.count_nonzero(repeats >= rows) >= len(sets[1]) - 1:
+        note = "The test traces are copies of the training traces, so they were not used."
+        return data.replace(notes=(*data.notes, note)), None
+    return data, _without(
+        sets[1],
+        repeats[repeats >= rows] - rows,
+        "duplicate test traces, which are copies of training or earlier test traces",
+    )

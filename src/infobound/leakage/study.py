@@ -1,0 +1,246 @@
+"""Getting from a dataset to what a model can be fitted to: clean rows, a prior, and samples for each fold."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from infobound.data.copies import drift
+from infobound.data.dataset import Dataset
+from infobound.data.labels import Target
+from infobound.data.matrix import Index, Matrix
+from infobound.data.priors import Prior, choose_prior
+from infobound.data.ranges import format_indices
+from infobound.data.targets import input_values, key_bytes
+from infobound.errors import DataError
+from infobound.leakage.class_sums import Subsets, snr_table
+from infobound.leakage.screening import screen
+from infobound.leakage.selection import (
+    Poi,
+    Samples,
+    best_samples,
+    named_samples,
+    poi_count,
+    significant_samples,
+)
+from infobound.leakage.shares import named_shares
+from infobound.models.labelled import Labelled
+from infobound.models.templates import name_classes
+
+GATHER_BYTES = 256 << 20
+FEW_TRACES = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """One target. `train` and `test` hold the `samples` that any subset of the rows has chosen.
+
+    choices: for each subset, its own choice as positions in `samples`; None when nothing is selected.
+    snr: over all candidate samples, on the last subset.
+    """
+
+    target: Target
+    prior: Prior
+    train: Labelled
+    test: Labelled | None
+    samples: np.ndarray
+    choices: Sequence[np.ndarray] | None
+    snr: np.ndarray | None
+
+    def narrowed(self, traces: Labelled, subset: int = -1) -> Labelled:
+        return traces if self.choices is None else traces.take_columns(self.choices[subset])
+
+    @property
+    def final_samples(self) -> np.ndarray:
+        return self.samples if self.choices is None else self.samples[self.choices[-1]]
+
+
+@dataclass(frozen=True, eq=False)
+class Campaign:
+    """The studies of all targets, and what they share."""
+
+    data: Dataset
+    test: Dataset | None
+    candidates: np.ndarray
+    poi: int | None
+    subsets: Subsets
+    studies: Sequence[Study]
+    notes: tuple[str, ...]
+    settings: dict[str, Any]
+
+
+def _paired_test(data: Dataset, test: Dataset | None) -> Dataset | None:
+    test = data.test if test is None else test
+    if test is None:
+        return None
+    expressions = [target.expression for target in data.targets if target.expression]
+    if not test.targets and expressions:
+        test = test.replace(targets=test.evaluate(expressions))
+    if len(test.require_targets()) != len(data.targets):
+        raise DataError(
+            f"The data has {len(data.targets)} targets, but the test data has {len(test.targets)}."
+        )
+    if len(test) < 2:
+        raise DataError("The test data needs at least two traces.")
+    return test
+
+
+def _candidates(data: Dataset, test: Dataset | None, samples: Samples, poi: Poi, notes: list[str]) -> Index:
+    width = data.x.shape[1]
+    columns = named_samples(samples, width)
+    if test is None or test.x.shape[1] == width:
+        return columns
+    lengths = f"The training traces have {width:,} samples and the test traces {test.x.shape[1]:,}"
+    if samples is None and poi is not None:
+        columns = range(min(width, test.x.shape[1]))
+    if (samples is None and poi is None) or np.max(columns) >= test.x.shape[1]:
+        raise DataError(f"{lengths}. Choose samples that both have, with --samples or --poi.")
+    notes.append(f"{lengths}. They are taken to start at the same moment.")
+    return columns
+
+
+def _gathered(x: Matrix) -> Matrix:
+    """A few columns of a large file are read once, not once for every pass."""
+    return x if x.copy_free or x.nbytes > GATHER_BYTES else x.in_memory()
+
+
+def fixed_key(data: Dataset, target: Target) -> tuple[int, ...] | None:
+    """The key bytes that the target reads, if it reads any and they are the same in every trace."""
+    leaves = key_bytes(target.expression, data.fields) if target.expression else ()
+    values = [input_values(leaf, data.fields) for leaf in leaves]
+    return (
+        tuple(int(byte[0]) for byte in values)
+        if values and all(np.ptp(byte) == 0 for byte in values)
+        else None
+    )
+
+
+def _label_notes(data: Dataset, studies: Sequence[Study]) -> list[str]:
+    notes = [note for study in studies for note in study.prior.notes]
+    for study in studies:
+        counts = study.train.counts()
+        if (few := counts < FEW_TRACES).any():
+            notes.append(
+                f"'{study.target.name}' has fewer than {FEW_TRACES} training traces in "
+                f"{name_classes(study.prior.classes[few])}, which no model can learn well."
+            )
+    if any(fixed_key(data, study.target) is not None for study in studies):
+        notes.append(
+            "The profiling traces have one fixed key, so the target only relabels the plaintext or ciphertext. The "
+            "information includes what that leaks by itself, and a wrong key would show some too. "
+            "Profile with random keys to tell them apart."
+        )
+    return notes
+
+
+def _choose(
+    x: Matrix, count: int, codes: list[np.ndarray], shares: list[list[Target]], subsets: Subsets
+) -> tuple[list[list[np.ndarray]], list[np.ndarray]]:
+    """For each target, the samples that each subset picks from its own rows, and the SNR behind the last."""
+    if not any(shares):
+        table = snr_table(x, codes, subsets)
+        return [[best_samples(snr, count) for snr in table[:, index]] for index in range(len(codes))], list(
+            table[-1]
+        )
+    distinct = list({share.name: share for group in shares for share in group}.values())
+    table = snr_table(x, [share.codes(share.observed[0]) for share in distinct], subsets)
+    snrs = {share.name: table[:, index] for index, share in enumerate(distinct)}
+    sizes = subsets.members @ np.bincount(subsets.groups, minlength=subsets.members.shape[1])
+
+    def pick(share: Target, subset: int) -> np.ndarray:
+        return significant_samples(
+            snrs[share.name][subset], count, sizes[subset], len(share.observed[0]), x.shape[1]
+        )
+
+    choices = [
+        [np.unique(np.concatenate([pick(share, subset) for share in group])) for subset in range(len(sizes))]
+        for group in shares
+    ]
+    return choices, [np.max([snrs[share.name][-1] for share in group], axis=0) for group in shares]
+
+
+def prepare(
+    data: Dataset,
+    test: Dataset | None,
+    samples: Samples,
+    poi: Poi,
+    prior: str,
+    shares: Sequence[Any] | None,
+    split: Callable[[int, bool], Subsets],
+) -> Campaign:
+    """`split(rows, has_test)` names the subsets of the training rows that each choose their own samples."""
+    if not isinstance(data, Dataset) or not isinstance(test, Dataset | None):
+        raise DataError(
+            "The data must be a Dataset. Make one with infobound.Dataset(x, y) or infobound.load."
+        )
+    data.require_targets()
+    test = _paired_test(data, test)
+    notes: list[str] = []
+    candidates = _candidates(data, test, samples, poi, notes)
+    data, test = screen(data, test)
+    tests = [None] * len(data.targets) if test is None else test.targets
+    priors = [choose_prior(target, prior, other) for target, other in zip(data.targets, tests, strict=True)]
+    codes = [target.codes(law.classes) for target, law in zip(data.targets, priors, strict=True)]
+    share_sets = named_shares(data, shares)
+    subsets = split(len(data), test is not None)
+
+    spare_rows = len(data) - max(len(target.observed[0]) for target in data.targets)
+    count = poi_count(poi, len(candidates), spare_rows)
+    columns, choices, snrs = candidates, None, None
+    if count is not None:
+        choices, snrs = _choose(data.x.take_columns(candidates), count, codes, share_sets, subsets)
+        used = np.unique(np.concatenate([choice for target in choices for choice in target]))
+        columns = np.asarray(candidates)[used]
+    x = _gathered(data.x.take_columns(columns))
+    test_x = None if test is None else _gathered(test.x.take_columns(columns))
+    if test_x is not None and (remark := drift(_some_rows(x), _some_rows(test_x))):
+        notes.append(remark)
+
+    studies = []
+    for index, (target, other, law) in enumerate(zip(data.targets, tests, priors, strict=True)):
+        own: Index = range(len(columns))
+        picks = None
+        if choices is not None:
+            mine = np.unique(np.concatenate(choices[index]))
+            own, picks = (
+                np.searchsorted(used, mine),
+                [np.searchsorted(mine, choice) for choice in choices[index]],
+            )
+        known = np.column_stack([share.values for share in share_sets[index]]) if share_sets[index] else None
+        train = Labelled(
+            x.take_columns(own), codes[index], law.probabilities, law.classes, law.reweighted, known
+        )
+        held_out = None
+        if test_x is not None and other is not None:
+            held_out = replace(
+                train,
+                x=test_x.take_columns(own),
+                codes=other.codes(law.classes),
+                reweighted=law.test_reweighted,
+                shares=None,
+            )
+        snr = None if snrs is None else snrs[index]
+        studies.append(Study(target, law, train, held_out, np.asarray(columns)[own], picks, snr))
+
+    notes = [*data.notes, *(() if test is None else test.notes), *notes, *_label_notes(data, studies)]
+    settings = {
+        "data": data.describe(),
+        "test": None if test is None else test.describe(),
+        "samples": format_indices(candidates),
+        "poi": count,
+        "prior": ", ".join(dict.fromkeys(law.name for law in priors)),
+        "shares": [share.name for share in share_sets[0]],
+    }
+    return Campaign(
+        data, test, np.asarray(candidates), count, subsets, studies, tuple(dict.fromkeys(notes)), settings
+    )
+
+
+def _some_rows(x: Matrix) -> np.ndarray:
+    """Rows from all over the capture, since a file may be sorted by class. Enough to show a plain drift."""
+    return (
+        x.take(slice(None, None, len(x) // 256 + 1))
+        .take_columns(slice(None, None, x.shape[1] // 256 + 1))
+        .read_finite()
+    )

@@ -1,0 +1,142 @@
+"""Scikit-learn classifiers and torch modules as models."""
+
+import copy
+import threading
+from typing import Any
+
+import numpy as np
+
+from infobound.errors import DataError
+from infobound.models.base import Model
+from infobound.models.labelled import Labelled
+from infobound.runtime.products import torch_device
+from infobound.runtime.progress import track
+
+# Other libraries' models are not always safe to call from several threads.
+_ONE_AT_A_TIME = threading.RLock()
+
+
+def as_model(model: Any, **options: Any) -> Model:
+    """Wrap a scikit-learn classifier or a torch module. `options` go to `TorchModel`."""
+    if isinstance(model, Model):
+        return model
+    if hasattr(model, "state_dict") and callable(model):
+        return TorchModel(model, **options)
+    if hasattr(model, "fit") and hasattr(model, "predict_proba") and not isinstance(model, type):
+        return SklearnModel(model)
+    raise DataError(
+        f"{model!r} is not a model. Give one of infobound's, a classifier with fit and predict_proba, "
+        "or a torch module that returns logits."
+    )
+
+
+def _prior_shift(traces: Labelled) -> np.ndarray:
+    """What moves logits learnt on the training frequencies to the prior, where those differ by design."""
+    return np.log(traces.class_weights())
+
+
+class SklearnModel(Model):
+    """A copy of `estimator`, fitted to the traces in memory.
+
+    Trees and neighbours give probabilities of exactly 0, and no estimator knows a class that it never saw. So
+    the posterior is mixed with one trace's worth of the prior, which costs at most 1.5 / N bit.
+    """
+
+    def __init__(self, estimator: Any) -> None:
+        self.estimator = estimator
+
+    @property
+    def name(self) -> str:
+        return type(self.estimator).__name__
+
+    def _learn(self, traces: Labelled) -> None:
+        self.estimator_ = copy.deepcopy(self.estimator)
+        if "warm_start" in getattr(self.estimator_, "__dict__", ()):
+            self.estimator_.warm_start = False  # An earlier fit may have seen the held-out traces.
+        self.estimator_.fit(np.array(traces.x.read_finite()), traces.codes.astype(np.intp))
+        self.present_, self.shift_, self.rows_ = np.unique(traces.codes), _prior_shift(traces), len(traces)
+
+    def logits(self, x: np.ndarray) -> np.ndarray:
+        posteriors = np.zeros((len(x), len(self.prior_)))
+        with _ONE_AT_A_TIME:
+            posteriors[:, self.present_] = self.estimator_.predict_proba(np.array(x))
+        posteriors *= np.exp(self.shift_)
+        return np.log(self.rows_ * posteriors / posteriors.sum(axis=1, keepdims=True) + self.prior_)
+
+
+class TorchModel(Model):
+    """A copy of `module`, from rows x samples to one logit a class, trained with Adam on standardised traces.
+
+    Training starts from the module's own weights, which must not have seen the traces that score it.
+    With `epochs=0` it is scored as it is, on the traces as they are.
+    """
+
+    def __init__(
+        self, module: Any, epochs: int = 20, batch_size: int = 128, learning_rate: float = 3e-3, seed: int = 0
+    ) -> None:
+        self.module = module
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.seed = seed
+
+    @property
+    def name(self) -> str:
+        return type(self.module).__name__
+
+    def _learn(self, traces: Labelled) -> None:
+        import torch
+
+        self.device_ = torch_device()
+        self.module_ = copy.deepcopy(self.module).to(self.device_).eval()
+        values = traces.x.read_finite()
+        self.mean_, self.deviation_, self.shift_ = 0.0, 1.0, np.zeros(len(self.prior_))
+        if self.epochs:
+            deviation = values.std(axis=0, dtype=np.float64)
+            self.mean_, self.deviation_ = (
+                values.mean(axis=0, dtype=np.float64),
+                np.where(deviation > 0, deviation, 1),
+            )
+        self.logits(values[:2])
+        if self.epochs:
+            with _ONE_AT_A_TIME, torch.random.fork_rng():
+                torch.manual_seed(self.seed)
+                self._train(
+                    self._tensor(values), torch.tensor(traces.codes.astype(np.int64), device=self.device_)
+                )
+            self.shift_ = _prior_shift(traces)
+
+    def _train(self, inputs: Any, codes: Any) -> None:
+        import torch
+
+        batches = max(1, len(codes) // self.batch_size)
+        optimiser = torch.optim.Adam(self.module_.parameters(), self.learning_rate)
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, self.epochs * batches)
+        self.module_.train()
+        for _ in track(range(self.epochs), f"Training {self.name}", self.epochs):
+            for batch in torch.randperm(len(codes), device=self.device_).tensor_split(batches):
+                optimiser.zero_grad()
+                torch.nn.functional.cross_entropy(self.module_(inputs[batch]), codes[batch]).backward()
+                optimiser.step()
+                schedule.step()
+        self.module_.eval()
+
+    def _tensor(self, x: np.ndarray) -> Any:
+        import torch
+
+        dtype = next((weights.dtype for weights in self.module_.parameters()), torch.float32)
+        return torch.tensor((x - self.mean_) / self.deviation_, dtype=dtype, device=self.device_)
+
+    def logits(self, x: np.ndarray) -> np.ndarray:
+        import torch
+
+        try:
+            with _ONE_AT_A_TIME, torch.no_grad():
+                logits = self.module_(self._tensor(x)).double().cpu().numpy()
+        except RuntimeError as error:
+            raise DataError(f"{self.name} fails on traces of {x.shape[1]:,} samples: {error}") from error
+        if logits.shape != (len(x), len(self.prior_)):
+            raise DataError(
+                f"{self.name} must give {len(self.prior_)} logits a trace, not the shape {logits.shape[1:]}."
+            )
+        return logits + self.shift_

@@ -1,0 +1,234 @@
+"""A multi-layer perceptron on NumPy's matrix products and a few fused kernels."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from infobound.errors import DataError
+from infobound.loss import softmax_in_place
+from infobound.models.base import Model
+from infobound.models.labelled import Labelled
+from infobound.models.moments import accumulate
+from infobound.models.polynomial import Features
+from infobound.models.scoring import score
+from infobound.models.whitening import inverse_deviations
+from infobound.runtime.jit import jit_fused
+from infobound.runtime.parallel import ordered_map, spans
+from infobound.runtime.progress import track
+
+MAX_WEIGHTS = 1 << 26
+SHARD_ROWS = 512
+STEPS_A_ROUND = 50
+MAX_ROUNDS = 2000
+MAX_VALIDATION_ROWS = 20_000
+SHUFFLED_BYTES = 256 << 20
+AVERAGED_STEPS = 30
+
+
+class MLP(Model):
+    """ReLU layers of `hidden` units on standardised samples, trained with Adam. It gives a lower limit only.
+
+    By default a tenth of the training traces (at most 20,000) is set aside. When the loss on them has not
+    fallen for `patience` rounds of 50 steps the learning rate is cut, and at the third time training ends with
+    the best weights seen. With `epochs`, it trains for exactly that long on all traces instead.
+    """
+
+    def __init__(
+        self,
+        hidden: int | Sequence[int] = (100,),
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        learning_rate: float = 0.02,
+        patience: int = 5,
+        seed: int = 0,
+    ) -> None:
+        self.hidden = hidden
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.patience = patience
+        self.seed = seed
+
+    @property
+    def name(self) -> str:
+        layers = np.ravel(self.hidden).tolist()
+        return "mlp" if layers == [100] else f"mlp:{'x'.join(map(str, layers))}"
+
+    def _learn(self, traces: Labelled) -> None:
+        sizes = [self.n_features_in_, *np.ravel(self.hidden).tolist(), len(self.prior_)]
+        counts = [
+            *sizes,
+            self.patience,
+            *(count for count in (self.epochs, self.batch_size) if count is not None),
+        ]
+        if min(counts) < 1 or not self.learning_rate > 0:
+            raise DataError(
+                "An MLP's layers, epochs, batch size, patience and learning rate must be positive."
+            )
+        shapes = [
+            (outputs, inputs + 1) for inputs, outputs in itertools.pairwise(sizes)
+        ]  # Column 0 is the bias.
+        if sum(map(math.prod, shapes)) > MAX_WEIGHTS:
+            raise DataError(f"{self.name} would have over {MAX_WEIGHTS:,} weights, which is the limit.")
+        moments = accumulate(traces, "diagonal")
+        self.features_ = Features(moments.origin + moments.mean, inverse_deviations(moments))
+        rng = np.random.default_rng(self.seed)
+        order = _row_order(traces, rng)
+        aside = 0 if self.epochs else min(MAX_VALIDATION_ROWS, max(1, len(traces) // 10))
+        batch_size = self.batch_size or int(
+            np.clip(2 ** round(math.log2(len(traces) / 32)), 32, 2 * SHARD_ROWS)
+        )
+        batch_size = min(batch_size, len(traces) - aside)
+        trainer = _Trainer(shapes, self.features_, traces, rng)
+        batches = _batches(order[aside:], batch_size, _run_length(traces), rng)
+        # Wide inputs need smaller steps, or the first layer's outputs swing with every update.
+        rate = self.learning_rate * min(1, math.sqrt(20 / self.n_features_in_))
+        if self.epochs:
+            steps = self.epochs * (len(traces) // batch_size)
+            for step in track(range(steps), "Training the MLP", steps):
+                trainer.step(next(batches), rate * min(1, 2 * (1 - step / steps)))
+            self.layers_ = trainer.averaged_layers()
+        else:
+            self._train_until_stalled(trainer, batches, traces.take(np.sort(order[:aside])), rate)
+
+    def _train_until_stalled(
+        self, trainer: "_Trainer", batches: Iterator[np.ndarray], validation: Labelled, rate: float
+    ) -> None:
+        self.layers_, best, stalled, cuts = trainer.averaged_layers(), 0.0, 0, 0
+        for _ in track(range(MAX_ROUNDS), "Training the MLP"):
+            for _ in range(STEPS_A_ROUND):
+                trainer.step(next(batches), rate / 3**cuts)
+            layers = trainer.averaged_layers()
+            information = score(functools.partial(_logits, layers, self.features_), validation).cumulants()[0]
+            stalled = 0 if information > best * 1.001 else stalled + 1
+            if information > best:
+                self.layers_, best = layers, information
+            # A high-order leak shows only after a long plateau, so finding nothing yet earns more patience.
+            if stalled >= self.patience * (1 if best > 0.01 else 4) / (1 + cuts):
+                stalled, cuts = 0, cuts + 1
+                if cuts == 3:
+                    break
+
+    def logits(self, x: np.ndarray) -> np.ndarray:
+        return _logits(self.layers_, self.features_, x)
+
+
+def _run_length(traces: Labelled) -> int:
+    """Rows of a large file are shuffled in short runs, which can be read at once."""
+    return 1 if traces.x.addressable and traces.x.nbytes <= SHUFFLED_BYTES else 32
+
+
+def _shuffled(rows: np.ndarray, run: int, rng: np.random.Generator) -> np.ndarray:
+    whole = len(rows) // run * run
+    runs = rows[:whole].reshape(-1, run)
+    return np.concatenate([runs[rng.permutation(len(runs))].ravel(), rows[whole:]])
+
+
+def _row_order(traces: Labelled, rng: np.random.Generator) -> np.ndarray:
+    return _shuffled(np.arange(len(traces)), _run_length(traces), rng)
+
+
+def _batches(rows: np.ndarray, size: int, run: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    while True:
+        yield from rows[: len(rows) // size * size].reshape(-1, size)
+        rows = _shuffled(rows, run, rng)
+
+
+def _activations(layers: Sequence[np.ndarray], inputs: np.ndarray) -> list[np.ndarray]:
+    """Each layer's inputs as units x rows, under a row of ones, and last the logits."""
+    activations = [inputs]
+    for layer in layers[:-1]:
+        hidden = np.empty((len(layer) + 1, inputs.shape[1]), inputs.dtype)
+        hidden[0] = 1
+        np.matmul(layer, activations[-1], out=hidden[1:])
+        activations.append(np.maximum(hidden, 0, out=hidden))
+    return [*activations, layers[-1] @ activations[-1]]
+
+
+def _logits(
+    layers: Sequence[np.ndarray], features: Features, x: np.ndarray, _codes: object = None
+) -> np.ndarray:
+    # Float64 on a few rows, so that a prediction does not depend on which rows come with it.
+    return _activations(layers, features(x, np.float32 if len(x) >= 256 else np.float64))[-1].T
+
+
+@jit_fused
+def _subtract_labels(probabilities: np.ndarray, codes: np.ndarray) -> None:
+    for row in range(len(codes)):
+        probabilities[codes[row], row] -= 1
+
+
+@jit_fused
+def _pass_active(errors: np.ndarray, hidden: np.ndarray) -> None:
+    for unit in range(len(errors)):
+        error, output = errors[unit], hidden[unit]
+        for row in range(len(error)):
+            error[row] = error[row] if output[row] > 0 else 0
+
+
+@jit_fused
+def _adam(state: np.ndarray, gradient: np.ndarray, rate: float, averaging: float) -> None:
+    """`state` holds the weights, their running average, and the gradient's running mean and mean square."""
+    weights, average, mean, square = state[0], state[1], state[2], state[3]
+    step, share = np.float32(rate), np.float32(averaging)
+    for index in range(len(gradient)):
+        value = gradient[index] + np.float32(1e-15)  # Keeps the means of a dead unit from turning subnormal.
+        mean[index] += np.float32(0.1) * (value - mean[index])
+        square[index] += np.float32(0.01) * (value * value - square[index])
+        weights[index] -= step * mean[index] / (np.sqrt(square[index]) + np.float32(1e-5))
+        average[index] += share * (weights[index] - average[index])
+
+
+class _Trainer:
+    """Adam on one flat vector of weights. Their running average is what predicts: it has less noise."""
+
+    def __init__(
+        self, shapes: list[tuple[int, int]], features: Features, traces: Labelled, rng: np.random.Generator
+    ) -> None:
+        self._shapes, self._features, self._traces = shapes, features, traces
+        self._class_weights = traces.class_weights().astype(np.float32)
+        self._state = np.zeros((4, sum(map(math.prod, shapes))), np.float32)
+        self._layers = self._split(self._state[0])
+        for layer in self._layers[:-1]:
+            layer[:] = rng.normal(0, layer.shape[1] ** -0.5, layer.shape)
+        self._layers[-1][:, 0] = np.log(traces.prior)  # It starts as the prior, whose information is 0.
+        self._state[1] = self._state[0]
+        self._steps = 0
+
+    def _split(self, flat: np.ndarray) -> list[np.ndarray]:
+        ends = itertools.accumulate(map(math.prod, self._shapes))
+        return [
+            flat[end - math.prod(shape) : end].reshape(shape)
+            for end, shape in zip(ends, self._shapes, strict=True)
+        ]
+
+    def averaged_layers(self) -> list[np.ndarray]:
+        return self._split(self._state[1].copy())
+
+    def _gradient(self, rows: np.ndarray) -> np.ndarray:
+        codes = self._traces.codes[rows]
+        inputs = self._features(self._traces.x.take(rows).read(), np.float32).astype(np.float32, copy=False)
+        *activations, errors = _activations(self._layers, inputs)
+        softmax_in_place(errors, codes)
+        _subtract_labels(errors, codes)
+        if self._traces.reweighted:
+            errors *= self._class_weights[codes]
+        gradient = np.empty(self._state.shape[1], np.float32)
+        for depth, target in reversed(list(enumerate(self._split(gradient)))):
+            np.matmul(errors, activations[depth].T, out=target)
+            if depth:
+                errors = self._layers[depth][:, 1:].T @ errors
+                _pass_active(errors, activations[depth][1:])
+        return gradient
+
+    def step(self, rows: np.ndarray, rate: float) -> None:
+        shards = [rows[span] for span in spans(len(rows), SHARD_ROWS)]
+        heavy = self._state.shape[1] > 10_000  # Lighter shards take less time than handing them to a thread.
+        gradients = ordered_map(self._gradient, shards, local=True) if heavy else map(self._gradient, shards)
+        self._steps += 1
+        correction = math.sqrt(1 - 0.99**self._steps) / (1 - 0.9**self._steps)
+        averaging = max(1 / AVERAGED_STEPS, 4 / (3 + self._steps))
+        _adam(self._state, functools.reduce(np.add, gradients), rate * correction, averaging)
