@@ -102,17 +102,10 @@ def save_outputs(
     title: str | None = None,
 ) -> None:
     """Write each file that was asked for. One that fails does not stop the others."""
-    from infobound.report.tables import write_csv
-
-    def plot(path: Path) -> None:
-        from infobound.report.plots import plot_results
-
-        plot_results(results, path)
-
     writers: list[tuple[Path | None, Callable[[Path], object]]] = [
-        (csv_file, lambda path: write_csv(results, path)),
+        (csv_file, lambda path: ib.write_csv(results, path)),
         (report_file, lambda path: ib.write_report(results, path, title)),
-        (plot_file, plot),
+        (plot_file, lambda path: ib.plot_results(results, path)),
     ]
     failures = []
     for path, write in writers:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+import infobound as ib
 from infobound.cli.files import OutputFile
 from infobound.cli.output import csv_option, guarded, plot_option, print_results, save_outputs
 
@@ -30,9 +31,7 @@ def command(
     Example:
       infobound report bounds.json curve.json -o report.html
     """
-    from infobound.results.saved import load_results
-
-    results = [result for file in files for result in load_results(file)]
+    results = [result for file in files for result in ib.load_results(file)]
     if report_file or plot_file or csv_file:
         save_outputs(results, report_file, plot_file, csv_file, title)
     else:

@@ -96,7 +96,8 @@ def _legend(panel: SubFigure, handles: dict[str, Any], title: str = "") -> None:
     legend = panel.legend(
         handles.values(), ["label"] * len(handles), loc="outside lower center", ncols=columns, **style
     )
-    legend.set_title(literal(title), {"size": 9})
+    legend.set_title(literal(title))
+    legend.get_title().set_fontsize(9)
     # Set afterwards, since matplotlib drops a label that starts with an underscore.
     for text, label in zip(legend.get_texts(), handles, strict=True):
         text.set_text(literal(label))

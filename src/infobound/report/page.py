@@ -22,7 +22,7 @@ GUARANTEES = {
     "exact": "Proved for what it covers. No sampling error is involved.",
     "confidence": "Holds at the stated level. At 95%, up to about one fresh measurement in twenty may miss.",
     "expectation": "Holds on average over fresh measurements. A single one can fall on the wrong side.",
-    "estimate": "An approximation. It is not a bound, and guarantees nothing.",
+    "estimate": "An approximation. It is no bound, unless the words beside it say so.",
 }
 SHOWN_APART = ("command", "withheld", "seed")
 LONGEST_LIST = 64

@@ -5,6 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from infobound.report.sources import as_list, input_files
 from infobound.report.text import visible
@@ -22,7 +23,7 @@ def write_csv(results: Result | Iterable[Result], path: PathLike) -> None:
     """Write all tables and limits as one sheet, unrounded. The column "table" tells them apart."""
     results = as_list(results)
     origin = [("result", 0), ("table", 0)] if len(results) > 1 else [("table", 0)]
-    rows: list[dict[tuple[str, int], Cell]] = [
+    rows: list[dict[tuple[str, int], Any]] = [
         {("result", 0): number, ("table", 0): title} | dict(zip(_column_keys(table), row, strict=True))
         for number, result in enumerate(results, 1)
         for title, table in _titled_tables(result.view())
