@@ -29,7 +29,13 @@ class BitRows(NamedTuple):
 
     def counts(self) -> np.ndarray:
         """The number of set bits in each row."""
-        return _count_rows(self.starts, self.words)
+        return self.margins()[0]
+
+    def margins(self) -> tuple[np.ndarray, np.ndarray]:
+        """The number of set bits in each row, and the columns that have any."""
+        counts, occupied = np.empty(self.size, np.int64), np.zeros(-(-self.size // 64), np.uint64)
+        _count_rows(*self, counts, occupied)
+        return counts, np.flatnonzero(np.unpackbits(occupied.view(np.uint8), bitorder="little"))
 
     def columns(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The set columns of these rows, in order: where each row starts, and the columns."""
@@ -38,7 +44,7 @@ class BitRows(NamedTuple):
     def restricted(self, rows: np.ndarray, columns: np.ndarray) -> "BitRows":
         """A copy that keeps only these rows and columns, with their numbers unchanged."""
         kept, mask = np.zeros(self.size, np.bool_), np.zeros(-(-self.size // 64) * 64, np.bool_)
-        kept[rows] = mask[columns] = True
+        kept[rows] = mask[: self.size][columns] = True
         room = int(np.diff(self.starts)[kept].sum()) + 1
         copy = _empty(self.size, room)
         _restrict(*self, kept, np.packbits(mask, bitorder="little").view(np.uint64), *copy)
@@ -149,14 +155,15 @@ def _fill_band(
 
 
 @jit
-def _count_rows(starts: np.ndarray, words: np.ndarray) -> np.ndarray:
-    counts = np.empty(len(starts) - 1, np.int64)
+def _count_rows(
+    starts: np.ndarray, slots: np.ndarray, words: np.ndarray, counts: np.ndarray, occupied: np.ndarray
+) -> None:
     for row in range(len(counts)):
         total = 0
         for at in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
             total += count_bits(words[at])
+            occupied[np.uint32(slots[at])] |= words[at]
         counts[row] = total
-    return counts
 
 
 @jit

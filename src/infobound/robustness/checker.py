@@ -71,7 +71,7 @@ class Balls:
         return _rounded_measures(self.x, *ends, self.unit)[("l2", "linf", "l1").index(self.norm)]
 
     def _scaled(self, length: Fraction) -> float:
-        return float(min((length * Fraction(self.unit)) ** self.power, 10**300))
+        return float(min((length * Fraction(self.unit)) ** self.power, Fraction(10**300)))
 
     def _exact(self, first: np.ndarray, second: np.ndarray, factor: float = 1) -> Fraction:
         """The distance from `first` to `second / factor`, squared for l2."""
@@ -95,19 +95,20 @@ class Balls:
         """For l2 triples that meet in pairs: whether the triangle is not acute, or its circumcircle fits."""
         sides = ([0, 1], [0, 2], [1, 2])
 
-        def room(a: Any, b: Any, c: Any, radius_squared: Any) -> Any:
+        def room(squares: Any, radius_squared: Any) -> Any:
+            a, b, c = squares
             return radius_squared * (2 * (a * b + b * c + c * a) - a * a - b * b - c * c) - a * b * c
 
         rough = np.array([self._rounded(triples[:, side]) for side in sides])
         limit, total = self._scaled(self.radius), rough.sum(axis=0)
         meeting = 2 * rough.max(axis=0) > total * (1 + 4 * self.rounding) + TINY
-        meeting |= room(*rough, limit) > 16 * self.rounding * limit * total**2 + TINY
+        meeting |= room(rough, limit) > 16 * self.rounding * limit * total**2 + TINY
         for index in np.flatnonzero(~meeting):
             exact = [
                 int(rough[place, index]) if self.exact_sums else self._exact(*self.x[triples[index, side]])
                 for place, side in enumerate(sides)
             ]
-            meeting[index] = 2 * max(exact) >= sum(exact) or room(*exact, self.radius**2) >= 0
+            meeting[index] = 2 * max(exact) >= sum(exact) or room(exact, self.radius**2) >= 0
         return meeting
 
     def hold(self, centres: np.ndarray, witnesses: np.ndarray, denominators: np.ndarray) -> np.ndarray:

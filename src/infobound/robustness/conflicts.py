@@ -36,7 +36,7 @@ class _Pass(NamedTuple):
     """What one pass found for one budget: the words held, all the conflicts, and the rows held in part."""
 
     rows: BitRows
-    count: int
+    conflicts: int
     partial: np.ndarray
 
 
@@ -70,11 +70,12 @@ class ConflictFinder:
 
     def _graph(self, reach: Fraction, found: _Pass) -> ConflictGraph:
         search = functools.partial(self._missing, reach, found.partial) if len(found.partial) else None
-        return ConflictGraph(self.points.labels, found.rows, found.count, search)
+        return ConflictGraph(self.points.labels, found.rows, found.conflicts, search)
 
     def _missing(self, reach: Fraction, rows: np.ndarray, high: np.ndarray, low: np.ndarray) -> BitRows:
         """Conflicts (u, v) with high[u] > low[v]: all of them, or as many as may be held."""
-        ranks = np.searchsorted(np.sort(low), [high, low]).astype(np.float32) - np.float32([[1], [0]])
+        ranks = np.searchsorted(np.sort(low), [high, low]).astype(np.float32)
+        ranks[0] -= 1
         return self._scan((reach,), rows[ranks[0, rows] >= 0], ranks, GRAPH_WORDS // 4)[0].rows
 
     def _measure(self, first: int, second: int) -> float:

@@ -127,13 +127,15 @@ def _limits(floor: "Floor", entry: "BudgetFloor") -> Iterator[NamedLimit]:
     if entry.guarantee != "exact":
         covers += "; it is a proven lower bound, and the exact floor may be higher"
     limits = {
-        "cross-entropy{} at least (nat)": Limit(entry.cross_entropy, entry.guarantee, covers),
-        "error rate{} at least": Limit(entry.error_rate, entry.guarantee, covers),
+        "{}cross-entropy at least (nat)": Limit(entry.cross_entropy, entry.guarantee, covers),
+        "{}error rate at least": Limit(entry.error_rate, entry.guarantee, covers),
     }
-    names = "population cross-entropy{} at least (nat)", "robust PI{} at most (bit)"
+    names = "{}population cross-entropy at least (nat)", "{}robust PI at most (bit)"
     for name, limit in (*limits.items(), *zip(names, floor.population_limits(entry), strict=True)):
         if limit is not None:
-            yield NamedLimit(name.format(_at(entry)), limit)
+            yield NamedLimit(
+                name.format("" if entry.epsilon is None else f"epsilon {_budget(entry)}: "), limit
+            )
 
 
 def _tables(floor: "Floor", featured: "BudgetFloor") -> Iterator[Table]:
@@ -149,16 +151,16 @@ def _tables(floor: "Floor", featured: "BudgetFloor") -> Iterator[Table]:
         [
             *(_budget(entry), entry.conflicts, entry.collision_probability, entry.cross_entropy),
             *(entry.error_rate, entry.errors, *[entry.order, entry.guarantee] * many),
-            f"{entry.certificate.gap:.0e}",
+            entry.certificate.gap,
         ]
         for entry in floor.entries
     ]
-    yield Table("Floor on these points", [*columns, Column("Gap (nat)")], rows)
-    limits = [(entry, *floor.population_limits(entry)) for entry in floor.entries if len(floor.entries) > 1]
+    yield Table("Floor on these points", [*columns, Column("Gap (nat)", 10)], rows)
+    limits = [(entry, floor.population_limits(entry)) for entry in floor.entries if len(floor.entries) > 1]
     yield Table(
         f"Limits on the population, each at {100 * floor.confidence:g}% confidence",
         [Column("Epsilon"), Column("Cross-entropy at least (nat)", 6), Column("Robust PI at most (bit)", 6)],
-        [[_budget(entry), loss.value, pi.value] for entry, loss, pi in limits if loss and pi],
+        [[_budget(entry), loss.value, pi.value] for entry, (loss, pi) in limits if loss and pi],
     )
     yield Table(
         "Floor against sample size",
@@ -181,7 +183,7 @@ def _tables(floor: "Floor", featured: "BudgetFloor") -> Iterator[Table]:
     )
     yield Table(
         f"Hardest points{_at(featured)}",
-        [Column("Row"), Column("Class"), Column("q", 4), Column("Collides with rows")],
+        [Column("Row"), Column("Class"), Column("Best probability q", 4), Column("Collides with rows")],
         [
             [str(point.row), str(point.label), point.q, _some(point.collides_with)]
             for point in hardest_points(floor.points, featured.certificate.solution.cross_entropy, HARDEST)

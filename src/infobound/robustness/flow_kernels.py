@@ -12,7 +12,7 @@ from infobound.runtime.jit import jit, lowest_bit
 
 ONE = np.uint64(1)
 LAYERS = 16  # Levels share a bit set when they agree modulo this, so that deep searches need no more memory.
-BLOCKS, STARTED, FREE_EDGE, FREE_COUNT, WORK = range(5)  # The entries of `state`.
+BLOCKS, PHASES, FREE_EDGE, FREE_COUNT, WORK = range(5)  # The entries of `state`.
 
 
 class Side(NamedTuple):
@@ -85,12 +85,20 @@ def _start(
 
 
 @jit
-def _search(
-    block: np.ndarray, rows: Rows, left: Side, right: Side, edges: Edges, scratch: Scratch, state: np.ndarray
+def search(
+    block: np.ndarray,
+    rows: Rows,
+    left: Side,
+    right: Side,
+    edges: Edges,
+    scratch: Scratch,
+    state: np.ndarray,
+    least: int,
 ) -> tuple[int, bool]:
     """Set levels from the vertices with supply. Returns their number, and whether any demand was reached.
 
     The search goes on past the first demand, so that one phase serves demands at every distance.
+    It turns back only along edges with at least `least` flow.
     """
     starts, stops, slots, words = rows
     unseen, layers, queue = scratch.unseen, scratch.layers, scratch.queue
@@ -142,7 +150,7 @@ def _search(
                         _free(edges, state, edge)
                     else:
                         edges.following[edge], kept = kept, edge
-                        if left.level[edges.left[edge]] < 0:
+                        if left.level[edges.left[edge]] < 0 and edges.flow[edge] >= least:
                             left.level[edges.left[edge]], queue[end] = level + 1, edges.left[edge]
                             end += 1
                     edge = following
@@ -152,7 +160,7 @@ def _search(
 
 
 @jit
-def _push(
+def push(
     sources: int,
     rows: Rows,
     left: Side,
@@ -162,19 +170,20 @@ def _push(
     state: np.ndarray,
     most: int,
 ) -> None:
-    """Send a blocking flow down the levels, unless that takes over `most` steps or the edges run out.
+    """Send a blocking flow down the levels, unless the edges run out or walks that deliver take `most` steps.
 
     A walk carries all that it can, shares it out below, and books the amounts on its way back. So one source
     serves many demands along a long path in a single walk.
     """
     stops, slots, words, layers, path = rows.stops, rows.slots, rows.words, scratch.layers, scratch.path
-    work = 0
+    scanned = steps = delivering = 0
     for source in range(sources):
+        before = steps
         u, v, level = scratch.queue[source], -1, 0
         offered = rest = left.spare[u]  # What reached u, and what u has yet to place.
         carried = 0  # What v has yet to place, of u's rest.
         while True:
-            work += 1
+            steps += 1
             if v < 0:
                 at = left.cursor[u]
                 while rest > 0 and at < stops[u] and state[FREE_COUNT] > level:
@@ -183,16 +192,17 @@ def _push(
                     while open_bits and right.level[np.int64(slot) * 64 + lowest_bit(open_bits)] != level:
                         open_bits &= open_bits - ONE
                     if open_bits:
-                        v = np.int64(slot) * 64 + lowest_bit(open_bits)
+                        v = 64 * slots[at] + lowest_bit(open_bits)
                         break
                     at += 1
-                work += at - left.cursor[u]
+                scanned += at - left.cursor[u]
                 left.cursor[u] = at
                 if v >= 0:
                     carried = max(0, rest - right.spare[v])
                     right.spare[v] -= rest - carried
                 elif level == 0:
                     left.spare[u] = rest
+                    delivering += (steps - before) * (rest < offered)
                     break
                 else:
                     sent = offered - rest
@@ -232,9 +242,9 @@ def _push(
                     edges.heads[v] = edge
                 edges.flow[edge] += rest - carried
             rest, v = carried, -1
-        if work > most:
+        if delivering > most:
             break
-    state[WORK] += work
+    state[WORK] += scanned + steps
 
 
 @jit
@@ -265,19 +275,25 @@ def advance(
     scratch: Scratch,
     state: np.ndarray,
     steps: int,
+    patience: int,
 ) -> None:
-    """Work on the stack of blocks for about `steps` steps, or until more edges are needed."""
+    """Work on the stack of blocks for about `steps` steps, or until more edges are needed.
+
+    A block that has taken `patience` phases is given one more, and left on top.
+    """
     stop = state[WORK] + steps
     while state[BLOCKS] > 0 and state[WORK] < stop and state[FREE_COUNT] > len(masses):
         block = blocks[state[BLOCKS] - 1]
-        if not state[STARTED]:
+        if state[PHASES] == 0:
             _start(block, masses, left, right, edges, state)
-            state[STARTED] = 1
-        sources, reached = _search(block, rows, left, right, edges, scratch, state)
+        state[PHASES] += 1
+        sources, reached = search(block, rows, left, right, edges, scratch, state, np.int64(1))
         if reached:
-            _push(sources, rows, left, right, edges, scratch, state, steps)
+            push(sources, rows, left, right, edges, scratch, state, steps)
+            if state[PHASES] > patience:
+                return
             continue
-        state[STARTED] = 0
+        state[PHASES] = 0
         if sources == 0:
             state[BLOCKS] -= 1
             continue
@@ -299,6 +315,10 @@ def advance(
 
 
 @jit
-def mark_columns(slots: np.ndarray, words: np.ndarray, occupied: np.ndarray) -> None:
-    for at in range(len(words)):
-        occupied[np.uint32(slots[at])] |= words[at]
+def relink(vertices: np.ndarray, edges: Edges, heads: np.ndarray) -> None:
+    """Move the edges of these right vertices to lists by their left ends, which start at `heads`."""
+    for v in vertices:
+        while edges.heads[v] >= 0:
+            edge = edges.heads[v]
+            edges.heads[v] = edges.following[edge]
+            edges.following[edge], heads[edges.left[edge]] = heads[edges.left[edge]], edge

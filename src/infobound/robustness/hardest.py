@@ -62,7 +62,7 @@ def hardest_gallery(title: str, points: Points, optimum: Optimum, count: int) ->
         grey = (points.x[point].astype(np.float64) - low) / ((float(high) - float(low)) or 1)
         pixels: Any = _as_image(np.rint(255 * grey).astype(np.uint8), points.item_shape)
         name = points.classes[points.labels[point]]
-        return Picture(f"row {points.rows[point]}: {name}, q {optimum.q[point]:.3f}", pixels)
+        return Picture(f"row {points.rows[point]}, class {name}, q {optimum.q[point]:.3f}", pixels)
 
     return Gallery(title, [list(map(picture, group)) for group in groups])
 

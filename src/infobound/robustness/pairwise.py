@@ -76,7 +76,8 @@ def _left_share(totals: np.ndarray) -> np.ndarray:
 def _balance(graph: ConflictGraph, masses: np.ndarray, stop: threading.Event | None) -> Balance:
     """More than two classes are solved on the double cover, where each point stands on both sides."""
     if graph.labels[-1] == 1:
-        return balance(graph.upper, *(np.flatnonzero(graph.labels == side) for side in (0, 1)), masses, stop)
+        left, right = (np.flatnonzero(graph.labels == side) for side in (0, 1))
+        return balance(graph.upper, left, right, masses, stop)
     everyone = np.arange(graph.size)
     return balance(graph.rows, everyone, everyone, masses, stop)
 
@@ -100,7 +101,8 @@ def _solution(graph: ConflictGraph, flow: Balance, masses: np.ndarray) -> Soluti
 def _unfinished(solution: Solution, reason: str) -> Solution:
     """Capping q at a half satisfies the conflicts that were never seen."""
     optima = (solution.cross_entropy, solution.error_rate)
-    return Solution(*(replace(one, q=np.minimum(one.q, 0.5)) for one in optima), stopped=reason)
+    cross_entropy, error_rate = (replace(one, q=np.minimum(one.q, 0.5)) for one in optima)
+    return Solution(cross_entropy, error_rate, stopped=reason)
 
 
 def one_against_one(
@@ -120,6 +122,6 @@ def solve_together(job: Callable[[T, threading.Event], R], items: Iterable[T]) -
     """Run solves on this machine's threads. The event ends the others when one fails, or at Ctrl-C."""
     stop = threading.Event()
     try:
-        return list(ordered_map(lambda item: job(item, stop), list(items), local=True))
+        return list(ordered_map(lambda item: job(item, stop), list(items), "Solving", local=True))
     finally:
         stop.set()

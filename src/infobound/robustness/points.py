@@ -203,17 +203,20 @@ def _grid(values: np.ndarray, largest: float) -> int | None:
 
     Rounding breaks ties between distances at random, so such data is read as the fractions it stands for.
     """
-    rounding = float(np.finfo(values.dtype).eps)
     parts = [slice(0, 1), *spans(len(values), max(1, (1 << 16) // values.shape[1]))]
 
-    def fits(part: np.ndarray, grid: int) -> bool:
+    # Float32 pixels often reach us widened to float64.
+    narrow = largest < 1e38 and all((values[part] == values[part].astype(np.float32)).all() for part in parts)
+
+    def fits(part: np.ndarray, grid: int, rounding: float) -> bool:
         scaled = np.multiply(part, grid, dtype=np.float64)
         return bool((np.abs(scaled - np.rint(scaled)) <= (grid > 1) * 1.5 * rounding * np.abs(scaled)).all())
 
     for grid in GRIDS:
+        rounding = float(np.finfo(np.float32 if narrow and grid == 255 else values.dtype).eps)
         # On a grid nearly as fine as the floats themselves, every value would fit by chance.
         coarse = largest * grid * rounding <= 2**-10 if grid > 1 else largest <= 2**53
-        if coarse and all(fits(values[part], grid) for part in parts):
+        if coarse and all(fits(values[part], grid, rounding) for part in parts):
             return grid
     return None
 

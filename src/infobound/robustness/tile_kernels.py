@@ -21,6 +21,7 @@ ONE = np.uint64(1)
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INDEX = ir.IntType(32)
+_intrinsic: Any = intrinsic  # Its own type has the context argument, which callers do not pass.
 
 
 def _lanes(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:
@@ -49,7 +50,7 @@ def _gaps(builder: Any, first: Any, second: Any) -> Any:
     return builder.sub(_greater(builder, first, second), smaller)
 
 
-@intrinsic
+@_intrinsic
 def _at_most(_context: Any, values: Any, offset: Any, limit: Any) -> Any:
     """The word whose bit b says that the float32 `values.flat[offset + b]` is at most `limit`."""
 
@@ -68,7 +69,7 @@ def _accumulator(add: bool) -> Any:
     numba widens bytes to 64 bits, which its vectoriser does not undo, so the vectors are spelled out.
     """
 
-    @intrinsic
+    @_intrinsic
     def accumulate(
         _context: Any, rows: Any, row: Any, panels: Any, panel: Any, count: Any, out: Any, at: Any
     ) -> Any:

@@ -60,9 +60,8 @@ class Frame:
         """Each reach in the kernels' units, and how near to it float64 cannot decide."""
         factor = Fraction(self.unit) ** self.power
         exact = np.array([self.whole and reach < 2**52 for reach in reaches], bool)
-        limits = np.array(
-            [float(min((math.floor(reach) if self.whole else reach) * factor, 10**30)) for reach in reaches]
-        )
+        scaled = [(math.floor(reach) if self.whole else reach) * factor for reach in reaches]
+        limits = np.array([float(min(limit, Fraction(10**30))) for limit in scaled])
         terms = 1 if self.norm == "linf" else len(self.order)
         return limits, np.where(exact, 0, limits * (terms + 4) * 2.0**-52 + 1e-290)
 

@@ -10,7 +10,7 @@ import numpy as np
 from infobound.data.dataset import Dataset
 from infobound.errors import DataError
 from infobound.results import Guarantee, Limit, Result
-from infobound.results.views import Column, NamedLimit, Table, View
+from infobound.results.views import Cell, Column, NamedLimit, Table, View
 from infobound.robustness import checker
 from infobound.robustness.certificate import (
     PROGRAMS,
@@ -58,14 +58,15 @@ class Verification(Result):
 
     def view(self) -> View:
         covers = "every classifier under this attack, on these points; the floor is proven"
-        limits, rows = [], []
+        limits = []
+        rows: list[list[Cell]] = []
         for record in self.records():
             budget = "graph" if record["epsilon"] is None else format_budget(record["epsilon"])
             guarantee: Guarantee = record["guarantee"]
             reach = " and attained" if record["attained"] else ", and the exact one may be higher"
-            place = "" if record["epsilon"] is None else f" at epsilon {budget}"
+            place = "" if record["epsilon"] is None else f"epsilon {budget}: "
             limit = Limit(record["cross_entropy"], guarantee, covers + reach)
-            limits.append(NamedLimit(f"cross-entropy{place} at least (nat)", limit))
+            limits.append(NamedLimit(f"{place}cross-entropy at least (nat)", limit))
             rows.append(
                 [budget, limit.value, record["error_rate"], "yes" if record["attained"] else "not shown"]
             )

@@ -1,0 +1,115 @@
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse
+
+import infobound as ib
+
+LABELS = [0, 1, 1, 1, 0]
+STAR = np.array([(0, 1), (0, 2), (0, 3)])
+MATRIX = scipy.sparse.coo_array((np.ones(3), tuple(STAR.T)), shape=(5, 5))
+
+
+def assert_star(floor):
+    assert (floor.conflicts, floor.errors) == (3, 1)
+    assert floor.cross_entropy == pytest.approx(0.8 * 0.562335144619)
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        STAR,
+        STAR.astype(float),
+        STAR.astype(np.uint8),
+        [(1, 0), (0, 1), (0, 2), (3, 0), (0, 2)],
+        {(0, 1), (0, 2), (0, 3)},
+        MATRIX,
+        scipy.sparse.csr_matrix(MATRIX + MATRIX.T),
+        scipy.sparse.coo_array(([1, 1, 1, 0], ([0, 0, 0, 4], [1, 2, 3, 1])), shape=(5, 5)),
+        MATRIX.toarray(),
+        MATRIX.toarray() > 0,
+    ],
+)
+def test_every_form_of_one_graph(graph):
+    assert_star(ib.graph_floor(graph, LABELS))
+
+
+def test_a_matrix_of_one_class_against_the_other_needs_no_labels():
+    floor = ib.graph_floor(scipy.sparse.csr_array([[1, 1, 1], [0, 0, 0]]))
+    assert_star(floor)
+    assert floor.q.tolist() == [0.25, 1, 0.75, 0.75, 0.75]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0 1\n0 2\n0 3",
+        '\ufeff"source","target"\r\n0,1\r\n0,2\r\n0,3\r\n\r\n',
+        "# a comment\n% another\n0\t1\n0\t2 # why\n0\t3\n",
+        "0;1;\n0;2;\n0;3;\n",
+        "0 1 {}\n0 2 {}\n0 3 {}\n",
+        "0.000000e+00 1.000000e+00\n0.0 2.0\n0, 3\n",
+    ],
+)
+def test_edge_lists_as_people_save_them(tmp_path, text):
+    (tmp_path / "edges.txt").write_bytes(text.encode())
+    assert_star(ib.graph_floor(tmp_path / "edges.txt", LABELS))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    ["0\n1\n1\n1\n0\n", "label\n0\n1\n1\n1\n0\n", "cat\ndog\ndog\ndog\ncat\n", "label\na\nb\nb\nb\na\n"],
+)
+def test_binary_graph_files_and_label_files(tmp_path, labels):
+    np.save(tmp_path / "graph.npy", STAR)
+    scipy.sparse.save_npz(tmp_path / "graph.npz", MATRIX)
+    scipy.io.mmwrite(tmp_path / "graph.mtx", MATRIX)
+    (tmp_path / "labels.csv").write_text(labels)
+    for name in ("graph.npy", "graph.npz", "graph.mtx"):
+        assert_star(ib.graph_floor(tmp_path / name, tmp_path / "labels.csv"))
+
+
+def test_edges_inside_a_class_are_left_out_with_a_note():
+    floor = ib.graph_floor([*STAR, (1, 2), (4, 4)], LABELS)
+    assert_star(floor)
+    assert "2 edges join vertices of one class" in floor.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("graph", "labels", "message"),
+    [
+        (STAR + 2, LABELS, "counted from 0"),
+        (STAR - 1, LABELS, "Edge 0 joins -1"),
+        (STAR + 0.5, LABELS, "Edge 0"),
+        (STAR.T, LABELS, "m x 2"),
+        ([(0, 1), (2,)], LABELS, "pair"),
+        (STAR, None, "--labels"),
+        (STAR, [0, 0, 0, 0], "two classes"),
+        (STAR, [LABELS, LABELS], "one label for each vertex"),
+        (MATRIX, None, "--labels"),
+        (MATRIX + MATRIX.T, None, "--labels"),
+        (MATRIX, LABELS[:4], "4 labels"),
+        ("absent.txt", LABELS, "no graph file"),
+        (STAR, "abcd", "no file abcd"),
+    ],
+)
+def test_a_bad_graph_is_named(graph, labels, message):
+    with pytest.raises(ib.DataError, match=message):
+        ib.graph_floor(graph, labels)
+
+
+@pytest.mark.parametrize("text", ["0 1\n0 x\n", "0 1\n1,0,2\n", "0 1\n0.5 2\n", "0 1\nnan 2\n"])
+def test_a_bad_line_is_named(tmp_path, text):
+    (tmp_path / "edges.txt").write_text(text)
+    with pytest.raises(ib.DataError, match="line 2"):
+        ib.graph_floor(tmp_path / "edges.txt", LABELS)
+
+
+def test_a_graphs_certificate_is_checked_against_the_graph(tmp_path):
+    ib.graph_floor(STAR, LABELS).save_certificate(tmp_path / "proof.npz")
+    assert ib.verify(tmp_path / "proof.npz", graph=MATRIX, labels=LABELS).attained == (True,)
+    for other, message in ((STAR[:2], "do not conflict"), ([*STAR, (4, 1)], "sum to over 1")):
+        with pytest.raises(ib.CertificateError, match=message):
+            ib.verify(tmp_path / "proof.npz", graph=other, labels=LABELS)
+    with pytest.raises(ib.DataError, match="--graph"):
+        ib.verify(tmp_path / "proof.npz", ib.Dataset(np.zeros((5, 1)), LABELS))
