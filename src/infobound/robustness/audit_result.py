@@ -80,10 +80,10 @@ class Audit(Result):
 
     def _conclusion(self) -> str:
         score = max((score for score in self.scores if score.split == "train"), key=lambda score: score.gap)
-        several = "The gap is widest at" if len(self.settings["threat"]["epsilon"]) > 1 else "At"
-        place = f"{several} epsilon {format_budget(score.epsilon)}, on the train points"
+        several = "the gap is widest at" if len(self.settings["threat"]["epsilon"]) > 1 else "at"
+        place = f"On the train points, {several} epsilon {format_budget(score.epsilon)}"
         floor = f"no classifier can lose less than {score.floor:.4f} nat there"
-        floor = floor if score.floor else "that floor is 0, because no two points conflict"
+        floor = floor if score.floor else "that floor is 0, so the budget is not the obstacle"
         if math.isinf(score.gap):
             return f"{place}: the model's loss under attack is infinitely far above the floor; {floor}."
         return (
