@@ -3,7 +3,6 @@
 A dense graph takes 1.5 bits a pair and a sparse one at most 12 bytes an edge, so one form serves both.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from infobound.runtime.jit import count_bits, jit, lowest_bit
 
 ONE = np.uint64(1)
+THINNING = 3
 
 
 class BitRows(NamedTuple):
@@ -64,15 +64,6 @@ class BitRows(NamedTuple):
         return BitRows(starts, slots, words)
 
 
-class Band(NamedTuple):
-    """Some rows of a matrix under construction, and how many words each has."""
-
-    rows: np.ndarray
-    lengths: np.ndarray
-    slots: np.ndarray
-    words: np.ndarray
-
-
 def _empty(size: int, room: int) -> BitRows:
     return BitRows(np.zeros(size + 1, np.int64), np.empty(room, np.int32), np.empty(room, np.uint64))
 
@@ -81,31 +72,37 @@ def _trimmed(rows: BitRows) -> BitRows:
     return BitRows(rows.starts, rows.slots[: rows.starts[-1]], rows.words[: rows.starts[-1]])
 
 
-def pack_band(
-    rows: np.ndarray, dense: np.ndarray, first_slot: int, most: int
-) -> tuple[Band, int, np.ndarray]:
-    """The non-zero words of `dense`, the number of its set bits, and the rows that lost words.
+class RowCollector:
+    """Builds a matrix of at most about `room` words, from dense bands of `total` words whose rows increase.
 
-    When there are over `most` words, the longest rows keep an even spread of theirs.
+    Each band has its share of the room that is left. One that needs more keeps only a part, since whoever
+    uses the matrix must then search for what is missing anyway, and works faster on a thin one.
     """
-    lengths, bits = _measure_band(dense)
-    kept = lengths
-    if lengths.sum() > most:
-        ascending = np.sort(lengths)
-        level = (most - (np.cumsum(ascending) - ascending)) // np.arange(len(lengths), 0, -1)
-        kept = np.minimum(lengths, max(1, level.max()))
-    _, slots, words = _empty(0, kept.sum())
-    _fill_band(dense, first_slot, rows, lengths, kept, slots, words)
-    return Band(rows, kept, slots, words), bits, rows[kept < lengths]
 
+    def __init__(self, size: int, total: int, room: int) -> None:
+        self.bits = 0
+        self.partial: list[int] = []  # The rows that lost words.
+        self._rows = _empty(size, min(total, room + size))  # Pages that are never written take no memory.
+        self._room, self._words_left, self._end = room, total, 0
 
-def join_bands(size: int, bands: Sequence[Band]) -> BitRows:
-    """The matrix of bands whose rows increase. Other rows are empty."""
-    starts, slots, words = _empty(size, 0)
-    for band in bands:
-        starts[band.rows + 1] = band.lengths
-    slots = np.concatenate([slots, *(band.slots for band in bands)])
-    return BitRows(np.cumsum(starts), slots, np.concatenate([words, *(band.words for band in bands)]))
+    def add(self, rows: np.ndarray, dense: np.ndarray, first_slot: int) -> None:
+        lengths, bits = _measure_band(dense)
+        kept, share = lengths, self._room * dense.size // self._words_left
+        if lengths.sum() > share:
+            ascending = np.sort(lengths)
+            levels = (share // THINNING - np.cumsum(ascending) + ascending) // np.arange(len(rows), 0, -1)
+            kept = np.minimum(lengths, max(1, levels.max()))
+            self.partial += rows[kept < lengths].tolist()
+        starts, slots, words = self._rows
+        _fill_band(dense, first_slot, rows, lengths, kept, slots[self._end :], words[self._end :])
+        starts[rows + 1] = kept
+        self._end += int(kept.sum())
+        self._room -= min(share, int(lengths.sum()))
+        self._words_left -= dense.size
+        self.bits += bits
+
+    def finish(self) -> BitRows:
+        return _trimmed(self._rows._replace(starts=np.cumsum(self._rows.starts)))
 
 
 def from_pairs(size: int, rows: np.ndarray, columns: np.ndarray) -> BitRows:

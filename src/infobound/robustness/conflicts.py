@@ -5,11 +5,10 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import NamedTuple
 
 import numpy as np
 
-from infobound.robustness.bitrows import Band, BitRows, join_bands, pack_band
+from infobound.robustness.bitrows import BitRows, RowCollector
 from infobound.robustness.graph import ConflictGraph
 from infobound.robustness.points import Points
 from infobound.robustness.threat import NORMS, Threat
@@ -30,14 +29,6 @@ class FirstConflict:
 
     epsilon: float
     rows: tuple[int, int]
-
-
-class _Pass(NamedTuple):
-    """What one pass found for one budget: the words held, all the conflicts, and the rows held in part."""
-
-    rows: BitRows
-    conflicts: int
-    partial: np.ndarray
 
 
 class ConflictFinder:
@@ -68,15 +59,15 @@ class ConflictFinder:
             reaches = tuple(Threat(self.frame.norm, one).reach(self.points.scale) for one in budgets[batch])
             yield list(map(self._graph, reaches, self._scan(reaches, self._rows)))
 
-    def _graph(self, reach: Fraction, found: _Pass) -> ConflictGraph:
-        search = functools.partial(self._missing, reach, found.partial) if len(found.partial) else None
-        return ConflictGraph(self.points.labels, found.rows, found.conflicts, search)
+    def _graph(self, reach: Fraction, found: RowCollector) -> ConflictGraph:
+        search = functools.partial(self._missing, reach, np.array(found.partial)) if found.partial else None
+        return ConflictGraph(self.points.labels, found.finish(), found.bits, search)
 
     def _missing(self, reach: Fraction, rows: np.ndarray, high: np.ndarray, low: np.ndarray) -> BitRows:
         """Conflicts (u, v) with high[u] > low[v]: all of them, or as many as may be held."""
         ranks = np.searchsorted(np.sort(low), [high, low]).astype(np.float32)
         ranks[0] -= 1
-        return self._scan((reach,), rows[ranks[0, rows] >= 0], ranks, GRAPH_WORDS // 4)[0].rows
+        return self._scan((reach,), rows[ranks[0, rows] >= 0], ranks, GRAPH_WORDS // 4)[0].finish()
 
     def _measure(self, first: int, second: int) -> float:
         x, norm = self.points.x, NORMS.index(self.frame.norm)
@@ -101,7 +92,7 @@ class ConflictFinder:
 
     def _scan(
         self, reaches: tuple[Fraction, ...], rows: np.ndarray, ranks: np.ndarray | None = None, room: int = 0
-    ) -> list[_Pass]:
+    ) -> list[RowCollector]:
         layout, size = self._layout(rows), len(self.points)
         left_ranks, right_ranks = np.zeros((2, size), np.float32) if ranks is None else ranks
 
@@ -114,38 +105,18 @@ class ConflictFinder:
         places = [(band, run) for band, runs in layout for run in runs]
         results = ordered_map(conflicts_in, map(tile, places))
         words = sum(len(band) * -((run.start - run.stop) // LANES) for band, run in places)
-        holders = [_Holder(room or GRAPH_WORDS, words) for _ in reaches]
+        collectors = [RowCollector(size, words, room or GRAPH_WORDS) for _ in reaches]
         for band, runs in track(layout, "Finding conflicts", len(layout)):
             parts = []
             for run, (bits, (measure, row, column)) in zip(runs, results, strict=False):
                 parts.append(bits)
                 if row >= 0 and measure < self._nearest[0]:
                     self._nearest = measure, int(band[row]), run.start + column
-            for budget, holder in enumerate(holders):
-                holder.add(band, np.hstack([bits[budget] for bits in parts]), runs[0].start // LANES)
+            for budget, collector in enumerate(collectors):
+                collector.add(band, np.hstack([bits[budget] for bits in parts]), runs[0].start // LANES)
         next(results, None)  # Lets the map finish.
         self._nearest_known = True
-        return [holders.pop(0).finish(size) for _ in reaches]
-
-
-class _Holder:
-    """Collects the bands of one graph, and gives each its share of the room that is left."""
-
-    def __init__(self, room: int, words: int) -> None:
-        self.room, self.words_left, self.count = room, words, 0
-        self.bands: list[Band] = []
-        self.partial = [np.empty(0, np.int64)]
-
-    def add(self, rows: np.ndarray, dense: np.ndarray, first_slot: int) -> None:
-        band, count, partial = pack_band(rows, dense, first_slot, self.room * dense.size // self.words_left)
-        self.bands.append(band)
-        self.partial.append(partial)
-        self.room -= len(band.words)
-        self.words_left -= dense.size
-        self.count += count
-
-    def finish(self, size: int) -> _Pass:
-        return _Pass(join_bands(size, self.bands), self.count, np.concatenate(self.partial))
+        return collectors
 
 
 def conflict_graph(points: Points, threat: Threat) -> ConflictGraph:

@@ -68,7 +68,8 @@ def balance(
         if state[kernels.FREE_COUNT] <= size:
             edges = _with_more_edges(edges, state)
         if state[kernels.PHASES] in SLOW_PHASES:
-            columns = columns or graph.restricted(left, right).transposed()
+            whole = len(left) + len(right) == size
+            columns = columns or (graph if whole else graph.restricted(left, right)).transposed()
             _hasten(
                 blocks[state[kernels.BLOCKS] - 1], rows, columns, sides, edges, left_heads, scratch, state
             )

@@ -116,7 +116,7 @@ def read_graph(graph: Any, labels: Any) -> GivenGraph:
             graph = np.asarray(list(graph) if isinstance(graph, Iterator | set) else graph)
         except ValueError as error:
             raise DataError("Each edge must be a pair of vertex numbers.") from error
-    wide = graph.ndim == 2 and graph.shape[1] > 2 and len(graph) == graph.shape[1]
+    wide = graph.ndim == 2 and graph.shape[0] == graph.shape[1] > 2
     if hasattr(graph, "tocoo") or (graph.ndim == 2 and graph.dtype == bool) or wide:
         edges, labels = _matrix_edges(graph, labels)
     elif labels is None:

@@ -111,7 +111,9 @@ def verify(
         if graph is None:
             raise DataError("This certificate is for a graph. Give that graph (--graph) and its labels.")
         given = read_graph(graph, data if labels is None else labels)
-        weights, available = _weights(sample, np.arange(len(given.labels))), len(given.labels)
+        available = len(given.labels)
+        weights = np.zeros(available)
+        weights[_positions(sample, range(available))] = checked_weights(sample.weights, len(sample.rows))
         points, edges = given.pick(weights)
         settings["graph"] = {"files": given.files}
     else:
@@ -134,8 +136,9 @@ def verify(
             checker.check_all_pairs(answers, points.labels, points.rows, balls_of(points, claim.threat))
         checked.append(fresh)
         shown.append(every_pair and fresh.gap < 1e-6 and fresh.error_gap < 1e-4)
-    notes = [f"The certificate covers {len(points):,} of the {available:,} rows."] * (len(points) < available)
-    if (points.weights != points.weights[0]).any():
+    distinct = len(np.unique(points.rows))
+    notes = [f"The certificate covers {distinct:,} of the {available:,} rows."] * (distinct < available)
+    if distinct < len(points) or (points.weights != points.weights[0]).any():
         notes.append("The certificate weights its points unequally, and its floors hold for those weights.")
     return Verification(
         points=points,
@@ -146,21 +149,15 @@ def verify(
     )
 
 
-def _weights(sample: Sample, row_numbers: Sequence[int] | np.ndarray) -> np.ndarray:
-    """The certificate's weights on the data's rows, and 0 on the rows that it leaves out."""
+def _positions(sample: Sample, row_numbers: Sequence[int] | np.ndarray) -> np.ndarray:
+    """Where each of the certificate's rows is in the data."""
     numbers = np.asarray(row_numbers)
-    order, wanted = np.argsort(numbers, kind="stable"), np.argsort(sample.rows, kind="stable")
-    rows = sample.rows[wanted]
-    # A row taken twice, as in a bootstrap, matches its copies in turn.
-    places = np.searchsorted(numbers[order], rows) + np.arange(len(rows)) - np.searchsorted(rows, rows)
-    absent = (places >= len(numbers)) | (numbers[order].take(places, mode="clip") != rows)
-    if absent.any():
-        raise checker.rejection(
-            f"it needs row {rows[absent][0]}, which the data lacks. Check --split and --rows"
-        )
-    weights = np.zeros(len(numbers))
-    weights[order[places]] = checked_weights(sample.weights, len(rows))[wanted]
-    return weights
+    order = np.argsort(numbers, kind="stable")
+    positions = order.take(np.searchsorted(numbers[order], sample.rows), mode="clip")
+    absent = sample.rows[numbers[positions] != sample.rows]
+    if len(absent):
+        raise checker.rejection(f"it needs row {absent[0]}, which the data lacks. Check --split and --rows")
+    return positions
 
 
 def _points(sample: Sample, data: Dataset, threat: Threat) -> Points:
@@ -170,9 +167,8 @@ def _points(sample: Sample, data: Dataset, threat: Threat) -> Points:
         )
     if not sample.scale or sample.scale < 0:
         raise checker.rejection("its scale is not positive")
-    return pick_points(
-        data.replace(scale=sample.scale), threat, weights=_weights(sample, data.x.row_numbers)
-    )[0]
+    chosen = data.replace(scale=sample.scale).take(_positions(sample, data.x.row_numbers))
+    return pick_points(chosen, threat, weights=sample.weights)[0]
 
 
 def _compare(claim: Certificate, fresh: Certificate) -> None:
