@@ -114,3 +114,24 @@ def test_trades_has_finite_gradients_at_logits_of_200_and_0(label, norm):
     loss.backward()
     assert loss.item() == pytest.approx(200 * label, abs=1e-3)
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+
+
+@pytest.mark.parametrize("loss", [ib.adversarial_loss, ib.trades_loss])
+@pytest.mark.parametrize("norm", list(ORDER))
+def test_no_loss_reads_a_value_back_from_the_device(loss, norm):
+    """A CUDA graph forbids that, and so do meta tensors, which have no values."""
+    with torch.device("meta"):
+        model, x, y = Network("cnn", (1, 8, 8), "abc"), torch.zeros(4, 64), torch.zeros(4).long()
+    soft = {"soft_labels": x[:, :3]} if loss is ib.adversarial_loss else {}
+    loss(model, x, y, ib.Threat(norm, 1, (0, 1)), steps=1, **soft).backward()
+    assert all(parameter.grad.is_meta for parameter in model.parameters())
+
+
+@pytest.mark.parametrize("loss", [ib.adversarial_loss, ib.trades_loss])
+def test_bfloat16_gives_the_same_loss_in_float32(loss):
+    model, batch, values = linear_model(5), tensors(blobs()), []
+    for mixed in (False, True):
+        torch.manual_seed(0)
+        with torch.autocast("cpu", torch.bfloat16, mixed):
+            values.append(loss(model, *batch, ib.Threat("l2", 1)))
+    torch.testing.assert_close(*values, rtol=0.02, atol=0)
