@@ -2,7 +2,7 @@
 
 import multiprocessing
 import os
-import resource
+import re
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -41,7 +41,8 @@ def our_floor(name, per_class, order):
     data = load(name)
     ib.loss_floor(data, THREAT, per_class=100, order=order)  # Loads the compiled kernels.
     seconds, floor = best_time(lambda: ib.loss_floor(data, THREAT, per_class=per_class, order=order), 3)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    # Unlike getrusage, this does not count the peak of the parent process.
+    peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e9
     values = f"{floor.cross_entropy:.6f} nat, error rate {floor.error_rate:.6f}"
     return seconds, f"{values}, gap {floor.certificate.gap:.0e}, {floor.conflicts:,} conflicts, {peak:.2f} GB"
 

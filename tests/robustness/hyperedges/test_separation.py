@@ -36,3 +36,11 @@ def test_a_search_that_runs_out_of_work_shows_nothing(problem):
     separator = separation.Separator.build(Balls(points.x, "l2", threat.epsilon), graph, lambda: None)
     assert separator.satisfies(np.full(6, 0.3), 3, 0.0, lambda: None, 10**6)
     assert not separator.satisfies(np.full(6, 0.3), 3, 0.0, lambda: None, 1)
+
+
+def test_a_search_cut_short_gives_its_sets_and_claims_no_feasible_q(problem):
+    points, threat, graph, _ = problem(np.zeros((6, 1)), np.arange(6) % 3, "l2", 1)
+    separator = separation.Separator.build(Balls(points.x, "l2", threat.epsilon), graph, lambda: None)
+    found, feasible, _ = separator.separate(np.full(6, 0.5), 3, 0.0, lambda: None, most_work=1)
+    assert len(found) > 0
+    assert feasible is None

@@ -80,15 +80,19 @@ class _Bracket:
         return gap <= CLOSED_GAP or stalled or (gap <= tolerance and self.work >= polish)
 
     def advance(self, separator: Separator, order: int, tolerance: float, polish: int, check: Check) -> None:
-        program, gap = self.program, self.gaps[-1]
-        found = separator.separate(program.q, order, max(min(gap, 0.2) / 20, CLOSED_GAP / 10), check)
-        q = np.where(self.alone, 1.0, found.feasible)
-        self.primal = _Primal(order, min(q, self.feasible(order), key=program.loss))
+        program, slack = self.program, max(min(self.gaps[-1], 0.2) / 20, CLOSED_GAP / 10)
+        # A search of large sets can be very long. Cutting it short lets the lower bound rise meanwhile.
+        most_work = math.inf if order == 3 else POLISH_WORK + 200 * len(separator.entries) + self.work
+        found = separator.separate(program.q, order, slack, check, most_work)
+        known = [self.feasible(order)]
+        if found.feasible is not None:
+            known.append(np.where(self.alone, 1.0, found.feasible))
+        self.primal = _Primal(order, min(known, key=program.loss))
         self.work += found.work + 20 * CALL_WORK
         gap = self.gap(order)
         if gap > (CLOSED_GAP if polish else tolerance):
             program.exchange(found.sets)
-            self._ascend(gap, found.work, check)
+            self._ascend(min(gap, slack) if found.feasible is None else gap, found.work, check)
         self.gaps.append(self.gap(order))
 
     def _ascend(self, gap: float, search_work: int, check: Check) -> None:
@@ -146,7 +150,7 @@ class _Rounds:
         return all(separator.satisfies(one.primal.q, order, slack, self.check, work) for one in self.brackets)
 
     def climb(self, separator: Separator, order: int, classes: int, tolerance: float) -> bool:
-        """Returns whether the result is exact. Triples come first, since they are cheap and prune the rest."""
+        """Returns whether it is exact. Triples come first, since they are cheap and prune the rest."""
         if order > 3:
             self.solve(separator, 3, max(tolerance, PASSING_GAP), polish=0)
         # With sets of every size in play, a closed gap makes the floor exact, which is worth more work.

@@ -24,10 +24,10 @@ Check = Callable[[], None]
 
 
 class Findings(NamedTuple):
-    """Violated sets; q lowered until it violates none; and the steps that this took."""
+    """Violated sets; q lowered until it violates none, if the search got that far; and the steps that this took."""
 
     sets: np.ndarray
-    feasible: np.ndarray
+    feasible: np.ndarray | None
     work: int
 
 
@@ -69,15 +69,22 @@ class Separator:
         starts, complete = np.concatenate([[0], np.cumsum(degrees)]), graph.complete and groups <= 1
         return cls(balls, graph.labels, starts, np.concatenate(blocks), shift, complete)
 
-    def separate(self, q: np.ndarray, order: int, slack: float, check: Check) -> Findings:
+    def separate(
+        self, q: np.ndarray, order: int, slack: float, check: Check, most_work: float = math.inf
+    ) -> Findings:
         """Lower q on each set of up to `order` members that it violates by more than `slack`.
 
         Lowering q as the search goes spreads the sets over all the points, and prunes the rest of it.
+        Past `most_work`, it ends as soon as it has found a set.
         """
-        q = q.copy()
-        steps = list(self._lower(q, order, 1 + slack, check))
-        found = np.concatenate([widened(step.sets, order) for step in steps])
-        return Findings(found, q / (1 + slack), sum(step.work for step in steps))
+        q, found, work = q.copy(), [np.empty((0, order), np.int32)], 0
+        for step in self._lower(q, order, 1 + slack, check):
+            work += step.work
+            if len(step.sets):
+                found.append(widened(step.sets, order))
+            if work > most_work and len(found) > 1:
+                return Findings(np.concatenate(found), None, work)
+        return Findings(np.concatenate(found), q / (1 + slack), work)
 
     def satisfies(self, q: np.ndarray, order: int, slack: float, check: Check, most_work: int) -> bool:
         """Whether a search of limited length shows that no set is violated by more than `slack`."""
