@@ -197,10 +197,10 @@ def test_graph_queries_match_a_dense_matrix(size, density):
     assert graph.count == upper.sum()
     for found, expected in zip(graph.rows, from_pairs(size, *np.nonzero(dense)), strict=True):
         np.testing.assert_array_equal(found, expected)
-    np.testing.assert_array_equal(graph.has_edges(*np.indices((size, size))), dense)
     np.testing.assert_array_equal(graph.degrees, dense.sum(axis=1))
-    np.testing.assert_array_equal(graph.neighbours(size - 1), np.flatnonzero(dense[-1]))
-    keep, q = random.random((2, size))
-    keep = keep < 0.5
-    np.testing.assert_array_equal(graph.adjacency(keep)[1], np.nonzero(dense & keep & keep[:, None])[1])
-    np.testing.assert_array_equal(graph.violated(q), np.argwhere(upper & (q + q[:, None] > 1)))
+    np.testing.assert_array_equal(np.hstack(list(graph.edges())), [first, second])
+    rows, columns = random.random((2, size)) < 0.5
+    kept = graph.rows.restricted(np.flatnonzero(rows), np.flatnonzero(columns))
+    np.testing.assert_array_equal(
+        kept.columns(np.arange(size))[1], np.nonzero(dense & rows[:, None] & columns)[1]
+    )

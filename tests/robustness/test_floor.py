@@ -63,6 +63,13 @@ def test_published_multi_class_floors(images, row):
     assert (pairs.order, pairs.guarantee, triples.order, triples.guarantee) == (2, "estimate", 3, "exact")
 
 
+def test_the_authors_gaussian_samples(test_data):
+    with np.load(test_data.parent / "reference" / "gaussian_d2.npz") as case:
+        data = ib.Dataset(np.concatenate([case["X1"], case["X2"]]), np.repeat([0, 1], 1000))
+        floor = ib.loss_floor(data, ib.Threat("l2", case["eps"]))
+        assert floor.cross_entropy == pytest.approx(case["sample_loss"], abs=1e-8)
+
+
 @pytest.mark.parametrize("norm", NORMS)
 @pytest.mark.parametrize("classes", [2, 4])
 def test_points_match_a_convex_solver(norm, classes):

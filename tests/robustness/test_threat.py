@@ -41,7 +41,8 @@ def test_budgets_are_sorted_and_written_as_typed():
 
 
 @pytest.mark.parametrize(
-    "budget", [-1, "-8/255", np.nan, np.inf, "x", "1/0", "1e999999999", "1e-99999999", [], "1,,2"]
+    "budget",
+    [-1, "-8/255", np.nan, np.inf, "x", "1/0", "1e999999999", "1e-99999999", "1e300/1e-300", [], "1,,2"],
 )
 def test_a_bad_budget_names_the_option(budget):
     with pytest.raises(ib.DataError, match="--epsilon"):

@@ -44,7 +44,7 @@ class BitRows(NamedTuple):
     def restricted(self, rows: np.ndarray, columns: np.ndarray) -> "BitRows":
         """A copy that keeps only these rows and columns, with their numbers unchanged."""
         kept, mask = np.zeros(self.size, np.bool_), np.zeros(-(-self.size // 64) * 64, np.bool_)
-        kept[rows] = mask[: self.size][columns] = True
+        kept[rows] = mask[columns] = True
         room = int(np.diff(self.starts)[kept].sum()) + 1
         copy = _empty(self.size, room)
         _restrict(*self, kept, np.packbits(mask, bitorder="little").view(np.uint64), *copy)

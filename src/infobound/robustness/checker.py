@@ -160,6 +160,7 @@ def check_sets(
     """
     pairs, larger_sets = sets.pairs, sets.hyperedges
     _require(pairs.ndim == larger_sets.ndim == 2 and pairs.shape[1] == 2, "its sets are malformed")
+    _require(larger_sets.shape[1] <= max(3, labels.max() + 1), "a set is wider than the number of classes")
     _require(pairs.dtype.kind == larger_sets.dtype.kind == "i", "its sets are malformed")
     _require((pairs >= 0) & (pairs < len(labels)), "a set names a point that does not exist")
     _require((larger_sets >= -1) & (larger_sets < len(labels)), "a set names a point that does not exist")
