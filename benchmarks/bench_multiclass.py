@@ -4,7 +4,6 @@ import multiprocessing
 import os
 import re
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,7 @@ from scipy import sparse
 import infobound as ib
 
 THREAT = ib.Threat("l2", 3)
-PEER_SECONDS = 600
+PEER_SECONDS = 300
 
 
 def load(name):
@@ -30,10 +29,10 @@ def images_by_class(name, per_class):
     return np.split(points.x, np.cumsum(points.counts)[:-1])
 
 
-def apart(job, *arguments):
-    """Run in a fresh process, so that the peak memory is the job's own."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(job, *arguments).result()
+def apart(job, *arguments, seconds=None):
+    """Run in a fresh process, which has its own peak memory and can be ended after `seconds`."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply_async(job, arguments).get(seconds)
 
 
 def our_floor(name, per_class, order):
@@ -81,8 +80,8 @@ def list_conflicts(classes):
     return np.argwhere(later), np.vstack(triples)
 
 
-def listed_floor(classes, cap):
-    """Seconds to list every set and solve both programs with cvxpy, and a remark. Each solve has a cap."""
+def listed_floor(classes):
+    """Seconds to list every set and solve both programs with cvxpy, and a remark."""
     import cvxpy
 
     start, size = time.perf_counter(), sum(map(len, classes))
@@ -94,7 +93,7 @@ def listed_floor(classes, cap):
     for losses in (-cvxpy.log(q), 1 - q):
         problem = cvxpy.Problem(cvxpy.Minimize(cvxpy.sum(losses)), [matrix @ q <= 1, q <= 1])
         try:
-            value = problem.solve(cvxpy.CLARABEL, time_limit=cap / 2) / size
+            value = problem.solve(cvxpy.CLARABEL) / size
             outcomes.append(f"{value:.6f} ({problem.status})")
         except cvxpy.SolverError:
             outcomes.append("failed")
@@ -112,6 +111,9 @@ def rows(quick):
         yield Row(f"{job}, order 3", ours, "a budget of 10 minutes", 600, 1, remark)
 
         ours, remark = apart(our_floor, name, part, 3)
-        peer, outcome = listed_floor([images[:part] for images in classes], PEER_SECONDS)
+        try:
+            peer, outcome = apart(listed_floor, [images[:part] for images in classes], seconds=PEER_SECONDS)
+        except multiprocessing.TimeoutError:
+            peer, outcome = PEER_SECONDS, "the peer was stopped unfinished, so the true ratio is higher"
         job = f"{name}, {part:,} a class, order 3"
         yield Row(job, ours, "every triple for cvxpy (Clarabel)", peer, 10, f"{remark}; {outcome}")

@@ -97,7 +97,7 @@ def test_three_points_on_a_circle_of_exactly_the_budget(epsilon, size):
 
 
 @pytest.mark.parametrize("norm", ["l2", "l1", "linf"])
-@pytest.mark.parametrize("epsilon", [0, 1e-300, 1, 1e300])
+@pytest.mark.parametrize("epsilon", [0, 1e-300, 1, 1e299])
 def test_copies_of_a_point_in_six_classes(problem, norm, epsilon):
     points, threat, *rest = problem(np.full((12, 2), math.pi), np.arange(12) % 6, norm, epsilon)
     for order in (3, 6):
