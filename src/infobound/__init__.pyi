@@ -1,6 +1,7 @@
 from .data.dataset import Dataset as Dataset
 from .data.fetching import fetch as fetch
 from .data.inspection import inspect as inspect
+from .data.inspection.result import Inspection as Inspection
 from .data.loading import load as load
 from .errors import DataError as DataError
 from .errors import InfoboundError as InfoboundError

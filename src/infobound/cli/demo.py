@@ -23,7 +23,8 @@ def _floor() -> Any:
     with resources.as_file(
         resources.files("infobound.cli") / "demo_data" / "dresses_and_sneakers.npz"
     ) as path:
-        floor = ib.loss_floor(ib.load(path, scale=255), ib.Threat("l2", [3, 4, 5, 6]))
+        images = ib.load(path, scale=255).replace(files=())  # Where it is installed says nothing to a reader.
+        floor = ib.loss_floor(images, ib.Threat("l2", [3, 4, 5, 6]))
     return _introduced(floor, "These are 500 dresses and 500 sneakers from Fashion-MNIST (Zalando).")
 
 

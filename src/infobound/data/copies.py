@@ -104,18 +104,20 @@ def _chance_of_equality(distinct: np.ndarray, codes: np.ndarray) -> float:
     """About how often two separate measurements of one class are equal, judging by some distinct rows."""
     order = np.argsort(codes, kind="stable")
     same_class = codes[order[1:]] == codes[order[:-1]]
-    if not same_class.any():
+    differences = np.diff(distinct[order].astype(np.float64), axis=0)[same_class]
+    varying = differences.any(axis=0)
+    if not varying.any() or not np.isfinite(differences).all():
         return 1.0
-    agree = (distinct[order[1:]] == distinct[order[:-1]])[same_class]
-    agree = agree[:, ~agree.all(axis=0)]
-    if np.mean(agree.mean(axis=1) >= 0.5) > 0.002:  # Near misses: correlated samples often agree together.
+    differences = differences[:, varying] / np.abs(differences[:, varying]).max(axis=0)
+    if np.mean((differences == 0).mean(axis=1) >= 0.5) > 0.002:  # Near misses show that hits will follow.
         return 1.0
-    # Too few pairs may show no agreement at all, so a column is never taken to be finer than its values allow.
-    ties = [
-        np.square(np.unique(column, return_counts=True)[1]).sum() - len(column) + 2 for column in distinct.T
-    ]
-    finest = min(ties) / len(distinct) ** 2
-    return float(np.prod(np.maximum(agree.mean(axis=0), finest)))
+    # Too few pairs may show no agreement at all, so a sample is never taken to be finer than its values allow.
+    counts = (np.unique(column, return_counts=True)[1] for column in distinct.T[varying])
+    ties = np.array([count @ (count - 1) + 2 for count in counts]) / len(distinct) ** 2
+    alone = np.maximum((differences == 0).mean(axis=0), ties)
+    # A sample that the earlier ones nearly determine agrees far more often once they do.
+    free = np.abs(np.linalg.qr(differences / np.linalg.norm(differences, axis=0), "r").diagonal())
+    return float(np.prod(alone[: len(free)] / np.maximum(free, alone[: len(free)])))
 
 
 def drift(train: np.ndarray, test: np.ndarray) -> str | None:

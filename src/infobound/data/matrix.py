@@ -189,8 +189,9 @@ class Matrix:
         """Refuse NaN and infinity in `values`, which this window has read."""
         if values.dtype.kind == "f" and not np.isfinite(values).all():
             row, column = np.argwhere(~np.isfinite(values))[0]
+            value = "NaN" if np.isnan(values[row, column]) else values[row, column]
             raise DataError(
-                f"The data holds {str(values[row, column]).replace('nan', 'NaN')} at row {self.row_numbers[row]}, column "
+                f"The data holds {value} at row {self.row_numbers[row]}, column "
                 f"{self.column_numbers[column]} (counted from 0). Mend that value, or leave out its row or column."
             )
 

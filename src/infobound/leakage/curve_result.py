@@ -143,8 +143,13 @@ class LearningCurve(Result):
 
     def _charts(self) -> list[LineChart]:
         curves, gaps = [], []
+        # A fit to very few traces can have a PI so low that it would flatten every other curve.
+        lowest = min(
+            -max(curve.ti.max() for curve in self.results), *(curve.pi[-1] for curve in self.results)
+        )
         for curve in self.results:
             name, sizes, gap = curve.model, curve.sizes, curve.ti - curve.pi
+            pi = np.where(curve.pi < lowest, np.nan, curve.pi)
             curves += [
                 Series(
                     f"{name} TI",
@@ -158,9 +163,9 @@ class LearningCurve(Result):
                 Series(
                     f"{name} PI",
                     sizes,
-                    curve.pi,
-                    curve.pi - curve.pi_band,
-                    curve.pi + curve.pi_band,
+                    pi,
+                    np.maximum(pi - curve.pi_band, lowest),
+                    np.minimum(pi + curve.pi_band, curve.ti + curve.ti_band),
                     "line",
                     name,
                 ),
@@ -181,6 +186,12 @@ class LearningCurve(Result):
                     )
                 )
         return [
-            LineChart("TI and PI", "Profiling traces", "Information (bit a trace)", curves, log_x=True),
+            LineChart(
+                "TI and PI (bands: 95% of single runs)",
+                "Profiling traces",
+                "Information (bit a trace)",
+                curves,
+                log_x=True,
+            ),
             LineChart("The gap", "Profiling traces", "TI - PI (bit)", gaps, log_x=True, log_y=True),
         ]

@@ -107,7 +107,7 @@ def _rank_byte(
         rank_band=np.quantile(ranks, [0.05, 0.95], axis=0),
         success_rate=successes,
         # Experiments share their traces, so only as many count as could have been run on separate ones.
-        success_band=_wilson(successes, np.minimum(len(outcomes), len(attack) / counts)),
+        success_band=_success_band(successes, np.minimum(len(outcomes), len(attack) / counts)),
         traces_measured=int(counts[reached[0]]) if len(reached) else None,
         traces_predicted=information_needed(settings["success"]) / pi.value if pi.value > 2 * pi.se else None,
         same_key=key is not None and key == fixed_key(attack, target),
@@ -120,10 +120,11 @@ def _experiment(evidence: np.ndarray, counts: np.ndarray, seed: int, number: int
     return _attack(evidence, order, counts)
 
 
-def _wilson(rate: np.ndarray, trials: np.ndarray, z: float = 1.96) -> np.ndarray:
+def _success_band(rate: np.ndarray, trials: np.ndarray, z: float = 1.96) -> np.ndarray:
+    """Wilson's interval. While the rate holds up, more traces keep the lower end that fewer have reached."""
     centre = (rate * trials + z * z / 2) / (trials + z * z)
     half = z * np.sqrt(rate * (1 - rate) * trials + z * z / 4) / (trials + z * z)
-    return np.clip([centre - half, centre + half], 0, 1)
+    return np.clip([np.minimum(np.maximum.accumulate(centre - half), rate), centre + half], 0, 1)
 
 
 def key_rank(

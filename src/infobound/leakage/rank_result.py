@@ -85,7 +85,7 @@ class KeyRank(Result):
         ]
         charts = [
             LineChart(
-                "Guessing entropy",
+                "Guessing entropy (band: 90% of attacks)",
                 "Attack traces",
                 "Mean rank",
                 self._series("guessing_entropy", "rank_band"),
@@ -93,7 +93,7 @@ class KeyRank(Result):
                 True,
             ),
             LineChart(
-                "Success rate",
+                "Success rate (band: 95% interval)",
                 "Attack traces",
                 "Share ranked first",
                 self._series("success_rate", "success_band"),

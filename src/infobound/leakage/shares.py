@@ -76,7 +76,8 @@ def _recompute(first: np.ndarray, second: np.ndarray, rows: np.ndarray, values: 
         for share in range(len(left)):
             top = max(top, left[share] + right[share ^ value])
         for share in range(len(left)):
-            if (term := left[share] + right[share ^ value] - top) > -40:
+            term = left[share] + right[share ^ value] - top
+            if term > -40:
                 total += np.exp(term)
         results[entry] = top + np.log(total)
     return results

@@ -74,11 +74,9 @@ def _found(
     targets = len(campaign.studies)
     level = f"{100 * (lower.level or 0):g}% confidence"
     if targets > 1:
-        opening = (
-            f"With {level}, allowing for all {targets} targets, {leaking} of them leak. The leakiest gives"
-        )
+        opening = f"With {level}, widened to allow for all {targets} targets, {leaking} of them leak. The leakiest gives"
     else:
-        allowing = f", allowing for the {limits} models tried," if limits > 1 else ","
+        allowing = f", widened to allow for the {limits} models tried," if limits > 1 else ","
         opening = f"With {level}{allowing} {best.target} leaks"
     least = _bits(lower.value, math.floor)
     source = f"{best.model} on {best.target}" if targets > 1 else best.model
@@ -108,7 +106,8 @@ def _worth_of_masks(models: Sequence[ModelBounds]) -> str:
     informed, blind = (max(group, key=lambda entry: entry.pi.value) for group in (knowing, direct))
     return (
         f" Knowing the masks while profiling is worth an estimated {informed.pi.value - max(0, blind.pi.value):.3g} "
-        f"bit: the PI is {informed.pi.value:.3g} share by share, and at best {blind.pi.value:.3g} directly ({blind.model})."
+        f"bit: the PI is {informed.pi.value:.3g} share by share, "
+        f"and at best {blind.pi.value:.3g} directly ({blind.model})."
     )
 
 

@@ -15,6 +15,7 @@ from infobound.runtime.parallel import ordered_map
 from infobound.runtime.products import product
 
 CACHE_BYTES = 256 << 20
+ROUGH_OPERATIONS = 2e7
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +78,7 @@ class Likelihood:
         )
         self._parts = traces.parts(4 * classes * (width + 16) + len(features) * width)
         # Search directions need little precision: the float64 passes correct them.
-        self._rough: type = np.float32 if self.rows * classes * width > 2e7 else np.float64
+        self._rough: type = np.float32 if self.rows * classes * width > ROUGH_OPERATIONS else np.float64
         self._cached = self.rows * width * 12 * (1 + traces.reweighted) <= CACHE_BYTES
         self._cache: dict[type, list[list[Block]]] = {}
         self._local = self._cached or not traces.x.stored

@@ -29,7 +29,7 @@ class LogisticRegression(Model):
 
     Where classes are separable the best weights are infinite (`separable_`). TI and `gap_` then still belong
     to the unpenalised fit, but predictions come from a fit with one more trace's worth of labels spread over
-    the prior, whose weights are finite. An uncertified model always predicts that way.
+    all classes, whose weights are finite. An uncertified model always predicts that way.
     """
 
     def __init__(self, degree: int = 1, certify: bool = True) -> None:
@@ -85,7 +85,7 @@ class LogisticRegression(Model):
             self.polynomial_ = self.optimum_
             return
         likelihood = Likelihood(traces, features, self.whitening_)
-        smoothing = likelihood.label_moments - np.outer(self.prior_, likelihood.label_moments.sum(axis=0))
+        smoothing = likelihood.label_moments - likelihood.label_moments.mean(axis=0)
         weights, _ = newton.minimise(likelihood, starts, 1e-4, smoothing / (len(traces) + 1))
         self.polynomial_ = Polynomial(features, weights @ self.whitening_, len(traces))
 

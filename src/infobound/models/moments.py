@@ -66,11 +66,13 @@ class Moments:
         diagonal = (
             self.squares if self.spread == "diagonal" else np.diagonal(self.squares, axis1=-2, axis2=-1)
         )
-        mean_square = np.atleast_2d(diagonal).sum(axis=0) / self.count
-        if not np.isfinite(mean_square).all():
+        squares, sums = np.atleast_2d(diagonal).sum(axis=0), self.sums.sum(axis=0)
+        if not np.isfinite(squares).all():
             raise DataError("The data holds values too large to square. Scale it down.")
-        variances = mean_square - self.mean**2
-        return np.where(variances > 1e-14 * mean_square, variances, 0)
+        whole = np.round(self.mean)  # Sums of integers move to a whole number without any rounding.
+        moved = sums - self.count * whole
+        scatter = squares - whole * (sums + moved) - moved**2 / self.count
+        return np.where(scatter > 1e-14 * squares, scatter / self.count, 0)
 
     def covariance(self) -> np.ndarray:
         """The covariance of all rows, with divisor N."""

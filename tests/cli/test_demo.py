@@ -1,0 +1,23 @@
+import json
+import subprocess
+import sys
+
+
+def test_demo_shows_both_jobs_and_its_interval_holds_the_truth(cli):
+    bounds, floor = json.loads(cli("demo", "--json").stdout)["results"]
+    assert (bounds["kind"], floor["kind"]) == ("bounds", "floor")
+    summary = bounds["summary"]
+    assert summary["lower"]["value"] < bounds["settings"]["mutual_information"] < summary["upper"]["value"]
+    assert all(0 < row["cross_entropy"] < 0.6931 for row in floor["results"])
+
+
+def test_help_imports_nothing_heavy():
+    shown = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "infobound", "--help"],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    imported = {line.split("|")[-1].strip() for line in shown.stderr.splitlines()}
+    assert "bounds" in shown.stdout
+    assert not imported & {"numpy", "numba", "torch", "pandas", "rich"}

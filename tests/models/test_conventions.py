@@ -1,0 +1,53 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from oracles import profiling
+from sklearn.utils.estimator_checks import check_estimator
+
+import infobound as ib
+
+STORED = Path(__file__).parent / "stored"
+MODELS = [
+    *map(ib.model_named, ["pooled", "gaussian", "diagonal", "lr1", "lr2", "histogram"]),
+    ib.MLP((8, 8), epochs=20),
+    ib.Reduced(ib.GaussianTemplates(), "lda", 2),
+]
+every_model = pytest.mark.parametrize("model", MODELS, ids=lambda model: model.name)
+
+
+@pytest.mark.filterwarnings("ignore:Estimator .* does not inherit", "ignore:Skipping check check_array_api")
+@every_model
+def test_scikit_learns_estimator_checks(model):
+    statuses = {entry["check_name"]: entry["status"] for entry in check_estimator(model)}
+    assert statuses["check_classifiers_train"] == "passed"
+    assert "failed" not in statuses.values()
+
+
+@every_model
+def test_a_saved_model_predicts_the_same(model, tmp_path):
+    x, y = profiling.gaussian_classes(np.random.default_rng(0), 200, 2, 3)
+    model = model.clone().fit(x, np.array(["a", "b", "c"])[y])
+    model.save(tmp_path / "model.npz")
+    loaded = ib.load_model(tmp_path / "model.npz")
+    assert repr(loaded) == repr(model)
+    np.testing.assert_array_equal(loaded.predict_log_proba(x), model.predict_log_proba(x))
+    np.testing.assert_array_equal(loaded.predict(x), model.predict(x))
+
+
+@pytest.mark.parametrize("name", ["pooled", "gaussian", "lr2", "histogram", "mlp", "reduced"])
+def test_models_stored_in_format_1_still_open(name):
+    expected = json.loads((STORED / "posteriors.json").read_text())[name]
+    np.testing.assert_allclose(
+        ib.load_model(STORED / f"{name}.npz").predict_proba([[0.5, -0.25]])[0], expected
+    )
+
+
+def test_damaged_and_newer_files_get_a_message(tmp_path):
+    (tmp_path / "cut.npz").write_bytes((STORED / "lr2.npz").read_bytes()[:900])
+    np.savez(tmp_path / "newer.npz", description=json.dumps({"format": 2}))
+    with pytest.raises(ib.DataError, match="cannot be read"):
+        ib.load_model(tmp_path / "cut.npz")
+    with pytest.raises(ib.DataError, match="newer infobound"):
+        ib.load_model(tmp_path / "newer.npz")
