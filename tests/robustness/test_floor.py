@@ -148,6 +148,13 @@ def test_the_grid_of_bytes_in_linf_steps_by_half_levels(images):
     assert floor.cross_entropy[-1] == pytest.approx(math.log(2), abs=0.01)
 
 
+def test_the_tolerance_bounds_the_gap():
+    data = ib.Dataset(*oracle.clouds(0, count=60, classes=4, spread=0.5))
+    loose, tight = (ib.loss_floor(data, ib.Threat("l2", 0.6), tolerance=gap) for gap in (1e-2, 1e-5))
+    assert loose.certificate.gap <= 1e-2 and tight.certificate.gap <= 1e-5
+    assert loose.cross_entropy <= tight.certificate.cross_entropy.upper
+
+
 def test_pairs_say_when_ln_2_binds():
     data = ib.Dataset(*oracle.clouds(0, classes=5))
     floor = ib.loss_floor(data, ib.Threat("l2", [0.2, 50]), order=2)
@@ -246,6 +253,7 @@ def test_ctrl_c_keeps_the_budgets_that_are_done(monkeypatch):
     ("options", "message"),
     [
         ({"order": 1}, "--order"),
+        ({"tolerance": 0}, "--tolerance"),
         ({"time_limit": math.nan}, "--time-limit"),
         ({"sizes": [21]}, "1 to 20"),
         ({"sizes": [5], "repeats": 0}, "--repeats"),

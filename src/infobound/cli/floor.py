@@ -15,7 +15,7 @@ from infobound.cli.threat_options import takes_classes, takes_graph, takes_order
 if TYPE_CHECKING:
     from infobound.robustness.floor_result import Floor
 
-ONLY_FOR_POINTS = ("norm", "epsilon", "box", "order", "time_limit", "sizes", "repeats", "rows")
+ONLY_FOR_POINTS = ("norm", "epsilon", "box", "order", "time_limit", "tolerance", "sizes", "repeats", "rows")
 
 
 def _sizes(_: click.Context, __: click.Parameter, text: str | None) -> list[int]:
@@ -31,6 +31,9 @@ def _sizes(_: click.Context, __: click.Parameter, text: str | None) -> list[int]
 @takes_classes
 @takes_threat
 @takes_order
+@click.option(
+    "--tolerance", type=float, default=1e-3, show_default=True, help="The gap at which that search may stop."
+)
 @click.option("--weights", metavar="FIELD|FILE", help="One weight a row.")
 @takes_graph
 @click.option(

@@ -35,6 +35,7 @@ def loss_floor(
     weights: Any = None,
     order: int = 3,
     time_limit: float | None = None,
+    tolerance: float = 1e-3,
     sizes: Sequence[int] = (),
     repeats: int = 5,
     confidence: float = 0.95,
@@ -51,6 +52,7 @@ def loss_floor(
     weights: one number a row, or a field's name. Whole weights act as repeated rows.
     order: with more than two classes, the largest conflict set to use. 2 is quickest.
     time_limit: seconds after which no more constraints are sought. The pairs' floor is always found.
+    tolerance: the gap, in nats and in error rate, at which the search for larger sets may stop.
     sizes, repeats, seed: also solve `repeats` subsamples of each of these sizes, in points a class.
     confidence: the level of the limits on the population.
 
@@ -61,7 +63,7 @@ def loss_floor(
     if not isinstance(threat, Threat):
         raise DataError('Give the attack as a Threat, such as infobound.Threat("l2", 3).')
     check_confidence(confidence)
-    search = Search.of(order, time_limit)
+    search = Search.of(order, time_limit, tolerance)
     points, threat = pick_points(data, threat, classes, per_class, weights)
     sizes = _checked_sizes(points, sizes, repeats, seed)
     finder = ConflictFinder(points, threat.norm)
@@ -94,6 +96,7 @@ def loss_floor(
         "weights": weights if isinstance(weights, str) else weights is not None,
         "order": order,
         "time_limit": time_limit,
+        "tolerance": tolerance,
         "sizes": sizes,
         "repeats": repeats,
         "confidence": confidence,
@@ -129,15 +132,18 @@ class Search:
 
     order: int = 2
     deadline: float = math.inf
+    tolerance: float = 0.0
     matrix: bool = True
 
     @classmethod
-    def of(cls, order: int, time_limit: float | None) -> "Search":
+    def of(cls, order: int, time_limit: float | None, tolerance: float) -> "Search":
         if not isinstance(order, int | np.integer) or order < 2:
             raise DataError(f"The order (--order) must be a whole number of at least 2, not {order}.")
         if time_limit is not None and not time_limit >= 0:
             raise DataError(f"The time limit (--time-limit) must be 0 or more seconds, not {time_limit}.")
-        return cls(int(order), math.inf if time_limit is None else time.monotonic() + time_limit)
+        if not 0 < tolerance < 1:
+            raise DataError(f"The tolerance (--tolerance) must lie between 0 and 1, not {tolerance}.")
+        return cls(int(order), math.inf if time_limit is None else time.monotonic() + time_limit, tolerance)
 
     def share(self, parts: int) -> "Search":
         """The search with its fair part of the time that is left."""
@@ -209,7 +215,9 @@ def solve_budget(
         from infobound.robustness.hyperedges import tighten
 
         seconds = None if search.deadline == math.inf else max(0.0, search.deadline - time.monotonic())
-        solution = tighten(points, threat, graph, solution, min(count, search.order), seconds)
+        solution = tighten(
+            points, threat, graph, solution, min(count, search.order), seconds, tolerance=search.tolerance
+        )
     elif threat is not None and min(count, search.order) > 2 and not graph.complete and not solution.stopped:
         solution = replace(solution, stopped="too many conflicts to hold for larger sets")
     rival_pairs = (len(points) ** 2 - int(points.counts @ points.counts)) // 2

@@ -82,7 +82,9 @@ def _sentences(floor: "Floor", featured: "BudgetFloor") -> Iterator[str]:
 
 def _tightness(floor: "Floor", featured: "BudgetFloor") -> Iterator[str]:
     if floor.guarantee == "exact":
-        yield "The floor is exact: a classifier attains it."
+        gap = max(max(entry.certificate.gap, entry.certificate.error_gap) for entry in floor.entries)
+        within = f" to within {gap:.1e}" if gap > 1e-9 else ""
+        yield f"The floor is exact: a classifier attains it{within}."
         return
     loose = (
         featured
