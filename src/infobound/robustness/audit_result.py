@@ -103,7 +103,8 @@ class Audit(Result):
     def view(self) -> View:
         threat, places = self.settings["threat"], [Column("Data"), Column("Epsilon")]
         losses: list[tuple[Cell, ...]] = []
-        errors, finders = [], []
+        errors: list[tuple[Cell, ...]] = []
+        finders: list[tuple[Cell, ...]] = []
         for score in self.scores:
             place = score.split, format_budget(score.epsilon)
             measured = score.clean_cross_entropy, score.robust_cross_entropy, score.floor, score.gap
