@@ -116,7 +116,7 @@ def _chance_of_equality(distinct: np.ndarray, codes: np.ndarray) -> float:
     ties = np.array([count @ (count - 1) + 2 for count in counts]) / len(distinct) ** 2
     alone = np.maximum((differences == 0).mean(axis=0), ties)
     # A sample that the earlier ones nearly determine agrees far more often once they do.
-    free = np.abs(np.linalg.qr(differences / np.linalg.norm(differences, axis=0), "r").diagonal())
+    free = np.abs(np.diagonal(np.linalg.qr(differences / np.linalg.norm(differences, axis=0), "r")))
     return float(np.prod(alone[: len(free)] / np.maximum(free, alone[: len(free)])))
 
 

@@ -89,7 +89,7 @@ def _add_lanes(_context: Any, sums: Any, cell: Any, tile: Any, row: Any) -> Any:
             )
             return builder.gep(start, [context.cast(builder, index, index_kind, types.intp)])
 
-        target, source = line(sums, *arguments[:2], cell), line(tile, *arguments[2:], row)
+        target, source = line(sums, arguments[0], arguments[1], cell), line(tile, arguments[2], arguments[3], row)
         total, added = builder.load(target, align=1), builder.load(source, align=1)
         if isinstance(sums.dtype, types.Float):
             builder.store(builder.fadd(total, added), target, align=1)
@@ -128,7 +128,7 @@ def _sum_by_tiles(
 
 def _lines(rows: int, dtype: type) -> np.ndarray:
     """Rows x LANES of zeros, starting on a cache line."""
-    spare = np.zeros((rows + 1) * LANES, dtype)
+    spare: np.ndarray = np.zeros((rows + 1) * LANES, dtype)
     skip = -spare.ctypes.data % 64 // spare.itemsize
     return spare[skip : skip + rows * LANES].reshape(rows, LANES)
 

@@ -74,7 +74,8 @@ def _found(
     targets = len(campaign.studies)
     level = f"{100 * (lower.level or 0):g}% confidence"
     if targets > 1:
-        opening = f"With {level}, widened to allow for all {targets} targets, {leaking} of them leak. The leakiest gives"
+        opening = f"With {level}, widened to allow for all {targets} targets, {leaking} of them leak."
+        opening += " The leakiest gives"
     else:
         allowing = f", widened to allow for the {limits} models tried," if limits > 1 else ","
         opening = f"With {level}{allowing} {best.target} leaks"

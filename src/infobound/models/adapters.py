@@ -90,7 +90,7 @@ class TorchModel(Model):
         self.device_ = torch_device()
         self.module_ = copy.deepcopy(self.module).to(self.device_).eval()
         values = traces.x.read_finite()
-        self.mean_, self.deviation_, self.shift_ = 0.0, 1.0, np.zeros(len(self.prior_))
+        self.mean_, self.deviation_, self.shift_ = np.zeros(1), np.ones(1), np.zeros(len(self.prior_))
         if self.epochs:
             deviation = values.std(axis=0, dtype=np.float64)
             self.mean_, self.deviation_ = (

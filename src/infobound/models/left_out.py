@@ -5,6 +5,8 @@ h = u' W^-1 u. Leaving x out moves its mean to x - a u and W to W - a u u', whos
 Sherman-Morrison formula. The prior stays fixed.
 """
 
+from typing import Any
+
 import numpy as np
 
 from infobound.models.polynomial import Features, Polynomial
@@ -36,7 +38,7 @@ def _combine(
 
 
 def pooled_logits(
-    white: Features, centres: np.ndarray, counts: np.ndarray, prior: np.ndarray, dtype: type
+    white: Features, centres: np.ndarray, counts: np.ndarray, prior: np.ndarray, dtype: Any
 ) -> Logits:
     """`white` gives coordinates in which the pooled covariance is 1 and the class means are `centres`."""
     freedom = counts.sum() - np.count_nonzero(counts)

@@ -125,7 +125,7 @@ class Likelihood:
 
     def hessian_times(self, weights: np.ndarray, cutoff: float, direction: np.ndarray) -> np.ndarray:
         size = np.abs(direction).max()  # Scaled to 1, so that float32 products do not turn subnormal.
-        rough = weights.astype(self._rough), cutoff, (direction / size).astype(self._rough)
+        rough: tuple[Any, ...] = weights.astype(self._rough), cutoff, (direction / size).astype(self._rough)
         (result,) = self._mean(functools.partial(_hessian_times, *rough), self._rough)
         return size * (result - result.mean(axis=0))  # The rows sum to 0 but for rounding.
 

@@ -142,7 +142,7 @@ class LogisticRegression(Model):
 def _starting_points(moments: Moments, white: Whitening, prior: np.ndarray) -> list[np.ndarray]:
     """The prior alone, and pooled templates, which are near the optimum whenever the noise is near Gaussian."""
     blind = np.column_stack([np.log(prior), np.zeros((len(prior), len(white.kept)))])
-    freedom = moments.count - np.count_nonzero(moments.counts)
+    freedom = moments.count - moments.classes_seen
     if freedom < 2 * len(white.kept):
         return [blind]
     offsets = moments.class_offsets()

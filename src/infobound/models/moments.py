@@ -52,6 +52,10 @@ class Moments:
     def count(self) -> int:
         return int(self.counts.sum())
 
+    @property
+    def classes_seen(self) -> int:
+        return int(np.count_nonzero(self.counts))
+
     @functools.cached_property
     def mean(self) -> np.ndarray:
         """The mean of all rows, less the origin."""

@@ -42,12 +42,12 @@ class Features:
         """Features x rows. Rows far outside the training range come in float64 whatever `dtype` asks."""
         if x.shape[1] != len(self.mean):
             raise DataError(f"The model takes {len(self.mean):,} samples, not {x.shape[1]:,}.")
-        standard = np.empty((len(x), 1 + len(self.mean)), dtype if self.rotation is None else np.float64)
+        standard: np.ndarray = np.empty((len(x), 1 + len(self.mean)), dtype if self.rotation is None else np.float64)
         if _standardise(x, self.mean, self.scale, standard) > 100 * standard.size and dtype != np.float64:
             return self(x)
         if self.rotation is None and len(self.terms) == 0:
             return standard.T
-        features = np.empty((len(self), len(x)), dtype)
+        features: np.ndarray = np.empty((len(self), len(x)), dtype)
         coordinates = standard[:, 1:].T
         features[0] = 1
         features[1 : len(self) - len(self.terms)] = (

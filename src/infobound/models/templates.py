@@ -68,7 +68,7 @@ class GaussianTemplates(Model):
 
     def _solve(self, moments: Moments) -> None:
         self.counts_ = moments.counts
-        offsets, free_means = moments.class_offsets(), np.count_nonzero(moments.counts)
+        offsets, free_means = moments.class_offsets(), moments.classes_seen
         if self.means == "bits":
             offsets, free_means = _regress_on_bits(offsets, moments.counts, self.classes_)
         self.means_ = moments.origin + moments.mean + offsets
@@ -81,7 +81,7 @@ class GaussianTemplates(Model):
     def _check_freedom(self, moments: Moments, kept: int, needed: int) -> None:
         if self.freedom_ < needed:
             raise DataError(
-                f"{moments.count:,} training traces in {np.count_nonzero(moments.counts):,} classes are too few "
+                f"{moments.count:,} training traces in {moments.classes_seen:,} classes are too few "
                 f"to estimate the noise in {self.n_features_in_:,} samples. Use more traces, or fewer samples "
                 "(--poi or --samples)."
             )

@@ -1,0 +1,56 @@
+"""The manual's examples run as written, and its reference is complete."""
+
+import re
+import shlex
+from pathlib import Path
+
+import click
+import pytest
+
+import infobound as ib
+from infobound.cli import COMMANDS, main
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def examples(page):
+    """Each Python block, and each infobound command of a shell block."""
+    for language, block in re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL):
+        if language == "python":
+            yield block
+        else:
+            lines = block.replace("\\\n", " ").splitlines()
+            yield from (shlex.split(line, comments=True)[1:] for line in lines if line.startswith("infobound "))
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name)
+def test_examples_run(page, cli, sca101, test_data, fashion_mnist, tmp_path, monkeypatch):
+    sources = [*sca101.glob("lab3_3_*"), *sca101.glob("lab4_1_*"), test_data / "mnist", test_data / "traces/dpa_v2_sub.ets"]
+    for source in sources:
+        (tmp_path / source.name).symlink_to(source)
+    (tmp_path / "fashion-mnist").symlink_to(fashion_mnist)
+    monkeypatch.chdir(tmp_path)
+    variables = {}
+    for example in examples(page):
+        if isinstance(example, str):
+            exec(example, variables)
+            continue
+        redirected = example[-2:-1] == [">"]
+        shown = cli(*example[:-2] if redirected else example)
+        assert shown.exit_code == 0, f"{example}: {shown.stderr}"
+        if redirected:
+            Path(example[-1]).write_text(shown.stdout)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_names_every_command_and_public_name():
+    reference = (ROOT / "docs/reference.md").read_text()
+    assert [name for name in (*COMMANDS, *ib.__all__) if not re.search(rf"`{name}\b", reference)] == []
+    assert all(getattr(ib, name).__doc__ for name in ib.__all__)
+    assert all(main.get_command(click.Context(main), name).help for name in COMMANDS)
