@@ -133,8 +133,8 @@ def logistic_row(rows, samples, classes=256, goal=20):
     return Row(job, ours, fastest, times[fastest], goal, f"gap {model.gap_:.0e} bit")
 
 
-def torch_mlp(data, test, wanted, max_epochs=40):
-    """Fused Adam at the best settings that we found, checked after each epoch. The checks are not timed."""
+def torch_mlp(data, test, wanted, max_epochs=25):
+    """Fused Adam at our batch size and first learning rate, checked after each epoch. The checks are not timed."""
     mean, deviation = data.x[:].mean(axis=0), data.x[:].std(axis=0)
     (x, y), (test_x, test_y) = (
         (
@@ -158,7 +158,7 @@ def torch_mlp(data, test, wanted, max_epochs=40):
     seconds = []
     while len(seconds) < max_epochs:
         seconds.append(best_time(epoch, 1)[0])
-        optimiser.param_groups[0]["lr"] *= 0.6
+        optimiser.param_groups[0]["lr"] *= 0.85
         with torch.no_grad():
             pi = 8 - torch.nn.functional.cross_entropy(network(test_x), test_y).item() / LN2
         if pi >= wanted:

@@ -16,17 +16,26 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 def examples(page):
     """Each Python block, and each infobound command of a shell block."""
-    for language, block in re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL):
+    for language, block in re.findall(
+        r"^```(python|sh)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL
+    ):
         if language == "python":
             yield block
         else:
             lines = block.replace("\\\n", " ").splitlines()
-            yield from (shlex.split(line, comments=True)[1:] for line in lines if line.startswith("infobound "))
+            yield from (
+                shlex.split(line, comments=True)[1:] for line in lines if line.startswith("infobound ")
+            )
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name)
 def test_examples_run(page, cli, sca101, test_data, fashion_mnist, tmp_path, monkeypatch):
-    sources = [*sca101.glob("lab3_3_*"), *sca101.glob("lab4_1_*"), test_data / "mnist", test_data / "traces/dpa_v2_sub.ets"]
+    sources = [
+        *sca101.glob("lab3_3_*"),
+        *sca101.glob("lab4_1_*"),
+        test_data / "mnist",
+        test_data / "traces/dpa_v2_sub.ets",
+    ]
     for source in sources:
         (tmp_path / source.name).symlink_to(source)
     (tmp_path / "fashion-mnist").symlink_to(fashion_mnist)

@@ -103,18 +103,18 @@ def _log_likelihoods(logits: np.ndarray, codes: np.ndarray, keep: bool) -> np.nd
 
 
 def _by_class(logits: np.ndarray) -> np.ndarray:
-    logits = np.asarray(logits)
-    return np.require(logits.T, np.float32 if logits.dtype == np.float32 else np.float64, ["C", "W"])
+    by_class = np.ascontiguousarray(logits.T, np.float32 if logits.dtype == np.float32 else np.float64)
+    return by_class if by_class.flags.writeable else by_class.copy()
 
 
 def log_likelihoods(logits: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """Each row's log-probability of its class, in nats, from rows x classes logits. Nothing is clipped."""
-    by_class, codes = _by_class(logits), np.asarray(codes)
-    if codes.shape != by_class.shape[1:] or (
-        len(codes) and not 0 <= codes.min() <= codes.max() < len(by_class)
-    ):
+    by_class, codes = _by_class(np.asarray(logits)), np.asarray(codes)
+    if codes.dtype != np.uint16 and ((codes >= 0) & (codes < 1 << 16)).all():
+        codes = codes.astype(np.uint16)
+    if codes.shape != by_class.shape[1:] or codes.dtype != np.uint16 or codes.max(initial=0) >= len(by_class):
         raise ValueError(f"Logits of shape {by_class.T.shape} need one code a row, below {len(by_class)}.")
-    return _log_likelihoods(by_class, codes.astype(np.uint16), False)
+    return _log_likelihoods(by_class, np.ascontiguousarray(codes), False)
 
 
 def softmax_in_place(by_class: np.ndarray, codes: np.ndarray) -> np.ndarray:

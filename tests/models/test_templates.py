@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from oracles import profiling
+from scipy.signal import lfilter
 
 import infobound as ib
 
@@ -47,6 +48,19 @@ def test_large_jobs_agree_with_float64_on_offset_and_ill_conditioned_data(covari
     expected = profiling.template_log_posteriors(x, y, model.prior_, covariance, x[:3000])
     assert model.information(mixed[:3000], y[:3000]).value == pytest.approx(
         profiling.scores(expected, y[:3000], model.prior_).mean(), abs=1e-5
+    )
+
+
+@pytest.mark.parametrize("correlation", [0, 0.9, 0.985, 0.99999])
+def test_wide_templates_agree_with_float64_however_correlated(correlation):
+    rng = np.random.default_rng(4)
+    y = rng.integers(4, size=24_000)
+    noise = lfilter([(1 - correlation**2) ** 0.5], [1, -correlation], rng.normal(size=(24_000, 330)))[:, 200:]
+    x = (noise + 0.1 * (1 - correlation) ** 0.5 * rng.normal(size=(4, 130))[y] + 50).astype(np.float32)
+    model = ib.GaussianTemplates().fit(x[:20_000], y[:20_000])
+    expected = profiling.template_log_posteriors(x[:20_000], y[:20_000], model.prior_, "pooled", x[20_000:])
+    assert model.information(x[20_000:], y[20_000:]).value == pytest.approx(
+        profiling.scores(expected, y[20_000:], model.prior_).mean(), abs=1e-6
     )
 
 

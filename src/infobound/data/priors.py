@@ -45,7 +45,9 @@ def follows(target: Target, law: Law, law_rows: float = math.inf) -> bool:
     rare = expected < min(5, expected.max() / 2)  # A rare class on its own would break the chi-squared law.
     if rare.any():
         order = np.argsort(expected, kind="stable")
-        merged = max(int(rare.sum()), min(int(np.cumsum(expected[order]).searchsorted(5)) + 1, len(order) - 1))
+        merged = max(
+            int(rare.sum()), min(int(np.cumsum(expected[order]).searchsorted(5)) + 1, len(order) - 1)
+        )
         cells = np.maximum(np.arange(len(order)) - merged + 1, 0)
         counts, expected = np.bincount(cells, counts[order]), np.bincount(cells, expected[order])
     statistic = ((counts - expected) ** 2 / expected).sum() / (1 - rows / law_rows)

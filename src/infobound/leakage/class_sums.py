@@ -9,16 +9,21 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 
-from infobound.data.matrix import Matrix
+from infobound.data.matrix import CHUNK_BYTES, Matrix
 from infobound.models.moments import Moments, typical_row
-from infobound.runtime.jit import intrinsic, jit
-from infobound.runtime.parallel import ordered_map, resources, spans
+from infobound.runtime.jit import intrinsic, jit, vector_pointer
+from infobound.runtime.parallel import even_spans, ordered_map, resources, spans
 
-LANES = 32
-TILE_ROWS = 8192
-MAX_TASK_ROWS = 1 << 15  # So many 16-bit values cannot overflow a 32-bit sum.
-TASK_BYTES = 64 << 20
+LANES = 64
+TILE_ROWS = 4096
+TILE_COLUMNS = 1024
+AHEAD = 8
+MAX_TASK_ROWS = 1 << 18
+MAX_TERMS = (1 << 16) - 1  # So many 16-bit values cannot overflow a 32-bit sum.
+TASK_BYTES = 256 << 20
+SUM_BYTES = 32 << 20
 RESIDENT_BYTES = 2 << 30
 
 
@@ -52,6 +57,9 @@ def _sum_in_order(
             two = values[order[position + 1], first : first + width]
             three = values[order[position + 2], first : first + width]
             four = values[order[position + 3], first : first + width]
+            for later in order[position + 4 : position + 8]:
+                for column in range(0, min(width, 512 // values.itemsize), 64 // values.itemsize):
+                    _prefetch(values, later * values.shape[1] + first + column)
             for column in range(width):
                 a, b = _less(one[column], origin[column]), _less(two[column], origin[column])
                 c, d = _less(three[column], origin[column]), _less(four[column], origin[column])
@@ -78,59 +86,102 @@ def _less(_context: Any, value: Any, origin: Any) -> Any:
 
 
 @intrinsic
-def _add_lanes(_context: Any, sums: Any, cell: Any, tile: Any, row: Any) -> Any:
-    """sums[cell] += tile[row] for rows of LANES values, as one vector operation with no loop around it."""
+def _add_rows(
+    _context: Any, sums: Any, at: Any, tile: Any, lane: Any, starts: Any, begin: Any, end: Any
+) -> Any:
+    """Add LANES values from each flat offset `lane + starts[begin:end]` of `tile` to `sums`, in registers."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        def line(kind: Any, array: Any, index: Any, index_kind: Any) -> Any:
-            vector = ir.VectorType(context.get_data_type(kind.dtype), LANES)
-            start = builder.bitcast(
-                context.make_array(kind)(context, builder, array).data, vector.as_pointer()
+        into = vector_pointer(context, builder, sums, arguments[0], arguments[1], LANES)
+        total = cgutils.alloca_once_value(builder, builder.load(into, align=1))
+        offsets = context.make_array(starts)(context, builder, arguments[4]).data
+        with cgutils.for_range(builder, arguments[6], start=arguments[5]) as loop:
+            start = builder.sext(builder.load(builder.gep(offsets, [loop.index])), arguments[3].type)
+            line = vector_pointer(
+                context, builder, tile, arguments[2], builder.add(start, arguments[3]), LANES
             )
-            return builder.gep(start, [context.cast(builder, index, index_kind, types.intp)])
+            before, added = builder.load(total), builder.load(line, align=1)
+            if isinstance(sums.dtype, types.Float):
+                builder.store(builder.fadd(before, added), total)
+            else:
+                builder.store(builder.add(before, builder.sext(added, before.type)), total)
+        builder.store(builder.load(total), into, align=1)
 
-        target, source = line(sums, arguments[0], arguments[1], cell), line(tile, arguments[2], arguments[3], row)
-        total, added = builder.load(target, align=1), builder.load(source, align=1)
-        if isinstance(sums.dtype, types.Float):
-            builder.store(builder.fadd(total, added), target, align=1)
-        else:
-            builder.store(builder.add(total, builder.sext(added, total.type)), target, align=1)
+    return types.none(sums, types.int64, tile, types.int64, starts, types.int64, types.int64), emit
 
-    return types.none(sums, cell, tile, row), emit
+
+@jit
+def _sort_by_cell(
+    cells: np.ndarray, top: int, height: int, stride: int, starts: np.ndarray, ends: np.ndarray
+) -> None:
+    """A counting sort of a tile's rows for all targets. Cell c gets `starts[ends[c]:ends[c + 1]]`."""
+    for cell in range(len(ends)):
+        ends[cell] = 0
+    for target in range(len(cells)):
+        for row in range(top, top + height):
+            ends[cells[target, row] + 2] += 1
+    for cell in range(2, len(ends)):
+        ends[cell] += ends[cell - 1]
+    for target in range(len(cells)):
+        for row in range(height):
+            cell = cells[target, top + row] + 1
+            starts[np.uint32(ends[cell])] = row * stride
+            ends[cell] += 1
 
 
 @jit
 def _sum_by_tiles(
     values: np.ndarray, first: int, cells: np.ndarray, groups: np.ndarray, origin: np.ndarray,
-    sums: np.ndarray, squares: np.ndarray, tile: np.ndarray, partial: np.ndarray,
+    sums: np.ndarray, squares: np.ndarray, tile: np.ndarray,
 ) -> None:  # fmt: skip
-    """Many targets: copy a narrow tile once, then add its rows to each target's sums, all from the cache."""
-    for left in range(0, len(origin), LANES):
-        width = min(LANES, len(origin) - left)
-        centre = origin[left : left + width]
-        partial[:] = 0
-        for top in range(0, len(values), len(tile)):
-            height = min(len(tile), len(values) - top)
+    """Many targets: copy a tile once, then add up each cell's rows from the cache, a few columns at a time."""
+    starts, ends = np.empty(len(cells) * len(tile), np.int32), np.empty(len(sums) + 2, np.int32)
+    for top in range(0, len(values), len(tile)):
+        height = min(len(tile), len(values) - top)
+        _sort_by_cell(cells, top, height, tile.shape[1], starts, ends)
+        for left in range(0, len(origin), TILE_COLUMNS):
+            centre = origin[left : left + TILE_COLUMNS]
             for row in range(height):
-                source, line = values[top + row, first + left : first + left + width], tile[row]
-                square = squares[groups[top + row], left : left + width]
-                for column in range(width):
+                source, square = values[top + row, first + left :], squares[groups[top + row], left:]
+                for column in range(0, len(centre) if row + AHEAD < height else 0, 64 // values.itemsize):
+                    _prefetch(values, (top + row + AHEAD) * values.shape[1] + first + left + column)
+                for column in range(len(centre)):
                     value = _less(source[column], centre[column])
-                    line[column] = value
+                    tile[row, column] = value
                     square[column] += value * value
-            for target_cells in cells:
-                for row in range(height):
-                    _add_lanes(partial, target_cells[top + row], tile, row)
-        for cell in range(len(sums)):
-            for column in range(width):
-                sums[cell, left + column] = partial[cell, column]
+            for lane in range(0, len(centre), LANES):
+                for cell in range(len(sums)):
+                    _add_rows(
+                        sums,
+                        cell * sums.shape[1] + left + lane,
+                        tile,
+                        lane,
+                        starts,
+                        ends[cell],
+                        ends[cell + 1],
+                    )
 
 
-def _lines(rows: int, dtype: type) -> np.ndarray:
-    """Rows x LANES of zeros, starting on a cache line."""
-    spare: np.ndarray = np.zeros((rows + 1) * LANES, dtype)
+@intrinsic
+def _prefetch(_context: Any, values: Any, at: Any) -> Any:
+    """Start to fetch the value at a flat offset. The processor does not foresee a jump to the next row."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = builder.bitcast(vector_pointer(context, builder, values, *arguments, 1), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
+        prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(prefetch, [address, *map(cgutils.int32_t, (0, 3, 1))])  # To read data, and keep it near.
+
+    return types.none(values, types.int64), emit
+
+
+def _padded(rows: int, width: int, dtype: Any) -> np.ndarray:
+    """Zeros whose rows hold whole vectors and an odd number of cache lines, so that a column fills the cache."""
+    line = 64 // np.dtype(dtype).itemsize
+    stride = (-(-width // LANES) * LANES // line | 1) * line
+    spare: np.ndarray = np.zeros(rows * stride + line, dtype)
     skip = -spare.ctypes.data % 64 // spare.itemsize
-    return spare[skip : skip + rows * LANES].reshape(rows, LANES)
+    return spare[skip : skip + rows * stride].reshape(rows, stride)
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,21 +200,28 @@ class _Task:
         window = self.x.take_columns(self.strip)
         values, first = (self.x.read(), self.strip.start) if self.x.copy_free else (window.read(), 0)
         whole = self.origin.dtype.kind == "i"
-        sums = np.zeros((self.cell_count, len(self.origin)), self.origin.dtype)
-        squares = np.zeros((self.group_count, len(self.origin)), np.int64 if whole else np.float64)
-        if len(self.cells) > 2 and self.cell_count <= 1024 * len(self.cells):
-            tile = _lines(TILE_ROWS if whole else TILE_ROWS // 4, np.int16 if whole else np.float64)
-            partial = _lines(self.cell_count, sums.dtype.type)
-            _sum_by_tiles(values, first, self.cells, self.groups, self.origin, sums, squares, tile, partial)
+        width = len(self.origin)
+        squares = np.zeros((self.group_count, width), np.int64 if whole else np.float64)
+        if _tiled(len(self.cells), self.cell_count, width):
+            sums = _padded(self.cell_count, width, self.origin.dtype)
+            height = min(len(values), TILE_ROWS if whole else TILE_ROWS // 4)
+            tile = _padded(height, min(width, TILE_COLUMNS), np.int16 if whole else np.float64)
+            _sum_by_tiles(values, first, self.cells.copy(), self.groups, self.origin, sums, squares, tile)
         else:
-            for cells in self.cells:
+            sums = np.zeros((self.cell_count, width), self.origin.dtype)
+            for cells in self.cells.copy():
                 squares[:] = 0
                 keys = cells - cells.min()
                 order = np.argsort(keys.astype(np.min_scalar_type(keys.max())), kind="stable")
                 _sum_in_order(values, first, order, cells, self.groups, self.origin, sums, squares)
         if not np.isfinite(squares).all():
             window.read_finite()
-        return sums, squares
+        return sums[:, :width], squares
+
+
+def _tiled(targets: int, cells: int, width: int) -> bool:
+    """Tiles pay for several targets or narrow rows, unless most cells would get no row of a tile."""
+    return cells <= 2048 * targets and (targets > 1 or width <= LANES)
 
 
 def _origin(x: Matrix) -> np.ndarray:
@@ -189,10 +247,14 @@ def snr_table(x: Matrix, codes: Sequence[np.ndarray], subsets: Subsets | None = 
 
     # Narrow strips keep the sums in cache. A file beyond memory is read as few times as its sums allow.
     resident = x.addressable and x.nbytes <= RESIDENT_BYTES
-    width = max(1, ((8 << 20) if resident else (64 << 20)) // (8 * int(starts[-1])) // LANES) * LANES
+    width = max(1, (SUM_BYTES if resident else 2 * SUM_BYTES) // (8 * int(starts[-1])) // LANES) * LANES
     strips = spans(x.shape[1], width)
-    rows = spans(len(x), int(np.clip(TASK_BYTES // (strips[0].stop * x.dtype.itemsize), 256, MAX_TASK_ROWS)))
-    by_strip = resident and len(strips) > len(rows) and resources().executor is None
+    task_rows = (TASK_BYTES if x.copy_free else CHUNK_BYTES) // (strips[0].stop * x.dtype.itemsize)
+    narrow_sums = origin.dtype.kind == "i" and max(count.sum(axis=0).max() for count in counts) <= MAX_TERMS
+    rows = even_spans(len(x), int(np.clip(task_rows, 256, MAX_TASK_ROWS if narrow_sums else MAX_TERMS)))
+    if len(rows) == len(strips) == 1 and x.nbytes > 1 << 22:
+        rows = even_spans(len(x), len(x) // 2 + 1)
+    by_strip = resident and len(strips) >= resources().threads > 1 and resources().executor is None
 
     def strip_snr(strip: slice) -> np.ndarray:
         tasks = [
@@ -200,7 +262,7 @@ def snr_table(x: Matrix, codes: Sequence[np.ndarray], subsets: Subsets | None = 
                 x.take(span),
                 strip,
                 origin[strip],
-                cells[:, span].copy(),
+                cells[:, span],
                 groups[span],
                 starts[-1],
                 group_count,
@@ -208,13 +270,19 @@ def snr_table(x: Matrix, codes: Sequence[np.ndarray], subsets: Subsets | None = 
             for span in rows
         ]
         parts = ordered_map(_Task.run, tasks, None if by_strip else "SNR", local=not x.stored)
-        sums, squares = (total.astype(np.float64, copy=False) for total in next(parts))
+        sums, squares = next(parts)
+        sums, squares = (
+            sums if narrow_sums else sums.astype(np.float64, copy=False),
+            squares.astype(np.float64),
+        )
         for more_sums, more_squares in parts:
             sums += more_sums
             squares += more_squares
         table = np.empty((len(subsets.members), len(codes), strip.stop - strip.start))
         for target, count in enumerate(counts):
-            by_group = sums[starts[target] : starts[target + 1]].reshape(*count.shape, -1)
+            by_group = np.ascontiguousarray(sums[starts[target] : starts[target + 1]]).reshape(
+                *count.shape, -1
+            )
             moments = [
                 Moments("diagonal", origin[strip], count[group], by_group[group], squares[group])
                 for group in range(group_count)

@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from infobound.errors import DataError
 from infobound.leakage import validation
 from infobound.models.base import Model
@@ -13,6 +15,7 @@ from infobound.results import LN2
 # The pilot traces needed for each parameter. Nearly separable classes blow up a regression's gap.
 REGRESSION_PILOT = 10
 OTHER_PILOT = 2
+GAP_ROWS = 50_000
 
 
 @dataclass(frozen=True)
@@ -47,9 +50,15 @@ class GapLaw:
 
 def _paired_constant(model: Model, fitted: Model, pilot: Labelled, seed: int) -> float:
     """From TI and PI on the same traces, whose noise cancels. An independent PI would swamp the gap."""
+    # Each trace's own gap is a sample of the mean gap, so a part of a large pilot is enough.
+    some = (
+        pilot
+        if len(pilot) <= GAP_ROWS
+        else pilot.take(np.sort(np.random.default_rng(seed).choice(len(pilot), GAP_ROWS, replace=False)))
+    )
+    if (left_out := validation.leave_one_out(fitted, some)) is not None:
+        return len(pilot) * (fitted.training_scores(some).cumulants()[0] - left_out.scores.cumulants()[0])
     ti = fitted.training_scores(pilot).cumulants()[0]
-    if (left_out := validation.leave_one_out(fitted, pilot)) is not None:
-        return len(pilot) * (ti - left_out.scores.cumulants()[0])
     folds = validation.DEFAULT_FOLDS
     held_out = validation.cross_validate(
         model, validation.fold_subsets(len(pilot), folds, seed), lambda _: pilot

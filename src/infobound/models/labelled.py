@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from infobound.data.matrix import CHUNK_BYTES, Matrix
-from infobound.runtime.parallel import ordered_map, spans
+from infobound.runtime.parallel import even_spans, ordered_map, spans
 
 R = TypeVar("R")
 
@@ -56,9 +56,7 @@ class Labelled:
         """Consecutive parts, each one task's worth at `row_cost` operations a row."""
         row_bytes = self.x.nbytes // len(self)
         rows = max(least_rows, min(TASK_OPERATIONS // row_cost, CHUNK_BYTES // row_bytes, 1 << 16))
-        tasks = -(-len(self) // rows)
-        tasks += tasks % 2 if tasks > 1 else 0  # An even number of equal parts keeps the threads level.
-        return [self.take(span) for span in spans(len(self), -(-len(self) // (64 * tasks)) * 64)]
+        return [self.take(span) for span in even_spans(len(self), rows)]
 
     def map(
         self, task: Callable[["Labelled"], R], row_cost: int, label: str, least_rows: int = 256

@@ -25,6 +25,16 @@ class Block:
     features: np.ndarray
     weighted: np.ndarray
     codes: np.ndarray
+    memory: list[Any] | None = None  # The last weights, and their probabilities.
+
+    def remembered(self, weights: np.ndarray, cutoff: float) -> np.ndarray:
+        """`probabilities`, for a caller that asks again and again with one array, and changes nothing."""
+        if self.memory is None:
+            return self.probabilities(weights, cutoff)
+        if not self.memory or self.memory[0] is not weights:
+            self.memory.clear()
+            self.memory.extend([weights, self.probabilities(weights, cutoff)])
+        return self.memory[1]
 
     def probabilities(self, weights: np.ndarray, cutoff: float = 0) -> np.ndarray:
         """Classes x rows, with the wrong classes' probabilities below `cutoff` set to 0."""
@@ -47,13 +57,11 @@ class _Design:
     class_weights: np.ndarray
     rows: int
 
-    def blocks(self, part: Labelled, dtype: type) -> Iterator[Block]:
+    def blocks(self, part: Labelled, dtype: type, remember: bool = False) -> Iterator[Block]:
         for values, codes in part.blocks(self.rows):
             features = (self.whitening @ self.features(values)).astype(dtype, copy=False)
-            weighted = (
-                features.T * self.class_weights[codes, None].astype(dtype) if part.reweighted else features.T
-            )
-            yield Block(features, weighted, codes)
+            weighted = np.multiply(features.T, self.class_weights[codes, None], dtype=dtype, order="C")
+            yield Block(features, weighted, codes, [] if remember else None)
 
 
 def _add_up(terms: Iterator[tuple[Any, ...]]) -> tuple[Any, ...]:
@@ -73,13 +81,11 @@ class Likelihood:
         self.rows = len(traces)
         self.shape = len(traces.prior), len(whitening)
         classes, width = self.shape
-        self._design = _Design(
-            features, whitening, traces.class_weights(), block_rows(max(2 * classes, width))
-        )
+        self._design = _Design(features, whitening, traces.class_weights(), block_rows(max(classes, width)))
         self._parts = traces.parts(4 * classes * (width + 16) + len(features) * width)
         # Search directions need little precision: the float64 passes correct them.
         self._rough: type = np.float32 if self.rows * classes * width > ROUGH_OPERATIONS else np.float64
-        self._cached = self.rows * width * 12 * (1 + traces.reweighted) <= CACHE_BYTES
+        self._cached = self.rows * width * 24 <= CACHE_BYTES
         self._cache: dict[type, list[list[Block]]] = {}
         self._local = self._cached or not traces.x.stored
         (self.label_moments,) = self._mean(functools.partial(_label_moments, classes))
@@ -87,7 +93,10 @@ class Likelihood:
     def _mean(self, term: Callable[[Block], tuple[Any, ...]], dtype: type = np.float64) -> tuple[Any, ...]:
         design = self._design
         if self._cached and dtype not in self._cache:
-            made = ordered_map(lambda part: list(design.blocks(part, dtype)), self._parts, local=True)
+            remember = self.rows * self.shape[0] * np.dtype(dtype).itemsize <= CACHE_BYTES // 2
+            made = ordered_map(
+                lambda part: list(design.blocks(part, dtype, remember)), self._parts, local=True
+            )
             self._cache[dtype] = list(made)
         parts: list[Any] = self._cache.get(dtype, self._parts)
         totals = _add_up(
@@ -115,7 +124,8 @@ class Likelihood:
         """The Hessian's diagonal blocks, or just their diagonals."""
         classes, width = self.shape
         pairs = np.column_stack(np.triu_indices(width) if full else np.diag_indices(width))
-        term = functools.partial(_class_hessians, weights.astype(self._rough), cutoff, pairs)
+        stride = int(np.clip(self.rows // (6 * classes * width), 1, 4))  # Some rows do for a preconditioner.
+        term = functools.partial(_class_hessians, weights.astype(self._rough), cutoff, pairs, stride)
         (packed,) = self._mean(term, self._rough)
         if not full:
             return packed
@@ -123,11 +133,17 @@ class Likelihood:
         blocks[:, pairs[:, 0], pairs[:, 1]] = blocks[:, pairs[:, 1], pairs[:, 0]] = packed
         return blocks
 
-    def hessian_times(self, weights: np.ndarray, cutoff: float, direction: np.ndarray) -> np.ndarray:
-        size = np.abs(direction).max()  # Scaled to 1, so that float32 products do not turn subnormal.
-        rough: tuple[Any, ...] = weights.astype(self._rough), cutoff, (direction / size).astype(self._rough)
-        (result,) = self._mean(functools.partial(_hessian_times, *rough), self._rough)
-        return size * (result - result.mean(axis=0))  # The rows sum to 0 but for rounding.
+    def hessian_operator(self, weights: np.ndarray, cutoff: float) -> Callable[[np.ndarray], np.ndarray]:
+        """The product of the Hessian with a direction."""
+        rough: np.ndarray = weights.astype(self._rough)
+
+        def times(direction: np.ndarray) -> np.ndarray:
+            size = np.abs(direction).max()  # Scaled to 1, so that float32 products do not turn subnormal.
+            term = functools.partial(_hessian_times, rough, cutoff, (direction / size).astype(self._rough))
+            (result,) = self._mean(term, self._rough)
+            return size * (result - result.mean(axis=0))  # The rows sum to 0 but for rounding.
+
+        return times
 
     def dual(self, weights: np.ndarray, cutoff: float, step: np.ndarray) -> tuple[float, np.ndarray, bool]:
         """For the probabilities A that follow from `step` to first order: their mean entropy, how far their
@@ -137,9 +153,17 @@ class Likelihood:
         return float(entropy), moments - self.label_moments, vanishing == 0
 
 
+@jit_fused
+def _add_by_class(rows: np.ndarray, codes: np.ndarray, sums: np.ndarray) -> None:
+    for row in range(len(rows)):
+        for column in range(rows.shape[1]):
+            sums[codes[row], column] += rows[row, column]
+
+
 def _label_moments(classes: int, block: Block) -> tuple[np.ndarray]:
-    columns = [np.bincount(block.codes, column, classes) for column in block.weighted.T]
-    return (np.column_stack(columns),)
+    moments = np.zeros((classes, len(block.features)))
+    _add_by_class(block.weighted, block.codes, moments)
+    return (moments,)
 
 
 def _loss(weights: np.ndarray, block: Block) -> tuple[float, np.ndarray]:
@@ -165,7 +189,12 @@ def _gradient_products(weights: np.ndarray, block: Block) -> tuple[np.ndarray]:
     return (gradients @ gradients.T,)
 
 
-def _class_hessians(weights: np.ndarray, cutoff: float, pairs: np.ndarray, block: Block) -> tuple[np.ndarray]:
+def _class_hessians(
+    weights: np.ndarray, cutoff: float, pairs: np.ndarray, stride: int, whole: Block
+) -> tuple[np.ndarray]:
+    block = Block(
+        whole.features[:, ::stride].copy(), stride * whole.weighted[::stride], whole.codes[::stride].copy()
+    )
     probabilities = block.probabilities(weights, cutoff)
     probabilities *= 1 - probabilities
     width, rows = block.features.shape
@@ -194,7 +223,7 @@ def _hessian_times(
     weights: np.ndarray, cutoff: float, direction: np.ndarray, block: Block
 ) -> tuple[np.ndarray]:
     changes = product(direction, block.features)
-    _linearise(block.probabilities(weights, cutoff), changes)
+    _linearise(block.remembered(weights, cutoff), changes)
     return (product(changes, block.weighted),)
 
 

@@ -86,7 +86,7 @@ class LogisticRegression(Model):
             return
         likelihood = Likelihood(traces, features, self.whitening_)
         smoothing = likelihood.label_moments - likelihood.label_moments.mean(axis=0)
-        weights, _ = newton.minimise(likelihood, starts, 1e-4, smoothing / (len(traces) + 1))
+        weights = newton.minimise(likelihood, starts, 1e-5, smoothing / (len(traces) + 1)).weights
         self.polynomial_ = Polynomial(features, weights @ self.whitening_, len(traces))
 
     def _seen(self, traces: Labelled) -> Labelled:
@@ -99,13 +99,13 @@ class LogisticRegression(Model):
 
     def _learn_unpenalised(self, traces: Labelled, features: Features, starts: list[np.ndarray]) -> None:
         likelihood = Likelihood(self._seen(traces), features, self.whitening_)
-        self.white_weights_, loss = newton.minimise(
-            likelihood, [start[self.present_] for start in starts], 1e-5
-        )
-        certificate = newton.certify(likelihood, self.white_weights_, loss)
-        if certificate.gap > newton.GOOD_GAP or not certificate.attained:
-            self.white_weights_, loss = newton.minimise(likelihood, [self.white_weights_], 1e-10)
-            certificate = newton.certify(likelihood, self.white_weights_, loss)
+        tolerance = 1e-5 if len(traces) * self.parameters_ > 1e7 else 1e-11  # A small fit is cheap to polish.
+        fit = newton.minimise(likelihood, [start[self.present_] for start in starts], tolerance)
+        certificate = newton.certify(likelihood, fit)
+        if certificate.gap > newton.GOOD_GAP:
+            fit = newton.minimise(likelihood, [fit.weights], 1e-11)
+            certificate = newton.certify(likelihood, fit)
+        self.white_weights_ = fit.weights
         self.gap_ = certificate.gap / LN2
         self.separable_ = not certificate.attained or len(self.present_) < len(self.prior_)
         self.optimum_: Polynomial = Polynomial(features, self.white_weights_ @ self.whitening_, len(traces))
@@ -140,7 +140,7 @@ class LogisticRegression(Model):
 
 
 def _starting_points(moments: Moments, white: Whitening, prior: np.ndarray) -> list[np.ndarray]:
-    """The prior alone, and pooled templates, which are near the optimum whenever the noise is near Gaussian."""
+    """Pooled templates, which are near the optimum whenever the noise is near Gaussian; and the prior alone."""
     blind = np.column_stack([np.log(prior), np.zeros((len(prior), len(white.kept)))])
     freedom = moments.count - moments.classes_seen
     if freedom < 2 * len(white.kept):
@@ -151,4 +151,4 @@ def _starting_points(moments: Moments, white: Whitening, prior: np.ndarray) -> l
     slopes = noise.pull_back(centres)[:, white.kept] @ white.factor
     templates = np.column_stack([np.log(prior) - 0.5 * np.square(centres).sum(axis=1), slopes])
     # Noiseless templates have weights so large that their rounding would swamp the certificate.
-    return [blind, templates] if np.abs(templates).max() < 1e4 else [blind]
+    return [templates, blind] if np.abs(templates).max() < 1e4 else [blind]

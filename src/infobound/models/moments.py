@@ -103,7 +103,7 @@ def _between_classes(counts: np.ndarray, sums: np.ndarray, mean: np.ndarray) -> 
     total = np.zeros(len(mean))
     for code in range(len(counts)):
         if counts[code]:
-            line, count, inverse = sums[code], counts[code], 1 / counts[code]
+            line, count, inverse = sums[code], float(counts[code]), 1 / counts[code]
             for column in range(len(mean)):
                 total[column] += (line[column] - count * mean[column]) ** 2 * inverse
     return total
@@ -136,8 +136,12 @@ def accumulate(
     spread: Spread,
     origin: np.ndarray | None = None,
     features: Callable[[np.ndarray], np.ndarray] | None = None,
+    dtype: type = np.float64,
 ) -> Moments:
-    """The moments of the traces, or of `features(block)`, in one pass. Moments merge if they share an origin."""
+    """The moments of the traces, or of `features(block)`, in one pass. Moments merge if they share an origin.
+
+    The products within a block of rows are taken in `dtype`.
+    """
     origin = typical_row(traces.x) if origin is None else origin
     classes, width = len(traces.prior), len(origin)
     size = max(np.prod(_shape_of_squares(spread, classes, width), dtype=float), classes * width)
@@ -146,7 +150,7 @@ def accumulate(
             f"A model of {classes:,} classes on {width:,} samples is too large: the limits are "
             f"{MAX_MATRIX_SIDE:,} samples and {MAX_VALUES:,} moments. Choose fewer with --poi or --samples."
         )
-    task = functools.partial(_accumulate_part, spread, origin, features)
+    task = functools.partial(_accumulate_part, spread, origin, features, dtype)
     row_cost = width * (64 if spread == "diagonal" else 64 + width)
     # A part must be long enough to outweigh the merging of its result.
     least_rows = min(1 << 16, max(4096, 4 * int(size) // width))
@@ -154,12 +158,16 @@ def accumulate(
 
 
 def _accumulate_part(
-    spread: Spread, origin: np.ndarray, features: Callable[[np.ndarray], np.ndarray] | None, part: Labelled
+    spread: Spread,
+    origin: np.ndarray,
+    features: Callable[[np.ndarray], np.ndarray] | None,
+    dtype: type,
+    part: Labelled,
 ) -> Moments:
     classes, width = len(part.prior), len(origin)
     sums, squares = np.zeros((classes, width)), np.zeros(_shape_of_squares(spread, classes, width))
-    rows = min(len(part), max(1024, (1 << 16 if spread == "pooled" else 1 << 20) // width))
-    buffer = np.empty((rows, width))
+    rows = min(len(part), max(min(4 * width, 4096), (1 << 16 if spread == "pooled" else 1 << 20) // width))
+    buffer: np.ndarray = np.empty((rows, width), dtype)
     for values, codes in part.blocks(rows):
         centred = buffer[: len(codes)]
         _centre_and_sum(

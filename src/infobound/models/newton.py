@@ -4,10 +4,13 @@ Any probabilities A whose moments equal the labels' prove that no weights have a
 entropy of A. The Newton step gives such an A. Half the squared Newton decrement is no such bound.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import entr
 
 from infobound.models.likelihood import Likelihood
 from infobound.runtime.progress import track
@@ -21,53 +24,67 @@ CUTOFFS = (0, 1e-9, 1e-6, 1e-3)
 GOOD_GAP = 2e-5
 
 
+Operator = Callable[[np.ndarray], np.ndarray]
+
+
+def _exact(likelihood: Likelihood) -> bool:
+    return math.prod(likelihood.shape) <= MAX_EXACT_PARAMETERS
+
+
+def _inverse(likelihood: Likelihood, weights: np.ndarray, damping: float, cutoff: float = 0) -> Operator:
+    """The inverse of (Hessian + damping), or of as much of it as is cheap."""
+    classes, width = weights.shape
+    if _exact(likelihood):
+        # Adding one vector to every class changes nothing. Giving that direction curvature fixes it at 0.
+        fixed = np.tile(np.eye(width) / classes, (classes, classes))
+        return _solver(likelihood.hessian(weights, cutoff)[None] + fixed, damping)
+    if width <= 128 and classes * width**2 <= MAX_BLOCK_VALUES:
+        blocks = likelihood.class_hessians(weights, cutoff, full=True)
+        rounding = 1e-6 * np.trace(blocks, axis1=1, axis2=2)[:, None, None] / width
+        return _solver(blocks, damping + rounding)
+    diagonal = likelihood.class_hessians(weights, cutoff, full=False) + damping
+    return lambda right: right / diagonal
+
+
 class Curvature:
-    """Solves (Hessian + damping) x = b at some weights."""
+    """Solves (Hessian + damping) x = b at some weights. An `inverse` from weights nearby may precondition it."""
 
     def __init__(
-        self, likelihood: Likelihood, weights: np.ndarray, damping: float, cutoff: float = 0
+        self,
+        likelihood: Likelihood,
+        weights: np.ndarray,
+        damping: float,
+        cutoff: float = 0,
+        inverse: Operator | None = None,
     ) -> None:
-        self._likelihood, self._weights, self._damping, self._cutoff = likelihood, weights, damping, cutoff
-        self._exact = weights.size <= MAX_EXACT_PARAMETERS
-        classes, width = weights.shape
-        self._approximate: Callable[[np.ndarray], np.ndarray]
-        if self._exact:
-            # Adding one vector to every class changes nothing. Giving that direction curvature fixes it at 0.
-            fixed = np.kron(np.full((classes, classes), 1 / classes), np.eye(width))
-            self._approximate = _solver(likelihood.hessian(weights, cutoff)[None] + fixed, damping)
-        elif width <= 128 and classes * width**2 <= MAX_BLOCK_VALUES:
-            blocks = likelihood.class_hessians(weights, cutoff, full=True)
-            rounding = 1e-6 * np.trace(blocks, axis1=1, axis2=2)[:, None, None] / width
-            self._approximate = _solver(blocks, damping + rounding)
-        else:
-            diagonal = likelihood.class_hessians(weights, cutoff, full=False) + damping
-            self._approximate = lambda right: right / diagonal
+        self._exact, self._damping = _exact(likelihood), damping
+        self._hessian = likelihood.hessian_operator(weights, cutoff)
+        self.inverse = (
+            _inverse(likelihood, weights, damping, cutoff) if self._exact or inverse is None else inverse
+        )
 
     def solve(self, right: np.ndarray, reduction: float, max_products: int) -> np.ndarray:
         """Preconditioned conjugate gradients, until the residual has shrunk by `reduction`."""
-        direction = self._approximate(right)
+        direction = self.inverse(right)
         if self._exact:
             return direction
         solution, residual = np.zeros_like(right), right.copy()
-        size = first_size = np.vdot(residual, direction)
+        size, wanted = np.vdot(residual, direction), reduction * np.abs(right).max()
         for _ in range(max_products):
-            if size <= reduction**2 * first_size:
+            if np.abs(residual).max() <= wanted:
                 break
-            image = (
-                self._likelihood.hessian_times(self._weights, self._cutoff, direction)
-                + self._damping * direction
-            )
+            image = self._hessian(direction) + self._damping * direction
             if (curvature := np.vdot(direction, image)) <= 0:
                 break
             solution += size / curvature * direction
             residual -= size / curvature * image
-            scaled = self._approximate(residual)
+            scaled = self.inverse(residual)
             size, previous = np.vdot(residual, scaled), size
             direction = scaled + size / previous * direction
         return solution
 
 
-def _solver(blocks: np.ndarray, damping: float | np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+def _solver(blocks: np.ndarray, damping: float | np.ndarray) -> Operator:
     damped = blocks + damping * np.eye(blocks.shape[1])
     if len(blocks) == 1:
         return lambda right: np.linalg.solve(damped[0], right.ravel()).reshape(right.shape)
@@ -75,38 +92,50 @@ def _solver(blocks: np.ndarray, damping: float | np.ndarray) -> Callable[[np.nda
     return lambda right: np.einsum("kij,kj->ki", inverses, right)
 
 
+class Fit(NamedTuple):
+    weights: np.ndarray
+    loss: float
+    gradient: np.ndarray
+    inverse: Operator | None = None
+
+
 def minimise(
     likelihood: Likelihood, starts: list[np.ndarray], tolerance: float, tilt: np.ndarray | float = 0
-) -> tuple[np.ndarray, float]:
-    """The weights that minimise loss + <tilt, weights> to about `tolerance` nats, and that minimum."""
+) -> Fit:
+    """Minimise loss + <tilt, weights> to about `tolerance` nats, from the first start that beats a blind guess."""
 
-    def evaluate(weights: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+    def evaluate(weights: np.ndarray) -> Fit:
         loss, gradient = likelihood.loss(weights)
-        return loss + float(np.sum(tilt * weights)), gradient + tilt, weights
+        return Fit(weights, loss + float(np.sum(tilt * weights)), gradient + tilt)
 
-    loss, gradient, weights = min(map(evaluate, starts), key=lambda point: point[0])
+    blind = float(entr(likelihood.label_moments[:, 0]).sum())
+    for fit in map(evaluate, starts):
+        if fit.loss <= blind:
+            break
     caution = 0.01
     for _ in track(range(MAX_STEPS), "Fitting logistic regression"):
-        curvature = Curvature(likelihood, weights, caution * float(np.linalg.norm(gradient)) + 1e-14)
-        step = curvature.solve(-gradient, 0.1, 50)
-        expected = -float(np.vdot(gradient, step))
-        length, trial = 1.0, evaluate(weights + step)
-        while trial[0] > loss - 1e-4 * length * expected:
+        curvature = Curvature(likelihood, fit.weights, caution * float(np.linalg.norm(fit.gradient)) + 1e-14)
+        step = curvature.solve(-fit.gradient, 0.05, 50)
+        expected = -float(np.vdot(fit.gradient, step))
+        length, trial = 1.0, evaluate(fit.weights + step)
+        while trial.loss > fit.loss - 1e-4 * length * expected:
             if length * expected < 1e-14:
-                return weights, loss
+                return fit
             length /= 4
-            trial = evaluate(weights + length * step)
+            trial = evaluate(fit.weights + length * step)
         caution = min(caution / length**2, 1) if length < 1 else caution / 4
         # Along a direction that separates classes the loss keeps falling, so longer steps save many passes.
-        while 1 <= length < 16 and np.vdot(trial[1], step) < -0.1 * expected:
-            longer = evaluate(weights + 2 * length * step)
-            if longer[0] >= trial[0]:
+        while 1 <= length < 16 and np.vdot(trial.gradient, step) < -0.1 * expected:
+            longer = evaluate(fit.weights + 2 * length * step)
+            if longer.loss >= trial.loss:
                 break
             length, trial = 2 * length, longer
-        loss, gradient, weights = trial
-        if expected < tolerance:
+        fit = trial._replace(inverse=curvature.inverse)
+        # After a plain Newton step the old curvature still holds, and tells what is left without a pass.
+        left = np.vdot(fit.gradient, curvature.inverse(fit.gradient)) if length == 1 else expected
+        if min(left, expected) < tolerance:
             break
-    return weights, loss
+    return fit
 
 
 @dataclass(frozen=True)
@@ -120,23 +149,22 @@ class Certificate:
     attained: bool
 
 
-def certify(likelihood: Likelihood, weights: np.ndarray, loss: float) -> Certificate:
-    best = Certificate(loss, False)  # The labels themselves are such an A, of entropy 0.
+def certify(likelihood: Likelihood, fit: Fit) -> Certificate:
+    best = Certificate(fit.loss, False)  # The labels themselves are such an A, of entropy 0.
     for cutoff in CUTOFFS:
         if best.gap < GOOD_GAP:
             break
-        curvature = Curvature(likelihood, weights, 1e-13, cutoff)
-        step, previous = np.zeros_like(weights), np.inf
-        while True:
-            entropy, residual, interior = likelihood.dual(weights, cutoff, step)
-            worst = float(np.abs(residual).max())
-            if worst < MAX_RESIDUAL and (step.any() or loss - entropy < GOOD_GAP):
-                allowance = worst * float(np.abs(weights).sum())  # For the residual that rounding leaves.
-                gap = max(0.0, loss - entropy) + allowance
-                best = min(best, Certificate(gap, interior and not cutoff), key=lambda found: found.gap)
+        curvature = Curvature(likelihood, fit.weights, 1e-13, cutoff, None if cutoff else fit.inverse)
+        step = np.zeros_like(fit.weights)
+        residual = likelihood.dual(fit.weights, cutoff, step)[1] if cutoff else fit.gradient
+        worst, previous = float(np.abs(residual).max()), np.inf
+        while worst < previous / 3:
+            step += curvature.solve(-residual, min(0.1, max(1e-6, 0.7 * MAX_RESIDUAL / (worst or 1))), 300)
+            entropy, residual, interior = likelihood.dual(fit.weights, cutoff, step)
+            worst, previous = float(np.abs(residual).max()), worst
+            if worst < MAX_RESIDUAL:
+                allowance = worst * float(np.abs(fit.weights).sum())  # For the residual that rounding leaves.
+                found = Certificate(max(0.0, fit.loss - entropy) + allowance, interior and not cutoff)
+                best = found if found.gap < best.gap else best
                 break
-            if worst > previous / 3:
-                break
-            step += curvature.solve(-residual, max(1e-4, 0.2 * MAX_RESIDUAL / worst), 300)
-            previous = worst
     return best

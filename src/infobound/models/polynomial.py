@@ -42,7 +42,9 @@ class Features:
         """Features x rows. Rows far outside the training range come in float64 whatever `dtype` asks."""
         if x.shape[1] != len(self.mean):
             raise DataError(f"The model takes {len(self.mean):,} samples, not {x.shape[1]:,}.")
-        standard: np.ndarray = np.empty((len(x), 1 + len(self.mean)), dtype if self.rotation is None else np.float64)
+        standard: np.ndarray = np.empty(
+            (len(x), 1 + len(self.mean)), dtype if self.rotation is None else np.float64
+        )
         if _standardise(x, self.mean, self.scale, standard) > 100 * standard.size and dtype != np.float64:
             return self(x)
         if self.rotation is None and len(self.terms) == 0:
@@ -119,7 +121,7 @@ class Polynomial:
     @functools.cached_property
     def working_weights(self) -> np.ndarray:
         """In float32 where the job is large and no large terms cancel, so that the mean score moves < 1e-6 bit."""
-        large = self.rows * self.weights.size > 1e8
+        large = self.rows * self.weights.size > 2e7
         return (
             self.weights.astype(np.float32)
             if large and np.linalg.norm(self.weights, axis=1).max() < 200

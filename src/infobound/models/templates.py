@@ -1,5 +1,6 @@
 """Gaussian templates: pooled, per class, diagonal, and with means that are linear in the label's bits."""
 
+import contextlib
 from dataclasses import replace
 from typing import Literal, Self
 
@@ -64,7 +65,26 @@ class GaussianTemplates(Model):
         return self
 
     def _learn(self, traces: Labelled) -> None:
-        self._solve(self.accumulate(traces))
+        if not self._learn_in_float32(traces):
+            self._solve(self.accumulate(traces))
+
+    def _learn_in_float32(self, traces: Labelled) -> bool:
+        """Halve the cost of a wide pooled covariance. Its rounding is harmless only if it is well conditioned."""
+        rows, width = traces.x.shape
+        if (
+            self.name != "pooled"
+            or traces.x.dtype.itemsize > 4
+            or width < 128
+            or rows < max(20 * width, 10_000)
+        ):
+            return False
+        with np.errstate(all="ignore"), contextlib.suppress(DataError):
+            self._solve(accumulate(traces, "pooled", dtype=np.float32))
+            white = self.whitening_
+            if len(white.kept) == width and white.scale.max() < 1e12 and white.factor.diagonal().min() > 0.1:
+                return True
+        self.notes_.clear()
+        return False
 
     def _solve(self, moments: Moments) -> None:
         self.counts_ = moments.counts
@@ -179,7 +199,8 @@ class GaussianTemplates(Model):
 def within_classes(moments: Moments, total: Whitening, offsets: np.ndarray, freedom: int) -> Whitening:
     """The whitening of the pooled noise about class means that lie at `offsets`."""
     between = (offsets * total.scale)[:, total.kept] * np.sqrt(moments.counts / moments.count)[:, None]
-    noise = total.factor @ total.factor.T - between.T @ between
+    noise = total.factor @ total.factor.T
+    noise -= between.T @ between
     return replace(total, factor=floored_cholesky(noise * (moments.count / freedom)))
 
 

@@ -4,15 +4,15 @@ A pair's measure is its distance, squared for l2. Kernels first bound it in floa
 only the pairs that those bounds leave open.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from infobound.runtime.jit import jit, jit_sums, larger, lowest_bit
+from infobound.runtime.jit import intrinsic, jit, jit_sums, larger, lowest_bit, vector_pointer
 
 L2, LINF, L1 = range(3)
 LANES = 64
@@ -21,13 +21,7 @@ ONE = np.uint64(1)
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INDEX = ir.IntType(32)
-_intrinsic: Any = intrinsic  # Its own type has the context argument, which callers do not pass.
-
-
-def _lanes(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:
-    """A pointer to the 64 values of a C-ordered array that start at a flat offset."""
-    first = builder.gep(context.make_array(kind)(context, builder, array).data, [offset])
-    return builder.bitcast(first, ir.VectorType(context.get_data_type(kind.dtype), LANES).as_pointer())
+_lanes = functools.partial(vector_pointer, lanes=LANES)
 
 
 def _repeated(builder: Any, value: Any) -> Any:
@@ -50,7 +44,7 @@ def _gaps(builder: Any, first: Any, second: Any) -> Any:
     return builder.sub(_greater(builder, first, second), smaller)
 
 
-@_intrinsic
+@intrinsic
 def _at_most(_context: Any, values: Any, offset: Any, limit: Any) -> Any:
     """The word whose bit b says that the float32 `values.flat[offset + b]` is at most `limit`."""
 
@@ -69,7 +63,7 @@ def _accumulator(add: bool) -> Any:
     numba widens bytes to 64 bits, which its vectoriser does not undo, so the vectors are spelled out.
     """
 
-    @_intrinsic
+    @intrinsic
     def accumulate(
         _context: Any, rows: Any, row: Any, panels: Any, panel: Any, count: Any, out: Any, at: Any
     ) -> Any:

@@ -58,6 +58,12 @@ def lowest_bit(_context: Any, word: Any) -> Any:
     return types.int64(word), emit
 
 
+def vector_pointer(context: Any, builder: Any, kind: Any, array: Any, offset: Any, lanes: int) -> Any:
+    """For intrinsics: a pointer to `lanes` values of a C-ordered array, from a flat offset on."""
+    first = builder.gep(context.make_array(kind)(context, builder, array).data, [offset])
+    return builder.bitcast(first, ir.VectorType(context.get_data_type(kind.dtype), lanes).as_pointer())
+
+
 def _float_intrinsic(name: str) -> Any:
     @intrinsic
     def call(_context: Any, first: Any, second: Any) -> Any:

@@ -176,3 +176,10 @@ def ordered_map(
 def spans(count: int, size: int) -> list[slice]:
     """Cut `range(count)` into consecutive slices of at most `size`."""
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def even_spans(count: int, size: int) -> list[slice]:
+    """Like `spans`, but equally long and, if several, even in number, so that threads finish together."""
+    parts = -(-count // size)
+    parts += parts % 2 if parts > 1 else 0
+    return spans(count, min(size, -(-count // (64 * parts)) * 64))

@@ -20,10 +20,25 @@ def torch_device(name: str | None = None) -> Any:
         raise DataError(f"The device '{name}' cannot be used: {str(error).splitlines()[0]}") from error
 
 
+def _blas_product(left: np.ndarray, right: np.ndarray, out: np.ndarray | None) -> np.ndarray:
+    """OpenBLAS copies its factors only above a million multiplications. A thin product is quicker in bands."""
+    band = 64
+    thin = min(right.shape) < 40 and right.size * band <= 1e6 < right.size * len(left)
+    if (
+        thin
+        and out is None
+        and len(left) % band == 0
+        and left.flags.c_contiguous
+        and right.flags.c_contiguous
+    ):
+        return np.matmul(left.reshape(-1, band, len(right)), right).reshape(len(left), -1)
+    return np.matmul(left, right, out=out)
+
+
 def product(left: np.ndarray, right: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
     """`left @ right`, rounded no worse than the operands' own precision implies."""
     if resources().device is None:
-        return np.matmul(left, right, out=out)
+        return _blas_product(left, right, out)
     import torch
 
     device = torch_device()
