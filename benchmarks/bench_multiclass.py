@@ -13,7 +13,7 @@ from scipy import sparse
 import infobound as ib
 
 THREAT = ib.Threat("l2", 3)
-PEER_SECONDS = 300
+PEER_SECONDS = 100
 
 
 def load(name):

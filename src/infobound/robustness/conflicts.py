@@ -11,6 +11,7 @@ import numpy as np
 from infobound.robustness.bitrows import BitRows, RowCollector
 from infobound.robustness.graph import ConflictGraph
 from infobound.robustness.points import Points
+from infobound.robustness.projection import projected
 from infobound.robustness.threat import NORMS, Threat
 from infobound.robustness.tile_kernels import measure_pair
 from infobound.robustness.tiles import LANES, Block, Frame, Tile, conflicts_in
@@ -37,7 +38,7 @@ class ConflictFinder:
     def __init__(self, points: Points, norm: str) -> None:
         self.points = points
         self.frame = Frame.of(points, norm)
-        self._block = Block.prepare(self.frame, points.source, points.x)
+        self._block: Block | None = None
         # A point is paired with those of later classes only.
         self._first_columns = np.cumsum(points.counts)[points.labels]
         self._rows = np.flatnonzero(self._first_columns < len(points))
@@ -73,6 +74,13 @@ class ConflictFinder:
         x, norm = self.points.x, NORMS.index(self.frame.norm)
         return max(0.0, measure_pair(x, first, x, second, norm, self.frame.unit))
 
+    def _prepared(self, reaches: tuple[Fraction, ...]) -> Block:
+        frame = projected(self.frame, self.points, max(self.frame.limits(reaches)[0], default=0.0))
+        if self._block is None or (self._block.frame.basis is None) != (frame.basis is None):
+            self._block = None  # Freed first, since it is as large as the points.
+            self._block = Block.prepare(frame, self.points.source, self.points.x)
+        return self._block
+
     def _layout(self, rows: np.ndarray) -> list[tuple[np.ndarray, list[slice]]]:
         """Bands of rows, each with the runs of columns that it meets."""
         remote = resources().executor is not None or resources().device is not None
@@ -93,12 +101,12 @@ class ConflictFinder:
     def _scan(
         self, reaches: tuple[Fraction, ...], rows: np.ndarray, ranks: np.ndarray | None = None, room: int = 0
     ) -> list[RowCollector]:
-        layout, size = self._layout(rows), len(self.points)
+        block, layout, size = self._prepared(reaches), self._layout(rows), len(self.points)
         left_ranks, right_ranks = np.zeros((2, size), np.float32) if ranks is None else ranks
 
         def tile(place: tuple[np.ndarray, slice]) -> Tile:
             band, run = place
-            left, right, first = self._block.rows(band), self._block.columns(run), self._first_columns[band]
+            left, right, first = block.rows(band), block.columns(run), self._first_columns[band]
             nearest = 0.0 if self._nearest_known else self._nearest[0]
             return Tile(left, right, first - run.start, left_ranks[band], right_ranks[run], reaches, nearest)
 

@@ -27,7 +27,8 @@ class Frame:
 
     Floats are centred and multiplied by `unit`, a power of two that brings them near 1, so that neither an
     offset nor a scale costs accuracy. For linf and l1, bytes stay bytes (`centre` is None), and the columns
-    that vary most come first, which lets a far pair be given up early.
+    that vary most come first, which lets a far pair be given up early. For l2, a `basis` of a few
+    orthonormal columns lets the tiles hold projections, whose distances only rule pairs out.
     """
 
     norm: str
@@ -37,6 +38,7 @@ class Frame:
     whole: bool
     grid: int | None
     dtype: np.dtype
+    basis: np.ndarray | None = None
 
     @classmethod
     def of(cls, points: Points, norm: str) -> "Frame":
@@ -76,6 +78,11 @@ class Frame:
         points' own measures. The other 16 cover centring and the comparison. Small whole numbers are exact,
         and the factor 2 lets a large point cover a small partner's share.
         """
+        if self.basis is not None:
+            # Rounding moves a projection by less than this share of the point's length.
+            error = math.sqrt(values.shape[1]) * (len(self.basis) + 4) * ROUNDING
+            low = np.square(values, dtype=np.float64).sum(axis=1) - 6 * error * squares - 2.0**-100
+            return np.array([low, np.full_like(low, np.inf)], np.float32)
         terms = 16 + (0 if self.norm == "linf" else values.shape[1])
         sizes = squares if self.norm == "l2" else Threat(self.norm).size(values).astype(np.float64)
         slack = 2 * sizes * terms * ROUNDING / (1 - 2 * terms * ROUNDING) + terms * 2.0**-120
@@ -100,8 +107,9 @@ class Block:
     def prepare(cls, frame: Frame, source: Matrix, x: np.ndarray | None = None) -> "Block":
         raw = stored_values(source.read(), frame.grid, frame.dtype) if x is None else x
         count, width = raw.shape
+        kept = width if frame.basis is None else frame.basis.shape[1]
         values = np.empty(
-            (-(-count // LANES) * LANES, width), np.uint8 if frame.centre is None else np.float32
+            (-(-count // LANES) * LANES, kept), np.uint8 if frame.centre is None else np.float32
         )
         values[count:] = values.dtype.type(0)
         bounds = np.zeros((2, count), np.float32)
@@ -111,7 +119,10 @@ class Block:
                 values[part] = raw[part].take(frame.order, axis=1)
                 return
             squares = np.empty(part.stop - part.start)
-            kernels.centre_rows(raw[part], frame.centre, frame.unit, values[part], squares)
+            centred = values[part] if frame.basis is None else np.empty(raw[part].shape, np.float32)
+            kernels.centre_rows(raw[part], frame.centre, frame.unit, centred, squares)
+            if frame.basis is not None:
+                np.matmul(centred, frame.basis, out=values[part])
             bounds[:, part] = frame.bounds(values[part], squares)
             if frame.norm != "l2":
                 values[part] = values[part].take(frame.order, axis=1)
