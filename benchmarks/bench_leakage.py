@@ -5,6 +5,7 @@ import torch
 from harness import Row, best_time
 from scalib.metrics import SNR
 from scalib.modeling import Lda, LdaAcc
+from scipy.signal import lfilter
 from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
 
@@ -38,7 +39,7 @@ def snr_row(rows, samples, classes=256, targets=1, dtype=np.int16):
     x, y = traces(rows, samples, classes, targets, dtype)
 
     def peer():
-        accumulator = SNR(classes)
+        accumulator = SNR(classes, use_64bit=rows > 500_000 * classes)
         accumulator.fit_u(as_int16(x), y)
         return accumulator.get_snr()
 
@@ -105,10 +106,12 @@ def torch_lbfgs(x, y, classes, wanted):
     return False
 
 
-def logistic_row(rows, samples, classes=256, goal=20):
+def logistic_row(rows, samples, classes=256, goal=20, memory=0):
     """The peers get standardised traces, and stop as soon as they are within 1e-4 bit of the certified optimum."""
     x, y = traces(rows, samples, classes)
     y = y[:, 0]
+    if memory:  # A probe's low-pass filter, which correlates neighbouring samples as in measured traces.
+        x = lfilter([1 - memory], [1, -memory], x).astype(np.int16)
 
     def fit():
         model = ib.LogisticRegression().fit(x, y)
@@ -118,7 +121,7 @@ def logistic_row(rows, samples, classes=256, goal=20):
     wanted = (-model.prior_ @ np.log2(model.prior_) - ti + 1e-4) * LN2
     standard = (x - x.mean(axis=0)) / x.std(axis=0)
     times = {}
-    seconds, reached = best_time(lambda: torch_lbfgs(standard, y, classes, wanted), 3)
+    seconds, reached = best_time(lambda: torch_lbfgs(standard, y, classes, wanted), 3, 5)
     if reached:
         times["torch L-BFGS"] = seconds
     for tolerance in 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 1e-6:
@@ -130,6 +133,7 @@ def logistic_row(rows, samples, classes=256, goal=20):
             break
     fastest = min(times, key=times.get)
     job = f"LR1 to 1e-4 bit, with certificate, {rows:,} x {samples}, {classes} classes"
+    job += ", low-pass filtered" if memory else ", white noise"
     return Row(job, ours, fastest, times[fastest], goal, f"gap {model.gap_:.0e} bit")
 
 
@@ -214,5 +218,6 @@ def rows(quick):
     yield pooled_row(50_000, 1024)
     yield per_class_row(200_000, 16)
     yield logistic_row(100_000, 20)
+    yield logistic_row(100_000, 20, memory=0.8)
     yield mlp_row(500_000)
     yield curve_row(500_000, 32)

@@ -54,11 +54,13 @@ def glance(x: Matrix) -> np.ndarray:
     return _hashes(_middle(x, GLANCE_COLUMNS))
 
 
-def blank_rows(x: Matrix, glanced: np.ndarray) -> np.ndarray:
+def blank_rows(x: Matrix, glanced: np.ndarray | None = None) -> np.ndarray:
     """The all-zero rows among traces that are nowhere near zero otherwise."""
-    suspects = np.flatnonzero(glanced == 0)
+    if x.shape[1] < GLANCE_COLUMNS:
+        return np.empty(0, np.intp)
+    suspects = np.flatnonzero((glance(x) if glanced is None else glanced) == 0)
     blank = suspects[_hashes(x.take(suspects)) == 0]
-    if len(blank) in (0, len(x)) or x.shape[1] < GLANCE_COLUMNS:
+    if len(blank) in (0, len(x)):
         return blank[:0]
     others = x.take(np.setdiff1d(np.arange(min(len(x), len(blank) + 256)), blank)[:256]).read()
     # A noiseless leak is all zero for one class, and then the other rows repeat too.
@@ -78,6 +80,8 @@ def copies_among(
     """`first_copies` for the rows of equally wide matrices, one after another."""
     salt = codes * np.uint64(0xD6E8FEB86659FD93)
     keys = np.concatenate(glances) + salt
+    if _equal_by_chance(parts[0], keys[: min(len(parts[0]), SAMPLE_ROWS)], codes):
+        return None
     ordered = np.sort(keys)
     repeated = ordered[1:][ordered[1:] == ordered[:-1]]
     if len(repeated) == 0:
@@ -98,6 +102,15 @@ def copies_among(
     chance = _chance_of_equality(_middle(parts[0], SAMPLE_COLUMNS).take(sample).read(), codes[sample])
     pairs = np.square(np.bincount(codes).astype(float)).sum() / 2
     return first if np.count_nonzero(~original) > MARGIN * chance * pairs else None
+
+
+def _equal_by_chance(x: Matrix, first_keys: np.ndarray, codes: np.ndarray) -> bool:
+    """Whether the first rows show that chance alone repeats most rows, which spares sorting them all."""
+    if x.shape[1] > GLANCE_COLUMNS or len(codes) < 16 * SAMPLE_ROWS:
+        return False
+    distinct = np.sort(np.unique(first_keys, return_index=True)[1])
+    chance = _chance_of_equality(x.take(distinct).read(), codes[distinct])
+    return MARGIN * chance * len(codes) > 2 * (int(codes.max()) + 1)
 
 
 def _chance_of_equality(distinct: np.ndarray, codes: np.ndarray) -> float:

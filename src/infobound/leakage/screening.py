@@ -19,7 +19,7 @@ def _without(data: Dataset, rows: np.ndarray, what: str) -> Dataset:
 
 
 def without_blanks(data: Dataset) -> Dataset:
-    return _without(data, blank_rows(data.x, glance(data.x)), "all-zero traces")
+    return _without(data, blank_rows(data.x), "all-zero traces")
 
 
 def screen(data: Dataset, test: Dataset | None) -> tuple[Dataset, Dataset | None]:
