@@ -39,6 +39,17 @@ def test_audit_tables_and_plots_many_budgets_on_train_and_test(cli, trained, tmp
     assert (tmp_path / "audit.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.parametrize(("more", "splits"), [((), ["test"]), (("--test", "data.npz"), ["test", "held-out"])])
+def test_the_test_split_is_not_called_train(cli, trained, more, splits):
+    data = np.load("data.npz")
+    np.savez("both.npz", x_train=data["x"], y_train=data["y"], x_test=data["x"] + 0.1, y_test=data["y"])
+    shown = json.loads(
+        cli("audit", "model.pt", "both.npz", "--split", "test", *more, *QUICK, "--json").stdout
+    )
+    assert [result["split"] for result in shown["results"]] == splits
+    assert shown["conclusion"].startswith("On the test points")
+
+
 def test_another_norm_needs_its_own_budget(cli, trained):
     shown = cli("audit", "model.pt", "data.npz", "--norm", "l2")
     assert shown.exit_code == 1

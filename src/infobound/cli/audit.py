@@ -57,4 +57,5 @@ def command(model: str, data: Any, threat: Any, model_classes: str | None, **opt
     if trained := trained_threat(opened):
         threat = _as_trained(threat, trained)
     names = None if model_classes is None else model_classes.split(",")
-    return ib.audit(opened, data, threat, model_classes=names, **given(options))
+    split = click.get_current_context().params["split"] or "train"
+    return ib.audit(opened, data, threat, split=split, model_classes=names, **given(options))

@@ -27,6 +27,7 @@ def audit(
     threat: Threat | None = None,
     *,
     test: Dataset | None = None,
+    split: str = "train",
     classes: Sequence[Any] | None = None,
     per_class: int | None = None,
     attacks: Sequence[str] = ATTACKS,
@@ -46,6 +47,7 @@ def audit(
         x / scale to logits, or an object whose `predict_proba` takes flat rows of x.
     threat: one budget or several. For a network from `train`, it and the points default to its training's.
     test: held-out data; by default `data.test`. It gives at most `per_class` points of each class.
+    split: what the result calls `data`: "train", or "test" if the model has not seen it.
     attacks: the searches to run on a torch model, where they suit it. Moves toward the nearest point of
         another class, and the common points of the floor's certificate, are always tried.
     steps, restarts, queries: of each gradient attack; of our PGD; of Square.
@@ -57,6 +59,8 @@ def audit(
     The measured loss is a lower estimate: a stronger attack may find more. It cannot be below the floor.
     """
     require_count("seed", seed, 0)
+    if split not in ("train", "test"):
+        raise DataError(f"The split must be 'train' or 'test', not '{split}'.")
     wanted = [attacks] if isinstance(attacks, str) else attacks
     effort = Effort(tuple(dict.fromkeys(wanted)), steps, restarts, queries, batch_size)
     model = open_model(model)
@@ -68,10 +72,10 @@ def audit(
         if per_class is None and model.trained_with.get("fingerprint") == data.describe()["fingerprint"]:
             per_class = model.trained_with["per_class"]  # Other rows of this data are no training points.
     points, threat = pick_points(data, threat, classes, per_class)
-    parts = {"train": data.take(np.sort(points.positions))}
+    parts = {split: data.take(np.sort(points.positions))}
     test = data.test if test is None else test
     if test is not None:
-        parts["test"] = _held_out(test, data, points, threat, per_class)
+        parts["held-out" if split == "test" else "test"] = _held_out(test, data, points, threat, per_class)
 
     sample = points.inputs(np.linspace(0, len(points) - 1, PROBE_ROWS).astype(int))
     scores: list[Score] = []
@@ -84,11 +88,11 @@ def audit(
                 "The model is random: it answers the same input differently. Each point's worst draw was "
                 "kept, so the measured losses are no lower estimates of its expected loss."
             )
-        for split, part in parts.items():
+        for name, part in parts.items():
             floors = loss_floor(part, threat, order=order, time_limit=time_limit)
             if floors.settings.get("interrupted"):
                 raise KeyboardInterrupt
-            scores += _scores(split, subject, outputs, floors, effort, seed)
+            scores += _scores(name, subject, outputs, floors, effort, seed)
 
     settings = {
         "data": data.describe(),

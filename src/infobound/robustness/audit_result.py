@@ -11,6 +11,7 @@ import numpy as np
 from infobound.errors import DataError
 from infobound.results import Guarantee, Limit, Result
 from infobound.results.views import Cell, Column, LineChart, NamedLimit, Series, Table, View
+from infobound.robustness.sweep import rounded_down
 from infobound.robustness.threat import exact_fraction, format_budget
 
 
@@ -62,8 +63,9 @@ class Audit(Result):
 
     scores: tuple[Score, ...]
 
-    def score(self, epsilon: Any = None, split: str = "train") -> Score:
-        """The score at a budget, which may be left out when there is only one."""
+    def score(self, epsilon: Any = None, split: str | None = None) -> Score:
+        """The score at a budget, which may be left out when there is only one. By default, on `data`."""
+        split = split or self.scores[0].split
         budget = None if epsilon is None else exact_fraction(epsilon)
         found = [score for score in self.scores if score.split == split and budget in (None, score.epsilon)]
         if len(found) != 1:
@@ -79,10 +81,11 @@ class Audit(Result):
         ]
 
     def _conclusion(self) -> str:
-        score = max((score for score in self.scores if score.split == "train"), key=lambda score: score.gap)
+        split = self.scores[0].split
+        score = max((score for score in self.scores if score.split == split), key=lambda score: score.gap)
         several = "the gap is widest at" if len(self.settings["threat"]["epsilon"]) > 1 else "at"
-        place = f"On the train points, {several} epsilon {format_budget(score.epsilon)}"
-        floor = f"no classifier can lose less than {score.floor:.4f} nat there"
+        place = f"On the {split} points, {several} epsilon {format_budget(score.epsilon)}"
+        floor = f"no classifier can lose less than {rounded_down(score.floor)} nat there"
         floor = floor if score.floor else "that floor is 0, so the budget is not the obstacle"
         if math.isinf(score.gap):
             return f"{place}: the model's loss under attack is infinitely far above the floor; {floor}."

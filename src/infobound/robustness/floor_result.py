@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from infobound.errors import DataError
-from infobound.results import LN2, Guarantee, Limit, Result
+from infobound.results import LN2, Guarantee, Limit
 from infobound.results.slack import sample_optimum_slack
 from infobound.results.views import View
 from infobound.robustness.certificate import Certificate, save_certificates
@@ -19,7 +19,7 @@ from infobound.robustness.conflicts import FirstConflict
 from infobound.robustness.hardest import HardPoint, hardest_points
 from infobound.robustness.points import Points
 from infobound.robustness.soft_labels import SoftLabels
-from infobound.robustness.threat import Number, Threat, exact_fraction, format_budget
+from infobound.robustness.sweep import Sweep
 from infobound.runtime.output import PathLike
 
 
@@ -88,7 +88,7 @@ class BudgetFloor:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Floor(Result):
+class Floor(Sweep):
     """The least loss that any classifier can have on these points under attack, in nats.
 
     With one budget, `cross_entropy`, `error_rate`, `errors`, `conflicts` and `collision_probability` are
@@ -97,44 +97,16 @@ class Floor(Result):
     """
 
     kind = "floor"
-    unit = "nat"
 
     points: Points
-    threat: Threat | None
     entries: tuple[BudgetFloor, ...]
     first_conflict: FirstConflict | None = None
     confidence: float = 0.95
 
     @property
-    def budgets(self) -> tuple[Fraction, ...]:
-        return tuple(entry.epsilon for entry in self.entries if entry.epsilon is not None)
-
-    def at(self, epsilon: Number) -> "Floor":
-        """The result at one of the budgets."""
-        wanted = exact_fraction(epsilon)
-        if self.threat is None or wanted not in self.budgets:
-            known = ", ".join(map(format_budget, self.budgets)) or "none"
-            raise DataError(f"This floor has no budget {format_budget(wanted)}. Its budgets are: {known}.")
-        threat, entry = self.threat.at(wanted), self.entries[self.budgets.index(wanted)]
-        return replace(self, threat=threat, entries=(entry,), settings={**self.settings, **threat.describe()})
-
-    @property
     def _only(self) -> BudgetFloor:
-        if len(self.entries) > 1:
-            raise DataError(f"This floor has {len(self.entries)} budgets. Choose one with .at(epsilon).")
+        self._require_one_budget()
         return self.entries[0]
-
-    def _each(self, name: str) -> Any:
-        values = [getattr(entry, name) for entry in self.entries]
-        return values[0] if len(values) == 1 else np.array(values)
-
-    @property
-    def cross_entropy(self) -> Any:
-        return self._each("cross_entropy")
-
-    @property
-    def error_rate(self) -> Any:
-        return self._each("error_rate")
 
     @property
     def errors(self) -> Any:

@@ -10,6 +10,7 @@ from infobound.results import Limit
 from infobound.results.views import Cell, Chart, Column, HeatMap, LineChart, NamedLimit, Series, Table, View
 from infobound.robustness.hardest import PARTNERS, hardest_gallery, hardest_points
 from infobound.robustness.points import Points
+from infobound.robustness.sweep import rounded_down
 from infobound.robustness.threat import Threat, format_budget
 
 if TYPE_CHECKING:
@@ -50,12 +51,6 @@ def _at(entry: "BudgetFloor") -> str:
     return "" if entry.epsilon is None else f" at epsilon {_budget(entry)}"
 
 
-def _rounded_down(value: float, digits: int = 4) -> str:
-    """A lower limit in words must not round up."""
-    places = max(digits, digits - 1 - math.floor(math.log10(value))) if value > 0 else 0
-    return f"{math.floor(value * 10**places + 1e-7) / 10**places:.{places}f}"
-
-
 def _sentences(floor: "Floor", featured: "BudgetFloor") -> Iterator[str]:
     points, last = f"these {len(floor.points):,} points", floor.entries[-1]
     attack = "Under the given conflicts" if floor.threat is None else f"Under {floor.threat.norm} attack"
@@ -67,11 +62,11 @@ def _sentences(floor: "Floor", featured: "BudgetFloor") -> Iterator[str]:
     else:
         yield (
             f"{attack}{_at(featured)}, no classifier can have a cross-entropy below "
-            f"{_rounded_down(featured.cross_entropy)} nat or an error rate below "
-            f"{_rounded_down(featured.error_rate)} on {points}."
+            f"{rounded_down(featured.cross_entropy)} nat or an error rate below "
+            f"{rounded_down(featured.error_rate)} on {points}."
         )
         if featured is not last:
-            yield f"The floor rises to {_rounded_down(last.cross_entropy)} nat{_at(last)}."
+            yield f"The floor rises to {rounded_down(last.cross_entropy)} nat{_at(last)}."
         if floor.entries[0].conflicts == 0:
             yield "Where the floor is 0, the bound is empty."
         yield from _tightness(floor, featured)

@@ -1,6 +1,5 @@
 """The floor of a Gaussian pair, and how it reads."""
 
-import dataclasses
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -8,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from infobound.errors import DataError
-from infobound.results import Guarantee, Limit, Result
+from infobound.results import Guarantee, Limit
 from infobound.results.views import Cell, Column, LineChart, NamedLimit, Series, Table, View
 from infobound.robustness.gaussian_pair import GaussianPair
-from infobound.robustness.threat import Number, Threat, format_budget
+from infobound.robustness.sweep import Sweep
+from infobound.robustness.threat import Threat, format_budget
 from infobound.runtime.output import PathLike, atomic_output
 
 TIGHT = 1e-8  # The largest gap that counts as rounding.
@@ -64,36 +64,19 @@ class GaussianBudget:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class GaussianFloor(Result):
+class GaussianFloor(Sweep):
     """One entry a budget. The figures are numbers with one budget, and arrays with several.
 
     `saturation` is the budget from which the attacker makes the classes identical.
     """
 
     kind = "gaussian-floor"
-    unit = "nat"
 
     pair: GaussianPair
     threat: Threat
     entries: tuple[GaussianBudget, ...]
     saturation: float
     fitted: bool
-
-    def _each(self, name: str) -> Any:
-        values = [getattr(entry, name) for entry in self.entries]
-        return values[0] if len(values) == 1 else np.array(values)
-
-    @property
-    def budgets(self) -> tuple[Fraction, ...]:
-        return self.threat.budgets
-
-    @property
-    def cross_entropy(self) -> Any:
-        return self._each("cross_entropy")
-
-    @property
-    def error_rate(self) -> Any:
-        return self._each("error_rate")
 
     @property
     def margin(self) -> Any:
@@ -109,24 +92,12 @@ class GaussianFloor(Result):
 
     @property
     def classifier(self) -> LinearClassifier:
-        if len(self.entries) > 1:
-            raise DataError("Each budget has its own classifier. Choose one with .at(epsilon).classifier.")
+        self._require_one_budget()
         return self.entries[0].classifier
 
     @property
     def guarantee(self) -> Guarantee:
         return "estimate" if self.fitted or np.max(self.gap) > TIGHT else "exact"
-
-    def at(self, epsilon: Number) -> "GaussianFloor":
-        """The result for one of the budgets."""
-        threat = self.threat.at(epsilon)
-        if threat.epsilon not in self.budgets:
-            raise DataError(f"The budgets are {', '.join(map(format_budget, self.budgets))}, not {epsilon}.")
-        entry, settings = (
-            self.entries[self.budgets.index(threat.epsilon)],
-            {**self.settings, **threat.describe()},
-        )
-        return dataclasses.replace(self, threat=threat, entries=(entry,), settings=settings)
 
     def export(self, path: PathLike) -> None:
         """Write an .npz with the classes and, for each budget, the classifier and the shift."""

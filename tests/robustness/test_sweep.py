@@ -1,0 +1,24 @@
+import numpy as np
+
+import infobound as ib
+
+
+class Coin:
+    def predict_proba(self, x):
+        return np.full((len(x), 2), 0.5)
+
+
+def test_no_conclusion_rounds_a_floor_up():
+    """The floor is ln(2) / 2 = 0.346574."""
+    data, threat = ib.Dataset([[0.0], [1.0], [5.0], [9.0]], [0, 1, 0, 1]), ib.Threat("l2", 0.5)
+    assert "below 0.3465 nat" in ib.loss_floor(data, threat).conclusion
+    assert "less than 0.3465 nat" in ib.audit(Coin(), data, threat).conclusion
+
+
+def test_a_page_says_that_a_floor_which_is_not_attained_is_still_a_bound(tmp_path):
+    floor = ib.loss_floor(ib.Dataset(np.zeros((3, 1)), [0, 1, 2]), ib.Threat("l2", 1), order=2)
+    ib.write_report([floor], tmp_path / "floor.html")
+    page = (tmp_path / "floor.html").read_text()
+    assert floor.guarantee == "estimate"
+    assert "it is a proven lower bound" in page
+    assert "unless the words beside it say so" in page
