@@ -181,7 +181,9 @@ def _evaluate(campaign: Campaign, study: Study, model: Model, options: _Options)
         regret=None if known is None else Estimate(known - pi.value, pi.se),
         fitted=fitted,
     )
-    return Evidence(bounds, lower, upper, None if options.finite_sample else _inner(fitted).logit_degree)
+    inner = _inner(fitted)
+    binned = isinstance(inner, Histogram) and not inner.keeps_every_value_
+    return Evidence(bounds, lower, upper, None if options.finite_sample else inner.logit_degree, binned)
 
 
 def _inner(model: Model) -> Any:

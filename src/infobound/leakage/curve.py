@@ -29,7 +29,7 @@ TRAINING_SHARE = 0.8  # Without test traces, the rest of each shuffle gives PI.
 
 
 def _choose_sizes(sizes: int | Sequence[int] | None, rows: int, has_test: bool, classes: int) -> np.ndarray:
-    if sizes is None or isinstance(sizes, int):
+    if sizes is None or isinstance(sizes, int | np.integer):
         largest = rows if has_test else int(TRAINING_SHARE * rows)
         smallest = min(max(largest // 100, 4 * classes, 50), max(1, largest // 4))
         count = DEFAULT_SIZES if sizes is None else min(max(sizes, 0), MAX_SIZES + 1)

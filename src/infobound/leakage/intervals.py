@@ -24,6 +24,10 @@ def _margin(variance: float, third: float, miss: float) -> float:
     return math.sqrt(variance) * (z + min(max(third / variance**1.5, 0), 1) * (2 * z * z + 1) / 6)
 
 
+def _seen_prior(scores: Scores) -> np.ndarray:
+    return scores.prior[scores.powers[:, 0] > 0]
+
+
 def lower_limit(held_out: Scores, entropy: float, miss: float) -> float:
     """A limit that exceeds the model's PI with probability about `miss`.
 
@@ -31,6 +35,13 @@ def lower_limit(held_out: Scores, entropy: float, miss: float) -> float:
     So the sample is taken to have missed one such trace, worth up to 2 bits, and its skew is allowed for.
     """
     mean, variance, third = held_out.cumulants()
+    if held_out.reweighted:
+        # Where classes have no rows, a model gains this much by ruling them out, without reading a trace.
+        seen = float(_seen_prior(held_out).sum())
+        mean += seen * math.log2(seen)
+    # The scores sum to a log-likelihood ratio. One this small shows no leak, however alike they all are.
+    if mean * held_out.count < -math.log2(miss):
+        return 0.0
     unseen = 2 * min(max(mean / entropy, 0), 1) / held_out.count
     return max(0.0, min(mean, entropy) - unseen - _margin(variance + unseen**2, unseen**3 - third, miss))
 
@@ -38,6 +49,10 @@ def lower_limit(held_out: Scores, entropy: float, miss: float) -> float:
 def upper_limit(training: Scores, gap: float, entropy: float, miss: float) -> float:
     """TI + gap is at least the training score of the best model of the family, whose mean is what is learnable."""
     mean, variance, third = training.cumulants()
+    if training.reweighted:
+        # Classes without rows may leak all of their share of the entropy.
+        seen = _seen_prior(training)
+        mean += max(0.0, entropy + float(seen @ np.log2(seen)))
     return min(entropy, max(0.0, mean + gap + _margin(variance, third, miss)))
 
 

@@ -111,6 +111,7 @@ def _rank_byte(
         traces_measured=int(counts[reached[0]]) if len(reached) else None,
         traces_predicted=information_needed(settings["success"]) / pi.value if pi.value > 2 * pi.se else None,
         same_key=key is not None and key == fixed_key(attack, target),
+        repeatable=bool(len(reached) and 2 * counts[reached[0]] <= len(attack)),
     )
     return rank, fitted.notes_
 

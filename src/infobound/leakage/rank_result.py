@@ -20,6 +20,8 @@ class ByteRank:
     traces_measured: from how many traces on the success rate was reached, if it was.
     traces_predicted: Fano's bound with PI in place of the MI. A real attack can need fewer.
     same_key: profiling and attack share one fixed key, so the rank is no evidence of key recovery.
+    repeatable: that count is at most half of the attack traces. Longer attacks are all much the same attack,
+        which luck alone wins once in 256 times.
     """
 
     target: str
@@ -35,10 +37,11 @@ class ByteRank:
     traces_measured: int | None
     traces_predicted: float | None
     same_key: bool
+    repeatable: bool
 
     @property
     def recovered(self) -> bool:
-        return self.traces_measured is not None and not self.same_key
+        return self.repeatable and not self.same_key
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -138,6 +141,14 @@ class KeyRank(Result):
             if shared
             else ""
         )
+        reached = {rank.key_byte for rank in self.results if rank.traces_measured and not rank.same_key}
+        if unconfirmed := sorted(reached - best.keys()):
+            caveat += (
+                f" Ranked first, but only with over half of the attack traces: {', '.join(unconfirmed)}. That is "
+                "in effect one attack, which luck wins once in 256 times. Confirm it with more attack traces."
+            )
+        if not best and unconfirmed:
+            return f"Inconclusive: the attack traces are too few to measure a success rate of {rate}.{caveat}"
         if not best:
             return (
                 f"Inconclusive: no attack reached a success rate of {rate} within {largest:,} traces. "

@@ -116,6 +116,13 @@ def fixed_key(data: Dataset, target: Target) -> tuple[int, ...] | None:
     )
 
 
+def _has_one_key(data: Dataset) -> bool:
+    if "key" not in data.fields:
+        return False
+    keys = np.asarray(data.fields["key"])
+    return bool((keys == keys[0]).all())
+
+
 def _label_notes(data: Dataset, studies: Sequence[Study]) -> list[str]:
     notes = [note for study in studies for note in study.prior.notes]
     for study in studies:
@@ -130,6 +137,11 @@ def _label_notes(data: Dataset, studies: Sequence[Study]) -> list[str]:
             "The profiling traces have one fixed key, so the target only relabels the plaintext or ciphertext. The "
             "information includes what that leaks by itself, and a wrong key would show some too. "
             "Profile with random keys to tell them apart."
+        )
+    elif any(not study.target.expression for study in studies) and _has_one_key(data):
+        notes.append(
+            "The profiling traces have one fixed key. Labels such as an S-box output then only relabel the "
+            "plaintext or ciphertext, and the information includes what that leaks by itself."
         )
     return notes
 

@@ -13,12 +13,16 @@ from infobound.results import Limit
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """A model's figures, its limits for any chance of missing, and the polynomial family that they speak of."""
+    """A model's figures, its limits for any chance of missing, and the polynomial family that they speak of.
+
+    binned: the model sees only coarse bins of the samples, so its upper limit holds for no other model.
+    """
 
     bounds: ModelBounds
     lower: Callable[[float], float]
     upper: Callable[[float], float | None]
     degree: int | None
+    binned: bool
 
 
 def _bits(value: float, rounding: Callable[[float], int]) -> str:
@@ -52,7 +56,10 @@ def summarise(campaign: Campaign, entries: Sequence[Evidence], confidence: float
     leaking = {entry.bounds.target for entry, value in zip(entries, lowers, strict=True) if value > 0}
     if leaking:
         family = limited[0].bounds.fitted.logit_degree if limited else None
-        inside = family is None or (best.degree or math.inf) <= family
+        if family is None:
+            inside = not any(entry.binned and entry.bounds.model != best.bounds.model for entry in limited)
+        else:
+            inside = (best.degree or math.inf) <= family
         text = _found(campaign, best.bounds, lower, upper, inside, len(leaking), len(entries))
         text += _worth_of_masks(
             [entry.bounds for entry in entries if entry.bounds.target == best.bounds.target]
@@ -74,8 +81,8 @@ def _found(
     targets = len(campaign.studies)
     level = f"{100 * (lower.level or 0):g}% confidence"
     if targets > 1:
-        opening = f"With {level}, widened to allow for all {targets} targets, {leaking} of them leak."
-        opening += " The leakiest gives"
+        opening = f"With {level}, widened to allow for all {targets} targets, {leaking} of them"
+        opening += " leaks. It gives" if leaking == 1 else " leak. The leakiest gives"
     else:
         allowing = f", widened to allow for the {limits} models tried," if limits > 1 else ","
         opening = f"With {level}{allowing} {best.target} leaks"
@@ -86,7 +93,7 @@ def _found(
             f"{opening} at least {least} bit a trace ({source}), of {best.entropy:.3g} bit in all. There is no upper "
             "limit: only a certified logistic regression, such as lr1, or a histogram gives one."
         )
-    most = _bits(upper.value, math.ceil)
+    most = f"{best.entropy:.3g}" if upper.value == best.entropy else _bits(upper.value, math.ceil)
     empty = " It equals the target's entropy, so it says nothing." if upper.value >= best.entropy else ""
     if inside and lower.value <= upper.value:
         return (

@@ -39,7 +39,9 @@ class Histogram(Model):
         row_cost = 1024 * traces.x.shape[1]
         levels = functools.reduce(_merge_levels, traces.map(_levels, row_cost, "Binning"))
         self.edges_ = [self._edges(values) for values in levels]
-        if self.bins is None and (coarse := sum(len(values) > MAX_LEVELS for values in levels)):
+        coarse = sum(len(values) > MAX_LEVELS for values in levels)
+        self.keeps_every_value_ = self.bins is None and not coarse
+        if self.bins is None and coarse:
             self.notes_.append(
                 f"The histogram cuts {coarse} samples with over {MAX_LEVELS} values into {CONTINUOUS_BINS} bins each, "
                 "which loses some information. Choose the number with histogram:BINS."
