@@ -60,6 +60,11 @@ def test_a_regression_is_not_extrapolated_from_under_ten_traces_a_parameter():
         curve.traces_for(0.01)
 
 
+def test_a_network_that_learnt_nothing_is_not_extrapolated():
+    curve = ib.learning_curve(ib.Simulation(bits=2, snr=0).sample(2000), "mlp:8", sizes=1, repeats=1)
+    assert "learnt too little" in curve.conclusion
+
+
 def test_sizes_too_small_for_a_model_are_left_out_with_a_note():
     curve = ib.learning_curve(SIMULATION.sample(500), "pooled", sizes=[8, 100], repeats=1)
     assert curve.sizes.tolist() == [100]

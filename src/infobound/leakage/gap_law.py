@@ -67,6 +67,12 @@ def _paired_constant(model: Model, fitted: Model, pilot: Labelled, seed: int) ->
     return len(pilot) * (ti - held_out.scores.cumulants()[0]) / (0.5 + 0.5 * folds / (folds - 1))
 
 
+def _has_learnt(fitted: Model, pilot: Labelled, constant: float) -> bool:
+    """A network that stopped at the prior has a tiny gap, which says nothing of what it could learn."""
+    ti = fitted.training_scores(pilot).estimate()
+    return ti.value - constant / len(pilot) > 2 * ti.se
+
+
 def fit_gap_law(model: Model, fitted: Model, pilot: Labelled, seed: int) -> GapLaw:
     """`fitted` is `model` fitted to the `pilot`."""
     if isinstance(fitted, LogisticRegression):
@@ -84,8 +90,8 @@ def fit_gap_law(model: Model, fitted: Model, pilot: Labelled, seed: int) -> GapL
         doubt = (
             f"a pilot of {len(pilot):,} traces is too small: {(counts < 2).sum():,} classes have under two"
         )
-    elif constant == 0:
-        doubt = f"{fitted.name} has not fitted the pilot closely enough to show a gap"
+    elif constant == 0 or (not fitted.logit_degree and not _has_learnt(fitted, pilot, constant)):
+        doubt = f"{fitted.name} has learnt too little from the pilot for its gap to follow the law"
     # The gap of one fit with P parameters is about chi-squared with P degrees of freedom. Without a
     # polynomial family the model's own size changes with N, so the law is rougher.
     spread = 1.96 * math.sqrt(2 / max(constant * LN2, 2) + (0.1 if fitted.logit_degree else 0.5) ** 2)

@@ -41,7 +41,7 @@ class MLP(Model):
         hidden: int | Sequence[int] = (100,),
         epochs: int | None = None,
         batch_size: int | None = None,
-        learning_rate: float = 0.01,
+        learning_rate: float = 0.02,
         patience: int = 5,
         seed: int = 0,
     ) -> None:
