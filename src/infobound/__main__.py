@@ -1,3 +1,3 @@
-from infobound.cli import main
+from infobound.cli import run
 
-main()
+run()

@@ -21,3 +21,20 @@ def test_help_imports_nothing_heavy():
     imported = {line.split("|")[-1].strip() for line in shown.stderr.splitlines()}
     assert "bounds" in shown.stdout
     assert not imported & {"numpy", "numba", "torch", "pandas", "rich"}
+
+
+def test_ctrl_c_does_not_wait_for_a_stuck_thread():
+    program = """
+import threading, infobound.cli, infobound.cli.demo
+
+def interrupted(seed):
+    threading.Thread(target=threading.Event().wait).start()
+    raise KeyboardInterrupt
+
+infobound.cli.demo._leakage = interrupted
+infobound.cli.run()
+"""
+    ended = subprocess.run(
+        [sys.executable, "-c", program, "demo"], capture_output=True, text=True, timeout=120
+    )
+    assert (ended.returncode, ended.stderr) == (130, "Interrupted.\n")

@@ -4,6 +4,8 @@ These files import only click and `infobound` itself at the top, so that `--help
 """
 
 import importlib
+import os
+import sys
 from typing import Any
 
 import click
@@ -11,6 +13,7 @@ import click
 from infobound.errors import InfoboundError
 from infobound.version import __version__
 
+INTERRUPTED = 130
 COMMANDS = (
     "demo",
     "inspect",
@@ -50,10 +53,21 @@ class Commands(click.Group):
             raise click.ClickException(str(error)) from error
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
-            ctx.exit(130)
+            ctx.exit(INTERRUPTED)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(__version__, prog_name="infobound")
 def main() -> None:
     """How good can any model get on your data, and how far is yours from that?"""
+
+
+def run() -> None:
+    """The program's entry point. After Ctrl-C it waits for no thread, which may be compiling or stuck on a lock."""
+    try:
+        main()
+    except SystemExit as ending:
+        if ending.code == INTERRUPTED:
+            sys.stdout.flush()
+            os._exit(INTERRUPTED)
+        raise

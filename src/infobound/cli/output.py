@@ -13,14 +13,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import infobound as ib
+from infobound.cli import INTERRUPTED
 from infobound.cli.command_line import recorded_command
 from infobound.cli.files import OutputFile, check_outputs
 from infobound.errors import InfoboundError
 
 if TYPE_CHECKING:
     from infobound.results import Result
-
-INTERRUPTED = 130
 
 seed_option = click.option(
     "--seed", type=click.IntRange(min=0), default=0, show_default=True, help="Seed of every random choice."
