@@ -26,7 +26,8 @@ CAPTURE = shlex.join(
     ]
 )
 BYTE = f"{CAPTURE} --target 'hw(sbox(plaintext[0] ^ key[0]))'"
-LAST_ROUND = "'hw(inv_sbox(ciphertext ^ last_key) ^ shift_rows(ciphertext))' --field last_key=539fb188407e2b3f2d5a245f50febee1"
+LAST_ROUND = "'hw(inv_sbox(ciphertext ^ last_key) ^ shift_rows(ciphertext))'"
+LAST_ROUND += " --field last_key=539fb188407e2b3f2d5a245f50febee1"
 PAIR = f"{FASHION} --classes 3,7 --epsilon 5"
 
 # What it is, its arguments, and the most seconds that it may take.

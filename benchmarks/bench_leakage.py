@@ -138,7 +138,7 @@ def logistic_row(rows, samples, classes=256, goal=20, memory=0):
 
 
 def torch_mlp(data, test, wanted, max_epochs=25):
-    """Fused Adam at our batch size, with a falling learning rate, checked after each epoch. The checks are not timed."""
+    """Fused Adam at our batch size, with a falling learning rate. The check after each epoch is not timed."""
     mean, deviation = data.x[:].mean(axis=0), data.x[:].std(axis=0)
     (x, y), (test_x, test_y) = (
         (

@@ -14,6 +14,7 @@ from infobound.errors import DataError
         ("-2:", [8, 9]),
         ("0:10:4", [0, 4, 8]),
         ("3,3", [3, 3]),
+        ("0\x1f,", [0]),
     ],
 )
 def test_indices(text, expected):

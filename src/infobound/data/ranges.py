@@ -55,7 +55,7 @@ def parse_indices(text: str, count: int) -> np.ndarray:
                     f"Cannot read '{part.strip()}' as a position or a range. "
                     "Write them as in 1940:1960,3156, where A:B runs from A to B - 1."
                 )
-            position = int(part)
+            position = int(part.strip())
             if not -count <= position < count:
                 raise DataError(f"'{position}' is outside the data, which has the positions 0:{count}.")
             chosen = range(position % count, position % count + 1)

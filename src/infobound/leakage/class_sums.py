@@ -167,7 +167,9 @@ def _prefetch(_context: Any, values: Any, at: Any) -> Any:
     """Start to fetch the value at a flat offset. The processor does not foresee a jump to the next row."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = builder.bitcast(vector_pointer(context, builder, values, *arguments, 1), cgutils.voidptr_t)
+        address = builder.bitcast(
+            vector_pointer(context, builder, values, arguments[0], arguments[1], 1), cgutils.voidptr_t
+        )
         kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
         prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(prefetch, [address, *map(cgutils.int32_t, (0, 3, 1))])  # To read data, and keep it near.

@@ -2,6 +2,7 @@
 
 import struct
 import tokenize
+import warnings
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -27,7 +28,10 @@ def _described(
 ) -> Array:
     major, _ = np.lib.format.read_magic(stream)
     read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
-    shape, by_columns, dtype = read_header(stream)
+    with warnings.catch_warnings(
+        action="ignore"
+    ):  # NumPy remarks on headers from Python 2, as in old captures.
+        shape, by_columns, dtype = read_header(stream)
     if dtype.hasobject:
         raise PickledError(
             f"{name} holds pickled Python objects, which are never loaded, since they can run code. "
