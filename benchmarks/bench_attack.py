@@ -31,18 +31,22 @@ def compare(architecture, count, steps):
     x, y = torch.tensor(pixels[:, None], device=device).float(), torch.tensor(labels, device=device)
     wrapped = foolbox.PyTorchModel(network, (0, 1), device)
 
-    def timed(attack):
-        attack()
-        seconds, points = best_time(lambda: attack().cpu(), repeats=9)  # The copy waits for a GPU.
-        return seconds, float(torch.nn.functional.cross_entropy(network(points.to(device)), y))
+    def timed(*attacks):
+        """They take turns, because the allocator speeds up as it warms. The copy waits for a GPU."""
+        rounds = [
+            [best_time(lambda attack=attack: attack().cpu(), 1) for attack in attacks] for _ in range(9)
+        ]
+        for runs in zip(*rounds, strict=True):
+            seconds, points = min(runs, key=lambda run: run[0])
+            yield seconds, float(torch.nn.functional.cross_entropy(network(points.to(device)), y))
 
     def row(norm, epsilon, peer_class):
         threat, size = ib.Threat(norm, epsilon, (0, 1)), 2.5 * epsilon / steps
         peer = peer_class(abs_stepsize=size, steps=steps, random_start=False)
-        ours, our_loss = timed(
-            lambda: ib.pgd(network, x, y, threat, steps=steps, step_size=size, random=False)
+        (ours, our_loss), (theirs, their_loss) = timed(
+            lambda: ib.pgd(network, x, y, threat, steps=steps, step_size=size, random=False),
+            lambda: peer(wrapped, x, y, epsilons=epsilon)[1],
         )
-        theirs, their_loss = timed(lambda: peer(wrapped, x, y, epsilons=epsilon)[1])
         job = f"PGD, {steps} steps, {norm}, {architecture}, {count} images, {device.type}"
         return Row(
             job, ours, "Foolbox", theirs, 1, f"loss reached {our_loss:.4f} against {their_loss:.4f} nat"

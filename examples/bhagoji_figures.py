@@ -20,7 +20,7 @@ import infobound as ib
 
 NAMES = {"mnist": "MNIST", "fashion_mnist": "Fashion-MNIST", "cifar10": "CIFAR-10"}
 BUDGETS = {"mnist": (2, 5.6), "fashion_mnist": (2, 8), "cifar10": (3, 9)}
-SOLVER_SECONDS = 60
+SOLVER_SECONDS = 12
 
 
 def panels(count, x_label, y_label):
