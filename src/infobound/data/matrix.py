@@ -47,7 +47,7 @@ def _kernel_dtype(dtype: np.dtype) -> np.dtype:
 
 
 def select(index: Index, key: Any) -> Index:
-    """`index[key]` for a slice, a range, a mask or positions. A run of consecutive values stays a range."""
+    """`index[key]` for a slice, a range, a mask or positions. A plain slice of a range stays a range."""
     if isinstance(key, range) and key.step == 1 and 0 <= key.start <= key.stop <= len(index):
         key = slice(key.start, key.stop)
     if isinstance(key, slice):

@@ -63,12 +63,8 @@ def _total(pieces: Iterable[tuple[Logits, Labelled]]) -> Scores:
     return functools.reduce(operator.add, (score(logits, traces) for logits, traces in pieces if len(traces)))
 
 
-def _logits_of(model: Model) -> Logits:
-    return lambda x, _codes: model.logits(x)
-
-
 def on_test(fitted: Model, test: Labelled) -> HeldOut:
-    return HeldOut.of("held out", [(_logits_of(fitted), test)])
+    return HeldOut.of("held out", [(fitted.plain_logits(), test)])
 
 
 def leave_one_out(fitted: Model, train: Labelled) -> HeldOut | None:
@@ -83,7 +79,7 @@ def cross_validate(model: Model, folds: Subsets, traces_for: Callable[[int], Lab
 
     def fit(fold: int) -> tuple[Logits, Labelled]:
         traces, inside = traces_for(fold), folds.groups == fold
-        return _logits_of(model.for_prediction().learn(traces.take(~inside))), traces.take(inside)
+        return model.for_prediction().learn(traces.take(~inside)).plain_logits(), traces.take(inside)
 
     count, traces = folds.members.shape[1], traces_for(0)
     pieces = list(map_fits(fit, range(count), [model], len(traces) * len(traces.prior)))

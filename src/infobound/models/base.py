@@ -63,8 +63,12 @@ class Model(ABC):
         """An unfitted copy that will only be scored on other traces, and may skip what TI alone needs."""
         return self.clone()
 
+    def plain_logits(self) -> Logits:
+        """`logits` in the form that `score` takes."""
+        return lambda x, _codes: self.logits(x)
+
     def scores(self, traces: Labelled) -> Scores:
-        return score(lambda x, _codes: self.logits(x), traces)
+        return score(self.plain_logits(), traces)
 
     def training_scores(self, traces: Labelled) -> Scores:
         """The scores behind TI, on the traces that the model was fitted to."""

@@ -64,19 +64,15 @@ def vector_pointer(context: Any, builder: Any, kind: Any, array: Any, offset: An
     return builder.bitcast(first, ir.VectorType(context.get_data_type(kind.dtype), lanes).as_pointer())
 
 
-def _float_intrinsic(name: str) -> Any:
-    @intrinsic
-    def call(_context: Any, first: Any, second: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            kind = arguments[0].type
-            function = builder.module.declare_intrinsic(name, [kind], ir.FunctionType(kind, [kind, kind]))
-            return builder.call(function, arguments, fastmath=("nnan", "nsz"))
+@intrinsic
+def larger(_context: Any, first: Any, second: Any) -> Any:
+    """Unlike the built-in max, this vectorises in a reduction. Its arguments must not be NaN."""
 
-        return first(first, first), emit
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = arguments[0].type
+        function = builder.module.declare_intrinsic(
+            "llvm.maxnum", [kind], ir.FunctionType(kind, [kind, kind])
+        )
+        return builder.call(function, arguments, fastmath=("nnan", "nsz"))
 
-    return call
-
-
-# Unlike the built-in max and min, these vectorise in a reduction. Their arguments must not be NaN.
-larger = _float_intrinsic("llvm.maxnum")
-smaller = _float_intrinsic("llvm.minnum")
+    return first(first, first), emit
