@@ -4,17 +4,18 @@ With few, coarsely quantised samples, equal or all-zero rows occur by chance and
 as copies or blanks only where chance cannot explain them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from infobound.data.matrix import CHUNK_BYTES, Matrix
+from infobound.data.matrix import Matrix
 from infobound.runtime.jit import jit
 from infobound.runtime.parallel import ordered_map, spans
 
 GLANCE_COLUMNS = 16
 SAMPLE_ROWS = 2048
 SAMPLE_COLUMNS = 256
+SALT = np.uint64(0xD6E8FEB86659FD93)
 MARGIN = 20  # How many times more than chance would give.
 
 
@@ -38,10 +39,21 @@ def _hash_window(window: Matrix) -> np.ndarray:
     return _hash_rows(window.read())
 
 
+def _is_zero(window: Matrix) -> np.ndarray:
+    return window.read()[:, 0] == 0
+
+
+def _each_row(task: Callable[[Matrix], np.ndarray], x: Matrix, dtype: type) -> np.ndarray:
+    result: np.ndarray = np.empty(len(x), dtype)
+    rows = spans(len(x), min(1 << 17, x.rows_a_read()))
+    parts = ordered_map(task, [x.take(span) for span in rows], local=not x.stored)
+    for span, part in zip(rows, parts, strict=True):
+        result[span] = part
+    return result
+
+
 def _hashes(x: Matrix) -> np.ndarray:
-    rows = min(1 << 15, max(1, CHUNK_BYTES // (x.shape[1] * x.dtype.itemsize)))
-    windows = [x.take(span) for span in spans(len(x), rows)]
-    return np.concatenate([np.empty(0, np.uint64), *ordered_map(_hash_window, windows, local=not x.stored)])
+    return _each_row(_hash_window, x, np.uint64)
 
 
 def _middle(x: Matrix, count: int) -> Matrix:
@@ -58,7 +70,11 @@ def blank_rows(x: Matrix, glanced: np.ndarray | None = None) -> np.ndarray:
     """The all-zero rows among traces that are nowhere near zero otherwise."""
     if x.shape[1] < GLANCE_COLUMNS:
         return np.empty(0, np.intp)
-    suspects = np.flatnonzero((glance(x) if glanced is None else glanced) == 0)
+    if glanced is None:  # One sample is cheaper still.
+        suspects = np.flatnonzero(_each_row(_is_zero, _middle(x, 1), bool))
+        suspects = suspects[glance(x.take(suspects)) == 0]
+    else:
+        suspects = np.flatnonzero(glanced == 0)
     blank = suspects[_hashes(x.take(suspects)) == 0]
     if len(blank) in (0, len(x)):
         return blank[:0]
@@ -69,31 +85,49 @@ def blank_rows(x: Matrix, glanced: np.ndarray | None = None) -> np.ndarray:
     return blank[:0] if repeating or sparse else blank
 
 
-def first_copies(x: Matrix, codes: np.ndarray | None = None) -> np.ndarray | None:
-    """For each row, the first row with the same values and class. None when there are no copies."""
-    return copies_among([x], [glance(x)], np.zeros(len(x), np.uint16) if codes is None else codes)
+@jit
+def _crowded(glances: np.ndarray, codes: np.ndarray, bits: int) -> np.ndarray:
+    """Which rows share one of 32 << bits slots with another, as all rows with equal keys do."""
+    table, crowded = np.zeros(1 << bits, np.uint64), np.empty(len(codes), np.bool_)
+    one, shift = np.uint64(1), np.uint64(64 - bits)
+    for row in range(len(codes)):
+        key = glances[row] + codes[row] * SALT
+        word, once = table[key >> shift], one << (key >> np.uint64(8) & np.uint64(62))
+        table[key >> shift] = word | once | (word & once) << one
+    for row in range(len(codes)):
+        key = glances[row] + codes[row] * SALT
+        crowded[row] = table[key >> shift] >> (key >> np.uint64(8) & np.uint64(62)) & np.uint64(2) != 0
+    return crowded
+
+
+def _repeated(glances: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """The rows whose glance and class occur twice or more. A filter spares sorting nine in ten."""
+    rows = np.flatnonzero(_crowded(glances, codes, (len(codes) // 4 + 1).bit_length()))
+    keys = glances[rows] + codes[rows] * SALT
+    ordered = np.sort(keys)
+    return rows[np.isin(keys, ordered[1:][ordered[1:] == ordered[:-1]])]
 
 
 def copies_among(
-    parts: Sequence[Matrix], glances: Sequence[np.ndarray], codes: np.ndarray
+    parts: Sequence[Matrix], codes: np.ndarray, glances: Sequence[np.ndarray | None]
 ) -> np.ndarray | None:
-    """`first_copies` for the rows of equally wide matrices, one after another."""
-    salt = codes * np.uint64(0xD6E8FEB86659FD93)
-    keys = np.concatenate(glances) + salt
-    if _equal_by_chance(parts[0], keys[: min(len(parts[0]), SAMPLE_ROWS)], codes):
+    """For each row of equally wide matrices, one after another, the first row with the same values and class.
+
+    None when there are no copies. `glances` holds each part's glance, if it is known already.
+    """
+    if _equal_by_chance(parts[0], codes):
         return None
-    ordered = np.sort(keys)
-    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
-    if len(repeated) == 0:
+    known = [glance(part) if seen is None else seen for part, seen in zip(parts, glances, strict=True)]
+    suspects = _repeated(known[0] if len(known) == 1 else np.concatenate(known), codes)
+    if len(suspects) == 0:
         return None
-    suspects = np.flatnonzero(np.isin(keys, repeated))
     starts = np.cumsum([0, *map(len, parts)])
     whole = [
         _hashes(part.take(suspects[(start <= suspects) & (suspects < stop)] - start))
         for part, start, stop in zip(parts, starts, starts[1:], strict=False)
     ]
     _, earliest, groups = np.unique(
-        np.concatenate(whole) + salt[suspects], return_index=True, return_inverse=True
+        np.concatenate(whole) + codes[suspects] * SALT, return_index=True, return_inverse=True
     )
     first = np.arange(len(codes))
     first[suspects] = suspects[earliest[groups]]
@@ -104,10 +138,12 @@ def copies_among(
     return first if np.count_nonzero(~original) > MARGIN * chance * pairs else None
 
 
-def _equal_by_chance(x: Matrix, first_keys: np.ndarray, codes: np.ndarray) -> bool:
-    """Whether the first rows show that chance alone repeats most rows, which spares sorting them all."""
+def _equal_by_chance(x: Matrix, codes: np.ndarray) -> bool:
+    """Whether the first rows show that chance alone repeats most rows, which spares reading them all."""
     if x.shape[1] > GLANCE_COLUMNS or len(codes) < 16 * SAMPLE_ROWS:
         return False
+    first_keys = glance(x.take(slice(SAMPLE_ROWS)))
+    first_keys += codes[: len(first_keys)] * SALT
     distinct = np.sort(np.unique(first_keys, return_index=True)[1])
     chance = _chance_of_equality(x.take(distinct).read(), codes[distinct])
     return MARGIN * chance * len(codes) > 2 * (int(codes.max()) + 1)

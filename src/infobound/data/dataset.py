@@ -106,8 +106,7 @@ class Dataset:
         """What a result records. The fingerprint hashes the shape, all labels, and rows spread over the data."""
         count = min(len(self), max(8, FINGERPRINT_BYTES // (self.x.nbytes // len(self))), 64)
         digest = hashlib.sha256(f"{self.x.shape}{self.x.dtype}".encode())
-        for row in np.linspace(0, len(self) - 1, count).astype(int):
-            digest.update(self.x.take(slice(row, row + 1)).read().data)
+        digest.update(self.x.take(np.linspace(0, len(self) - 1, count).astype(int)).read().data)
         for target in self.targets:
             digest.update(np.ascontiguousarray(target.values).data)
         rows, columns = self.x.shape

@@ -40,8 +40,13 @@ class Target:
         """The sorted classes that occur, and their counts."""
         values = self.values
         if values.dtype.kind == "u" and values.dtype.itemsize <= 2:
-            counts = sum(np.bincount(part, minlength=1 << 8 * values.itemsize) for part in _parts(values))
-            return np.flatnonzero(counts), np.asarray(counts)[np.flatnonzero(counts)]
+            from infobound.data.counting import (
+                count_codes,  # Only here, so that simulating needs no compiler.
+            )
+
+            counts = count_codes(values, int(values.max(initial=0)) + 1)
+            classes = np.flatnonzero(counts)
+            return classes, counts[classes]
         classes, counts = np.unique(values, return_counts=True)
         if len(classes) > MAX_CLASSES:
             raise DataError(f"'{self.name}' has {len(classes):,} classes; the limit is {MAX_CLASSES:,}.")
@@ -49,7 +54,8 @@ class Target:
 
     def codes(self, classes: np.ndarray) -> np.ndarray:
         """Each label's position in the sorted `classes`, as uint16. A label outside them is refused."""
-        outside = np.setdiff1d(self.observed[0], classes)
+        observed = self.observed[0]
+        outside = observed[:0] if np.array_equal(observed, classes) else observed[~np.isin(observed, classes)]
         if len(outside):
             row = int(np.flatnonzero(self.values == outside[0])[0])
             raise DataError(
@@ -58,6 +64,9 @@ class Target:
             )
         if classes.dtype.kind in "iu" and classes[0] == 0 and classes[-1] == len(classes) - 1:
             return self.values.astype(np.uint16)
+        if self.values.dtype.kind == "u" and self.values.dtype.itemsize <= 2:
+            table = np.searchsorted(classes, np.arange(observed[-1] + 1)).astype(np.uint16)
+            return np.concatenate([table.take(part) for part in _parts(self.values)])
         return np.concatenate(
             [np.searchsorted(classes, part).astype(np.uint16) for part in _parts(self.values)]
         )
@@ -86,6 +95,10 @@ def clean_labels(labels: Any, name: str) -> np.ndarray:
                 f"The labels '{name}' hold {values[broken[0]]} at row {broken[0]} (counted from 0). "
                 "Labels must be whole numbers or text, not missing or continuous values."
             )
-    if len(values) and values.min() >= 0 and int(values.max()) < MAX_CLASSES:
-        return np.ascontiguousarray(values, np.uint8 if int(values.max()) < 256 else np.uint16)
+    if (
+        len(values)
+        and (values.dtype.kind in "bu" or values.min() >= 0)
+        and (top := int(values.max())) < MAX_CLASSES
+    ):
+        return np.ascontiguousarray(values, np.uint8 if top < 256 else np.uint16)
     return np.ascontiguousarray(values, np.uint64 if values.dtype == np.uint64 else np.int64)

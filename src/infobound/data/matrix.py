@@ -1,16 +1,20 @@
 """Rows x columns of numbers, in memory or in a file, read one window at a time."""
 
 import math
+import mmap
 import os
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from infobound.data.spool import Spool, has_room
 from infobound.errors import DataError
-from infobound.runtime.parallel import ordered_map, spans
+from infobound.runtime.parallel import ordered_map, resources, spans
 
 CHUNK_BYTES = 16 << 20
+GATHER_BYTES = 256 << 20
+RESIDENT_BYTES = 1 << 30
 
 Index = range | np.ndarray
 
@@ -52,12 +56,14 @@ def select(index: Index, key: Any) -> Index:
         key = slice(key.start, key.stop)
     if isinstance(key, slice):
         chosen = index[key]
-        return np.array(chosen, np.intp) if isinstance(chosen, range) and chosen.step != 1 else chosen
+        return as_positions(chosen) if isinstance(chosen, range) and chosen.step != 1 else chosen
     key = np.asarray(key)
     positions = np.flatnonzero(key) if key.dtype == bool else key.astype(np.intp, copy=False).reshape(-1)
-    if len(positions) and not -len(index) <= positions.min() <= positions.max() < len(index):
-        raise IndexError(f"A position is outside 0:{len(index)}.")
-    return index.start + positions % max(len(index), 1) if isinstance(index, range) else index[positions]
+    if len(positions):
+        if not -len(index) <= (lowest := positions.min()) <= positions.max() < len(index):
+            raise IndexError(f"A position is outside 0:{len(index)}.")
+        positions = positions % len(index) if lowest < 0 else positions
+    return index.start + positions if isinstance(index, range) else index[positions]
 
 
 class Matrix:
@@ -99,6 +105,12 @@ class Matrix:
     def addressable(self) -> bool:
         """Whether the source is in memory or mapped, so that any part of it is cheap to reach."""
         return isinstance(self._array, np.ndarray)
+
+    @property
+    def resident(self) -> bool:
+        """Whether the source can be taken to stay in memory, so that another pass over it is cheap."""
+        array = self._array
+        return self.addressable and (array.nbytes <= RESIDENT_BYTES or not _mapped(array))
 
     @property
     def copy_free(self) -> bool:
@@ -177,7 +189,7 @@ class Matrix:
         block_rows = max(1, CHUNK_BYTES // ((last - first) * self.dtype.itemsize))
         if isinstance(rows, range) and len(rows) <= block_rows:
             return block(rows.start, rows.stop)
-        rows = np.asarray(rows)
+        rows = as_positions(rows)
         order = np.argsort(rows, kind="stable")
         values = np.empty(self.shape, self.dtype)
         for group in np.split(order, np.flatnonzero(np.diff(rows[order] // block_rows)) + 1):
@@ -200,14 +212,31 @@ class Matrix:
         self.check_finite(values)
         return values
 
-    def in_memory(self) -> "Matrix":
-        """The same finite values, read once. Rows and columns count from 0 again."""
-        values = np.empty(self.shape, self.dtype)
-        chunks = spans(
-            len(self), max(1, 4 * CHUNK_BYTES // (math.prod(self.item_shape) * self.dtype.itemsize))
+    def rows_a_read(self) -> int:
+        """How many rows one task should fetch. A few columns cost nearly as much to reach as whole rows."""
+        width = max(1, self.shape[1], math.prod(self.item_shape) // 4)
+        return max(1, CHUNK_BYTES // (width * self.dtype.itemsize))
+
+    def gathered(self) -> "Matrix":
+        """The same finite values, read once for a job of many passes, where that pays and there is room.
+
+        They go to memory or, from a file, to a nameless temporary one. A cluster's workers keep to the source.
+        """
+        small = self.nbytes <= GATHER_BYTES
+        sparse = 4 * self.shape[1] <= math.prod(self.item_shape)
+        slow = not self.resident and (sparse or not self.addressable) and resources().executor is None
+        if self.copy_free or not (small or (slow and has_room(self.nbytes))):
+            return self
+        chunks = spans(len(self), self.rows_a_read())
+        parts = ordered_map(
+            Matrix.read_finite, list(map(self.take, chunks)), "Reading", local=not self.stored
         )
-        windows = [self.take(chunk) for chunk in chunks]
-        parts = ordered_map(Matrix.read_finite, windows, "Reading", local=not self.stored)
+        if not small:
+            spool = Spool()
+            for part in parts:
+                spool.write(part)
+            return Matrix(spool.array(self.dtype).reshape(self.shape))
+        values = np.empty(self.shape, self.dtype)
         for chunk, part in zip(chunks, parts, strict=True):
             values[chunk] = part
         return Matrix(values)
@@ -226,6 +255,15 @@ class Matrix:
         if isinstance(self.source, Stored):
             return Matrix, (self.source, self.row_numbers, self.column_numbers)
         return Matrix, (self.read(),)  # Only this window travels to a worker.
+
+
+def _mapped(array: Any) -> bool:
+    return array is not None and (isinstance(array, mmap.mmap) or _mapped(getattr(array, "base", None)))
+
+
+def as_positions(index: Index) -> np.ndarray:
+    """NumPy would convert a range number by number."""
+    return np.arange(index.start, index.stop, index.step) if isinstance(index, range) else index
 
 
 def _as_key(index: Index) -> slice | np.ndarray:

@@ -67,6 +67,8 @@ def parse_indices(text: str, count: int) -> np.ndarray:
 
 def format_indices(indices: Any) -> str:
     """The text that `parse_indices` reads back: [3, 4, 5, 9] gives "3:6,9"."""
+    if isinstance(indices, range) and indices.step == 1 and len(indices) > 1:
+        return f"{indices.start}:{indices.stop}"
     indices = np.asarray(indices, np.intp).reshape(-1)
     runs = np.split(indices, np.flatnonzero(np.diff(indices) != 1) + 1)
     return ",".join(f"{run[0]}:{run[-1] + 1}" if len(run) > 1 else str(run[0]) for run in runs if len(run))

@@ -135,13 +135,14 @@ def learning_curve(
     options: dict[str, Any] = {"samples": samples, "poi": poi, "prior": prior, "shares": shares}
     rng = np.random.default_rng(seed)
 
-    def split(rows: int, has_test: bool) -> Subsets:
+    def split(state: Any, rows: int, has_test: bool) -> Subsets:
+        rng.bit_generator.state = state
         return _prefixes(_choose_sizes(sizes, rows, has_test, classes), rows, rng)
 
     runs = []
     failures: dict[str, DataError] = {}
     for _ in track(range(repeats), "Shuffles", repeats):
-        campaign = prepare(data, test, split=split, **options)
+        campaign = prepare(data, test, split=functools.partial(split, rng.bit_generator.state), **options)
         counts = _choose_sizes(sizes, len(campaign.data), campaign.test is not None, classes)
         points = [
             list(_points(campaign, model, counts, options | {"seed": seed}, failures)) for model in chosen

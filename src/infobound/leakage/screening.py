@@ -1,8 +1,10 @@
 """Leaving out the rows that would distort an evaluation: blank traces, and copies of other traces."""
 
+import functools
+
 import numpy as np
 
-from infobound.data.copies import blank_rows, copies_among, glance
+from infobound.data.copies import GLANCE_COLUMNS, blank_rows, copies_among, glance
 from infobound.data.dataset import Dataset
 from infobound.data.ranges import format_indices
 
@@ -18,27 +20,33 @@ def _without(data: Dataset, rows: np.ndarray, what: str) -> Dataset:
     return data.take(slice(kept[0], kept[-1] + 1) if contiguous else kept).replace(notes=(*data.notes, note))
 
 
-def without_blanks(data: Dataset) -> Dataset:
-    return _without(data, blank_rows(data.x), "all-zero traces")
+def without_blanks(data: Dataset, glanced: np.ndarray | None = None) -> Dataset:
+    return _without(data, blank_rows(data.x, glanced), "all-zero traces")
 
 
-def screen(data: Dataset, test: Dataset | None) -> tuple[Dataset, Dataset | None]:
+def screen(
+    data: Dataset, test: Dataset | None, glanced: np.ndarray | None = None
+) -> tuple[Dataset, Dataset | None]:
     """Both sets without blanks and copies, with notes on them. A test set that is all copies becomes None.
 
     A copy adds no information, but it would shrink the standard errors, and leak across a split.
+    `glanced` is the glance at `data`, if that is known already.
     """
     sets = [data] if test is None else [data, test]
     width = min(part.x.shape[1] for part in sets)
-    glances = []
+    glances = [glanced if width == data.x.shape[1] else None, None][: len(sets)]
     for index, (part, which) in enumerate(zip(sets, ("", "test "), strict=False)):
-        glanced = glance(part.x.take_columns(slice(width)))
-        blank = blank_rows(part.x, glanced)
+        if part.x.shape[1] < GLANCE_COLUMNS:
+            continue  # Too narrow for blanks, and perhaps for copies.
+        seen = glances[index]
+        seen = glance(part.x.take_columns(slice(width))) if seen is None else seen
+        blank = blank_rows(part.x, seen)
         sets[index] = _without(part, blank, f"all-zero {which}traces")
-        glances.append(np.delete(glanced, blank))
+        glances[index] = np.delete(seen, blank) if len(blank) else seen
     targets = [part.targets[0] for part in sets]
-    classes = np.unique(np.concatenate([target.observed[0] for target in targets]))
+    classes = functools.reduce(np.union1d, (target.observed[0] for target in targets))
     codes = np.concatenate([target.codes(classes) for target in targets])
-    first = copies_among([part.x.take_columns(slice(width)) for part in sets], glances, codes)
+    first = copies_among([part.x.take_columns(slice(width)) for part in sets], codes, glances)
     if first is None:
         return sets[0], None if test is None else sets[1]
     repeats, rows = np.flatnonzero(first != np.arange(len(first))), len(sets[0])

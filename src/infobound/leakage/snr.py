@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from infobound.data.dataset import Dataset
+from infobound.data.matrix import as_positions
 from infobound.data.priors import check_classes
 from infobound.data.ranges import format_indices
 from infobound.errors import DataError
-from infobound.leakage.class_sums import snr_table
+from infobound.leakage.class_sums import snr_table, snr_table_and_glance, worth_one_reading
 from infobound.leakage.screening import without_blanks
 from infobound.leakage.selection import Samples, best_samples, describe_samples, named_samples, noise_level
 from infobound.results import Result
@@ -108,23 +109,31 @@ class SignalToNoise(Result):
         )
 
 
-def snr(data: Dataset, *, samples: Samples = None) -> SignalToNoise:
-    """Var(E[x | y]) / E[Var(x | y)] for every sample and target, with classes weighted by their counts."""
-    data = without_blanks(data)
-    targets = data.require_targets()
-    for target in targets:
+def _codes(data: Dataset) -> list[np.ndarray]:
+    for target in data.targets:
         check_classes(target)
         if len(target.observed[0]) == len(data):
             raise DataError(
                 f"Every trace has its own value of '{target.name}', so the noise cannot be estimated."
             )
+    return [target.codes(target.observed[0]) for target in data.targets]
+
+
+def snr(data: Dataset, *, samples: Samples = None) -> SignalToNoise:
+    """Var(E[x | y]) / E[Var(x | y)] for every sample and target, with classes weighted by their counts."""
+    data.require_targets()
     columns = named_samples(samples, data.x.shape[1])
-    values = snr_table(
-        data.x.take_columns(columns), [target.codes(target.observed[0]) for target in targets]
-    )[0]
+    table = glanced = None
+    if worth_one_reading(data.x, columns):
+        table, glanced = snr_table_and_glance(data.x, _codes(data))
+    screened = without_blanks(data, glanced)
+    if table is None or screened is not data:
+        data = screened
+        table = snr_table(data.x.take_columns(columns), _codes(data))
+    targets, values = data.targets, table[0]
     return SignalToNoise(
         targets=tuple(target.name for target in targets),
-        samples=np.asarray(columns),
+        samples=as_positions(columns),
         values=values,
         noise_levels=np.array(
             [noise_level(len(data), len(target.observed[0]), values.size) for target in targets]

@@ -1,5 +1,6 @@
 """Getting from a dataset to what a model can be fitted to: clean rows, a prior, and samples for each fold."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from infobound.data.copies import drift
+from infobound.data.counting import count_codes
 from infobound.data.dataset import Dataset
 from infobound.data.labels import Target
-from infobound.data.matrix import Index, Matrix
+from infobound.data.matrix import Index, Matrix, as_positions
 from infobound.data.priors import Prior, choose_prior
 from infobound.data.ranges import format_indices
 from infobound.data.targets import input_values, key_bytes
 from infobound.errors import DataError
-from infobound.leakage.class_sums import Subsets, snr_table
+from infobound.leakage.class_sums import Subsets, snr_table, snr_table_and_glance, worth_one_reading
 from infobound.leakage.screening import screen
 from infobound.leakage.selection import (
     Poi,
@@ -28,7 +30,6 @@ from infobound.leakage.shares import named_shares
 from infobound.models.labelled import Labelled
 from infobound.models.templates import name_classes
 
-GATHER_BYTES = 256 << 20
 FEW_TRACES = 3
 
 
@@ -100,11 +101,6 @@ def _candidates(data: Dataset, test: Dataset | None, samples: Samples, poi: Poi,
     return columns
 
 
-def _gathered(x: Matrix) -> Matrix:
-    """A few columns of a large file are read once, not once for every pass."""
-    return x if x.copy_free or x.nbytes > GATHER_BYTES else x.in_memory()
-
-
 def fixed_key(data: Dataset, target: Target) -> tuple[int, ...] | None:
     """The key bytes that the target reads, if it reads any and they are the same in every trace."""
     leaves = key_bytes(target.expression, data.fields) if target.expression else ()
@@ -146,19 +142,34 @@ def _label_notes(data: Dataset, studies: Sequence[Study]) -> list[str]:
     return notes
 
 
-def _choose(
-    x: Matrix, count: int, codes: list[np.ndarray], shares: list[list[Target]], subsets: Subsets
-) -> tuple[list[list[np.ndarray]], list[np.ndarray]]:
-    """For each target, the samples that each subset picks from its own rows, and the SNR behind the last."""
-    if not any(shares):
-        table = snr_table(x, codes, subsets)
-        return [[best_samples(snr, count) for snr in table[:, index]] for index in range(len(codes))], list(
-            table[-1]
-        )
+@dataclass(frozen=True, eq=False)
+class _Selection:
+    """For each target: its prior, codes and shares, the samples that each subset picks from its own rows, and
+    the SNR behind the last pick. `glanced` is the glance at the traces, if it was taken on the way.
+    """
+
+    priors: list[Prior]
+    codes: list[np.ndarray]
+    shares: list[list[Target]]
+    subsets: Subsets
+    count: int | None
+    choices: list[list[np.ndarray]] | None = None
+    snrs: list[np.ndarray] | None = None
+    glanced: np.ndarray | None = None
+
+
+def _choose(x: Matrix, selection: _Selection, count: int, glancing: bool) -> _Selection:
+    shares, subsets = selection.shares, selection.subsets
     distinct = list({share.name: share for group in shares for share in group}.values())
-    table = snr_table(x, [share.codes(share.observed[0]) for share in distinct], subsets)
+    codes = [share.codes(share.observed[0]) for share in distinct] or selection.codes
+    table, glanced = (
+        snr_table_and_glance(x, codes, subsets) if glancing else (snr_table(x, codes, subsets), None)
+    )
+    if not distinct:
+        choices = [[best_samples(snr, count) for snr in table[:, index]] for index in range(len(codes))]
+        return replace(selection, choices=choices, snrs=list(table[-1]), glanced=glanced)
     snrs = {share.name: table[:, index] for index, share in enumerate(distinct)}
-    sizes = subsets.members @ np.bincount(subsets.groups, minlength=subsets.members.shape[1])
+    sizes = subsets.members @ count_codes(subsets.groups, subsets.members.shape[1])
 
     def pick(share: Target, subset: int) -> np.ndarray:
         return significant_samples(
@@ -169,7 +180,8 @@ def _choose(
         [np.unique(np.concatenate([pick(share, subset) for share in group])) for subset in range(len(sizes))]
         for group in shares
     ]
-    return choices, [np.max([snrs[share.name][-1] for share in group], axis=0) for group in shares]
+    peaks = [np.max([snrs[share.name][-1] for share in group], axis=0) for group in shares]
+    return replace(selection, choices=choices, snrs=peaks, glanced=glanced)
 
 
 def prepare(
@@ -181,7 +193,10 @@ def prepare(
     shares: Sequence[Any] | None,
     split: Callable[[int, bool], Subsets],
 ) -> Campaign:
-    """`split(rows, has_test)` names the subsets of the training rows that each choose their own samples."""
+    """`split(rows, has_test)` names the subsets of the training rows that each choose their own samples.
+
+    It may be asked twice, and must give the same answer to the same question.
+    """
     if not isinstance(data, Dataset) or not isinstance(test, Dataset | None):
         raise DataError(
             "The data must be a Dataset. Make one with infobound.Dataset(x, y) or infobound.load."
@@ -190,22 +205,47 @@ def prepare(
     test = _paired_test(data, test)
     notes: list[str] = []
     candidates = _candidates(data, test, samples, poi, notes)
-    data, test = screen(data, test)
-    tests = [None] * len(data.targets) if test is None else test.targets
-    priors = [choose_prior(target, prior, other) for target, other in zip(data.targets, tests, strict=True)]
-    codes = [target.codes(law.classes) for target, law in zip(data.targets, priors, strict=True)]
-    share_sets = named_shares(data, shares)
-    subsets = split(len(data), test is not None)
 
-    spare_rows = len(data) - max(len(target.observed[0]) for target in data.targets)
-    count = poi_count(poi, len(candidates), spare_rows)
-    columns, choices, snrs = candidates, None, None
-    if count is not None:
-        choices, snrs = _choose(data.x.take_columns(candidates), count, codes, share_sets, subsets)
+    def select(data: Dataset, test: Dataset | None, glancing: bool = False) -> _Selection:
+        tests = [None] * len(data.targets) if test is None else test.targets
+        priors = [
+            choose_prior(target, prior, other) for target, other in zip(data.targets, tests, strict=True)
+        ]
+        codes = [target.codes(law.classes) for target, law in zip(data.targets, priors, strict=True)]
+        spare_rows = len(data) - max(len(target.observed[0]) for target in data.targets)
+        count = poi_count(poi, len(candidates), spare_rows)
+        selection = _Selection(
+            priors, codes, named_shares(data, shares), split(len(data), test is not None), count
+        )
+        return (
+            selection
+            if count is None
+            else _choose(data.x.take_columns(candidates), selection, count, glancing)
+        )
+
+    selection = None
+    if poi is not None and worth_one_reading(data.x, candidates):
+        with contextlib.suppress(DataError):  # Screening may yet mend it. If not, it is raised again.
+            selection = select(data, test, glancing=True)
+    screened = screen(data, test, selection.glanced if selection else None)
+    if selection is None or screened[0] is not data or screened[1] is not test:
+        data, test = screened
+        selection = select(data, test)
+    selection = replace(selection, glanced=None)
+    tests = [None] * len(data.targets) if test is None else test.targets
+    priors, codes, share_sets, choices = (
+        selection.priors,
+        selection.codes,
+        selection.shares,
+        selection.choices,
+    )
+
+    columns = candidates
+    if choices is not None:
         used = np.unique(np.concatenate([choice for target in choices for choice in target]))
-        columns = np.asarray(candidates)[used]
-    x = _gathered(data.x.take_columns(columns))
-    test_x = None if test is None else _gathered(test.x.take_columns(columns))
+        columns = as_positions(candidates)[used]
+    x = data.x.take_columns(columns).gathered()
+    test_x = None if test is None else test.x.take_columns(columns).gathered()
     if test_x is not None and (remark := drift(_some_rows(x), _some_rows(test_x))):
         notes.append(remark)
 
@@ -232,20 +272,29 @@ def prepare(
                 reweighted=law.test_reweighted,
                 shares=None,
             )
-        snr = None if snrs is None else snrs[index]
-        studies.append(Study(target, law, train, held_out, np.asarray(columns)[own], picks, snr))
+        snr = None if selection.snrs is None else selection.snrs[index]
+        studies.append(
+            Study(target, law, train, held_out, as_positions(columns)[as_positions(own)], picks, snr)
+        )
 
     notes = [*data.notes, *(() if test is None else test.notes), *notes, *_label_notes(data, studies)]
     settings = {
         "data": data.describe(),
         "test": None if test is None else test.describe(),
         "samples": format_indices(candidates),
-        "poi": count,
+        "poi": selection.count,
         "prior": ", ".join(dict.fromkeys(law.name for law in priors)),
         "shares": [share.name for share in share_sets[0]],
     }
     return Campaign(
-        data, test, np.asarray(candidates), count, subsets, studies, tuple(dict.fromkeys(notes)), settings
+        data,
+        test,
+        as_positions(candidates),
+        selection.count,
+        selection.subsets,
+        studies,
+        tuple(dict.fromkeys(notes)),
+        settings,
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from infobound.data.counting import count_codes
 from infobound.data.matrix import CHUNK_BYTES, Matrix
 from infobound.runtime.parallel import even_spans, ordered_map, spans
 
@@ -43,7 +44,7 @@ class Labelled:
         return replace(self, x=self.x.take_columns(columns))
 
     def counts(self) -> np.ndarray:
-        return np.bincount(self.codes, minlength=len(self.prior))
+        return count_codes(self.codes, len(self.prior))
 
     def class_weights(self) -> np.ndarray:
         """What a row of each class weighs in a fit. The mean over rows is 1."""

@@ -48,7 +48,7 @@ class Moments:
         squares = squares if self.spread == "diagonal" else squares[..., columns, :]
         return replace(self, origin=self.origin[columns], sums=self.sums[:, columns], squares=squares)
 
-    @property
+    @functools.cached_property
     def count(self) -> int:
         return int(self.counts.sum())
 
@@ -57,9 +57,14 @@ class Moments:
         return int(np.count_nonzero(self.counts))
 
     @functools.cached_property
+    def total(self) -> np.ndarray:
+        """The sum of all rows."""
+        return self.sums.sum(axis=0)
+
+    @functools.cached_property
     def mean(self) -> np.ndarray:
         """The mean of all rows, less the origin."""
-        return self.sums.sum(axis=0) / self.count
+        return self.total / self.count
 
     def class_offsets(self) -> np.ndarray:
         """Each class's mean less the mean of all rows; 0 for a class without rows."""
@@ -70,7 +75,7 @@ class Moments:
         diagonal = (
             self.squares if self.spread == "diagonal" else np.diagonal(self.squares, axis1=-2, axis2=-1)
         )
-        squares, sums = np.atleast_2d(diagonal).sum(axis=0), self.sums.sum(axis=0)
+        squares, sums = np.atleast_2d(diagonal).sum(axis=0), self.total
         if not np.isfinite(squares).all():
             raise DataError("The data holds values too large to square. Scale it down.")
         whole = np.round(self.mean)  # Sums of integers move to a whole number without any rounding.
@@ -90,10 +95,17 @@ class Moments:
             return self.squares - self.sums * means
         return self.squares - self.sums[:, :, None] * means[:, None, :]
 
-    def snr(self) -> np.ndarray:
-        """The variance of the class means over the variance within classes, both weighted by class counts."""
+    def between_classes(self) -> np.ndarray:
+        """The sum over the rows of their class mean's squared distance from the mean of all."""
+        return _between_classes(self.counts, self.sums, self.mean)
+
+    def snr(self, merged: np.ndarray | float = 0) -> np.ndarray:
+        """The variance of the class means over the variance within classes, both weighted by class counts.
+
+        merged: where each class here stands for several, the sum of `between_classes` among those.
+        """
         variances = self.variances()
-        between = np.minimum(_between_classes(self.counts, self.sums, self.mean) / self.count, variances)
+        between = np.minimum((self.between_classes() + merged) / self.count, variances)
         within = np.maximum(variances - between, 1e-14 * variances)  # Keeps a noiseless leak finite.
         return np.divide(between, within, out=np.zeros_like(between), where=variances > 0)
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import extending, types
 
@@ -35,6 +36,13 @@ def jit_fused(function: Callable[..., Any]) -> Any:
 def jit_sums(function: Callable[..., Any]) -> Any:
     """Like `jit`, but sums may be reordered and fused so that they vectorise. NaN still propagates."""
     return _compile(function, {"reassoc", "contract", "nsz"})
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """A C-ordered, read-only view. A kernel compiles anew for each layout, and for the flag."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
 
 
 @intrinsic

@@ -11,6 +11,7 @@ import scipy.io
 import zarr
 
 import infobound as ib
+from infobound.data import spool
 from infobound.data.formats import contents
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -81,7 +82,7 @@ def test_any_type_and_order(capture, dtype, order):
 
 @pytest.mark.parametrize("name", ["stored.npz", "deflated.npz", "plain.h5", "gzip.h5", "v73.mat"])
 def test_large_files_are_never_in_memory(monkeypatch, name):
-    monkeypatch.setattr(contents, "IN_MEMORY_BYTES", 1 << 18)
+    monkeypatch.setattr(spool, "IN_MEMORY_BYTES", 1 << 18)
     monkeypatch.setattr(contents, "COPY_BYTES", 1 << 18)
     traces = np.tile(np.arange(1, 4001, dtype=np.int16)[:, None], 2000)
     WRITERS[name](name, {"traces": traces})

@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 import infobound as ib
-from infobound.data.formats import contents, table
+from infobound.data import spool
+from infobound.data.formats import table
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -180,7 +181,7 @@ def test_a_second_table_is_matched_by_column_name(here, load):
 
 
 def test_a_long_table_is_read_exactly_in_blocks(monkeypatch):
-    monkeypatch.setattr(contents, "IN_MEMORY_BYTES", 5000)
+    monkeypatch.setattr(spool, "IN_MEMORY_BYTES", 5000)
     monkeypatch.setattr(table, "BLOCK_CELLS", 300)
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(700, 6)) * 1e3)
     frame.insert(3, "kind", np.arange(700) % 4)

@@ -1,7 +1,6 @@
 """What every reader returns, and the ways in which values are reached. All openers can be pickled."""
 
 import math
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,14 +8,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from infobound.data.matrix import Stored
+from infobound.data.spool import Spool
 from infobound.errors import DataError, InfoboundError
 
-IN_MEMORY_BYTES = 64 << 20
 COPY_BYTES = 4 << 20
 _FAULTS: tuple[type[Exception], ...] = (
     OSError,
@@ -112,39 +111,6 @@ def mapped(path: Path, offset: int, shape: Sequence[int], dtype: np.dtype) -> Ar
     """Values that lie in the file as they would in memory."""
     check_length(path, path.stat().st_size, offset + byte_size(shape, dtype))
     return Array(tuple(shape), dtype, partial(_map, path.absolute(), offset, tuple(shape), dtype))
-
-
-class Spool:
-    """Collects decoded bytes: in memory while they are few, and else in a nameless temporary file."""
-
-    def __init__(self) -> None:
-        self.size = 0
-        self._memory = bytearray()
-        self._file: IO[bytes] | None = None
-
-    def write(self, piece: Any) -> None:
-        self.size += memoryview(piece).nbytes
-        if self.size <= IN_MEMORY_BYTES:
-            self._memory += memoryview(piece)
-            return
-        try:
-            if self._file is None:
-                self._file = tempfile.TemporaryFile()  # noqa: SIM115
-                self._file.write(self._memory)
-                self._memory = bytearray()
-            self._file.write(piece)
-            self._file.flush()
-        except OSError as error:
-            raise DataError(
-                f"Cannot unpack the data into {tempfile.gettempdir()}: {error.strerror}. "
-                "Set TMPDIR to a folder with more room."
-            ) from error
-
-    def array(self, dtype: np.dtype) -> np.ndarray:
-        if self._file is None:
-            return np.frombuffer(memoryview(self._memory).toreadonly(), dtype)
-        with self._file:
-            return np.asarray(np.memmap(self._file, dtype, "r"))
 
 
 def _unpack(

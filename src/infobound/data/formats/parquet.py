@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from infobound.data.formats.contents import Array, Contents, Spool, reading
+from infobound.data.formats.contents import Array, Contents, reading
+from infobound.data.spool import Spool
 from infobound.errors import DataError, import_extra
 
 BATCH_CELLS = 1 << 21

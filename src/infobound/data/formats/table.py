@@ -11,8 +11,9 @@ import numpy as np
 
 from infobound.data.formats import names
 from infobound.data.formats.cells import is_missing, is_number, number
-from infobound.data.formats.contents import Array, Contents, Spool
+from infobound.data.formats.contents import Array, Contents
 from infobound.data.formats.table_layout import Layout, Line, extent, filled, find_layout, is_comment
+from infobound.data.spool import Spool
 from infobound.errors import DataError
 from infobound.runtime.parallel import spans
 

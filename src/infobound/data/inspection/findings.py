@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from infobound.data.copies import copies_among, drift, glance
+from infobound.data.copies import copies_among, drift
 from infobound.data.dataset import Dataset
 from infobound.data.fields import is_constant
 from infobound.data.inspection.survey import brief
@@ -19,7 +19,7 @@ def _common_columns(data: Dataset, test: Dataset) -> list[Matrix]:
 
 def copy_findings(data: Dataset, test: Dataset | None) -> list[str]:
     parts = [data.x] if test is None else _common_columns(data, test)
-    first = copies_among(parts, list(map(glance, parts)), np.zeros(sum(map(len, parts)), np.uint16))
+    first = copies_among(parts, np.zeros(sum(map(len, parts)), np.uint16), [None] * len(parts))
     if first is None:
         return []
     findings = []

@@ -1,0 +1,49 @@
+"""Room for values that are costly to read twice."""
+
+import shutil
+import tempfile
+from typing import IO, Any
+
+import numpy as np
+
+from infobound.errors import DataError
+
+IN_MEMORY_BYTES = 64 << 20
+
+
+def has_room(size: int) -> bool:
+    """Whether so many bytes would leave half of the temporary folder's room free."""
+    return 2 * size < shutil.disk_usage(tempfile.gettempdir()).free
+
+
+class Spool:
+    """Collects decoded bytes: in memory while they are few, and else in a nameless temporary file."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._memory = bytearray()
+        self._file: IO[bytes] | None = None
+
+    def write(self, piece: Any) -> None:
+        self.size += memoryview(piece).nbytes
+        if self.size <= IN_MEMORY_BYTES:
+            self._memory += memoryview(piece)
+            return
+        try:
+            if self._file is None:
+                self._file = tempfile.TemporaryFile()  # noqa: SIM115
+                self._file.write(self._memory)
+                self._memory = bytearray()
+            self._file.write(piece)
+            self._file.flush()
+        except OSError as error:
+            raise DataError(
+                f"Cannot unpack the data into {tempfile.gettempdir()}: {error.strerror}. "
+                "Set TMPDIR to a folder with more room."
+            ) from error
+
+    def array(self, dtype: np.dtype) -> np.ndarray:
+        if self._file is None:
+            return np.frombuffer(memoryview(self._memory).toreadonly(), dtype)
+        with self._file:
+            return np.asarray(np.memmap(self._file, dtype, "r"))

@@ -1,0 +1,254 @@
+"""The kernels that add each row to the sums of its cell, and its squares to those of its group.
+
+Rows of `sums`, `squares` and `origin` are padded to whole vectors. What lands in the padding means nothing.
+"""
+
+import functools
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from infobound.runtime.jit import intrinsic, jit, vector_pointer
+
+STEP = 16  # The columns that `sum_rows` adds at once.
+LANES = 64  # The same for `sum_by_tiles`.
+TILE_COLUMNS = 1024
+AHEAD = 8
+COPIES = 4  # Neighbouring rows add to separate copies of a group's squares, so that none waits for the last.
+
+
+def _load_to_end(builder: Any, pointer: Any, left: Any) -> Any:
+    """A vector of which only the first `left` lanes may be read."""
+    kind, numbers = pointer.type.pointee, ir.VectorType(left.type, STEP)
+    limit = builder.insert_element(numbers(None), left, cgutils.int32_t(0))
+    limit = builder.shuffle_vector(limit, limit, ir.VectorType(cgutils.int32_t, STEP)(None))
+    mask = builder.icmp_signed("<", numbers(list(range(STEP))), limit)
+    load = cgutils.get_or_insert_function(
+        builder.module,
+        ir.FunctionType(kind, [pointer.type, cgutils.int32_t, mask.type, kind]),
+        f"llvm.masked.load.v{STEP}{kind.element.intrinsic_name}.p0",
+    )
+    return builder.call(load, [pointer, cgutils.int32_t(1), mask, kind(None)])
+
+
+@intrinsic
+def _add_step(
+    _context: Any, values: Any, starts: Any, column: Any, origin: Any, sums: Any, at: Any, squares: Any, to: Any
+) -> Any:  # fmt: skip
+    """Add STEP columns of the rows at the rising flat offsets `starts`, and their squares.
+
+    Numba itself would widen the integers to 64 bits, and finish each row one value at a time.
+    """
+    whole = isinstance(origin.dtype, types.Integer)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def pointer(position: int, start: Any) -> Any:
+            offset = builder.add(start, arguments[2])
+            return vector_pointer(
+                context, builder, signature.args[position], arguments[position], offset, STEP
+            )
+
+        def add(lines: list[Any]) -> None:
+            centre = builder.load(pointer(3, arguments[2].type(0)), align=1)
+            total, square = pointer(4, arguments[5]), pointer(6, arguments[7])
+            if whole:
+                widen = builder.sext if values.dtype.signed else builder.zext
+                lines = [builder.sub(widen(line, centre.type), centre) for line in lines]
+                powers = [builder.mul(line, line) for line in lines]
+                # Two squares of 16 bits fit in 32 without a sign.
+                powers = [functools.reduce(builder.add, powers[k : k + 2]) for k in range(0, len(powers), 2)]
+                powers = [builder.zext(power, square.type.pointee) for power in powers]
+            else:
+                integer = isinstance(values.dtype, types.Integer)
+                widen = (
+                    (builder.sitofp if values.dtype.signed else builder.uitofp) if integer else builder.fpext
+                )
+                lines = [builder.fsub(widen(line, centre.type), centre) for line in lines]
+                powers = [builder.fmul(line, line) for line in lines]
+            for into, terms in (total, lines), (square, powers):
+                added = functools.reduce(
+                    builder.add if whole else builder.fadd, [*terms, builder.load(into, align=1)]
+                )
+                builder.store(added, into, align=1)
+
+        rows = cgutils.unpack_tuple(builder, arguments[1])
+        left = builder.sub(context.make_array(values)(context, builder, arguments[0]).nitems, arguments[2])
+        inside = builder.icmp_signed(">=", builder.sub(left, rows[-1]), left.type(STEP))
+        with builder.if_else(inside, likely=True) as (plainly, at_the_end):
+            with plainly:
+                add([builder.load(pointer(0, row), align=1) for row in rows])
+            with at_the_end:
+                add([_load_to_end(builder, pointer(0, row), builder.sub(left, row)) for row in rows])
+
+    return types.none(values, starts, types.int64, origin, sums, types.int64, squares, types.int64), emit
+
+
+@jit
+def sum_values(
+    values: np.ndarray, first: int, cells: np.ndarray, groups: np.ndarray, origin: np.ndarray,
+    sums: np.ndarray, squares: np.ndarray,
+) -> None:  # fmt: skip
+    """One target, value by value, for rows that would leave a vector nearly empty."""
+    for column in range(len(origin)):
+        line, centre = values[:, first + column], origin[column]
+        for row in range(len(line)):
+            value = _less(line[row], centre)
+            sums[cells[row], column] += value
+            squares[groups[row], np.uint64(row & COPIES - 1), column] += value * value
+
+
+@jit
+def sum_rows(
+    values: np.ndarray, first: int, cells: np.ndarray, groups: np.ndarray, origin: np.ndarray,
+    sums: np.ndarray, squares: np.ndarray,
+) -> None:  # fmt: skip
+    """One target, row by row. For narrow rows, and for cells that get too few rows to be worth sorting."""
+    stride, width, far = values.shape[1], sums.shape[1], sums.nbytes > 1 << 20
+    for row in range(len(values)):
+        start, at = row * stride + first, cells[row] * width
+        to = (groups[row] * COPIES + (row & COPIES - 1)) * squares.shape[2]
+        if far and row + 4 * AHEAD < len(values):
+            for column in range(0, min(len(origin), 8 * STEP), STEP):
+                _prefetch(sums, cells[row + 4 * AHEAD] * width + column)
+                _prefetch(values, start + 4 * AHEAD * stride + column)
+        for column in range(0, len(origin), STEP):
+            _add_step(values, (start,), column, origin, sums, at, squares, to)
+
+
+@jit
+def sum_in_order(
+    values: np.ndarray, first: int, order: np.ndarray, cells: np.ndarray, groups: np.ndarray,
+    origin: np.ndarray, sums: np.ndarray, squares: np.ndarray,
+) -> None:  # fmt: skip
+    """One target: visit the rows in class order, four at a time, so that each is read once and in sequence."""
+    stride, position = values.shape[1], 0
+    while position < len(order):
+        row = order[position]
+        start, at, to = (
+            row * stride + first,
+            cells[row] * sums.shape[1],
+            groups[row] * COPIES * squares.shape[2],
+        )
+        if position + 3 < len(order) and cells[order[position + 3]] == cells[row]:
+            starts = (
+                start,
+                order[position + 1] * stride + first,
+                order[position + 2] * stride + first,
+                order[position + 3] * stride + first,
+            )
+            for later in order[position + 4 : position + 8]:
+                for column in range(0, min(len(origin), 512 // values.itemsize), 64 // values.itemsize):
+                    _prefetch(values, later * stride + first + column)
+            for column in range(0, len(origin), STEP):
+                _add_step(values, starts, column, origin, sums, at, squares, to)
+            position += 4
+        else:
+            for column in range(0, len(origin), STEP):
+                _add_step(values, (start,), column, origin, sums, at, squares, to)
+            position += 1
+
+
+@intrinsic
+def _less(_context: Any, value: Any, origin: Any) -> Any:
+    """value - origin, in the origin's type. Numba itself would widen integers to 64 bits."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        subtract = builder.fsub if isinstance(origin, types.Float) else builder.sub
+        return subtract(context.cast(builder, arguments[0], value, origin), arguments[1])
+
+    return origin(value, origin), emit
+
+
+@intrinsic
+def _add_rows(
+    _context: Any, sums: Any, at: Any, tile: Any, lane: Any, starts: Any, begin: Any, end: Any
+) -> Any:
+    """Add LANES values from each flat offset `lane + starts[begin:end]` of `tile` to `sums`, in registers."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        into = vector_pointer(context, builder, sums, arguments[0], arguments[1], LANES)
+        total = cgutils.alloca_once_value(builder, builder.load(into, align=1))
+        offsets = context.make_array(starts)(context, builder, arguments[4]).data
+        with cgutils.for_range(builder, arguments[6], start=arguments[5]) as loop:
+            start = builder.sext(builder.load(builder.gep(offsets, [loop.index])), arguments[3].type)
+            line = vector_pointer(
+                context, builder, tile, arguments[2], builder.add(start, arguments[3]), LANES
+            )
+            before, added = builder.load(total), builder.load(line, align=1)
+            if isinstance(sums.dtype, types.Float):
+                builder.store(builder.fadd(before, added), total)
+            else:
+                builder.store(builder.add(before, builder.sext(added, before.type)), total)
+        builder.store(builder.load(total), into, align=1)
+
+    return types.none(sums, types.int64, tile, types.int64, starts, types.int64, types.int64), emit
+
+
+@jit
+def _sort_by_cell(
+    cells: np.ndarray, top: int, height: int, stride: int, starts: np.ndarray, ends: np.ndarray
+) -> None:
+    """A counting sort of a tile's rows for all targets. Cell c gets `starts[ends[c]:ends[c + 1]]`."""
+    for cell in range(len(ends)):
+        ends[cell] = 0
+    for target in range(len(cells)):
+        for row in range(top, top + height):
+            ends[cells[target, row] + 2] += 1
+    for cell in range(2, len(ends)):
+        ends[cell] += ends[cell - 1]
+    for target in range(len(cells)):
+        for row in range(height):
+            cell = cells[target, top + row] + 1
+            starts[np.uint32(ends[cell])] = row * stride
+            ends[cell] += 1
+
+
+@jit
+def sum_by_tiles(
+    values: np.ndarray, first: int, cells: np.ndarray, groups: np.ndarray, origin: np.ndarray,
+    sums: np.ndarray, squares: np.ndarray, tile: np.ndarray,
+) -> None:  # fmt: skip
+    """Many targets: copy a tile once, then add up each cell's rows from the cache, a few columns at a time."""
+    starts, ends = np.empty(len(cells) * len(tile), np.int32), np.empty(len(sums) + 2, np.int32)
+    for top in range(0, len(values), len(tile)):
+        height = min(len(tile), len(values) - top)
+        _sort_by_cell(cells, top, height, tile.shape[1], starts, ends)
+        for left in range(0, len(origin), TILE_COLUMNS):
+            centre = origin[left : left + TILE_COLUMNS]
+            for row in range(height):
+                source, square = values[top + row, first + left :], squares[groups[top + row], 0, left:]
+                for column in range(0, len(centre) if row + AHEAD < height else 0, 64 // values.itemsize):
+                    _prefetch(values, (top + row + AHEAD) * values.shape[1] + first + left + column)
+                for column in range(len(centre)):
+                    value = _less(source[column], centre[column])
+                    tile[row, column] = value
+                    square[column] += value * value
+            for lane in range(0, len(centre), LANES):
+                for cell in range(len(sums)):
+                    _add_rows(
+                        sums,
+                        cell * sums.shape[1] + left + lane,
+                        tile,
+                        lane,
+                        starts,
+                        ends[cell],
+                        ends[cell + 1],
+                    )
+
+
+@intrinsic
+def _prefetch(_context: Any, values: Any, at: Any) -> Any:
+    """Start to fetch the value at a flat offset. The processor does not foresee a jump to the next row."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = builder.bitcast(
+            vector_pointer(context, builder, values, arguments[0], arguments[1], 1), cgutils.voidptr_t
+        )
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
+        prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(prefetch, [address, *map(cgutils.int32_t, (0, 3, 1))])  # To read data, and keep it near.
+
+    return types.none(values, types.int64), emit
