@@ -192,7 +192,8 @@ class Matrix:
         rows = as_positions(rows)
         order = np.argsort(rows, kind="stable")
         values = np.empty(self.shape, self.dtype)
-        for group in np.split(order, np.flatnonzero(np.diff(rows[order] // block_rows)) + 1):
+        far_apart = np.diff(rows[order]) > block_rows // 64 + 1
+        for group in np.split(order, np.flatnonzero(np.diff(rows[order] // block_rows) | far_apart) + 1):
             start = int(rows[group[0]])
             values[group] = block(start, int(rows[group[-1]]) + 1)[rows[group] - start]
         return values

@@ -8,12 +8,14 @@ from typing import Any
 import h5py
 
 from infobound.data.formats.contents import Array, Contents, byte_size, mapped, reading
+from infobound.data.formats.hdf5_chunks import Deflated, is_deflated, stored_as_is
 from infobound.data.formats.views import members
 
 
-def _open(path: Path, name: str) -> h5py.Dataset:
+def _open(path: Path, name: str) -> Any:
     with reading(path, "HDF5"):
-        return h5py.File(path, "r")[name]
+        dataset = h5py.File(path, "r")[name]
+        return Deflated(dataset) if is_deflated(dataset) else dataset
 
 
 def _array(path: Path, dataset: h5py.Dataset) -> Array:
@@ -21,9 +23,9 @@ def _array(path: Path, dataset: h5py.Dataset) -> Array:
     shape, dtype = dataset.shape, dataset.dtype
     plain = (
         dataset.id.get_create_plist().get_layout() == h5py.h5d.CONTIGUOUS
-        and not (dataset.external or dtype.hasobject)
+        and not dataset.external
         and dataset.id.get_storage_size() == byte_size(shape, dtype) > 0
-        and dataset.id.get_type() == h5py.h5t.py_create(dtype, logical=True)
+        and stored_as_is(dataset)
     )
     shape, dtype = (*shape, *dtype.shape), dtype.base
     if plain:
