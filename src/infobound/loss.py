@@ -17,9 +17,10 @@ from infobound.runtime.jit import jit_fused
 BLOCK_LOGITS = 1 << 17  # So many logits stay in a core's cache between the product and the softmax.
 
 
-def block_rows(width: int) -> int:
-    """How many rows to score at once, given the number of classes or features, whichever is larger."""
-    return min(4096, max(256 if width <= 4096 else 32, BLOCK_LOGITS // width // 16 * 16))
+def block_rows(classes: int, features: int) -> int:
+    """How many rows to score at once."""
+    width = max(classes, features // 4, min(classes + features, 128))
+    return min(16384, max(256 if width <= 4096 else 32, BLOCK_LOGITS // width // 16 * 16))
 
 
 def _exp(exponent: float) -> float:
@@ -53,6 +54,21 @@ def _vectorising_exp(exponent: Any) -> Any:
         return real(0) if exponent < lowest else total * power
 
     return exp
+
+
+_ATANH_SERIES = tuple(2 / odd for odd in range(21, 0, -2))
+
+
+@jit_fused
+def _log(value: float) -> float:
+    """The logarithm of a positive number or NaN, in a form that vectorises: k ln 2 plus a series near 1."""
+    bits = np.float64(value).view(np.int64)
+    doublings = bits - 0x3FE6A09E667F3BCD >> 52  # The constant is the square root of a half.
+    rest = np.int64(bits - (doublings << 52)).view(np.float64)
+    ratio, total = (rest - 1) / (rest + 1), 0.0
+    for coefficient in _ATANH_SERIES:
+        total = total * (ratio * ratio) + coefficient
+    return np.int32(doublings) * LN2 + total * ratio + (value - value)
 
 
 @jit_fused
@@ -92,9 +108,10 @@ def _log_likelihoods(logits: np.ndarray, codes: np.ndarray, keep: bool) -> np.nd
         own[row] = logits[codes[row], row]
     top, total = _exponentiate(logits, keep)
     for row in range(rows):
-        own[row] = own[row] - top[row] - math.log(total[row])
-        top[row] = 1 / total[row]
+        own[row] = own[row] - top[row] - _log(total[row])
     if keep:
+        for row in range(rows):
+            top[row] = 1 / total[row]
         for code in range(classes):
             line = logits[code]
             for row in range(rows):

@@ -74,7 +74,11 @@ def _evidence(fitted: Model, traces: Labelled, guessed: np.ndarray) -> np.ndarra
             traces.classes[codes] == guessed[span], np.take_along_axis(ratios, codes, 1), 0
         )
 
-    list(ordered_map(fill, spans(len(traces), block_rows(max(256, len(traces.prior)))), local=True))
+    list(
+        ordered_map(
+            fill, spans(len(traces), block_rows(max(256, len(traces.prior)), traces.x.shape[1])), local=True
+        )
+    )
     return evidence
 
 

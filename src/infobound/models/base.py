@@ -107,7 +107,7 @@ class Model(ABC):
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         x = self._checked(X)
-        blocks = spans(len(x), block_rows(len(self.classes_)))
+        blocks = spans(len(x), block_rows(len(self.classes_), x.shape[1]))
         return np.concatenate([log_softmax(self.logits(x.take(block).read_finite())) for block in blocks])
 
     def predict_proba(self, X: Any) -> np.ndarray:

@@ -56,7 +56,8 @@ class Labelled:
     def parts(self, row_cost: int, least_rows: int = 256) -> list["Labelled"]:
         """Consecutive parts, each one task's worth at `row_cost` operations a row."""
         row_bytes = self.x.nbytes // len(self)
-        rows = max(least_rows, min(TASK_OPERATIONS // row_cost, CHUNK_BYTES // row_bytes, 1 << 16))
+        most = min(max(len(self) // 8, 1 << 16), 1 << 18)
+        rows = max(least_rows, min(TASK_OPERATIONS // row_cost, CHUNK_BYTES // row_bytes, most))
         return [self.take(span) for span in even_spans(len(self), rows)]
 
     def map(

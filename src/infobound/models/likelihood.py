@@ -1,13 +1,15 @@
 """The mean log-loss of a multinomial logistic regression, and the passes over the traces that it needs."""
 
 import functools
+import itertools
+import operator
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from infobound.loss import block_rows, softmax_in_place
+from infobound.models.blocks import Block, Design, keep, sample_of
 from infobound.models.labelled import Labelled
 from infobound.models.polynomial import Features, multiply_terms
 from infobound.runtime.jit import jit_fused
@@ -18,60 +20,18 @@ CACHE_BYTES = 256 << 20
 ROUGH_OPERATIONS = 2e7
 
 
-@dataclass(frozen=True, eq=False)
-class Block:
-    """White features x rows, the same as rows x features times each row's weight, and the classes."""
-
-    features: np.ndarray
-    weighted: np.ndarray
-    codes: np.ndarray
-    memory: list[Any] | None = None  # The last weights, and their probabilities.
-
-    def remembered(self, weights: np.ndarray, cutoff: float) -> np.ndarray:
-        """`probabilities`, for a caller that asks again and again with one array, and changes nothing."""
-        if self.memory is None:
-            return self.probabilities(weights, cutoff)
-        if not self.memory or self.memory[0] is not weights:
-            self.memory.clear()
-            self.memory.extend([weights, self.probabilities(weights, cutoff)])
-        return self.memory[1]
-
-    def probabilities(self, weights: np.ndarray, cutoff: float = 0) -> np.ndarray:
-        """Classes x rows, with the wrong classes' probabilities below `cutoff` set to 0."""
-        probabilities = product(weights, self.features)
-        softmax_in_place(probabilities, self.codes)
-        if cutoff:
-            dropped = probabilities < cutoff
-            dropped[self.codes, np.arange(len(self.codes))] = False
-            probabilities[dropped] = 0
-            probabilities /= probabilities.sum(axis=0)
-        return probabilities
-
-
-@dataclass(frozen=True, eq=False)
-class _Design:
-    """How to make blocks from traces. Small, so that it can travel to a worker with each task."""
-
-    features: Features
-    whitening: np.ndarray
-    class_weights: np.ndarray
-    rows: int
-
-    def blocks(self, part: Labelled, dtype: type, remember: bool = False) -> Iterator[Block]:
-        for values, codes in part.blocks(self.rows):
-            features = (self.whitening @ self.features(values)).astype(dtype, copy=False)
-            weighted = np.multiply(features.T, self.class_weights[codes, None], dtype=dtype, order="C")
-            yield Block(features, weighted, codes, [] if remember else None)
-
-
 def _add_up(terms: Iterator[tuple[Any, ...]]) -> tuple[Any, ...]:
     return functools.reduce(lambda total, term: tuple(a + b for a, b in zip(total, term, strict=True)), terms)
 
 
 def _sweep(
-    term: Callable[[Block], tuple[Any, ...]], design: _Design, dtype: type, part: Any
+    term: Callable[[Block], tuple[Any, ...]], design: Design, dtype: type, thinning: int, part: Any
 ) -> tuple[Any, ...]:
-    return _add_up(map(term, part if isinstance(part, list) else design.blocks(part, dtype)))
+    blocks = iter(part) if isinstance(part, list) else (block.as_type(dtype) for block in design.blocks(part))
+    if thinning > 1:
+        batches = iter(lambda: list(itertools.islice(blocks, thinning)), [])
+        return _add_up(term(sample_of(batch, thinning)) for batch in batches)
+    return _add_up(map(term, blocks))
 
 
 class Likelihood:
@@ -81,27 +41,43 @@ class Likelihood:
         self.rows = len(traces)
         self.shape = len(traces.prior), len(whitening)
         classes, width = self.shape
-        self._design = _Design(features, whitening, traces.class_weights(), block_rows(max(classes, width)))
+        class_weights = traces.class_weights() if traces.reweighted else None
+        self._design = Design(features, whitening, class_weights, block_rows(classes, width))
         self._parts = traces.parts(4 * classes * (width + 16) + len(features) * width)
+        self.large = self.rows * classes * width > ROUGH_OPERATIONS
+        self.stiff = False  # Set once conjugate gradients have proved too slow here.
         # Search directions need little precision: the float64 passes correct them.
-        self._rough: type = np.float32 if self.rows * classes * width > ROUGH_OPERATIONS else np.float64
-        self._cached = self.rows * width * 24 <= CACHE_BYTES
+        self._rough: type = np.float32 if self.large else np.float64
+        # Some rows of each class do for a preconditioner.
+        counts = traces.counts()
+        self._thinning = int(np.clip(counts[counts > 0].min() // (4 * width), 1, 8))
+        self._cached = self.rows * width * 12 <= CACHE_BYTES
         self._cache: dict[type, list[list[Block]]] = {}
         self._local = self._cached or not traces.x.stored
         (self.label_moments,) = self._mean(functools.partial(_label_moments, classes))
 
-    def _mean(self, term: Callable[[Block], tuple[Any, ...]], dtype: type = np.float64) -> tuple[Any, ...]:
-        design = self._design
+    def _keep(self, dtype: type) -> None:
+        classes, width = self.shape
+        remember = dtype == self._rough and self.rows * classes * np.dtype(dtype).itemsize <= CACHE_BYTES // 2
+        ends = np.cumsum([len(part) for part in self._parts])
+        rooms: list[list[np.ndarray]] = [
+            np.split(np.empty((self.rows, size), dtype), ends[:-1]) for size in (width, classes * remember)
+        ]
+        made: Any = self._cache.get(np.float64) or map(self._design.blocks, self._parts)
+        tasks = [
+            functools.partial(keep, blocks, features, probabilities if remember else None)
+            for blocks, features, probabilities in zip(made, *rooms, strict=True)
+        ]
+        self._cache[dtype] = list(ordered_map(operator.call, tasks, local=True))
+
+    def _mean(
+        self, term: Callable[[Block], tuple[Any, ...]], dtype: type = np.float64, thinning: int = 1
+    ) -> tuple[Any, ...]:
         if self._cached and dtype not in self._cache:
-            remember = self.rows * self.shape[0] * np.dtype(dtype).itemsize <= CACHE_BYTES // 2
-            made = ordered_map(
-                lambda part: list(design.blocks(part, dtype, remember)), self._parts, local=True
-            )
-            self._cache[dtype] = list(made)
+            self._keep(dtype)
         parts: list[Any] = self._cache.get(dtype, self._parts)
-        totals = _add_up(
-            ordered_map(functools.partial(_sweep, term, design, dtype), parts, local=self._local)
-        )
+        sweep = functools.partial(_sweep, term, self._design, dtype, thinning)
+        totals = _add_up(ordered_map(sweep, parts, local=self._local))
         return tuple(np.asarray(total, np.float64) / self.rows for total in totals)
 
     def loss(self, weights: np.ndarray) -> tuple[float, np.ndarray]:
@@ -120,18 +96,20 @@ class Likelihood:
         """The mean outer product of the rows' own gradients."""
         return self._mean(functools.partial(_gradient_products, weights))[0]
 
-    def class_hessians(self, weights: np.ndarray, cutoff: float, full: bool) -> np.ndarray:
-        """The Hessian's diagonal blocks, or just their diagonals."""
+    def class_hessians(
+        self, weights: np.ndarray, cutoff: float, full: bool, coupled: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Roughly: the Hessian's diagonal blocks or just their diagonals; and, if `coupled`, the mean of p p'."""
         classes, width = self.shape
         pairs = np.column_stack(np.triu_indices(width) if full else np.diag_indices(width))
-        stride = int(np.clip(self.rows // (6 * classes * width), 1, 4))  # Some rows do for a preconditioner.
-        term = functools.partial(_class_hessians, weights.astype(self._rough), cutoff, pairs, stride)
-        (packed,) = self._mean(term, self._rough)
+        rough: np.ndarray = weights.astype(self._rough)
+        term = functools.partial(_class_hessians, rough, cutoff, pairs, coupled)
+        packed, coupling = self._mean(term, self._rough, self._thinning)
         if not full:
-            return packed
+            return packed, coupling
         blocks = np.empty((classes, width, width))
         blocks[:, pairs[:, 0], pairs[:, 1]] = blocks[:, pairs[:, 1], pairs[:, 0]] = packed
-        return blocks
+        return blocks, coupling
 
     def hessian_operator(self, weights: np.ndarray, cutoff: float) -> Callable[[np.ndarray], np.ndarray]:
         """The product of the Hessian with a direction."""
@@ -154,22 +132,23 @@ class Likelihood:
 
 
 @jit_fused
-def _add_by_class(rows: np.ndarray, codes: np.ndarray, sums: np.ndarray) -> None:
-    for row in range(len(rows)):
-        for column in range(rows.shape[1]):
-            sums[codes[row], column] += rows[row, column]
+def _add_by_class(features: np.ndarray, codes: np.ndarray, sums: np.ndarray) -> None:
+    for first in range(0, len(features), 8):
+        for row in range(len(codes)):
+            for feature in range(np.uint64(first), np.uint64(min(first + 8, len(features)))):
+                sums[codes[row], feature] += features[feature, row]
 
 
 def _label_moments(classes: int, block: Block) -> tuple[np.ndarray]:
     moments = np.zeros((classes, len(block.features)))
-    _add_by_class(block.weighted, block.codes, moments)
+    _add_by_class(block.weighed(block.features), block.codes, moments)
     return (moments,)
 
 
 def _loss(weights: np.ndarray, block: Block) -> tuple[float, np.ndarray]:
     probabilities = product(weights, block.features)
     own = softmax_in_place(probabilities, block.codes)
-    return -own @ block.weighted[:, 0], product(probabilities, block.weighted)  # Feature 0 is the constant 1.
+    return -block.weighed(own).sum(), block.moments(probabilities)
 
 
 def _spread(by_class: np.ndarray, features: np.ndarray) -> np.ndarray:
@@ -177,31 +156,30 @@ def _spread(by_class: np.ndarray, features: np.ndarray) -> np.ndarray:
 
 
 def _hessian(weights: np.ndarray, cutoff: float, block: Block) -> tuple[np.ndarray, np.ndarray]:
-    rooted = block.features * np.sqrt(block.weighted[:, 0])
+    rooted = block.weighed(block.features, 0.5)
     spread = _spread(block.probabilities(weights, cutoff), rooted)
-    return spread @ rooted.T, spread @ spread.T
+    return np.dot(spread, rooted.T), np.dot(spread, spread.T)
 
 
 def _gradient_products(weights: np.ndarray, block: Block) -> tuple[np.ndarray]:
     errors = block.probabilities(weights)
     errors[block.codes, np.arange(len(block.codes))] -= 1
-    gradients = _spread(errors, block.weighted.T)
+    gradients = _spread(block.weighed(errors), block.features)
     return (gradients @ gradients.T,)
 
 
 def _class_hessians(
-    weights: np.ndarray, cutoff: float, pairs: np.ndarray, stride: int, whole: Block
-) -> tuple[np.ndarray]:
-    block = Block(
-        whole.features[:, ::stride].copy(), stride * whole.weighted[::stride], whole.codes[::stride].copy()
-    )
+    weights: np.ndarray, cutoff: float, pairs: np.ndarray, coupled: bool, block: Block
+) -> tuple[np.ndarray, np.ndarray | float]:
     probabilities = block.probabilities(weights, cutoff)
+    # Products of the smallest would be subnormal, and slow.
+    rooted = block.weighed(probabilities + 1e-15, 0.5) if coupled else None
     probabilities *= 1 - probabilities
     width, rows = block.features.shape
-    products = np.empty((width + len(pairs), rows), block.features.dtype)
-    np.multiply(block.features, np.sqrt(block.weighted[:, 0]), out=products[:width])
+    products = np.empty((width + len(pairs), rows), weights.dtype)
+    products[:width] = block.weighed(block.features, 0.5)
     multiply_terms(products, pairs)
-    return (product(probabilities, products[width:].T),)
+    return product(probabilities, products[width:].T), 0 if rooted is None else rooted @ rooted.T
 
 
 @jit_fused
@@ -224,7 +202,7 @@ def _hessian_times(
 ) -> tuple[np.ndarray]:
     changes = product(direction, block.features)
     _linearise(block.remembered(weights, cutoff), changes)
-    return (product(changes, block.weighted),)
+    return (block.moments(changes),)
 
 
 @jit_fused
@@ -254,4 +232,4 @@ def _dual(
     _linearise(probabilities, changes)
     vanishing = _apply_changes(probabilities, changes)
     entropies = -np.einsum("ij,ij->j", probabilities, np.log(probabilities, out=changes))
-    return entropies @ block.weighted[:, 0], product(probabilities, block.weighted), vanishing
+    return block.weighed(entropies).sum(), block.moments(probabilities), vanishing

@@ -103,6 +103,7 @@ class LogisticRegression(Model):
         fit = newton.minimise(likelihood, [start[self.present_] for start in starts], tolerance)
         certificate = newton.certify(likelihood, fit)
         if certificate.gap > newton.GOOD_GAP:
+            likelihood.stiff = True
             fit = newton.minimise(likelihood, [fit.weights], 1e-11)
             certificate = newton.certify(likelihood, fit)
         self.white_weights_ = fit.weights

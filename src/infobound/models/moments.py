@@ -186,7 +186,7 @@ def _accumulate_part(
             values if features is None else Matrix(features(values)).read(), origin, codes, sums, centred
         )
         if spread == "pooled":
-            squares += centred.T @ centred
+            squares += np.dot(centred.T, centred)  # Unlike @, this frees the GIL for a small result too.
             continue
         order = np.argsort(codes, kind="stable")
         present, starts = np.unique(codes[order], return_index=True)
@@ -195,5 +195,5 @@ def _accumulate_part(
             squares[present] += np.add.reduceat(np.square(centred, out=centred), starts)
         else:
             for code, members in zip(present, np.split(centred, starts[1:]), strict=True):
-                squares[code] += members.T @ members
+                squares[code] += np.dot(members.T, members)
     return Moments(spread, origin, part.counts(), sums, squares)

@@ -4,92 +4,21 @@ Any probabilities A whose moments equal the labels' prove that no weights have a
 entropy of A. The Newton step gives such an A. Half the squared Newton decrement is no such bound.
 """
 
-import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import entr
 
+from infobound.models.curvature import Curvature, Operator
 from infobound.models.likelihood import Likelihood
 from infobound.runtime.progress import track
 
-MAX_EXACT_PARAMETERS = 400  # Up to here the whole Hessian is cheaper than conjugate gradients.
-MAX_BLOCK_VALUES = 1 << 22
 MAX_STEPS = 100
 MAX_RESIDUAL = 1e-10
 # Separable classes drive some probabilities to 0. The certificate then needs them to be exactly 0.
 CUTOFFS = (0, 1e-9, 1e-6, 1e-3)
 GOOD_GAP = 2e-5
-
-
-Operator = Callable[[np.ndarray], np.ndarray]
-
-
-def _exact(likelihood: Likelihood) -> bool:
-    return math.prod(likelihood.shape) <= MAX_EXACT_PARAMETERS
-
-
-def _inverse(likelihood: Likelihood, weights: np.ndarray, damping: float, cutoff: float = 0) -> Operator:
-    """The inverse of (Hessian + damping), or of as much of it as is cheap."""
-    classes, width = weights.shape
-    if _exact(likelihood):
-        # Adding one vector to every class changes nothing. Giving that direction curvature fixes it at 0.
-        fixed = np.tile(np.eye(width) / classes, (classes, classes))
-        return _solver(likelihood.hessian(weights, cutoff)[None] + fixed, damping)
-    if width <= 128 and classes * width**2 <= MAX_BLOCK_VALUES:
-        blocks = likelihood.class_hessians(weights, cutoff, full=True)
-        rounding = 1e-6 * np.trace(blocks, axis1=1, axis2=2)[:, None, None] / width
-        return _solver(blocks, damping + rounding)
-    diagonal = likelihood.class_hessians(weights, cutoff, full=False) + damping
-    return lambda right: right / diagonal
-
-
-class Curvature:
-    """Solves (Hessian + damping) x = b at some weights. An `inverse` from weights nearby may precondition it."""
-
-    def __init__(
-        self,
-        likelihood: Likelihood,
-        weights: np.ndarray,
-        damping: float,
-        cutoff: float = 0,
-        inverse: Operator | None = None,
-    ) -> None:
-        self._exact, self._damping = _exact(likelihood), damping
-        self._hessian = likelihood.hessian_operator(weights, cutoff)
-        self.inverse = (
-            _inverse(likelihood, weights, damping, cutoff) if self._exact or inverse is None else inverse
-        )
-
-    def solve(self, right: np.ndarray, reduction: float, max_products: int) -> np.ndarray:
-        """Preconditioned conjugate gradients, until the residual has shrunk by `reduction`."""
-        direction = self.inverse(right)
-        if self._exact:
-            return direction
-        solution, residual = np.zeros_like(right), right.copy()
-        size, wanted = np.vdot(residual, direction), reduction * np.abs(right).max()
-        for _ in range(max_products):
-            if np.abs(residual).max() <= wanted:
-                break
-            image = self._hessian(direction) + self._damping * direction
-            if (curvature := np.vdot(direction, image)) <= 0:
-                break
-            solution += size / curvature * direction
-            residual -= size / curvature * image
-            scaled = self.inverse(residual)
-            size, previous = np.vdot(residual, scaled), size
-            direction = scaled + size / previous * direction
-        return solution
-
-
-def _solver(blocks: np.ndarray, damping: float | np.ndarray) -> Operator:
-    damped = blocks + damping * np.eye(blocks.shape[1])
-    if len(blocks) == 1:
-        return lambda right: np.linalg.solve(damped[0], right.ravel()).reshape(right.shape)
-    inverses = np.linalg.inv(damped)
-    return lambda right: np.einsum("kij,kj->ki", inverses, right)
 
 
 class Fit(NamedTuple):

@@ -11,6 +11,7 @@ from infobound.runtime.jit import jit
 from infobound.runtime.products import product
 
 MAX_FEATURES = 10_000
+NARROW = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,18 +43,24 @@ class Features:
         """Features x rows. Rows far outside the training range come in float64 whatever `dtype` asks."""
         if x.shape[1] != len(self.mean):
             raise DataError(f"The model takes {len(self.mean):,} samples, not {x.shape[1]:,}.")
-        standard: np.ndarray = np.empty(
-            (len(x), 1 + len(self.mean)), dtype if self.rotation is None else np.float64
+        plain = self.rotation is None and len(self.terms) == 0
+        shape, kind = (1 + len(self.mean), len(x)), dtype if self.rotation is None else np.float64
+        # Wide rows vectorise as they lie. Narrow ones do so only when turned, which also suits the products.
+        narrow = len(self.mean) <= NARROW
+        standard: np.ndarray = np.empty(shape, kind, "C" if narrow else "F")
+        squares = (
+            _standardise_columns(np.ascontiguousarray(x), self.mean, self.scale, standard)
+            if narrow
+            else _standardise_rows(x, self.mean, self.scale, standard.T)
         )
-        if _standardise(x, self.mean, self.scale, standard) > 100 * standard.size and dtype != np.float64:
+        if squares > 100 * standard.size and dtype != np.float64:
             return self(x)
-        if self.rotation is None and len(self.terms) == 0:
-            return standard.T
+        if plain:
+            return standard
         features: np.ndarray = np.empty((len(self), len(x)), dtype)
-        coordinates = standard[:, 1:].T
         features[0] = 1
         features[1 : len(self) - len(self.terms)] = (
-            coordinates if self.rotation is None else self.rotation @ coordinates
+            standard[1:] if self.rotation is None else self.rotation @ standard[1:]
         )
         if len(self.terms):
             multiply_terms(features, self.terms)
@@ -61,8 +68,27 @@ class Features:
 
 
 @jit
-def _standardise(x: np.ndarray, mean: np.ndarray, scale: np.ndarray, standard: np.ndarray) -> float:
-    """Fill `standard`, after a column of ones, and return its sum of squares."""
+def _standardise_columns(x: np.ndarray, mean: np.ndarray, scale: np.ndarray, standard: np.ndarray) -> float:
+    """Fill samples x rows `standard`, after a row of ones, and return its sum of squares."""
+    line, squares, flat, stride = np.empty(256, x.dtype), np.zeros(256), x.reshape(-1), np.uint64(len(mean))
+    for top in range(0, len(x), 256):
+        height = min(256, len(x) - top)
+        for column in range(len(mean)):
+            target, centre, factor = standard[column + 1, top:], mean[column], scale[column]
+            for row in range(height):  # Unsigned positions need no check for counting from the end.
+                line[row] = flat[np.uint64(top + row) * stride + np.uint64(column)]
+            for row in range(height):
+                value = (line[row] - centre) * factor
+                target[row] = value
+                squares[row] += value * value
+    for row in range(len(x)):
+        standard[0, row] = 1
+    return squares.sum()
+
+
+@jit
+def _standardise_rows(x: np.ndarray, mean: np.ndarray, scale: np.ndarray, standard: np.ndarray) -> float:
+    """The same for rows x samples."""
     squares = np.zeros(len(mean))
     for row in range(len(x)):
         standard[row, 0] = 1

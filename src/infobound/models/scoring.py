@@ -13,6 +13,7 @@ from infobound.loss import block_rows, log_likelihoods
 from infobound.models.labelled import Labelled
 from infobound.results import LN2, Estimate
 from infobound.runtime.jit import jit
+from infobound.runtime.parallel import spans
 
 # From a block of traces and their codes to rows x classes logits. Only leave-one-out looks at the codes.
 Logits = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -31,8 +32,10 @@ class Scores:
 
     @classmethod
     def of(cls, scores: np.ndarray, traces: Labelled) -> "Scores":
-        powers = np.zeros((len(traces.prior), 4))
-        _add_powers(scores, traces.codes, powers)
+        # With few classes, neighbours add to separate copies, so that none waits for the last.
+        copies = np.zeros((4 if len(traces.prior) < 64 else 1, len(traces.prior), 4))
+        _add_powers(scores, traces.codes, copies)
+        powers = copies.sum(axis=0)
         if not np.isfinite(powers).all():
             raise DataError(
                 "A score is not finite: the model gives a trace's own class the probability 0, or the "
@@ -70,21 +73,27 @@ class Scores:
 
 
 @jit
-def _add_powers(scores: np.ndarray, codes: np.ndarray, powers: np.ndarray) -> None:
+def _add_powers(scores: np.ndarray, codes: np.ndarray, copies: np.ndarray) -> None:
     for row in range(len(codes)):
-        score, code = scores[row], codes[row]
-        powers[code, 0] += 1
-        powers[code, 1] += score
-        powers[code, 2] += score * score
-        powers[code, 3] += score * score * score
+        score, copy, code = scores[row], np.uint64(row & len(copies) - 1), codes[row]
+        copies[copy, code, 0] += 1
+        copies[copy, code, 1] += score
+        copies[copy, code, 2] += score * score
+        copies[copy, code, 3] += score * score * score
+
+
+@jit
+def _against_prior(own: np.ndarray, codes: np.ndarray, log_prior: np.ndarray, scores: np.ndarray) -> None:
+    for row in range(len(codes)):
+        scores[row] = (own[row] - log_prior[codes[row]]) * (1 / LN2)
 
 
 def _row_scores(logits: Logits, part: Labelled) -> np.ndarray:
-    rows = block_rows(max(len(part.prior), part.x.shape[1] // 4))
-    own = np.concatenate(
-        [log_likelihoods(logits(values, codes), codes) for values, codes in part.blocks(rows)]
-    )
-    return (own - np.log(part.prior)[part.codes]) / LN2
+    rows, log_prior = block_rows(len(part.prior), part.x.shape[1]), np.log(part.prior)
+    scores = np.empty(len(part))
+    for span, (values, codes) in zip(spans(len(part), rows), part.blocks(rows), strict=True):
+        _against_prior(log_likelihoods(logits(values, codes), codes), codes, log_prior, scores[span])
+    return scores
 
 
 def score(

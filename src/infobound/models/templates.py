@@ -75,7 +75,7 @@ class GaussianTemplates(Model):
             self.name != "pooled"
             or traces.x.dtype.itemsize > 4
             or width < 128
-            or rows < max(20 * width, 10_000)
+            or rows < max(10 * width, 10_000)
         ):
             return False
         with np.errstate(all="ignore"), contextlib.suppress(DataError):
@@ -199,7 +199,8 @@ class GaussianTemplates(Model):
 def within_classes(moments: Moments, total: Whitening, offsets: np.ndarray, freedom: int) -> Whitening:
     """The whitening of the pooled noise about class means that lie at `offsets`."""
     between = (offsets * total.scale)[:, total.kept] * np.sqrt(moments.counts / moments.count)[:, None]
-    noise = total.factor @ total.factor.T
+    scale = total.scale[total.kept]
+    noise = moments.covariance().take(total.kept, axis=0).take(total.kept, axis=1) * scale * scale[:, None]
     noise -= between.T @ between
     return replace(total, factor=floored_cholesky(noise * (moments.count / freedom)))
 

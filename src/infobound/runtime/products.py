@@ -22,16 +22,18 @@ def torch_device(name: str | None = None) -> Any:
 
 def _blas_product(left: np.ndarray, right: np.ndarray, out: np.ndarray | None) -> np.ndarray:
     """OpenBLAS copies its factors only above a million multiplications. A thin product is quicker in bands."""
-    band = 64
-    thin = min(right.shape) < 40 and right.size * band <= 1e6 < right.size * len(left)
+    bands = (64, 32, 16) if right.flags.c_contiguous else (16,) * (right.shape[0] > right.shape[1])
+    band = next((band for band in bands if len(left) % band == 0 and right.size * band <= 1e6), None)
     if (
-        thin
+        band
+        and min(right.shape) < 64
+        and right.size * len(left) > 1e6
         and out is None
-        and len(left) % band == 0
         and left.flags.c_contiguous
-        and right.flags.c_contiguous
     ):
         return np.matmul(left.reshape(-1, band, len(right)), right).reshape(len(left), -1)
+    if out is None and len(left) * right.shape[1] <= 500:
+        return np.dot(left, right)  # For so small a result matmul keeps the GIL, however long the sums.
     return np.matmul(left, right, out=out)
 
 

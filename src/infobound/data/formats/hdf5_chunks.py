@@ -15,6 +15,7 @@ from infobound.data.formats.views import Sliced
 
 KEPT_BYTES = 256 << 20  # Up to this size a dataset is unpacked only once, however many passes a job makes.
 CHUNK_BYTES = range(1 << 10, 32 << 20)  # Smaller chunks cost more in Python than they gain.
+UNREADABLE: Any = OSError, RuntimeError, MemoryError, isal_zlib.error
 DEFLATE, SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
 
 
@@ -56,7 +57,7 @@ class Deflated(Sliced):
 
     def _unpack(self, corner: tuple[int, ...]) -> np.ndarray:
         # What is unwritten, unfiltered or damaged is left to h5py.
-        with contextlib.suppress(OSError, RuntimeError, MemoryError, isal_zlib.error):
+        with contextlib.suppress(*UNREADABLE):
             skipped_filters, packed = self._dataset.id.read_direct_chunk(corner)
             stream = isal_zlib.decompressobj()
             unpacked = np.frombuffer(stream.decompress(packed, self._size + 1), np.uint8)
