@@ -4,12 +4,15 @@ With few, coarsely quantised samples, equal or all-zero rows occur by chance and
 as copies or blanks only where chance cannot explain them.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from infobound.data.counting import count_codes
 from infobound.data.matrix import Matrix
-from infobound.runtime.jit import jit
+from infobound.data.spool import collect
+from infobound.runtime.jit import jit, read_only
 from infobound.runtime.parallel import ordered_map, spans
 
 GLANCE_COLUMNS = 16
@@ -44,12 +47,8 @@ def _is_zero(window: Matrix) -> np.ndarray:
 
 
 def _each_row(task: Callable[[Matrix], np.ndarray], x: Matrix, dtype: type) -> np.ndarray:
-    result: np.ndarray = np.empty(len(x), dtype)
-    rows = spans(len(x), min(1 << 17, x.rows_a_read()))
-    parts = ordered_map(task, [x.take(span) for span in rows], local=not x.stored)
-    for span, part in zip(rows, parts, strict=True):
-        result[span] = part
-    return result
+    windows = [x.take(span) for span in spans(len(x), min(1 << 17, x.rows_a_read()))]
+    return collect(ordered_map(task, windows, local=not x.stored) if windows else (), (len(x),), dtype)
 
 
 def _hashes(x: Matrix) -> np.ndarray:
@@ -86,41 +85,63 @@ def blank_rows(x: Matrix, glanced: np.ndarray | None = None) -> np.ndarray:
 
 
 @jit
-def _crowded(glances: np.ndarray, codes: np.ndarray, bits: int) -> np.ndarray:
-    """Which rows share one of 32 << bits slots with another, as all rows with equal keys do."""
-    table, crowded = np.zeros(1 << bits, np.uint64), np.empty(len(codes), np.bool_)
-    one, shift = np.uint64(1), np.uint64(64 - bits)
+def _occupy(glances: np.ndarray, codes: np.ndarray, table: np.ndarray, shift: np.uint64) -> None:
+    """Each key has a slot of two bits, which say that it was taken, and that it was taken again."""
     for row in range(len(codes)):
         key = glances[row] + codes[row] * SALT
-        word, once = table[key >> shift], one << (key >> np.uint64(8) & np.uint64(62))
-        table[key >> shift] = word | once | (word & once) << one
+        word, once = table[key >> shift], np.uint64(1) << (key >> np.uint64(8) & np.uint64(62))
+        table[key >> shift] = word | once | (word & once) << np.uint64(1)
+
+
+@jit
+def _crowded(glances: np.ndarray, codes: np.ndarray, table: np.ndarray, shift: np.uint64) -> np.ndarray:
+    crowded = np.empty(len(codes), np.bool_)
     for row in range(len(codes)):
         key = glances[row] + codes[row] * SALT
         crowded[row] = table[key >> shift] >> (key >> np.uint64(8) & np.uint64(62)) & np.uint64(2) != 0
     return crowded
 
 
-def _repeated(glances: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """The rows whose glance and class occur twice or more. A filter spares sorting nine in ten."""
-    rows = np.flatnonzero(_crowded(glances, codes, (len(codes) // 4 + 1).bit_length()))
-    keys = glances[rows] + codes[rows] * SALT
-    ordered = np.sort(keys)
-    return rows[np.isin(keys, ordered[1:][ordered[1:] == ordered[:-1]])]
+def _repeated(glances: Sequence[np.ndarray], codes: np.ndarray) -> np.ndarray:
+    """The rows whose glance and class occur twice or more. Only those that share a slot need sorting."""
+    bits = (len(codes) // 4 + 1).bit_length()
+    table, shift = np.zeros(1 << bits, np.uint64), np.uint64(64 - bits)
+    pieces = [
+        (start + span.start, read_only(glanced[span]), codes[start:][span])
+        for glanced, start in zip(glances, itertools.accumulate(map(len, glances), initial=0), strict=False)
+        for span in spans(len(glanced), 1 << 18)
+    ]
+    for _, glanced, own in pieces:
+        _occupy(glanced, own, table, shift)
+
+    def sift(piece: tuple[int, np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        start, glanced, own = piece
+        rows = np.flatnonzero(_crowded(glanced, own, table, shift))
+        return start + rows, glanced[rows] + own[rows] * SALT
+
+    sifted = list(ordered_map(sift, pieces, local=True) if len(pieces) > 2 else map(sift, pieces))
+    ordered = np.concatenate([keys for _, keys in sifted])
+    ordered.sort()
+    if len(twice := ordered[1:][ordered[1:] == ordered[:-1]]) == 0:
+        return np.empty(0, np.intp)
+    return np.concatenate(
+        [rows[twice.take(twice.searchsorted(keys), mode="clip") == keys] for rows, keys in sifted]
+    )
 
 
 def copies_among(
     parts: Sequence[Matrix], codes: np.ndarray, glances: Sequence[np.ndarray | None]
-) -> np.ndarray | None:
-    """For each row of equally wide matrices, one after another, the first row with the same values and class.
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that repeat the values and class of an earlier one, and for each the first such row.
 
-    None when there are no copies. `glances` holds each part's glance, if it is known already.
+    Rows count through the equally wide `parts` one after another. `glances` holds those that are known already.
     """
+    none = np.empty(0, np.intp), np.empty(0, np.intp)
     if _equal_by_chance(parts[0], codes):
-        return None
+        return none
     known = [glance(part) if seen is None else seen for part, seen in zip(parts, glances, strict=True)]
-    suspects = _repeated(known[0] if len(known) == 1 else np.concatenate(known), codes)
-    if len(suspects) == 0:
-        return None
+    if len(suspects := _repeated(known, codes)) == 0:
+        return none
     starts = np.cumsum([0, *map(len, parts)])
     whole = [
         _hashes(part.take(suspects[(start <= suspects) & (suspects < stop)] - start))
@@ -129,13 +150,14 @@ def copies_among(
     _, earliest, groups = np.unique(
         np.concatenate(whole) + codes[suspects] * SALT, return_index=True, return_inverse=True
     )
-    first = np.arange(len(codes))
-    first[suspects] = suspects[earliest[groups]]
-    original = first == np.arange(len(first))
-    sample = np.flatnonzero(original[: len(parts[0])])[:SAMPLE_ROWS]
+    firsts = suspects[earliest[groups]]
+    copies, firsts = suspects[firsts != suspects], firsts[firsts != suspects]
+    sample = np.setdiff1d(np.arange(min(len(parts[0]), SAMPLE_ROWS + len(copies))), copies, True)[
+        :SAMPLE_ROWS
+    ]
     chance = _chance_of_equality(_middle(parts[0], SAMPLE_COLUMNS).take(sample).read(), codes[sample])
-    pairs = np.square(np.bincount(codes).astype(float)).sum() / 2
-    return first if np.count_nonzero(~original) > MARGIN * chance * pairs else None
+    pairs = np.square(count_codes(codes, int(codes.max()) + 1).astype(float)).sum() / 2
+    return (copies, firsts) if len(copies) > MARGIN * chance * pairs else none
 
 
 def _equal_by_chance(x: Matrix, codes: np.ndarray) -> bool:

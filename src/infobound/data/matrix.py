@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from infobound.data.spool import Spool, has_room
+from infobound.data.spool import collect, has_room
 from infobound.errors import DataError
 from infobound.runtime.parallel import ordered_map, resources, spans
 
@@ -58,11 +58,18 @@ def select(index: Index, key: Any) -> Index:
         chosen = index[key]
         return as_positions(chosen) if isinstance(chosen, range) and chosen.step != 1 else chosen
     key = np.asarray(key)
+    if key.dtype == bool and key.shape == (len(index),):
+        parts = (_at(index[span], np.flatnonzero(key[span])) for span in spans(len(key), 1 << 18))
+        return collect(parts, (int(np.count_nonzero(key)),), np.intp)
     positions = np.flatnonzero(key) if key.dtype == bool else key.astype(np.intp, copy=False).reshape(-1)
     if len(positions):
         if not -len(index) <= (lowest := positions.min()) <= positions.max() < len(index):
             raise IndexError(f"A position is outside 0:{len(index)}.")
         positions = positions % len(index) if lowest < 0 else positions
+    return _at(index, positions)
+
+
+def _at(index: Index, positions: np.ndarray) -> np.ndarray:
     return index.start + positions if isinstance(index, range) else index[positions]
 
 
@@ -232,15 +239,7 @@ class Matrix:
         parts = ordered_map(
             Matrix.read_finite, list(map(self.take, chunks)), "Reading", local=not self.stored
         )
-        if not small:
-            spool = Spool()
-            for part in parts:
-                spool.write(part)
-            return Matrix(spool.array(self.dtype).reshape(self.shape))
-        values = np.empty(self.shape, self.dtype)
-        for chunk, part in zip(chunks, parts, strict=True):
-            values[chunk] = part
-        return Matrix(values)
+        return Matrix(collect(parts, self.shape, self.dtype, GATHER_BYTES))
 
     def __getitem__(self, key: Any) -> np.ndarray:
         rows, columns = key if isinstance(key, tuple) else (key, slice(None))

@@ -1,7 +1,9 @@
-"""Room for values that are costly to read twice."""
+"""Room for what grows with the rows of a file, which may be more than memory holds."""
 
+import math
 import shutil
 import tempfile
+from collections.abc import Iterable
 from typing import IO, Any
 
 import numpy as np
@@ -13,7 +15,10 @@ IN_MEMORY_BYTES = 64 << 20
 
 def has_room(size: int) -> bool:
     """Whether so many bytes would leave half of the temporary folder's room free."""
-    return 2 * size < shutil.disk_usage(tempfile.gettempdir()).free
+    try:
+        return 2 * size < shutil.disk_usage(tempfile.gettempdir()).free
+    except OSError:  # No folder is writable.
+        return False
 
 
 class Spool:
@@ -47,3 +52,20 @@ class Spool:
             return np.frombuffer(memoryview(self._memory).toreadonly(), dtype)
         with self._file:
             return np.asarray(np.memmap(self._file, dtype, "r"))
+
+
+def collect(
+    parts: Iterable[np.ndarray], shape: tuple[int, ...], dtype: Any, in_memory_bytes: int | None = None
+) -> np.ndarray:
+    """The parts end to end: in memory while they are small, and else in a temporary file if there is room."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size > (in_memory_bytes or IN_MEMORY_BYTES) and has_room(size):
+        spool = Spool()
+        for part in parts:
+            spool.write(np.ascontiguousarray(part, dtype))
+        return spool.array(np.dtype(dtype)).reshape(shape)
+    whole, start = np.empty(shape, dtype), 0
+    for part in parts:
+        whole[start : start + len(part)] = part
+        start += len(part)
+    return whole

@@ -12,6 +12,7 @@ import numpy as np
 from infobound.data.copies import glance
 from infobound.data.counting import count_codes
 from infobound.data.matrix import CHUNK_BYTES, Index, Matrix
+from infobound.data.spool import Spool
 from infobound.leakage.sum_kernels import (
     COPIES,
     LANES,
@@ -137,7 +138,9 @@ class _Summation:
         self.cells = np.empty((len(codes), len(x)), np.uint16 if self.starts[-1] <= 1 << 16 else np.uint32)
         self.counts = []
         for line, target, count, start in zip(self.cells, codes, classes, self.starts, strict=False):
-            line[:] = target if group_count == 1 else subsets.groups * np.uint32(count) + target
+            line[:] = target
+            for span in spans(len(x) if group_count > 1 else 0, 1 << 18):
+                line[span] += subsets.groups[span] * line.dtype.type(count)
             self.counts.append(count_codes(line, group_count * count).reshape(group_count, count))
             if start:
                 line += line.dtype.type(start)
@@ -156,7 +159,7 @@ class _Summation:
         self.rows = even_spans(len(x), min(max(task_rows, 256), MAX_TERMS if may_overflow else MAX_TASK_ROWS))
         if len(self.rows) == len(self.strips) == 1 and x.nbytes > 1 << 23:
             self.rows = even_spans(len(x), len(x) // 2 + 1)
-        self.glances: list[np.ndarray] = []
+        self.glances = Spool()
 
     def table(self, label: str | None, glancing: bool = False) -> np.ndarray:
         strips, where = self.strips, resources()
@@ -197,7 +200,7 @@ class _Summation:
                     squares.astype(np.float64),
                 ]
             if glanced is not None:
-                self.glances.append(glanced)
+                self.glances.write(glanced)
         return np.concatenate([self._finish(strip, *totals.pop(strip.start)) for strip in strips], axis=-1)
 
     def _finish(self, strip: slice, sums: np.ndarray, squares: np.ndarray) -> np.ndarray:
@@ -261,4 +264,4 @@ def snr_table_and_glance(
 ) -> tuple[np.ndarray, np.ndarray]:
     """`snr_table` and `glance(x)` from one reading of a file."""
     summation = _Summation(x, _origin(x), codes, subsets or Subsets.whole(len(x)))
-    return summation.table("SNR", glancing=True), np.concatenate(summation.glances)
+    return summation.table("SNR", glancing=True), summation.glances.array(np.dtype(np.uint64))

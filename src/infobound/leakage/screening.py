@@ -7,6 +7,8 @@ import numpy as np
 from infobound.data.copies import GLANCE_COLUMNS, blank_rows, copies_among, glance
 from infobound.data.dataset import Dataset
 from infobound.data.ranges import format_indices
+from infobound.data.spool import collect
+from infobound.runtime.parallel import spans
 
 
 def _without(data: Dataset, rows: np.ndarray, what: str) -> Dataset:
@@ -15,9 +17,20 @@ def _without(data: Dataset, rows: np.ndarray, what: str) -> Dataset:
     numbers = format_indices([data.x.row_numbers[row] for row in rows[:1000]])
     shown = numbers if len(numbers) <= 40 else numbers[:40].rpartition(",")[0] + " and more"
     note = f"Left out {len(rows):,} {what} (rows {shown})."
-    kept = np.delete(np.arange(len(data)), rows)
-    contiguous = kept[-1] - kept[0] + 1 == len(kept)
-    return data.take(slice(kept[0], kept[-1] + 1) if contiguous else kept).replace(notes=(*data.notes, note))
+    kept = np.ones(len(data), bool)
+    kept[rows] = False
+    start, stop = int(kept.argmax()), len(kept) - int(kept[::-1].argmax())
+    return data.take(slice(start, stop) if kept[start:stop].all() else kept).replace(
+        notes=(*data.notes, note)
+    )
+
+
+def _delete(glanced: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    pieces = (
+        np.delete(glanced[span], rows[slice(*rows.searchsorted([span.start, span.stop]))] - span.start)
+        for span in spans(len(glanced), 1 << 18)
+    )
+    return collect(pieces, (len(glanced) - len(rows),), np.uint64)
 
 
 def without_blanks(data: Dataset, glanced: np.ndarray | None = None) -> Dataset:
@@ -42,14 +55,14 @@ def screen(
         seen = glance(part.x.take_columns(slice(width))) if seen is None else seen
         blank = blank_rows(part.x, seen)
         sets[index] = _without(part, blank, f"all-zero {which}traces")
-        glances[index] = np.delete(seen, blank) if len(blank) else seen
+        glances[index] = _delete(seen, blank) if len(blank) else seen
     targets = [part.targets[0] for part in sets]
     classes = functools.reduce(np.union1d, (target.observed[0] for target in targets))
     codes = np.concatenate([target.codes(classes) for target in targets])
-    first = copies_among([part.x.take_columns(slice(width)) for part in sets], codes, glances)
-    if first is None:
+    repeats, _ = copies_among([part.x.take_columns(slice(width)) for part in sets], codes, glances)
+    if len(repeats) == 0:
         return sets[0], None if test is None else sets[1]
-    repeats, rows = np.flatnonzero(first != np.arange(len(first))), len(sets[0])
+    rows = len(sets[0])
     data = _without(sets[0], repeats[repeats < rows], "duplicate traces, which are copies of earlier ones")
     if test is None:
         return data, None

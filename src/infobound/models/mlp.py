@@ -76,14 +76,14 @@ class MLP(Model):
         moments = accumulate(traces, "diagonal")
         self.features_ = Features(moments.origin + moments.mean, inverse_deviations(moments))
         rng = np.random.default_rng(self.seed)
-        order = _row_order(traces, rng)
+        order = _RowOrder(traces, rng)
         aside = 0 if self.epochs else min(MAX_VALIDATION_ROWS, max(1, len(traces) // 10))
         batch_size = self.batch_size or int(
             np.clip(2 ** round(math.log2(len(traces) / 32)), 32, 2 * SHARD_ROWS)
         )
         batch_size = min(batch_size, len(traces) - aside)
         trainer = _Trainer(shapes, self.features_, traces, rng)
-        batches = _batches(order[aside:], batch_size, _run_length(traces), rng)
+        batches = order.batches(aside, batch_size)
         # Wide inputs need smaller steps, or the first layer's outputs swing with every update.
         rate = self.learning_rate * min(1, math.sqrt(20 / self.n_features_in_))
         if self.epochs:
@@ -92,7 +92,7 @@ class MLP(Model):
                 trainer.step(next(batches), rate * min(1, 2 * (1 - step / steps)))
             self.layers_ = trainer.averaged_layers()
         else:
-            self._train_until_stalled(trainer, batches, traces.take(np.sort(order[:aside])), rate)
+            self._train_until_stalled(trainer, batches, traces.take(np.sort(order.rows(0, aside))), rate)
 
     def _train_until_stalled(
         self, trainer: "_Trainer", batches: Iterator[np.ndarray], validation: Labelled, rate: float
@@ -116,25 +116,26 @@ class MLP(Model):
         return _logits(self.layers_, self.features_, x)
 
 
-def _run_length(traces: Labelled) -> int:
-    """Rows of a large file are shuffled in short runs, which can be read at once."""
-    return 1 if traces.x.addressable and traces.x.nbytes <= SHUFFLED_BYTES else 32
+class _RowOrder:
+    """The rows in random order. Those of a large file are shuffled in short runs, which can be read at once."""
 
+    def __init__(self, traces: Labelled, rng: np.random.Generator) -> None:
+        self._count, self._rng = len(traces), rng
+        self._run = 1 if traces.x.addressable and traces.x.nbytes <= SHUFFLED_BYTES else 32
+        whole = len(traces) // self._run
+        self._runs = np.append(rng.permutation(whole), whole)  # A last, shorter run stays last.
 
-def _shuffled(rows: np.ndarray, run: int, rng: np.random.Generator) -> np.ndarray:
-    whole = len(rows) // run * run
-    runs = rows[:whole].reshape(-1, run)
-    return np.concatenate([runs[rng.permutation(len(runs))].ravel(), rows[whole:]])
+    def rows(self, start: int, stop: int) -> np.ndarray:
+        runs, within = np.divmod(np.arange(start, stop), self._run)
+        return self._runs[runs] * self._run + within
 
-
-def _row_order(traces: Labelled, rng: np.random.Generator) -> np.ndarray:
-    return _shuffled(np.arange(len(traces)), _run_length(traces), rng)
-
-
-def _batches(rows: np.ndarray, size: int, run: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    while True:
-        yield from rows[: len(rows) // size * size].reshape(-1, size)
-        rows = _shuffled(rows, run, rng)
+    def batches(self, aside: int, size: int) -> Iterator[np.ndarray]:
+        """Epoch after epoch of all but the first `aside` rows."""
+        while True:
+            for start in range(aside, self._count - size + 1, size):
+                yield self.rows(start, start + size)
+            free = self._runs[-(-aside // self._run) : -1]
+            free[:] = free[self._rng.permutation(len(free))]
 
 
 def _activations(layers: Sequence[np.ndarray], inputs: np.ndarray) -> list[np.ndarray]:

@@ -167,7 +167,8 @@ def ordered_map(
     returns its result and changes nothing. With `local=True` it stays on this machine's threads, and may
     write to shared arrays. `label` shows a progress bar.
     """
-    chosen = replace(resources(), executor=None) if local else resources()
+    chosen = resources()
+    chosen = replace(chosen, executor=None) if local and chosen.executor else chosen
     count = len(items) if isinstance(items, Sequence) else None
     results = _results(function, items, count, chosen)
     return results if label is None else iter(track(results, label, count))

@@ -6,7 +6,7 @@ from infobound.data.copies import copies_among, drift
 from infobound.data.dataset import Dataset
 from infobound.data.fields import is_constant
 from infobound.data.inspection.survey import brief
-from infobound.data.matrix import Matrix
+from infobound.data.matrix import Matrix, as_positions
 
 FEW_ROWS = 5
 DRIFT_BYTES = 32 << 20
@@ -19,20 +19,18 @@ def _common_columns(data: Dataset, test: Dataset) -> list[Matrix]:
 
 def copy_findings(data: Dataset, test: Dataset | None) -> list[str]:
     parts = [data.x] if test is None else _common_columns(data, test)
-    first = copies_among(parts, np.zeros(sum(map(len, parts)), np.uint16), [None] * len(parts))
-    if first is None:
-        return []
+    copies, firsts = copies_among(parts, np.zeros(sum(map(len, parts)), np.uint16), [None] * len(parts))
     findings = []
-    repeats = np.flatnonzero(first[: len(data)] != np.arange(len(data)))
+    repeats, originals = copies[copies < len(data)], firsts[copies < len(data)]
     if len(repeats):
-        rows = brief(np.asarray(data.x.row_numbers)[repeats])
+        rows = brief(as_positions(data.x.take(repeats).row_numbers))
         findings.append(f"Duplicates: {len(repeats):,} of the rows repeat an earlier one ({rows}).")
         if clashes := max(
-            (np.count_nonzero(t.values[repeats] != t.values[first[repeats]]) for t in data.targets), default=0
+            (np.count_nonzero(t.values[repeats] != t.values[originals]) for t in data.targets), default=0
         ):
             findings[-1] += f" The label differs in {clashes:,} of them."
-    if test is not None and len(shared := np.flatnonzero(first[len(data) :] < len(data))):
-        rows = brief(np.asarray(test.x.row_numbers)[shared])
+    if test is not None and len(shared := copies[(copies >= len(data)) & (firsts < len(data))] - len(data)):
+        rows = brief(as_positions(test.x.take(shared).row_numbers))
         findings.append(f"Duplicates: {len(shared):,} of the test rows are also training rows ({rows}).")
     return findings
 
