@@ -165,8 +165,19 @@ class Matrix:
         if 0 in self.shape:
             return np.empty(self.shape, self.dtype)
         if isinstance(array, np.ndarray) and array.ndim == 2:
-            if not isinstance(rows, range) and len(columns) == array.shape[1] and array.flags.c_contiguous:
-                return array.take(rows, axis=0)[:, _as_key(columns)]  # Several times quicker than indexing.
+            whole_rows = isinstance(columns, range) and len(columns) == array.shape[1]
+            if array.flags.c_contiguous and whole_rows and not isinstance(rows, range):
+                return array.take(rows, axis=0)  # Several times quicker than indexing.
+            plain = array.flags.c_contiguous and array.flags.aligned and array.itemsize <= 8
+            if (
+                plain
+                and not whole_rows
+                and len(rows) >= 4096
+                and (len(columns) < 32 or not isinstance(columns, range))
+            ):
+                from infobound.data.picking import pick  # Only here, so that small jobs need no compiler.
+
+                return pick(array, as_positions(rows), as_positions(columns))
             if isinstance(columns, range):
                 return array[_as_key(rows), _as_key(columns)]
             return (
