@@ -6,7 +6,7 @@ The remark gives the mean cross-entropy that each reaches, which shows that ours
 import foolbox
 import numpy as np
 import torch
-from harness import Row, best_time
+from harness import Cost, Row, best_time
 
 import infobound as ib
 from infobound.runtime.products import torch_device
@@ -49,7 +49,7 @@ def compare(architecture, count, steps):
         )
         job = f"PGD, {steps} steps, {norm}, {architecture}, {count} images, {device.type}"
         return Row(
-            job, ours, "Foolbox", theirs, 1, f"loss reached {our_loss:.4f} against {their_loss:.4f} nat"
+            job, Cost(ours), "Foolbox", theirs, 1, f"loss reached {our_loss:.4f} against {their_loss:.4f} nat"
         )
 
     yield from (row(*case) for case in CASES)

@@ -1,10 +1,9 @@
 """Two-class floors beside BLAS and SciPy, on two classes of Fashion-MNIST and on larger made-up sets."""
 
-from pathlib import Path
 
 import numpy as np
-from bench_multiclass import apart, load
-from harness import Row, best_time
+from bench_multiclass import load
+from harness import Cost, Row, apart, best_time, measure, status_gigabytes
 from scipy import sparse
 from scipy.sparse.csgraph import breadth_first_order, maximum_flow
 from scipy.spatial.distance import cdist
@@ -29,9 +28,10 @@ def as_dataset(first, second):
 
 def scipy_floor(first, second, epsilon):
     """The peer: distances by a float64 product, which is exact on pixels, and cuts by SciPy's Dinic."""
+    reach = 2 * epsilon * (255 if first.dtype == np.uint8 else 1)
     first, second = first.astype(np.float64), second.astype(np.float64)
     squares = np.add.outer((first**2).sum(axis=1), (second**2).sum(axis=1)) - 2 * first @ second.T
-    graph = sparse.csr_array(squares <= (2 * 255 * epsilon) ** 2)
+    graph = sparse.csr_array(squares <= reach**2)
     blocks, loss = [graph[graph.sum(axis=1) > 0][:, graph.sum(axis=0) > 0].astype(np.int32)], 0.0
     while blocks:
         block = blocks.pop()
@@ -85,13 +85,17 @@ def gaussians(count, shift):
 
 
 def large_floor(make, arguments, epsilon):
-    """Seconds, and a remark with the values and this process's peak memory."""
+    """The cost, with the whole process's peak, and a remark with the values."""
     data, threat = as_dataset(*make(*arguments)), ib.Threat("l2", epsilon)
     ib.loss_floor(data, threat, per_class=100)  # Loads the compiled kernels.
     seconds, floor = best_time(lambda: ib.loss_floor(data, threat), 2)
-    peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if "VmHWM" in line)
-    gigabytes = int(peak.split()[1]) * 1024 / 1e9
-    return seconds, f"{floor.cross_entropy:.6f} nat, {floor.conflicts:,} conflicts, {gigabytes:.2f} GB"
+    return Cost(
+        seconds, status_gigabytes("VmHWM")
+    ), f"{floor.cross_entropy:.6f} nat, {floor.conflicts:,} conflicts"
+
+
+def product_flops(first, second):
+    return 2 * first.size * len(second)
 
 
 def against_scipy(count):
@@ -99,16 +103,28 @@ def against_scipy(count):
 
     def ours(epsilon):
         threat = ib.Threat("l2", epsilon)
-        return best_time(lambda: ib.loss_floor(data, threat, classes=CLASSES, per_class=count))
+        return measure(lambda: ib.loss_floor(data, threat, classes=CLASSES, per_class=count))
 
     for epsilon in (5, 2, 3, 4, 6, 7, 8):
-        seconds, floor = ours(epsilon)
+        cost, floor = ours(epsilon)
         peer, loss = best_time(lambda epsilon=epsilon: scipy_floor(*sides, epsilon), 2)
         assert abs(loss - floor.cross_entropy) < 1e-10
         job, goal = f"Floor, {count:,} a class, l2, epsilon {epsilon}", 10 if epsilon == 5 else 3
-        yield Row(job, seconds, "BLAS and SciPy's max-flow", peer, goal, f"{floor.conflicts:,} conflicts")
+        yield Row(
+            job,
+            cost,
+            "BLAS and SciPy's max-flow",
+            peer,
+            goal,
+            f"{floor.conflicts:,} conflicts",
+            flops=product_flops(*sides),
+        )
     yield Row(
-        "Floor, 20 budgets from 2.25 to 7", ours(np.linspace(2.25, 7, 20))[0], "one budget", ours(5)[0], 1 / 5
+        "Floor, 20 budgets from 2.25 to 7",
+        ours(np.linspace(2.25, 7, 20))[0],
+        "one budget",
+        ours(5)[0].seconds,
+        1 / 5,
     )
 
 
@@ -119,11 +135,33 @@ def against_cdist(count):
     for kind, sides, scale in (("8-bit", pixels, 255), ("float32", floats, 1)):
         for norm, metric, epsilon in (("linf", "chebyshev", 0.45), ("l1", "cityblock", 80)):
             data, threat = as_dataset(*sides), ib.Threat(norm, epsilon)
-            seconds, floor = best_time(lambda data=data, threat=threat: ib.loss_floor(data, threat))
+            cost, floor = measure(lambda data=data, threat=threat: ib.loss_floor(data, threat))
             peer, distances = best_time(lambda sides=sides, metric=metric: cdist(*sides, metric), 1)
             assert abs(np.count_nonzero(distances <= 2 * epsilon * scale) - floor.conflicts) <= 2
             job = f"Floor, {count:,} a class, {kind}, {norm}, epsilon {epsilon}"
-            yield Row(job, seconds, "SciPy's cdist alone", peer, 10, f"{floor.cross_entropy:.4f} nat")
+            yield Row(job, cost, "SciPy's cdist alone", peer, 10, f"{floor.cross_entropy:.4f} nat")
+
+
+def other_shapes(count):
+    images = two_classes(count)
+    plane = [side[:, :2].astype(np.float64) for side in gaussians(count, 2)]
+    for what, sides, epsilon in (
+        ("images", (images[0], images[1][: count // 10]), 5),
+        ("images", [side[: count // 20] for side in images], 5),
+        ("points in 64 dimensions, sparse", gaussians(count, 1), 4.1),
+        ("points in 64 dimensions, dense", gaussians(count, 20), 10.5),
+        ("points in the plane, sparse", plane, 0.02),
+        ("points in the plane, dense", plane, 0.3),
+    ):
+        data, threat = as_dataset(*sides), ib.Threat("l2", epsilon)
+        cost, floor = measure(lambda data=data, threat=threat: ib.loss_floor(data, threat))
+        peer, loss = best_time(lambda sides=sides, epsilon=epsilon: scipy_floor(*sides, epsilon), 2)
+        assert abs(loss - floor.cross_entropy) < 1e-10
+        job, remark = (
+            f"Floor, {len(sides[0]):,} and {len(sides[1]):,} {what}",
+            f"{floor.conflicts:,} conflicts",
+        )
+        yield Row(job, cost, "BLAS and SciPy's max-flow", peer, 2, remark, flops=product_flops(*sides))
 
 
 def large_cases(quick):
@@ -133,12 +171,16 @@ def large_cases(quick):
         (f"Floor, {points:,} x 64 a side, sparse (under 4 GB)", gaussians, (points, 1), 3.8, None),
         (f"Floor, {points:,} x 64 a side, dense (under 4 GB)", gaussians, (points, 20), 10.1, None),
     ):
-        seconds, remark = apart(large_floor, make, arguments, epsilon)
-        yield Row(job, seconds, "bare float32 product", bare_product(*make(*arguments)), goal, remark)
+        cost, remark = apart(large_floor, make, arguments, epsilon)
+        sides = make(*arguments)
+        yield Row(
+            job, cost, "bare float32 product", bare_product(*sides), goal, remark, flops=product_flops(*sides)
+        )
 
 
 def rows(quick):
     count = 200 if quick else 5000
     yield from against_scipy(count)
     yield from against_cdist(count)
+    yield from other_shapes(count)
     yield from large_cases(quick)

@@ -2,22 +2,25 @@
 
 import numpy as np
 import torch
-from harness import Row, best_time
+from harness import Row, best_time, measure
 from scalib.metrics import SNR
 from scalib.modeling import Lda, LdaAcc
 from scipy.signal import lfilter
 from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import PolynomialFeatures, scale
 
 import infobound as ib
 
 LN2 = np.log(2)
 
 
-def traces(rows, samples, classes=256, targets=1, dtype=np.int16, seed=0):
-    """Each bit of the first target leaks with its own weight in every sample."""
+def traces(rows, samples, classes=256, targets=1, dtype=np.int16, seed=0, unequal=False):
+    """Each bit of the first target leaks with its own weight in every sample. Unequal classes are binomial."""
     rng = np.random.default_rng(seed)
     y = rng.integers(classes, size=(rows, targets), dtype=np.uint16)
+    if unequal:
+        y = rng.binomial(classes - 1, 0.5, y.shape).astype(np.uint16)
     bits = np.arange(classes)[:, None] >> np.arange(16) & 1
     means = (
         (bits - bits.mean(axis=0)) @ np.random.default_rng(99).normal(size=(16, samples)) * (2 / samples**0.5)
@@ -35,19 +38,24 @@ def as_int16(x):
     return x.astype(np.int16, copy=False)
 
 
-def snr_row(rows, samples, classes=256, targets=1, dtype=np.int16):
-    x, y = traces(rows, samples, classes, targets, dtype)
+def shape_text(x, classes, unequal=False):
+    return f"{len(x):,} x {x.shape[1]:,} {x.dtype}, {classes:,} {'unequal ' * unequal}classes"
+
+
+def snr_row(rows, samples, classes=256, targets=1, dtype=np.int16, unequal=False):
+    x, y = traces(rows, samples, classes, targets, dtype, unequal=unequal)
+    most = np.bincount(y[:, 0]).max()
 
     def peer():
-        accumulator = SNR(classes, use_64bit=rows > 500_000 * classes)
+        accumulator = SNR(classes, use_64bit=bool(most > 500_000))
         accumulator.fit_u(as_int16(x), y)
         return accumulator.get_snr()
 
-    ours, result = best_time(lambda: ib.snr(ib.Dataset(x, y)), 9)
+    ours, result = measure(lambda: ib.snr(ib.Dataset(x, y)), 9)
     theirs, values = best_time(peer, 9)
     np.testing.assert_allclose(result.values, values, rtol=0.02, atol=1e-4)
-    job = f"SNR, {rows:,} x {samples:,} {np.dtype(dtype)}, {classes:,} classes, {targets} target{'s' * (targets > 1)}"
-    return Row(job, ours, "SCALib", theirs, 2, f"{x.nbytes / ours / 1e9:.1f} GB/s")
+    job = f"SNR, {shape_text(x, classes, unequal)}" + f", {targets} targets" * (targets > 1)
+    return Row(job, ours, "SCALib", theirs, 2, reads=x.nbytes)
 
 
 def scalib_information(accumulator, classes, samples, *sets):
@@ -55,32 +63,42 @@ def scalib_information(accumulator, classes, samples, *sets):
     return [np.log2(classes) + model.predict_log2_proba_class(as_int16(x), y).mean() for x, y in sets]
 
 
-def pooled_row(rows, samples, goal=2, classes=256, dtype=np.int16):
+def pooled_row(rows, samples, goal=2, classes=256, dtype=np.int16, unequal=False):
     """Both sides fit, then score the training traces (TI) and as many others (PI)."""
-    train, test = (traces(rows, samples, classes, dtype=dtype, seed=seed) for seed in (0, 1))
+    train, test = (traces(rows, samples, classes, dtype=dtype, seed=seed, unequal=unequal) for seed in (0, 1))
 
     def peer():
         accumulator = LdaAcc(nc=classes, pois=[list(range(samples))])
         accumulator.fit_u(as_int16(train[0]), train[1])
         return scalib_information(accumulator, classes, samples, train, test)
 
-    ours, result = best_time(
+    ours, result = measure(
         lambda: ib.information_bounds(ib.Dataset(*train), "pooled", test=ib.Dataset(*test))
     )
     theirs, (_, pi) = best_time(peer)
-    job = f"Pooled templates, TI and PI, {rows:,} x {samples:,} {np.dtype(dtype)}, {classes:,} classes"
-    return Row(job, ours, "SCALib LDA, 8 dimensions", theirs, goal, f"PI {result.pi.value:.3f} and {pi:.3f}")
+    job = f"Pooled templates, TI and PI, {shape_text(train[0], classes, unequal)}"
+    remark = f"PI {result.pi.value:.3f}" + ("; the peer takes no prior" if unequal else f" and {pi:.3f}")
+    flops = rows * samples * (samples + 4 * classes)
+    return Row(job, ours, "SCALib LDA, 8 dimensions", theirs, goal, remark, 3 * train[0].nbytes, flops)
 
 
 def per_class_row(rows, samples):
     x, y = traces(rows, samples)
     y = y[:, 0]
-    ours, result = best_time(lambda: ib.GaussianTemplates("full").fit(x, y).information(x, y))
+    ours, result = measure(lambda: ib.GaussianTemplates("full").fit(x, y).information(x, y))
     theirs, _ = best_time(
         lambda: QuadraticDiscriminantAnalysis().fit(x, y).predict_log_proba(x)[np.arange(rows), y]
     )
     job = f"Per-class templates, fit and score, {rows:,} x {samples}, 256 classes"
-    return Row(job, ours, "scikit-learn QDA", theirs, 20, f"TI {result.value:.3f}")
+    return Row(
+        job,
+        ours,
+        "scikit-learn QDA",
+        theirs,
+        20,
+        f"TI {result.value:.3f}",
+        flops=256 * rows * samples * (samples + 3),
+    )
 
 
 def torch_lbfgs(x, y, classes, wanted):
@@ -106,20 +124,20 @@ def torch_lbfgs(x, y, classes, wanted):
     return False
 
 
-def logistic_row(rows, samples, classes=256, goal=20, memory=0):
+def logistic_row(rows, samples, classes=256, goal=20, memory=0, unequal=False, degree=1):
     """The peers get standardised traces, and stop as soon as they are within 1e-4 bit of the certified optimum."""
-    x, y = traces(rows, samples, classes)
+    x, y = traces(rows, samples, classes, unequal=unequal)
     y = y[:, 0]
     if memory:  # A probe's low-pass filter, which correlates neighbouring samples as in measured traces.
         x = lfilter([1 - memory], [1, -memory], x).astype(np.int16)
 
     def fit():
-        model = ib.LogisticRegression().fit(x, y)
+        model = ib.LogisticRegression(degree).fit(x, y)
         return model, model.information(x, y).value
 
-    ours, (model, ti) = best_time(fit)
+    ours, (model, ti) = measure(fit)
     wanted = (-model.prior_ @ np.log2(model.prior_) - ti + 1e-4) * LN2
-    standard = (x - x.mean(axis=0)) / x.std(axis=0)
+    standard = scale(PolynomialFeatures(degree, include_bias=False).fit_transform(scale(x)))
     times = {}
     seconds, reached = best_time(lambda: torch_lbfgs(standard, y, classes, wanted), 3, 5)
     if reached:
@@ -132,9 +150,12 @@ def logistic_row(rows, samples, classes=256, goal=20, memory=0):
         if "scikit-learn" in times or seconds > min(times.values(), default=np.inf):
             break
     fastest = min(times, key=times.get)
-    job = f"LR1 to 1e-4 bit, with certificate, {rows:,} x {samples}, {classes} classes"
-    job += ", low-pass filtered" if memory else ", white noise"
-    return Row(job, ours, fastest, times[fastest], goal, f"gap {model.gap_:.0e} bit")
+    job = (
+        f"LR{degree} to 1e-4 bit, certified, {shape_text(x, classes, unequal)}"
+        + ", low-pass filtered" * bool(memory)
+    )
+    one_gradient = 4 * standard.size * classes
+    return Row(job, ours, fastest, times[fastest], goal, f"gap {model.gap_:.0e} bit", x.nbytes, one_gradient)
 
 
 def torch_mlp(data, test, wanted, max_epochs=25):
@@ -173,7 +194,7 @@ def torch_mlp(data, test, wanted, max_epochs=25):
 def mlp_row(rows):
     simulation = ib.Simulation(shares=2, snr=10)
     data, test = simulation.sample(rows), simulation.sample(rows // 2, 1)
-    ours, model = best_time(lambda: ib.MLP().fit(data.x, data.y, "uniform"), 3)
+    ours, model = measure(lambda: ib.MLP().fit(data.x, data.y, "uniform"), 3)
     pi = model.information(test.x, test.y).value
     theirs, epochs, reached = torch_mlp(data, test, pi - 0.001)
     remark = f"PI {pi:.4f} and {reached:.4f} ({epochs} epochs); MI {simulation.mutual_information():.4f}"
@@ -197,13 +218,14 @@ def curve_row(rows, samples):
             accumulator.fit_u(train[0][start:stop], train[1][start:stop])
             scalib_information(accumulator, 256, samples, (train[0][:stop], train[1][:stop]), test)
 
-    ours, _ = best_time(
+    ours, _ = measure(
         lambda: ib.learning_curve(
             ib.Dataset(*train), "pooled", test=ib.Dataset(*test), sizes=sizes, repeats=1
         )
     )
     job = f"Learning curve, 12 sizes, pooled, {rows:,} x {samples}, 256 classes"
-    return Row(job, ours, "SCALib in a loop, accumulating", best_time(peer, 3)[0], 5)
+    flops = 2 * 256 * samples * (sizes.sum() + len(sizes) * len(test[0]))
+    return Row(job, ours, "SCALib in a loop, accumulating", best_time(peer, 3)[0], 5, flops=flops)
 
 
 def rows(quick):

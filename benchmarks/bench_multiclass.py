@@ -2,12 +2,11 @@
 
 import multiprocessing
 import os
-import re
 import time
 from pathlib import Path
 
 import numpy as np
-from harness import Row, best_time
+from harness import Cost, Row, apart, best_time, status_gigabytes
 from scipy import sparse
 
 import infobound as ib
@@ -29,21 +28,14 @@ def images_by_class(name, per_class):
     return np.split(points.x, np.cumsum(points.counts)[:-1])
 
 
-def apart(job, *arguments, seconds=None):
-    """Run in a fresh process, which has its own peak memory and can be ended after `seconds`."""
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply_async(job, arguments).get(seconds)
-
-
 def our_floor(name, per_class, order):
-    """Seconds, and a remark with the values and the peak memory."""
+    """The cost, with the whole process's peak, and a remark with the values."""
     data = load(name)
     ib.loss_floor(data, THREAT, per_class=100, order=order)  # Loads the compiled kernels.
     seconds, floor = best_time(lambda: ib.loss_floor(data, THREAT, per_class=per_class, order=order), 3)
-    # Unlike getrusage, this does not count the peak of the parent process.
-    peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e9
     values = f"{floor.cross_entropy:.6f} nat, error rate {floor.error_rate:.6f}"
-    return seconds, f"{values}, gap {floor.certificate.gap:.0e}, {floor.conflicts:,} conflicts, {peak:.2f} GB"
+    remark = f"{values}, gap {floor.certificate.gap:.0e}, {floor.conflicts:,} conflicts"
+    return Cost(seconds, status_gigabytes("VmHWM")), remark
 
 
 def bare_product(classes):
@@ -105,10 +97,19 @@ def rows(quick):
     for name in ("MNIST", "Fashion-MNIST"):
         classes = images_by_class(name, whole)
         job = f"{name}, 10 classes, {sum(map(len, classes)):,} images"
+        flops = 784 * (sum(map(len, classes)) ** 2 - sum(len(images) ** 2 for images in classes))
         ours, remark = apart(our_floor, name, whole, 2)
-        yield Row(f"{job}, pairs", ours, "the bare float32 product", bare_product(classes), 1 / 5, remark)
+        yield Row(
+            f"{job}, pairs",
+            ours,
+            "the bare float32 product",
+            bare_product(classes),
+            1 / 5,
+            remark,
+            flops=flops,
+        )
         ours, remark = apart(our_floor, name, whole, 3)
-        yield Row(f"{job}, order 3", ours, "a budget of 10 minutes", 600, 1, remark)
+        yield Row(f"{job}, order 3", ours, "a budget of 10 minutes", 600, 1, remark, flops=flops)
 
         ours, remark = apart(our_floor, name, part, 3)
         try:

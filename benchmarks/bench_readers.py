@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 import scipy.io
 import trsfile
 import zarr
-from harness import Row, best_time
+from harness import Row, best_time, measure
 
 import infobound as ib
 
@@ -154,8 +154,10 @@ def rows(quick):
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, file)
             write(path, traces, plaintext)
-            ours, total = best_time(partial(stream_ours, path))
+            ours, total = measure(partial(stream_ours, path))
             step = ib.load(path).x.chunks()[0].stop
             peer, expected = best_time(partial(stream_bare, opener, path, step))
         assert total == expected, name
-        yield Row(f"Read {name}, {traces.nbytes / 1e6:.3g} MB", ours, peer_name, peer, GOAL)
+        yield Row(
+            f"Read {name}, {traces.nbytes / 1e6:.3g} MB", ours, peer_name, peer, GOAL, reads=traces.nbytes
+        )

@@ -1,7 +1,7 @@
 """The Gaussian floor beside a generic convex solver, and the simulator beside plain NumPy."""
 
 import numpy as np
-from harness import Row, best_time
+from harness import Row, best_time, measure
 
 import infobound as ib
 
@@ -20,12 +20,12 @@ def gaussian_row(norm, dimensions):
         within = cvxpy.norm(mean - np.linalg.cholesky(covariance) @ u, order) <= epsilon
         return cvxpy.Problem(cvxpy.Minimize(cvxpy.norm(u)), [within]).solve(solver=cvxpy.CLARABEL)
 
-    ours, floor = best_time(
+    ours, floor = measure(
         lambda: ib.gaussian_floor(ib.GaussianPair(mean, covariance), ib.Threat(norm, epsilon))
     )
     peer, margin = best_time(generic, repeats=2)
     assert abs(floor.margin - margin) < 1e-5
-    return Row(f"Gaussian floor, {dimensions} dimensions, {norm}", ours, "CVXPY with Clarabel", peer)
+    return Row(f"Gaussian floor, {dimensions} dimensions, {norm}", ours, "CVXPY with Clarabel", peer, 2)
 
 
 def simulation_row(traces, samples):
@@ -35,8 +35,8 @@ def simulation_row(traces, samples):
         x[:, 0] += np.bitwise_count(random.integers(256, size=traces))
         return x
 
-    ours, _ = best_time(lambda: ib.Simulation(noise_samples=samples - 1).sample(traces))
-    return Row(f"Simulate {traces:,} x {samples:,}", ours, "NumPy in one call", best_time(plain)[0])
+    ours, _ = measure(lambda: ib.Simulation(noise_samples=samples - 1).sample(traces))
+    return Row(f"Simulate {traces:,} x {samples:,}", ours, "NumPy in one call", best_time(plain)[0], 2)
 
 
 def rows(quick):
