@@ -1,6 +1,5 @@
 """Two-class floors beside BLAS and SciPy, on two classes of Fashion-MNIST and on larger made-up sets."""
 
-
 import numpy as np
 from bench_multiclass import load
 from harness import Cost, Row, apart, best_time, measure, status_gigabytes

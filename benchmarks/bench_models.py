@@ -70,20 +70,27 @@ def bits_row(rows, samples, bits, scored):
 
 
 def histogram_row(rows, samples, classes):
-    x, y = traces(rows, samples, classes, dtype=np.int8)
+    train, test = (traces(rows, samples, classes, dtype=np.int8, seed=seed) for seed in (0, 1))
 
     def peer():
-        cells = np.ravel_multi_index(tuple(x.T.view(np.uint8)), (256,) * samples)
-        counts = np.bincount(cells * classes + y[:, 0], minlength=256**samples * classes).reshape(-1, classes)
-        counts = counts[counts.any(axis=1)]
-        shares = counts / counts.sum(axis=1, keepdims=True)
-        return np.log2(classes) + (counts * np.log2(shares, where=counts > 0, out=shares)).sum() / rows
-
-    def ours():
-        return ib.Histogram().fit(x, y[:, 0]).information(x, y[:, 0]).value
+        own, other = (
+            np.ravel_multi_index((*x.T.view(np.uint8), y[:, 0]), (*[256] * samples, classes))
+            for x, y in (train, test)
+        )
+        counts = np.bincount(own, minlength=256**samples * classes).reshape(-1, classes)
+        totals = counts.sum(axis=1, keepdims=True)
+        np.log2(counts.take(own) / totals.take(own // classes)).mean()
+        return (
+            np.log2(classes)
+            + np.log2((counts.take(other) + 1 / classes) / (totals.take(other // classes) + 1)).mean()
+        )
 
     return compared(
-        f"Histogram, fit and score, {shape_text(x, classes)}", ours, "NumPy's bincount", peer, reads=x.nbytes
+        f"Histogram, eHI and PI, {shape_text(train[0], classes)}",
+        lambda: ib.information_bounds(ib.Dataset(*train), "histogram", test=ib.Dataset(*test)).pi.value,
+        "NumPy's bincount",
+        peer,
+        reads=2 * train[0].nbytes,
     )
 
 

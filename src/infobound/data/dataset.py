@@ -11,6 +11,7 @@ import numpy as np
 from infobound.data.labels import Target, clean_labels
 from infobound.data.matrix import Matrix, as_matrix
 from infobound.errors import DataError
+from infobound.runtime.parallel import ordered_map
 
 FINGERPRINT_BYTES = 1 << 18
 
@@ -137,6 +138,9 @@ def _label_columns(y: Any, rows: int) -> tuple[Target, ...]:
         raise DataError(f"The data has {rows:,} rows, but the labels have the shape {labels.shape}.")
     columns = labels.reshape(rows, -1).T
     names = ["y"] if len(columns) == 1 else [f"y[{index}]" for index in range(len(columns))]
-    return tuple(
-        Target(name, clean_labels(column, name)) for name, column in zip(names, columns, strict=True)
-    )
+
+    def target(index: int) -> Target:
+        return Target(names[index], clean_labels(np.ascontiguousarray(columns[index]), names[index]))
+
+    indices = range(len(columns))
+    return tuple(ordered_map(target, indices, local=True) if labels.size > 1 << 20 else map(target, indices))

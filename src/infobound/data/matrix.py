@@ -132,6 +132,10 @@ class Matrix:
         )
         return plain and whole and isinstance(self.row_numbers, range)
 
+    def unpicked(self) -> "Matrix":
+        """All rows of the source, of which `row_numbers` are this matrix's."""
+        return self._window(range(self._array.shape[0]), self.column_numbers)
+
     def __len__(self) -> int:
         return len(self.row_numbers)
 
@@ -169,12 +173,7 @@ class Matrix:
             if array.flags.c_contiguous and whole_rows and not isinstance(rows, range):
                 return array.take(rows, axis=0)  # Several times quicker than indexing.
             plain = array.flags.c_contiguous and array.flags.aligned and array.itemsize <= 8
-            if (
-                plain
-                and not whole_rows
-                and len(rows) >= 4096
-                and (len(columns) < 32 or not isinstance(columns, range))
-            ):
+            if plain and len(rows) >= 4096 and not (isinstance(rows, range) and isinstance(columns, range)):
                 from infobound.data.picking import pick  # Only here, so that small jobs need no compiler.
 
                 return pick(array, as_positions(rows), as_positions(columns))

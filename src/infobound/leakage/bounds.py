@@ -11,12 +11,12 @@ from infobound.data.matrix import Matrix
 from infobound.errors import DataError
 from infobound.leakage import intervals, validation
 from infobound.leakage.bounds_result import Bounds, ModelBounds
-from infobound.leakage.class_sums import Subsets
 from infobound.leakage.coverage import lower_covers, upper_covers
 from infobound.leakage.lineup import line_up
 from infobound.leakage.selection import Poi, Samples
 from infobound.leakage.snr import snr_chart
 from infobound.leakage.study import Campaign, Study, prepare
+from infobound.leakage.subsets import Subsets
 from infobound.leakage.summary import Evidence, summarise
 from infobound.leakage.theorems import ehi_bias_bound, ehi_deviation
 from infobound.models.base import Model

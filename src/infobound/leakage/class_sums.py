@@ -11,8 +11,9 @@ import numpy as np
 
 from infobound.data.copies import glance
 from infobound.data.counting import count_codes
-from infobound.data.matrix import CHUNK_BYTES, Index, Matrix
+from infobound.data.matrix import CHUNK_BYTES, Index, Matrix, as_positions
 from infobound.data.spool import Spool
+from infobound.leakage.subsets import Subsets
 from infobound.leakage.sum_kernels import (
     COPIES,
     LANES,
@@ -28,27 +29,12 @@ from infobound.runtime.parallel import even_spans, ordered_map, resources, spans
 
 TILE_ROWS = 4096
 RANGE_BITS = 10
-MAX_TASK_ROWS = 1 << 20
+MAX_TASK_LABELS = 1 << 20
 MAX_TERMS = (1 << 16) - 1  # So many 16-bit values cannot overflow a 32-bit sum.
 TASK_BYTES = 256 << 20
 CACHE_BYTES = 512 << 10
 SUM_BYTES = 32 << 20
 PASS_BYTES = 384 << 20
-
-
-@dataclass(frozen=True, eq=False)
-class Subsets:
-    """Each row belongs to one of a few `groups`. `members` is subsets x groups, and says which are in which."""
-
-    groups: np.ndarray
-    members: np.ndarray
-
-    @classmethod
-    def whole(cls, rows: int) -> "Subsets":
-        return cls(np.zeros(rows, np.uint8), np.ones((1, 1), bool))
-
-    def rows(self, subset: int) -> np.ndarray:
-        return self.members[subset][self.groups]
 
 
 def _padded(rows: int, width: int, dtype: Any, lanes: int = LANES) -> np.ndarray:
@@ -61,56 +47,109 @@ def _padded(rows: int, width: int, dtype: Any, lanes: int = LANES) -> np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
+class _Labels:
+    """The codes and groups of some rows. A cell is one class of one group of one target."""
+
+    codes: Sequence[np.ndarray]
+    groups: np.ndarray
+    classes: Sequence[int]
+    group_count: int
+
+    @property
+    def starts(self) -> list[int]:
+        """Each target's first cell, and last the number of cells."""
+        return [0, *itertools.accumulate(count * self.group_count for count in self.classes)]
+
+    def take(self, span: slice) -> "_Labels":
+        return _Labels(
+            [codes[span] for codes in self.codes], self.groups[span], self.classes, self.group_count
+        )
+
+    def cells(self) -> np.ndarray:
+        """Targets x rows."""
+        starts = self.starts
+        cells = np.empty(
+            (len(self.codes), len(self.groups)), np.uint16 if starts[-1] <= 1 << 16 else np.uint32
+        )
+        for line, codes, count, start in zip(cells, self.codes, self.classes, starts, strict=False):
+            np.add(codes, line.dtype.type(start), out=line)
+            if self.group_count > 1:
+                line += self.groups * line.dtype.type(count)
+        return cells
+
+    def counts(self) -> np.ndarray:
+        return count_codes(self.cells().ravel(), self.starts[-1])
+
+
+@dataclass(frozen=True, eq=False)
 class _Task:
-    """Some rows of one strip of samples. A cell is one class of one group of one target."""
+    """Some rows of one strip of samples."""
 
     x: Matrix
     strip: slice
     origin: np.ndarray
-    cells: np.ndarray
-    groups: np.ndarray
-    cell_count: int
-    group_count: int
+    labels: _Labels
     glancing: bool
 
     def run(self) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         """The cells' sums, the groups' squares and, if asked for, a glance at the rows while they are at hand."""
-        window = self.x.take_columns(self.strip)
-        source, first = (self.x, self.strip.start) if self.x.copy_free else (window, 0)
-        values, width = source.read(), len(self.origin)
-        sums, squares = self._sum(values, first)
+        x, width = self.x, len(self.origin)
+        if self.glancing and width == x.shape[1]:
+            x = Matrix(x.read())
+        dtype = np.int64 if self.origin.dtype.kind == "i" else np.float64
+        squares = _padded(self.labels.group_count * COPIES, width, dtype, STEP)
+        squares = squares.reshape(self.labels.group_count, COPIES, -1)
+        # Tiles pay for several targets, unless most cells would get no row of a tile.
+        targets = len(self.labels.codes)
+        tiled = targets > 1 and width > STEP and self.labels.starts[-1] <= 2048 * targets
+        sums = (self._by_tiles if tiled else self._by_values if width <= 2 else self._by_rows)(x, squares)
         squares = squares.sum(axis=1)[:, :width]
-        if squares.dtype.kind == "f" and not np.isfinite(squares).all():
-            window.read_finite()
-        whole_rows = Matrix(values) if source.shape == self.x.shape else self.x
-        return sums[:, :width], squares, glance(whole_rows) if self.glancing else None
+        if dtype == np.float64 and not np.isfinite(squares).all():
+            self.x.take_columns(self.strip).read_finite()
+        return sums[:, :width], squares, glance(x) if self.glancing else None
 
-    def _sum(self, values: np.ndarray, first: int) -> tuple[np.ndarray, np.ndarray]:
-        whole, width, targets = self.origin.dtype.kind == "i", len(self.origin), len(self.cells)
+    def _values(self, x: Matrix) -> tuple[np.ndarray, int]:
+        """The rows, and the column at which the strip starts in them."""
+        return (x.read(), self.strip.start) if x.copy_free else (x.take_columns(self.strip).read(), 0)
+
+    def _by_tiles(self, x: Matrix, squares: np.ndarray) -> np.ndarray:
+        whole, width = self.origin.dtype.kind == "i", len(self.origin)
+        sums = _padded(self.labels.starts[-1], width, self.origin.dtype)
+        height = min(len(x), TILE_ROWS if whole else TILE_ROWS // 4)
+        tile = _padded(height, min(width, TILE_COLUMNS), np.int16 if whole else np.float64)
+        sum_by_tiles(
+            *self._values(x), self.labels.cells(), self.labels.groups, self.origin, sums, squares, tile
+        )
+        return sums
+
+    def _by_values(self, x: Matrix, squares: np.ndarray) -> np.ndarray:
+        values, sums = (
+            self._values(x),
+            np.zeros((self.labels.starts[-1], len(self.origin)), self.origin.dtype),
+        )
+        for cells in self.labels.cells():
+            squares[:] = 0
+            sum_values(*values, cells, self.labels.groups, self.origin, sums, squares)
+        return sums
+
+    def _by_rows(self, x: Matrix, squares: np.ndarray) -> np.ndarray:
+        in_place = x.unpicked().copy_free  # Chosen rows need not be copied together first.
+        values, first = self._values(x.unpicked() if in_place else x)
+        starts = as_positions(x.row_numbers if in_place else range(len(x))) * values.shape[1] + first
+        width, groups, all_cells = len(self.origin), self.labels.groups, self.labels.cells()
         origin = np.zeros(-(-width // STEP) * STEP, self.origin.dtype)
         origin[:width] = self.origin
-        squares = _padded(self.group_count * COPIES, width, np.int64 if whole else np.float64, STEP)
-        squares = squares.reshape(self.group_count, COPIES, -1)
-        # Tiles pay for several targets, unless most cells would get no row of a tile.
-        if targets > 1 and width > STEP and self.cell_count <= 2048 * targets:
-            sums = _padded(self.cell_count, width, origin.dtype)
-            height = min(len(values), TILE_ROWS if whole else TILE_ROWS // 4)
-            tile = _padded(height, min(width, TILE_COLUMNS), np.int16 if whole else np.float64)
-            sum_by_tiles(values, first, self.cells.copy(), self.groups, self.origin, sums, squares, tile)
-            return sums, squares
-        sums = _padded(self.cell_count, width, origin.dtype, STEP)
+        sums = _padded(self.labels.starts[-1], width, origin.dtype, STEP)
         cached = width <= 4 * STEP or (width * values.itemsize < 1024 and sums.nbytes <= CACHE_BYTES)
-        for cells in map(np.ascontiguousarray, self.cells):
+        for cells in all_cells:
             squares[:] = 0
-            if width <= 2:
-                sum_values(values, first, cells, self.groups, self.origin, sums, squares)
-            elif cached or 4 * self.cell_count > targets * len(values):
-                sum_rows(values, first, cells, self.groups, origin, sums, squares)
+            if cached or 4 * len(sums) > all_cells.size:
+                sum_rows(values, starts, cells, groups, origin, sums, squares)
             else:
                 keys = cells - cells.min()
                 order = np.argsort(keys.astype(np.min_scalar_type(keys.max())), kind="stable")
-                sum_in_order(values, first, order, cells, self.groups, origin, sums, squares)
-        return sums, squares
+                sum_in_order(values, starts[order], cells[order], groups[order], origin, sums, squares)
+        return sums
 
 
 def _origin(x: Matrix) -> np.ndarray:
@@ -132,18 +171,16 @@ class _Summation:
         finish: Callable[[Moments], np.ndarray] = Moments.snr,
     ) -> None:
         self.subsets, self.origin, self.finish = subsets, origin, finish
-        group_count = subsets.members.shape[1]
-        classes = [int(target.max()) + 1 for target in codes]
-        self.starts = [0, *itertools.accumulate(count * group_count for count in classes)]
-        self.cells = np.empty((len(codes), len(x)), np.uint16 if self.starts[-1] <= 1 << 16 else np.uint32)
-        self.counts = []
-        for line, target, count, start in zip(self.cells, codes, classes, self.starts, strict=False):
-            line[:] = target
-            for span in spans(len(x) if group_count > 1 else 0, 1 << 18):
-                line[span] += subsets.groups[span] * line.dtype.type(count)
-            self.counts.append(count_codes(line, group_count * count).reshape(group_count, count))
-            if start:
-                line += line.dtype.type(start)
+        classes, group_count = [int(target.max()) + 1 for target in codes], subsets.members.shape[1]
+        self.labels = _Labels(codes, subsets.groups, classes, group_count)
+        self.starts = self.labels.starts
+        pieces = [
+            self.labels.take(span) for span in spans(len(x), max(1 << 20, 16 * self.starts[-1]) // len(codes))
+        ]
+        counts = functools.reduce(operator.add, ordered_map(_Labels.counts, pieces, local=True))
+        self.counts = [
+            counts[start:stop].reshape(group_count, -1) for start, stop in itertools.pairwise(self.starts)
+        ]
         most = max(count.sum(axis=0).max() for count in self.counts)
         self.sum_dtype = np.dtype(
             np.int32 if self.origin.dtype.kind == "i" and most <= MAX_TERMS else np.float64
@@ -156,7 +193,8 @@ class _Summation:
         row_bytes = (self.strips[0].stop if x.resident else x.shape[1]) * x.dtype.itemsize
         task_rows = (TASK_BYTES if x.copy_free else CHUNK_BYTES) // row_bytes
         may_overflow = self.origin.dtype != self.sum_dtype
-        self.rows = even_spans(len(x), min(max(task_rows, 256), MAX_TERMS if may_overflow else MAX_TASK_ROWS))
+        most_rows = MAX_TERMS if may_overflow else max(MAX_TERMS, MAX_TASK_LABELS // len(codes))
+        self.rows = even_spans(len(x), min(max(task_rows, 256), most_rows))
         if len(self.rows) == len(self.strips) == 1 and x.nbytes > 1 << 23:
             self.rows = even_spans(len(x), len(x) // 2 + 1)
         self.glances = Spool()
@@ -172,22 +210,18 @@ class _Summation:
             tables = (self._pass(strips[some], label, glancing) for some in passes)
         return np.concatenate(list(tables), axis=-1)
 
-    def _task(self, span: slice, strip: slice, glancing: bool) -> _Task:
-        groups, group_count = self.subsets.groups[span], self.subsets.members.shape[1]
-        cells, glancing = self.cells[:, span], glancing and strip.start == 0
-        return _Task(
-            self.x.take(span),
-            strip,
-            self.origin[strip],
-            cells,
-            groups,
-            self.starts[-1],
-            group_count,
-            glancing,
-        )
-
     def _pass(self, strips: Sequence[slice], label: str | None, glancing: bool) -> np.ndarray:
-        tasks = [self._task(span, strip, glancing) for span in self.rows for strip in strips]
+        tasks = [
+            _Task(
+                self.x.take(span),
+                strip,
+                self.origin[strip],
+                self.labels.take(span),
+                glancing and strip.start == 0,
+            )
+            for span in self.rows
+            for strip in strips
+        ]
         totals: dict[int, list[np.ndarray]] = {}
         parts = ordered_map(_Task.run, tasks, label, local=not self.x.stored)
         for task, (sums, squares, glanced) in zip(tasks, parts, strict=True):

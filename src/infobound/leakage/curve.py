@@ -10,12 +10,12 @@ import numpy as np
 from infobound.data.dataset import Dataset
 from infobound.errors import DataError
 from infobound.leakage.bounds import information_bounds
-from infobound.leakage.class_sums import Subsets
 from infobound.leakage.curve_result import LearningCurve, ModelCurve
 from infobound.leakage.gap_law import fit_gap_law
 from infobound.leakage.lineup import line_up
 from infobound.leakage.selection import Poi, Samples
 from infobound.leakage.study import Campaign, prepare
+from infobound.leakage.subsets import Subsets
 from infobound.models.base import Model
 from infobound.models.moments import typical_row
 from infobound.models.templates import GaussianTemplates

@@ -11,11 +11,11 @@ from infobound.data.dataset import Dataset
 from infobound.data.labels import Target
 from infobound.data.targets import key_bytes, labels_under_guesses
 from infobound.errors import DataError
-from infobound.leakage.class_sums import Subsets
 from infobound.leakage.lineup import line_up
 from infobound.leakage.rank_result import ByteRank, KeyRank
 from infobound.leakage.selection import Poi, Samples
 from infobound.leakage.study import Campaign, Study, fixed_key, prepare
+from infobound.leakage.subsets import Subsets
 from infobound.loss import block_rows, log_softmax
 from infobound.models.base import Model
 from infobound.models.labelled import Labelled

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from infobound.data.dataset import Dataset
+from infobound.data.labels import Target
 from infobound.data.matrix import as_positions
 from infobound.data.priors import check_classes
 from infobound.data.ranges import format_indices
@@ -116,7 +117,17 @@ def _codes(data: Dataset) -> list[np.ndarray]:
             raise DataError(
                 f"Every trace has its own value of '{target.name}', so the noise cannot be estimated."
             )
-    return [target.codes(target.observed[0]) for target in data.targets]
+    return list(map(_own_codes, data.targets))
+
+
+def _own_codes(target: Target) -> np.ndarray:
+    """Bytes with few gaps serve as they are, since a class without rows changes nothing."""
+    classes = target.observed[0]
+    return (
+        target.values
+        if target.values.dtype == np.uint8 and classes[-1] < 2 * len(classes)
+        else target.codes(classes)
+    )
 
 
 def snr(data: Dataset, *, samples: Samples = None) -> SignalToNoise:

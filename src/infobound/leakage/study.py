@@ -16,7 +16,7 @@ from infobound.data.priors import Prior, choose_prior
 from infobound.data.ranges import format_indices
 from infobound.data.targets import input_values, key_bytes
 from infobound.errors import DataError
-from infobound.leakage.class_sums import Subsets, snr_table, snr_table_and_glance, worth_one_reading
+from infobound.leakage.class_sums import snr_table, snr_table_and_glance, worth_one_reading
 from infobound.leakage.screening import screen
 from infobound.leakage.selection import (
     Poi,
@@ -27,6 +27,7 @@ from infobound.leakage.selection import (
     significant_samples,
 )
 from infobound.leakage.shares import named_shares
+from infobound.leakage.subsets import Subsets
 from infobound.models.labelled import Labelled
 from infobound.models.templates import name_classes
 

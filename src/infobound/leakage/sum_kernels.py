@@ -38,7 +38,7 @@ def _load_to_end(builder: Any, pointer: Any, left: Any) -> Any:
 def _add_step(
     _context: Any, values: Any, starts: Any, column: Any, origin: Any, sums: Any, at: Any, squares: Any, to: Any
 ) -> Any:  # fmt: skip
-    """Add STEP columns of the rows at the rising flat offsets `starts`, and their squares.
+    """Add STEP columns of the rows at the flat offsets `starts`, and their squares.
 
     Numba itself would widen the integers to 64 bits, and finish each row one value at a time.
     """
@@ -76,7 +76,8 @@ def _add_step(
 
         rows = cgutils.unpack_tuple(builder, arguments[1])
         left = builder.sub(context.make_array(values)(context, builder, arguments[0]).nitems, arguments[2])
-        inside = builder.icmp_signed(">=", builder.sub(left, rows[-1]), left.type(STEP))
+        room = builder.sub(left, left.type(STEP))
+        inside = functools.reduce(builder.and_, [builder.icmp_signed("<=", row, room) for row in rows])
         with builder.if_else(inside, likely=True) as (plainly, at_the_end):
             with plainly:
                 add([builder.load(pointer(0, row), align=1) for row in rows])
@@ -102,53 +103,52 @@ def sum_values(
 
 @jit
 def sum_rows(
-    values: np.ndarray, first: int, cells: np.ndarray, groups: np.ndarray, origin: np.ndarray,
+    values: np.ndarray, starts: np.ndarray, cells: np.ndarray, groups: np.ndarray, origin: np.ndarray,
     sums: np.ndarray, squares: np.ndarray,
 ) -> None:  # fmt: skip
-    """One target, row by row. For narrow rows, and for cells that get too few rows to be worth sorting."""
-    stride, width, far = values.shape[1], sums.shape[1], sums.nbytes > 1 << 20
-    for row in range(len(values)):
-        start, at = row * stride + first, cells[row] * width
+    """One target, for the rows at the flat offsets `starts`, one by one.
+
+    For narrow rows, and for cells that get too few rows to be worth sorting.
+    """
+    width, far = sums.shape[1], sums.nbytes > 1 << 20
+    for row in range(len(starts)):
+        start, at = starts[row], cells[row] * width
         to = (groups[row] * COPIES + (row & COPIES - 1)) * squares.shape[2]
-        if far and row + 4 * AHEAD < len(values):
-            for column in range(0, min(len(origin), 8 * STEP), STEP):
-                _prefetch(sums, cells[row + 4 * AHEAD] * width + column)
-                _prefetch(values, start + 4 * AHEAD * stride + column)
+        later = np.uint64(min(row + 2 * AHEAD, len(starts) - 1))
+        next_start, next_at = starts[later], cells[later] * width
         for column in range(0, len(origin), STEP):
+            _prefetch(values, next_start + column)
+            if far:
+                _prefetch(sums, next_at + column)
             _add_step(values, (start,), column, origin, sums, at, squares, to)
 
 
 @jit
 def sum_in_order(
-    values: np.ndarray, first: int, order: np.ndarray, cells: np.ndarray, groups: np.ndarray,
-    origin: np.ndarray, sums: np.ndarray, squares: np.ndarray,
+    values: np.ndarray, starts: np.ndarray, cells: np.ndarray, groups: np.ndarray, origin: np.ndarray,
+    sums: np.ndarray, squares: np.ndarray,
 ) -> None:  # fmt: skip
-    """One target: visit the rows in class order, four at a time, so that each is read once and in sequence."""
-    stride, position = values.shape[1], 0
-    while position < len(order):
-        row = order[position]
-        start, at, to = (
-            row * stride + first,
-            cells[row] * sums.shape[1],
-            groups[row] * COPIES * squares.shape[2],
-        )
-        if position + 3 < len(order) and cells[order[position + 3]] == cells[row]:
-            starts = (
-                start,
-                order[position + 1] * stride + first,
-                order[position + 2] * stride + first,
-                order[position + 3] * stride + first,
+    """The same for rows that are sorted by cell, four at a time, so that a cell's sums are fetched only once."""
+    row, last = 0, len(starts) - 1
+    while row <= last:
+        at, to = cells[row] * sums.shape[1], groups[row] * COPIES * squares.shape[2]
+        if row + 3 <= last and cells[row + 3] == cells[row]:
+            four = starts[row], starts[row + 1], starts[row + 2], starts[row + 3]
+            later = (
+                starts[min(row + 4, last)],
+                starts[min(row + 5, last)],
+                starts[min(row + 6, last)],
+                starts[min(row + 7, last)],
             )
-            for later in order[position + 4 : position + 8]:
-                for column in range(0, min(len(origin), 512 // values.itemsize), 64 // values.itemsize):
-                    _prefetch(values, later * stride + first + column)
             for column in range(0, len(origin), STEP):
-                _add_step(values, starts, column, origin, sums, at, squares, to)
-            position += 4
+                for start in later:
+                    _prefetch(values, start + column)
+                _add_step(values, four, column, origin, sums, at, squares, to)
+            row += 4
         else:
             for column in range(0, len(origin), STEP):
-                _add_step(values, (start,), column, origin, sums, at, squares, to)
-            position += 1
+                _add_step(values, (starts[row],), column, origin, sums, at, squares, to)
+            row += 1
 
 
 @intrinsic

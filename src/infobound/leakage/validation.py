@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from infobound.errors import DataError
-from infobound.leakage.class_sums import Subsets
+from infobound.leakage.subsets import Subsets
 from infobound.loss import log_likelihoods
 from infobound.models.base import Model
 from infobound.models.labelled import Labelled
@@ -32,8 +32,12 @@ def fold_subsets(rows: int, folds: int, seed: int) -> Subsets:
         raise DataError(
             f"{rows:,} traces cannot be cut into {folds} folds: use 2 to 100, of two traces or more."
         )
-    groups = np.random.default_rng(seed).permutation(np.resize(np.arange(folds, dtype=np.uint8), rows))
-    return Subsets(groups, ~np.eye(folds + 1, folds, dtype=bool))
+
+    def draw() -> np.ndarray:
+        cycle = np.tile(np.arange(folds, dtype=np.uint8), -(-rows // folds))[:rows]
+        return np.random.default_rng(seed).permutation(cycle)
+
+    return Subsets(draw, ~np.eye(folds + 1, folds, dtype=bool))
 
 
 def map_fits(fit: Callable[[T], R], jobs: Sequence[T], models: Iterable[Model], size: int) -> Iterator[R]:

@@ -6,8 +6,11 @@ import math
 import numpy as np
 from scipy import sparse
 
+from infobound.data.counting import count_codes
 from infobound.errors import DataError
 from infobound.models.base import Model
+from infobound.models.cell_counts import CellCounts, Posterior, count_cells
+from infobound.models.grid import Grid
 from infobound.models.labelled import Labelled
 from infobound.models.scoring import Logits, Scores, score
 
@@ -36,7 +39,7 @@ class Histogram(Model):
         if (self.bins is not None and not 2 <= self.bins <= MAX_BINS) or not self.smoothing > 0:
             raise DataError(f"A histogram needs 2 to {MAX_BINS:,} bins and a positive smoothing.")
         self.reweighted_ = traces.reweighted
-        row_cost = 1024 * traces.x.shape[1]
+        row_cost = 256 * traces.x.shape[1]
         levels = functools.reduce(_merge_levels, traces.map(_levels, row_cost, "Binning"))
         self.edges_ = [self._edges(values) for values in levels]
         coarse = sum(len(values) > MAX_LEVELS for values in levels)
@@ -46,14 +49,19 @@ class Histogram(Model):
                 f"The histogram cuts {coarse} samples with over {MAX_LEVELS} values into {CONTINUOUS_BINS} bins each, "
                 "which loses some information. Choose the number with histogram:BINS."
             )
-        keys = np.concatenate(
-            list(traces.map(functools.partial(_part_keys, self.edges_), row_cost, "Counting"))
-        )
-        cells, rows = np.unique(keys, return_inverse=True)
-        self.cells_ = cells.view(np.uint8).reshape(len(cells), -1)
-        weights = traces.class_weights()[traces.codes]
-        counts = sparse.csr_array((weights, (rows, traces.codes)), shape=(len(cells) + 1, len(self.prior_)))
-        self.counts_ = [counts.data, counts.indices, counts.indptr]  # The last row is any cell never seen.
+        grid = Grid(self.edges_, len(self.prior_))
+        keys, counts = count_cells(grid, traces, row_cost)
+        # A cell is stored as its bins, at least four, in the order of those bytes or of the number that four make.
+        bins = np.zeros((len(keys), max(4, len(self.edges_))), np.uint16)
+        bins[:, : len(self.edges_)] = grid.bins_of(keys)
+        if grid.numbered and len(self.edges_) > 4:
+            order = np.argsort(bins.view(f"V{2 * len(self.edges_)}")[:, 0])
+            bins, counts = bins[order], counts[order]
+        self.cells_ = bins.view(np.uint8)
+        weights = counts.data * traces.class_weights()[counts.indices]
+        self.counts_ = [weights, counts.indices, np.append(counts.indptr, counts.indptr[-1])]
+        vars(self).pop("_cells", None)
+        _ = self._cells  # Built now, since predicting must not change a model.
 
     def _edges(self, levels: np.ndarray) -> np.ndarray:
         if self.bins is None and len(levels) <= MAX_LEVELS:
@@ -65,53 +73,52 @@ class Histogram(Model):
     def possible_cells(self) -> int:
         return min(math.prod(len(edges) + 1 for edges in self.edges_), 10**300)
 
-    def _cell_counts(self, x: np.ndarray) -> np.ndarray:
-        keys = _keys(self.edges_, x)
-        cells = self.cells_.view(keys.dtype)[:, 0]
-        found = np.minimum(np.searchsorted(cells, keys), len(cells) - 1)
-        counts = sparse.csr_array(tuple(self.counts_), shape=(len(cells) + 1, len(self.prior_)))
-        return counts[np.where(cells[found] == keys, found, len(cells))].toarray(order="F")
+    @functools.cached_property
+    def _cells(self) -> CellCounts:
+        grid = Grid(self.edges_, len(self.prior_))
+        keys = grid.keys_of(self.cells_.view(np.uint16)[:, : len(self.edges_)])
+        return CellCounts(
+            grid, keys, sparse.csr_array(tuple(self.counts_), shape=(len(keys) + 1, len(self.prior_)))
+        )
+
+    def plain_logits(self) -> Posterior:
+        return Posterior(self._cells, self.smoothing * self.prior_)
 
     def logits(self, x: np.ndarray) -> np.ndarray:
-        return np.log(self._cell_counts(x) + self.smoothing * self.prior_)
+        return self.plain_logits()(x)
 
     def training_scores(self, traces: Labelled) -> Scores:
         # An empty class is as good as impossible, and never a training trace's own.
-        return score(lambda x, _codes: np.log(np.maximum(self._cell_counts(x), 1e-100)), traces)
+        return score(Posterior(self._cells, np.full(len(self.prior_), 1e-100)), traces)
 
     def left_out_logits(self) -> Logits:
-        if self.reweighted_:
-            return super().left_out_logits()
-
-        def logits(x: np.ndarray, codes: np.ndarray) -> np.ndarray:
-            counts = self._cell_counts(x)
-            counts[np.arange(len(codes)), codes] -= 1
-            return np.log(counts + self.smoothing * self.prior_)
-
-        return logits
+        return (
+            super().left_out_logits()
+            if self.reweighted_
+            else Posterior(self._cells, self.smoothing * self.prior_, 1)
+        )
 
 
 def _thinned(values: np.ndarray) -> np.ndarray:
     """The sorted distinct values while they are few; else enough to show that they are many, and both ends."""
-    levels = np.unique(values).astype(np.float64)
+    if values.itemsize == 1:
+        seen = np.flatnonzero(count_codes(values.view(np.uint8), 256))
+        return np.sort(seen.astype(np.uint8).view(values.dtype)).astype(np.float64)
+    if len(levels := _distinct(values[: 16 * MAX_LEVELS])) > MAX_LEVELS:
+        values = np.append(levels, [values.min(), values.max()])
+    levels = _distinct(values).astype(np.float64)
     return levels if len(levels) <= MAX_LEVELS else np.append(levels[:MAX_LEVELS], levels[-1])
 
 
+def _distinct(values: np.ndarray) -> np.ndarray:
+    """Sorting is several times quicker than the hashing of `np.unique`."""
+    ordered = np.sort(values)
+    return ordered[np.append(True, ordered[1:] != ordered[:-1])]
+
+
 def _levels(part: Labelled) -> list[np.ndarray]:
-    return [_thinned(column) for column in part.x.read_finite().T]
+    return [_thinned(np.ascontiguousarray(column)) for column in part.x.read_finite().T]
 
 
 def _merge_levels(first: list[np.ndarray], second: list[np.ndarray]) -> list[np.ndarray]:
     return [_thinned(np.concatenate(pair)) for pair in zip(first, second, strict=True)]
-
-
-def _keys(edges: list[np.ndarray], x: np.ndarray) -> np.ndarray:
-    """One sortable key a row: a number where the bins fit in 64 bits, and their bytes otherwise."""
-    bins = np.zeros((len(x), max(4, len(edges))), np.uint16)
-    for column, column_edges in enumerate(edges):
-        bins[:, column] = np.searchsorted(column_edges, x[:, column])
-    return bins.view("<u8" if len(edges) <= 4 else f"V{2 * len(edges)}")[:, 0]
-
-
-def _part_keys(edges: list[np.ndarray], part: Labelled) -> np.ndarray:
-    return _keys(edges, part.x.read())

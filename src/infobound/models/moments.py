@@ -139,6 +139,12 @@ def typical_row(x: Matrix) -> np.ndarray:
     return np.sort(first, axis=0)[len(first) // 2].astype(np.float64)
 
 
+def worth_float32(x: Matrix) -> bool:
+    """Whether a covariance is large enough to try in float32, and has enough rows to be well conditioned."""
+    rows, width = x.shape
+    return x.dtype.itemsize <= 4 and width >= 128 and rows >= max(10 * width, 10_000)
+
+
 def _shape_of_squares(spread: Spread, classes: int, width: int) -> tuple[int, ...]:
     return {"pooled": (width, width), "full": (classes, width, width), "diagonal": (classes, width)}[spread]
 

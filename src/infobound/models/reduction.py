@@ -1,5 +1,6 @@
 """A model on a few principal or discriminant directions, which are learnt from its own training traces."""
 
+import contextlib
 import functools
 import re
 from dataclasses import replace
@@ -9,13 +10,16 @@ import numpy as np
 from scipy.linalg import eigh
 
 from infobound.data.matrix import Matrix
+from infobound.data.spool import collect
 from infobound.errors import DataError
 from infobound.models.base import Model
 from infobound.models.labelled import Labelled
-from infobound.models.moments import accumulate
+from infobound.models.moments import accumulate, worth_float32
+from infobound.models.polynomial import Features
 from infobound.models.scoring import Scores
 from infobound.models.templates import GaussianTemplates
 from infobound.models.whitening import inverse_deviations
+from infobound.runtime.jit import read_only
 
 
 class Reduced(Model):
@@ -40,31 +44,45 @@ class Reduced(Model):
     def _learn(self, traces: Labelled) -> None:
         if self.method not in ("pca", "lda") or self.components < 1:
             raise DataError("A reduction is 'pca' or 'lda', with at least one component.")
-        moments = accumulate(traces, "pooled")
-        self.mean_ = moments.origin + moments.mean
         if self.method == "pca":
-            width = len(inverse_deviations(moments))
-            variances, axes = eigh(
-                moments.covariance(), subset_by_index=(max(0, width - self.components), width - 1)
-            )
-            self.directions_ = axes[:, variances > 1e-12 * variances[-1]]
+            self._learn_principal_axes(traces)
         else:
-            pooled = GaussianTemplates().learn_moments(traces, moments)
-            spread = pooled.centres_ * np.sqrt(moments.counts)[:, None]
+            pooled = GaussianTemplates().learn(traces)
+            spread = pooled.centres_ * np.sqrt(pooled.counts_)[:, None]
             axes = np.linalg.svd(spread, full_matrices=False)[2][: min(self.components, len(spread) - 1)]
+            self.mean_ = pooled.whitening_.mean
             self.directions_ = (pooled.whitening_.pull_back(axes) * pooled.whitening_.scale).T
             self.notes_ += pooled.notes_
         self.fitted_ = self.model.clone().learn(self._projected(traces))
         self.notes_ += self.fitted_.notes_
 
+    def _learn_principal_axes(self, traces: Labelled) -> None:
+        def learn(dtype: type) -> np.ndarray:
+            moments = accumulate(traces, "pooled", dtype=dtype)
+            width = len(inverse_deviations(moments))
+            variances, axes = eigh(
+                moments.covariance(), subset_by_index=(max(0, width - self.components), width - 1)
+            )
+            self.mean_, self.directions_ = (
+                moments.origin + moments.mean,
+                axes[:, variances > 1e-12 * variances[-1]],
+            )
+            return variances
+
+        if worth_float32(traces.x):  # Its rounding is harmless only if no chosen axis is dwarfed by another.
+            with np.errstate(all="ignore"), contextlib.suppress(DataError):
+                variances = learn(np.float32)
+                if variances[0] > max(0.01 * variances[-1], 1e-24):
+                    return
+        learn(np.float64)
+
     def _projected(self, traces: Labelled) -> Labelled:
-        task = functools.partial(_project, self.mean_, self.directions_)
-        return replace(
-            traces, x=Matrix(np.concatenate(list(traces.map(task, 8 * self.directions_.size, "Projecting"))))
-        )
+        task = functools.partial(_project_part, self.mean_, self.directions_)
+        parts = traces.map(task, 8 * self.directions_.size, "Projecting")
+        return replace(traces, x=Matrix(collect(parts, (len(traces), self.directions_.shape[1]), np.float64)))
 
     def logits(self, x: np.ndarray) -> np.ndarray:
-        return self.fitted_.logits(Matrix((x - self.mean_) @ self.directions_).read())
+        return self.fitted_.logits(read_only(_project(self.mean_, self.directions_, x)))
 
     def training_scores(self, traces: Labelled) -> Scores:
         return self.fitted_.training_scores(self._projected(traces))
@@ -73,8 +91,12 @@ class Reduced(Model):
         return self.fitted_.certified_gap()
 
 
-def _project(mean: np.ndarray, directions: np.ndarray, part: Labelled) -> np.ndarray:
-    return np.concatenate([(values - mean) @ directions for values, _ in part.blocks(1024)])
+def _project(mean: np.ndarray, directions: np.ndarray, x: np.ndarray) -> np.ndarray:
+    return Features(mean, np.ones(len(mean)))(x)[1:].T @ directions
+
+
+def _project_part(mean: np.ndarray, directions: np.ndarray, part: Labelled) -> np.ndarray:
+    return np.concatenate([_project(mean, directions, values) for values, _ in part.blocks(512)])
 
 
 def reduced(model: Model, reduction: str | None) -> Model:

@@ -16,6 +16,7 @@ from infobound.runtime.jit import jit
 from infobound.runtime.parallel import spans
 
 # From a block of traces and their codes to rows x classes logits. Only leave-one-out looks at the codes.
+# One that knows the own classes' probabilities without the others' also has a method `log_likelihoods`.
 Logits = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
@@ -89,10 +90,12 @@ def _against_prior(own: np.ndarray, codes: np.ndarray, log_prior: np.ndarray, sc
 
 
 def _row_scores(logits: Logits, part: Labelled) -> np.ndarray:
-    rows, log_prior = block_rows(len(part.prior), part.x.shape[1]), np.log(part.prior)
-    scores = np.empty(len(part))
+    direct = getattr(logits, "log_likelihoods", None)
+    rows = block_rows(1 if direct else len(part.prior), part.x.shape[1])
+    scores, log_prior = np.empty(len(part)), np.log(part.prior)
     for span, (values, codes) in zip(spans(len(part), rows), part.blocks(rows), strict=True):
-        _against_prior(log_likelihoods(logits(values, codes), codes), codes, log_prior, scores[span])
+        own = direct(values, codes) if direct else log_likelihoods(logits(values, codes), codes)
+        _against_prior(own, codes, log_prior, scores[span])
     return scores
 
 

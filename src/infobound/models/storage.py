@@ -50,7 +50,7 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     names = (
         [field.name for field in dataclasses.fields(value)]
         if dataclasses.is_dataclass(value)
-        else vars(value)
+        else [name for name in vars(value) if not name.startswith("_")]  # Those follow from the rest.
     )
     return {
         "type": type(value).__name__,

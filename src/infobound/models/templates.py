@@ -10,7 +10,7 @@ from infobound.errors import DataError
 from infobound.models.base import Model
 from infobound.models.labelled import Labelled
 from infobound.models.left_out import NoClosedFormError, own_class_logits, pooled_logits
-from infobound.models.moments import Moments, Spread, accumulate
+from infobound.models.moments import Moments, Spread, accumulate, worth_float32
 from infobound.models.polynomial import Features, Polynomial, check_feature_count, monomials
 from infobound.models.scoring import Logits
 from infobound.models.whitening import (
@@ -70,18 +70,16 @@ class GaussianTemplates(Model):
 
     def _learn_in_float32(self, traces: Labelled) -> bool:
         """Halve the cost of a wide pooled covariance. Its rounding is harmless only if it is well conditioned."""
-        rows, width = traces.x.shape
-        if (
-            self.name != "pooled"
-            or traces.x.dtype.itemsize > 4
-            or width < 128
-            or rows < max(10 * width, 10_000)
-        ):
+        if self.name != "pooled" or not worth_float32(traces.x):
             return False
         with np.errstate(all="ignore"), contextlib.suppress(DataError):
             self._solve(accumulate(traces, "pooled", dtype=np.float32))
             white = self.whitening_
-            if len(white.kept) == width and white.scale.max() < 1e12 and white.factor.diagonal().min() > 0.1:
+            if (
+                len(white.kept) == len(white.mean)
+                and white.scale.max() < 1e12
+                and white.factor.diagonal().min() > 0.1
+            ):
                 return True
         self.notes_.clear()
         return False

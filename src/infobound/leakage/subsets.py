@@ -1,0 +1,27 @@
+"""Overlapping subsets of the training rows: the folds' complements, or a learning curve's prefixes."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+
+class Subsets:
+    """Each row belongs to one of a few `groups`. `members` is subsets x groups, and says which are in which.
+
+    The groups may be given as a function, which is called only if they are needed.
+    """
+
+    def __init__(self, groups: np.ndarray | Callable[[], np.ndarray], members: np.ndarray) -> None:
+        self._groups, self.members = groups, members
+
+    @functools.cached_property
+    def groups(self) -> np.ndarray:
+        return self._groups() if callable(self._groups) else self._groups
+
+    @classmethod
+    def whole(cls, rows: int) -> "Subsets":
+        return cls(np.zeros(rows, np.uint8), np.ones((1, 1), bool))
+
+    def rows(self, subset: int) -> np.ndarray:
+        return self.members[subset][self.groups]
