@@ -1,18 +1,19 @@
-"""Whole commands, start-up included, beside the same job called from a warm Python. Also files beyond memory."""
+"""Whole commands, start-up included, beside the same job called from a warm Python."""
 
+import contextlib
+import functools
 import importlib.util
 import os
 import shlex
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
+import h5py
+import numpy as np
+from bench_leakage import traces
 from click.testing import CliRunner
-from harness import Row, best_time
+from harness import Cost, Row, best_time, run_command
 
-import infobound as ib
 from infobound.cli import main
 
 SCA101 = Path(importlib.util.find_spec("cwtraces").origin).parent / "sca101"
@@ -29,6 +30,7 @@ BYTE = f"{CAPTURE} --target 'hw(sbox(plaintext[0] ^ key[0]))'"
 LAST_ROUND = "'hw(inv_sbox(ciphertext ^ last_key) ^ shift_rows(ciphertext))'"
 LAST_ROUND += " --field last_key=539fb188407e2b3f2d5a245f50febee1"
 PAIR = f"{FASHION} --classes 3,7 --epsilon 5"
+BUDGETS = ",".join(str(quarters / 4) for quarters in range(9, 29))
 
 # What it is, its arguments, and the most seconds that it may take.
 COMMANDS = [
@@ -40,6 +42,16 @@ COMMANDS = [
     ("bounds, one byte, with a report", f"bounds {BYTE} --report page.html", None),
     ("bounds, 16 bytes, 2,500 x 4,000", f"bounds {CAPTURE} --target 'hw(sbox(plaintext ^ key))'", 5),
     ("bounds, 16 bytes, 20,000 x 50", f"bounds {shlex.quote(str(DPA))} --target {LAST_ROUND}", 5),
+    ("snr, 100,000 x 4,000, 256 classes", "snr wide.npz", None),
+    ("bounds, pooled, 500,000 x 32, 256 classes", "bounds pooled.npz --samples 0:32 --model pooled", None),
+    (
+        "bounds, gaussian, 200,000 x 16, compressed HDF5",
+        "bounds packed.h5 --samples 0:16 --model gaussian",
+        None,
+    ),
+    ("bounds, lr1, 5 folds, 100,000 x 20, 256 classes", "bounds narrow.npz --samples 0:20 --model lr1", None),
+    ("bounds, mlp, 5 folds, 100,000 x 20, 256 classes", "bounds narrow.npz --samples 0:20 --model mlp", None),
+    ("curve, pooled, 500,000 x 32, 256 classes", "curve pooled.npz --samples 0:32 --model pooled", None),
     ("curve, one byte", f"curve {BYTE}", None),
     ("rank, one byte", f"rank {BYTE}", None),
     ("plan", "plan --classes 9 --dimensions 10 --traces 1e6", None),
@@ -47,6 +59,15 @@ COMMANDS = [
     ("floor, 1,000 a class", f"floor {PAIR} --per-class 1000 --certificate proof.npz", 1.5),
     ("verify, 1,000 a class", f"verify proof.npz {FASHION}", None),
     ("floor, 5,000 a class", f"floor {PAIR} --per-class 5000", None),
+    ("floor, 20 budgets", f"floor {FASHION} --classes 3,7 --per-class 5000 --epsilon {BUDGETS}", None),
+    ("floor, 10 classes, 1,000 a class", f"floor {FASHION} --per-class 1000 --epsilon 3", None),
+    (
+        "train, mlp, 3 epochs, 1,000 a class",
+        f"train {PAIR} --per-class 1000 --architecture mlp --epochs 3 -o net.pt",
+        None,
+    ),
+    ("audit, 100 a class", f"audit net.pt {FASHION} --per-class 100 --queries 500", None),
+    ("report", "report saved.json -o page.html", None),
     (
         "gaussian-floor, fitted to 2,000 images",
         f"gaussian-floor {PAIR} --per-class 1000 --shrinkage 0.1",
@@ -55,53 +76,29 @@ COMMANDS = [
 ]
 
 
-def run(arguments, **environment):
-    """Run a command, and return the peak of its own memory in GB. Mapped pages of the file are not its own."""
-    command = [sys.executable, "-m", "infobound", *shlex.split(arguments)]
-    peak = 0
-    with subprocess.Popen(
-        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, env=os.environ | environment
-    ) as process:
-        while process.poll() is None:
-            status = Path(f"/proc/{process.pid}/status").read_text().splitlines()
-            peak = max([peak, *(int(line.split()[1]) for line in status if line.startswith("RssAnon"))])
-            time.sleep(0.004)
-        assert process.returncode == 0, process.stderr.read().decode()
-    return peak * 1024 / 1e9
+def write_inputs(rows):
+    for name, shape in ("wide", (rows, 4000)), ("pooled", (5 * rows, 32)), ("narrow", (rows, 20)):
+        x, y = traces(*shape)
+        np.savez(name, x=x, y=y[:, 0])
+    x, y = traces(2 * rows, 16)
+    with h5py.File("packed.h5", "w") as file:
+        file.create_dataset("traces", data=x, compression="gzip")
+        file["labels"] = y[:, 0]
+    Path("saved.json").write_text(CliRunner().invoke(main, shlex.split(f"bounds {BYTE} --json")).stdout)
 
 
-def forget(path):
-    """Drop the file from the page cache, so that large and small files are both read from the disk."""
-    with path.open("rb") as file:
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
-def large_files(rows):
-    times = []
-    for count in rows, 10 * rows:
-        path = Path("large.h5")
-        ib.Simulation(snr=0.5, noise_samples=3999, quantise=12, label="hw").write(path, count)
-        forget(path)
-        seconds, peak = best_time(lambda: run("bounds large.h5"), 1)
-        times.append(seconds)
-        job = f"bounds on a {path.stat().st_size / 1e9:.2g} GB file ({count:,} x 4,000), from the disk"
-        path.unlink()
-    return Row(job, times[1], "a tenth of the rows", times[0], 1 / 11, f"{peak:.2f} GB (under 1 GB)")
+def in_python(arguments):
+    assert CliRunner().invoke(main, shlex.split(arguments)).exit_code == 0
 
 
 def rows(quick):
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        write_inputs(1000 if quick else 100_000)
         for job, arguments, most in COMMANDS[: 2 if quick else None]:
-            seconds, peak = best_time(lambda arguments=arguments: run(arguments), 3)
-            warm = best_time(lambda arguments=arguments: CliRunner().invoke(main, shlex.split(arguments)), 2)[
-                0
-            ]
-            limit = (
-                "" if most is None else f"; at most {most} s" + ("" if seconds <= most else ", **missed**")
-            )
-            yield Row(f"`{job}`", seconds, "the same in a warm Python", warm, None, f"{peak:.2f} GB{limit}")
+            warm = best_time(functools.partial(in_python, arguments), 2, 5)[0]
+            seconds, peak = best_time(functools.partial(run_command, arguments), 3, 5)
+            limit = "" if most is None else f"at most {most} s" + ("" if seconds <= most else ", **missed**")
+            yield Row(f"`{job}`", Cost(seconds, peak), "the same in a warm Python", warm, None, limit)
         if not quick:
-            first = best_time(lambda: run("demo", NUMBA_CACHE_DIR=f"{folder}/empty"), 1)[0]
+            first = Cost(*best_time(lambda: run_command("demo", NUMBA_CACHE_DIR=f"{folder}/empty"), 1))
             yield Row("`demo`, first run, compiling", first, "the limit", 40, 1)
-        yield large_files(2000 if quick else 250_000)

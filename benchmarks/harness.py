@@ -1,7 +1,11 @@
 """What every benchmark file shares. A file `bench_NAME.py` has a generator `rows(quick)` that yields `Row`s."""
 
 import multiprocessing
+import os
 import re
+import shlex
+import subprocess
+import sys
 import time
 import tracemalloc
 from dataclasses import dataclass
@@ -62,3 +66,16 @@ def status_gigabytes(entry, process="self"):
     """An entry of a process's status. Unlike getrusage, "VmHWM" does not count the peak of the parent."""
     found = re.search(rf"{entry}:\s*(\d+)", Path(f"/proc/{process}/status").read_text())
     return int(found[1]) * 1024 / 1e9 if found else 0
+
+
+def run_command(arguments, **environment):
+    """Run a command, and return the peak of its own memory in GB. Mapped pages of a file are not its own."""
+    command, peak = [sys.executable, "-m", "infobound", *shlex.split(arguments)], 0
+    with subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, env=os.environ | environment
+    ) as process:
+        while process.poll() is None:
+            peak = max(peak, status_gigabytes("RssAnon", process.pid))
+            time.sleep(0.004)
+        assert process.returncode == 0, process.stderr.read().decode()
+    return peak

@@ -37,3 +37,10 @@ def test_an_impossible_class_costs_nothing_unless_it_is_the_true_one():
 def test_codes_outside_the_classes_are_refused():
     with pytest.raises(ValueError, match="below 2"):
         log_likelihoods(np.zeros((1, 2)), [2])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_nan_in_any_logit_reaches_the_loss(dtype):
+    logits = np.zeros((64, 3), dtype)
+    logits[::2, 2] = np.nan
+    np.testing.assert_allclose(log_likelihoods(logits, np.zeros(64, int)), [np.nan, -np.log(3)] * 32)

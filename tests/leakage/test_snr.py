@@ -1,3 +1,6 @@
+import ctypes
+import mmap
+
 import h5py
 import numpy as np
 import pytest
@@ -89,3 +92,50 @@ def test_nan_is_named_by_row_and_column():
     x[41, 7] = np.nan
     with pytest.raises(ib.DataError, match="NaN at row 41, column 7"):
         ib.snr(ib.Dataset(x, np.arange(100) % 2), samples="5:9")
+
+
+def by_counting(x, y):
+    """The definition, in a form that suits many classes."""
+    x = np.asarray(x, np.float64)
+    means = np.column_stack([np.bincount(y, column) / np.maximum(np.bincount(y), 1) for column in x.T])[y]
+    return means.var(axis=0) / (x - means).var(axis=0)
+
+
+@pytest.mark.parametrize(("dtype", "offset"), [("int16", 0), ("uint16", 60_000), ("float64", 1e7)])
+@pytest.mark.parametrize("samples", [2, 21, 70])
+def test_many_classes_in_folds(dtype, offset, samples):
+    rng = np.random.default_rng(5)
+    y = rng.choice(np.r_[:5000, 9000:12_000, 65_535], 40_000).astype(np.uint16)
+    y[0] = 30_000  # Alone in its range of classes, which one fold then lacks.
+    x = (rng.normal(offset, 30, (40_000, samples)) + y[:, None] % 97 + y[:, None] // 500).astype(dtype)
+    folds = fold_subsets(40_000, 3, 0)
+    expected = [[by_counting(x[folds.rows(k)], y[folds.rows(k)])] for k in range(4)]
+    np.testing.assert_allclose(snr_table(Matrix(x), [y], folds), expected, rtol=1e-7)
+
+
+@given(st.integers(0, 2**32), st.sampled_from(DTYPES), st.integers(1, 700), st.sampled_from([1, 2]))
+def test_chosen_rows_in_any_order(seed, dtype, samples, targets):
+    rng = np.random.default_rng(seed)
+    y = rng.choice([0, 2, 3, 5], size=(120, targets))
+    x, rows = (rng.normal(60, 5, (120, samples)) + y[:, :1]).astype(dtype), rng.permutation(120)[:100]
+    expected = [profiling.snr(x[rows], column) for column in y[rows].T]
+    np.testing.assert_allclose(ib.snr(ib.Dataset(x, y).take(rows)).values, expected, rtol=1e-9, atol=1e-12)
+
+
+def test_nan_in_the_rows_left_out_does_no_harm():
+    rng = np.random.default_rng(6)
+    x, y = rng.normal(size=(100, 5)), np.arange(100) // 2 % 2
+    x[1::2] = np.nan
+    values = ib.snr(ib.Dataset(x, y).take(slice(None, None, 2))).values[0]
+    np.testing.assert_allclose(values, profiling.snr(x[::2], y[::2]))
+
+
+@pytest.mark.parametrize("samples", [3, 17, 601])
+def test_nothing_is_read_past_the_last_row(samples):
+    """The page after the traces is barred, so a vector that reached into it would end the process."""
+    rng, size = np.random.default_rng(7), 64 * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + size), mmap.PAGESIZE, 0) == 0
+    x, y = memory[size - 200 * samples : size].view(np.int16).reshape(100, samples), np.arange(100) // 4 % 2
+    x[:] = rng.integers(-999, 999, x.shape)
+    np.testing.assert_allclose(ib.snr(ib.Dataset(x, y)).values[0], profiling.snr(x, y), rtol=1e-9)

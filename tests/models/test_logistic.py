@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,7 +9,7 @@ from sklearn.linear_model import LogisticRegression as Peer
 from sklearn.preprocessing import PolynomialFeatures
 
 import infobound as ib
-from infobound.models import likelihood, newton
+from infobound.models import curvature, likelihood, newton
 
 
 def peer_fit(x, y, **options):
@@ -103,3 +105,76 @@ def test_too_many_polynomial_terms_are_refused_at_once():
     x, y = profiling.gaussian_classes(np.random.default_rng(0), 50, 200, 2)
     with pytest.raises(ib.DataError, match="10,000 terms"):
         ib.LogisticRegression(5000).fit(x, y)
+
+
+@pytest.fixture
+def as_if_large(monkeypatch):
+    """Small fits then take the way of large ones. The list that it gives grows with each Hessian product."""
+    products, times = [], likelihood._hessian_times
+    monkeypatch.setattr(likelihood, "ROUGH_OPERATIONS", 0)
+    monkeypatch.setattr(
+        likelihood.Likelihood, "_mean", counting(likelihood.Likelihood._mean, times, products)
+    )
+    return products
+
+
+def counting(mean, wanted, calls):
+    def counted(self, term, *arguments):
+        calls.extend([term] * (term.func is wanted))
+        return mean(self, term, *arguments)
+
+    return counted
+
+
+@pytest.mark.parametrize("classes", [2, 3, 16])
+@pytest.mark.parametrize("order", ["random", "sorted", "cyclic"])
+def test_a_large_fit_is_certified_in_few_products_in_any_order_of_rows(as_if_large, classes, order):
+    x, y = profiling.gaussian_classes(np.random.default_rng(4), 48_000, 6, classes, 0.6)
+    by_class = np.argsort(y, kind="stable")
+    rows = {"random": slice(None), "sorted": by_class, "cyclic": by_class.reshape(classes, -1).T.ravel()}[
+        order
+    ]
+    model = ib.LogisticRegression().fit(x[rows], y[rows])
+    ti, best = model.information(x, y).value, peer_ti(x, y)
+    assert best - 1e-7 <= ti + model.gap_ <= best + 1e-5
+    assert not model.separable_
+    assert 0 < len(as_if_large) <= 16
+
+
+def test_the_pair_model_multiplies_as_its_definition_says():
+    rng = np.random.default_rng(5)
+    halves, coupling = rng.normal(size=(5, 3)), rng.random((5, 5))
+    halves[:, 0] = 0.5  # Feature 0 is the constant 1.
+    coupling, spread = coupling + coupling.T, np.diag([0.0, 1, 2])
+    hessian = np.zeros((15, 15))
+    for first, second in itertools.combinations(range(5), 2):
+        apart, midway = np.eye(5)[first] - np.eye(5)[second], halves[first] + halves[second]
+        hessian += coupling[first, second] * np.kron(
+            np.outer(apart, apart), np.outer(midway, midway) + spread
+        )
+    blocks = np.einsum("kikj->kij", hessian.reshape(5, 3, 5, 3))
+    model, direction = curvature._PairModel(blocks, coupling, np.zeros((5, 1))), rng.normal(size=(5, 3))
+    np.testing.assert_allclose(model.times(direction).ravel(), hessian @ direction.ravel(), atol=1e-3)
+
+
+@pytest.mark.parametrize("shift", [50, 7])
+def test_a_large_fit_with_a_class_far_from_the_rest(as_if_large, shift):
+    x, y = profiling.gaussian_classes(np.random.default_rng(2), 9000, 2, 3, 0.5)
+    x[y == 2] += shift
+    ti, gap = ti_and_gap(x, y)
+    assert gap < 1e-4
+    best = np.log2(3) - 2 / 3 * (1 - peer_ti(x[y < 2], y[y < 2])) if shift == 50 else peer_ti(x, y)
+    assert best - 1e-9 <= ti + gap <= best + 1e-4
+
+
+def test_a_large_fit_weighs_its_rows_and_copes_with_a_rare_class(as_if_large):
+    rng = np.random.default_rng(6)
+    y = rng.choice(4, 30_000, p=[0.7, 0.2, 0.099, 0.001])
+    x = rng.standard_t(5, size=(30_000, 3)) + y[:, None] * [1, 0.5, 0]
+    model = ib.LogisticRegression().fit(x, y, "uniform")
+    weights = 1 / np.bincount(y)[y]
+    best, ours = (
+        np.average(fit.predict_log_proba(x)[np.arange(len(y)), y], weights=weights) / np.log(2)
+        for fit in (peer_fit(x, y, sample_weight=weights), model)
+    )
+    assert best - 1e-9 <= ours + model.gap_ <= best + 1e-4

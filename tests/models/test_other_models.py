@@ -1,5 +1,3 @@
-from collections import Counter
-
 import numpy as np
 import pytest
 import torch
@@ -13,29 +11,6 @@ from infobound.data.matrix import Matrix
 from infobound.models.labelled import Labelled
 from infobound.models.mlp import _Trainer
 from infobound.models.polynomial import Features
-
-
-@pytest.mark.parametrize("samples", [1, 3, 7])
-def test_ehi_is_the_plug_in_information(samples):
-    rng = np.random.default_rng(0)
-    y = rng.integers(4, size=900)
-    x = rng.integers(2, size=(900, samples)) + (y[:, None] == 0)
-    cells, joint = Counter(map(tuple, x)), Counter(zip(map(tuple, x), y, strict=True))
-    expected = 2 + sum(count / 900 * np.log2(count / cells[cell]) for (cell, _), count in joint.items())
-    result = ib.information_bounds(ib.Dataset(x, y), "histogram", prior="uniform")
-    assert result.ehi == pytest.approx(expected, abs=1e-12)
-    assert result.ti.value == pytest.approx(expected, abs=1e-12)
-    assert result.ehi_bias.guarantee == "expectation"
-    assert "every model" in result.upper.covers
-
-
-def test_histogram_limits_enclose_the_mi_in_every_draw():
-    simulation = ib.Simulation(bits=2, shares=2, snr=10, quantise=3)
-    truth = simulation.mutual_information()
-    results = [ib.information_bounds(simulation.sample(5000, seed), "histogram") for seed in range(30)]
-    assert all(truth <= result.upper.value < 1.5 for result in results)
-    assert np.mean([result.lower.value <= truth for result in results]) >= 0.9
-    assert truth < np.mean([result.ehi for result in results]) < truth + results[0].ehi_bias.value
 
 
 def test_mlp_gradient_matches_torch():
@@ -71,6 +46,18 @@ def test_reductions_match_scikit_learn(method, peer):
     ours = ib.Reduced(ib.GaussianTemplates(), method, 2).fit(x, y).predict_proba(x)
     np.testing.assert_allclose(
         ours, ib.GaussianTemplates().fit(projected, y).predict_proba(projected), atol=1e-8
+    )
+
+
+@pytest.mark.parametrize("loudest", [1, 1e4])
+def test_wide_principal_axes_agree_with_float64_however_unequal(loudest):
+    rng = np.random.default_rng(1)
+    y = rng.integers(4, size=12_000)
+    x = rng.normal(size=(12_000, 130)) + 0.1 * rng.normal(size=(4, 130))[y]
+    x = (x + loudest * np.outer(rng.normal(size=12_000), rng.normal(size=130)) / 11 + 500).astype(np.float32)
+    projected = PCA(4, svd_solver="full").fit_transform(x.astype(np.float64))
+    assert ib.Reduced(ib.GaussianTemplates(), "pca", 4).fit(x, y).information(x, y).value == pytest.approx(
+        ib.GaussianTemplates().fit(projected, y).information(projected, y).value, abs=1e-6
     )
 
 

@@ -13,7 +13,7 @@ from infobound.errors import DataError
 from infobound.runtime.parallel import ordered_map, resources, spans
 
 CHUNK_BYTES = 16 << 20
-GATHER_BYTES = 256 << 20
+GATHER_BYTES = 128 << 20
 RESIDENT_BYTES = 1 << 30
 
 Index = range | np.ndarray
@@ -119,22 +119,19 @@ class Matrix:
         array = self._array
         return self.addressable and (array.nbytes <= RESIDENT_BYTES or not _mapped(array))
 
+    def in_place(self) -> np.ndarray | None:
+        """All rows of the source, if this matrix is some of them just as they lie. They may be unaligned."""
+        array = self._array
+        whole = isinstance(self.column_numbers, range) and self.shape[1] == math.prod(self.item_shape)
+        if whole and self.addressable and array.flags.c_contiguous and array.dtype == self.dtype:
+            return array.reshape(len(array), self.shape[1])
+        return None
+
     @property
     def copy_free(self) -> bool:
         """Whether `read` returns a view of the source."""
-        array = self._array
-        whole = isinstance(self.column_numbers, range) and self.shape[1] == math.prod(self.item_shape)
-        plain = (
-            self.addressable
-            and array.flags.c_contiguous
-            and array.flags.aligned
-            and array.dtype == self.dtype
-        )
-        return plain and whole and isinstance(self.row_numbers, range)
-
-    def unpicked(self) -> "Matrix":
-        """All rows of the source, of which `row_numbers` are this matrix's."""
-        return self._window(range(self._array.shape[0]), self.column_numbers)
+        rows = self.in_place() if isinstance(self.row_numbers, range) else None
+        return rows is not None and rows.flags.aligned
 
     def __len__(self) -> int:
         return len(self.row_numbers)
@@ -169,10 +166,15 @@ class Matrix:
         if 0 in self.shape:
             return np.empty(self.shape, self.dtype)
         if isinstance(array, np.ndarray) and array.ndim == 2:
-            whole_rows = isinstance(columns, range) and len(columns) == array.shape[1]
-            if array.flags.c_contiguous and whole_rows and not isinstance(rows, range):
-                return array.take(rows, axis=0)  # Several times quicker than indexing.
+            # Both are several times quicker than indexing, but `take` would copy all of an unaligned array.
             plain = array.flags.c_contiguous and array.flags.aligned and array.itemsize <= 8
+            if (
+                plain
+                and not isinstance(rows, range)
+                and isinstance(columns, range)
+                and len(columns) == array.shape[1]
+            ):
+                return array.take(rows, axis=0)
             if plain and len(rows) >= 4096 and not (isinstance(rows, range) and isinstance(columns, range)):
                 from infobound.data.picking import pick  # Only here, so that small jobs need no compiler.
 

@@ -12,7 +12,7 @@ import numpy as np
 from infobound.data.copies import glance
 from infobound.data.counting import count_codes
 from infobound.data.matrix import CHUNK_BYTES, Index, Matrix, as_positions
-from infobound.data.spool import Spool
+from infobound.data.spool import Spool, has_room
 from infobound.leakage.subsets import Subsets
 from infobound.leakage.sum_kernels import (
     COPIES,
@@ -25,6 +25,7 @@ from infobound.leakage.sum_kernels import (
     sum_values,
 )
 from infobound.models.moments import Moments, typical_row
+from infobound.runtime.jit import read_only
 from infobound.runtime.parallel import even_spans, ordered_map, resources, spans
 
 TILE_ROWS = 4096
@@ -94,7 +95,7 @@ class _Task:
     def run(self) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         """The cells' sums, the groups' squares and, if asked for, a glance at the rows while they are at hand."""
         x, width = self.x, len(self.origin)
-        if self.glancing and width == x.shape[1]:
+        if self.glancing and width == x.shape[1] and not x.addressable:
             x = Matrix(x.read())
         dtype = np.int64 if self.origin.dtype.kind == "i" else np.float64
         squares = _padded(self.labels.group_count * COPIES, width, dtype, STEP)
@@ -133,9 +134,10 @@ class _Task:
         return sums
 
     def _by_rows(self, x: Matrix, squares: np.ndarray) -> np.ndarray:
-        in_place = x.unpicked().copy_free  # Chosen rows need not be copied together first.
-        values, first = self._values(x.unpicked() if in_place else x)
-        starts = as_positions(x.row_numbers if in_place else range(len(x))) * values.shape[1] + first
+        values, rows, first = x.in_place(), x.row_numbers, self.strip.start  # The kernels need no alignment.
+        if values is None:
+            (values, first), rows = self._values(x), range(len(x))
+        values, starts = read_only(values), as_positions(rows) * values.shape[1] + first
         width, groups, all_cells = len(self.origin), self.labels.groups, self.labels.cells()
         origin = np.zeros(-(-width // STEP) * STEP, self.origin.dtype)
         origin[:width] = self.origin
@@ -191,7 +193,8 @@ class _Summation:
         self.strips = spans(x.shape[1], columns // LANES * LANES if columns > LANES else STEP)
         self.x = x.gathered() if len(self.strips) > 1 and not x.addressable else x
         row_bytes = (self.strips[0].stop if x.resident else x.shape[1]) * x.dtype.itemsize
-        task_rows = (TASK_BYTES if x.copy_free else CHUNK_BYTES) // row_bytes
+        uncopied = self.x.copy_free or (len(codes) == 1 and x.shape[1] > 2 and x.in_place() is not None)
+        task_rows = (TASK_BYTES if uncopied else CHUNK_BYTES) // row_bytes
         may_overflow = self.origin.dtype != self.sum_dtype
         most_rows = MAX_TERMS if may_overflow else max(MAX_TERMS, MAX_TASK_LABELS // len(codes))
         self.rows = even_spans(len(x), min(max(task_rows, 256), most_rows))
@@ -290,7 +293,8 @@ def snr_table(x: Matrix, codes: Sequence[np.ndarray], subsets: Subsets | None = 
 
 def worth_one_reading(x: Matrix, columns: Index) -> bool:
     """Whether to take the SNR in the pass that screens the rows, though it is lost if any are left out."""
-    return not x.resident and isinstance(columns, range) and columns == range(x.shape[1])
+    whole = isinstance(columns, range) and columns == range(x.shape[1])
+    return whole and not x.resident and has_room(8 * len(x))
 
 
 def snr_table_and_glance(

@@ -58,7 +58,8 @@ class Likelihood:
 
     def _keep(self, dtype: type) -> None:
         classes, width = self.shape
-        remember = dtype == self._rough and self.rows * classes * np.dtype(dtype).itemsize <= CACHE_BYTES // 2
+        needed = self.rows * (12 * width + classes * np.dtype(dtype).itemsize)
+        remember = dtype == self._rough and needed <= CACHE_BYTES
         ends = np.cumsum([len(part) for part in self._parts])
         rooms: list[list[np.ndarray]] = [
             np.split(np.empty((self.rows, size), dtype), ends[:-1]) for size in (width, classes * remember)
