@@ -124,10 +124,12 @@ def torch_lbfgs(x, y, classes, wanted):
     return False
 
 
-def logistic_row(rows, samples, classes=256, goal=20, memory=0, unequal=False, degree=1):
+def logistic_row(rows, samples, classes=256, goal=20, memory=0, unequal=False, degree=1, apart=0):
     """The peers get standardised traces, and stop as soon as they are within 1e-4 bit of the certified optimum."""
     x, y = traces(rows, samples, classes, unequal=unequal)
     y = y[:, 0]
+    if apart:  # Class means so many standard deviations apart leave the classes nearly separable.
+        x = (x + 200 * apart * np.random.default_rng(0).normal(size=(classes, samples))[y]).astype(np.int16)
     if memory:  # A probe's low-pass filter, which correlates neighbouring samples as in measured traces.
         x = lfilter([1 - memory], [1, -memory], x).astype(np.int16)
 
@@ -154,6 +156,7 @@ def logistic_row(rows, samples, classes=256, goal=20, memory=0, unequal=False, d
         f"LR{degree} to 1e-4 bit, certified, {shape_text(x, classes, unequal)}"
         + ", low-pass filtered" * bool(memory)
     )
+    job += ", nearly separable" * bool(apart)
     one_gradient = 4 * standard.size * classes
     return Row(job, ours, fastest, times[fastest], goal, f"gap {model.gap_:.0e} bit", x.nbytes, one_gradient)
 

@@ -62,4 +62,5 @@ def rows(quick):
     yield logistic_row(200_000, 50, 9, goal=2)
     yield logistic_row(500_000, 10, 9, goal=2, unequal=True)
     yield logistic_row(100_000, 8, 9, goal=2, degree=2)
+    yield logistic_row(60_000, 10, 128, goal=2, apart=2)
     yield logistic_row(500, 5, 9, goal=2)

@@ -5,11 +5,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracles import profiling
+from scipy.special import softmax
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression as Peer
 from sklearn.preprocessing import PolynomialFeatures
 
 import infobound as ib
 from infobound.models import curvature, likelihood, newton
+from infobound.models.blocks import Block
+from infobound.models.rivals import rival_hessian
 
 
 def peer_fit(x, y, **options):
@@ -178,3 +182,30 @@ def test_a_large_fit_weighs_its_rows_and_copes_with_a_rare_class(as_if_large):
         for fit in (peer_fit(x, y, sample_weight=weights), model)
     )
     assert best - 1e-9 <= ours + model.gap_ <= best + 1e-4
+
+
+@pytest.mark.parametrize("steepness", [0.3, 3, 30])
+def test_the_rivals_hessian_is_the_true_one_within_the_top_probability(steepness):
+    rng = np.random.default_rng(7)
+    features, row_weights = rng.normal(size=(3, 400)), rng.random(400)
+    weights, block = (
+        steepness * rng.normal(size=(12, 3)),
+        Block(features, np.zeros(400, np.uint16), row_weights, 0),
+    )
+    terms = [
+        (p.max(), weight * np.kron(np.diag(p) - np.outer(p, p), np.outer(x, x)))
+        for p, x, weight in zip(softmax(weights @ features, axis=0).T, features.T, row_weights, strict=True)
+    ]
+    ours = rival_hessian([block], weights, 0).reshape(36, 36)
+    assert np.linalg.eigvalsh(sum(term for _, term in terms) - ours, "L").min() > -1e-9
+    assert np.linalg.eigvalsh(ours - sum(top * term for top, term in terms), "L").min() > -1e-9
+
+
+def test_a_strong_leak_in_many_classes_is_certified():
+    x, y = profiling.gaussian_classes(np.random.default_rng(8), 9000, 8, 60, 2.2)
+    ti, gap = ti_and_gap(x, y)
+    peer = Peer(C=np.inf, tol=1e-9, max_iter=300)
+    with pytest.warns(ConvergenceWarning):
+        reached = profiling.scores(peer.fit(x, y).predict_log_proba(x), y, np.full(60, 1 / 60)).mean()
+    assert gap < 3e-5
+    assert reached <= ti + gap < min(reached + 0.01, np.log2(60) - 0.05)

@@ -5,12 +5,15 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+from scipy.linalg import lapack
 
 from infobound.models.likelihood import Likelihood
+from infobound.models.rivals import rival_hessian
 
 MAX_EXACT_PARAMETERS = 400
 MAX_BLOCK_VALUES = 1 << 22
-PATIENCE = 12  # Where the whole Hessian is affordable, so many products show that it is also the cheaper way.
+MAX_FACTORED_PARAMETERS = 5500
+FACTORED_PRODUCTS = 40
 
 Operator = Callable[[np.ndarray], np.ndarray]
 
@@ -104,6 +107,30 @@ def _rough_inverse(likelihood: Likelihood, weights: np.ndarray, damping: float, 
     return functools.partial(_PairModel(blocks, coupling, dampings).improve, inverse) if coupled else inverse
 
 
+def _rival_inverse(likelihood: Likelihood, weights: np.ndarray, damping: float, cutoff: float) -> Operator:
+    hessian = rival_hessian(likelihood.blocks(), weights, cutoff).reshape(weights.size, -1)
+    diagonal = np.einsum("ii->i", hessian)
+    diagonal += damping * likelihood.rows + 1e-11 * diagonal + 1e-15 * diagonal.max()  # For the rounding.
+    factor, failed = lapack.dpotrf(hessian.T, overwrite_a=True, clean=False)
+    if failed:
+        return _rough_inverse(likelihood, weights, damping, cutoff)
+
+    def inverse(right: np.ndarray) -> np.ndarray:
+        solved = lapack.dpotrs(factor, (right - right.mean(axis=0)).ravel())[0].reshape(right.shape)
+        return likelihood.rows * (solved - solved.mean(axis=0))  # Moving all classes alike changes nothing.
+
+    return inverse
+
+
+def _patience(likelihood: Likelihood) -> float:
+    """How many products with a cheap preconditioner cost about as much as factoring the whole Hessian."""
+    parameters = math.prod(likelihood.shape)
+    if parameters > MAX_FACTORED_PARAMETERS:
+        return math.inf
+    assembly = 0 if parameters <= MAX_EXACT_PARAMETERS else likelihood.shape[1]
+    return 12 + assembly + parameters**3 / (6 * likelihood.rows * parameters + 1e8)
+
+
 class Curvature:
     """Solves (Hessian + damping) x = b at some weights. An `inverse` from weights nearby may precondition it."""
 
@@ -116,24 +143,33 @@ class Curvature:
         inverse: Operator | None = None,
     ) -> None:
         self._at = likelihood, weights, damping, cutoff
-        self._affordable = math.prod(likelihood.shape) <= MAX_EXACT_PARAMETERS
-        self._exact = self._affordable and (likelihood.stiff or not likelihood.large or cutoff > 0)
-        self.inverse = _exact_inverse(*self._at) if self._exact else inverse or _rough_inverse(*self._at)
+        self._small, self._factored = weights.size <= MAX_EXACT_PARAMETERS, False
+        if (self._small and (cutoff or not likelihood.large)) or (
+            likelihood.stiff and _patience(likelihood) < math.inf
+        ):
+            self._factor()
+        else:
+            self.inverse = inverse or _rough_inverse(*self._at)
+
+    def _factor(self) -> None:
+        self.inverse, self._factored = (_exact_inverse if self._small else _rival_inverse)(*self._at), True
 
     def solve(self, right: np.ndarray, reduction: float, max_products: int) -> np.ndarray:
         """A solution whose residual has shrunk by `reduction`, or the best after `max_products`."""
         likelihood, weights, damping, cutoff = self._at
-        if not self._exact:
-            hessian = likelihood.hessian_operator(weights, cutoff)
-            solution, converged = conjugate_gradients(
-                lambda direction: hessian(direction) + damping * direction,
-                self.inverse,
-                right,
-                reduction,
-                PATIENCE if self._affordable else max_products,
-            )
-            if converged or not self._affordable:
-                return solution
-            likelihood.stiff = self._exact = True
-            self.inverse = _exact_inverse(*self._at)
-        return self.inverse(right)
+        if self._factored and self._small:
+            return self.inverse(right)
+        hessian = likelihood.hessian_operator(weights, cutoff)
+        patience = math.inf if self._factored else _patience(likelihood)
+        solution, converged = conjugate_gradients(
+            lambda direction: hessian(direction) + damping * direction,
+            self.inverse,
+            right,
+            reduction,
+            int(min(patience, max_products, FACTORED_PRODUCTS if self._factored else math.inf)),
+        )
+        if converged or patience > max_products:
+            return solution
+        likelihood.stiff = True
+        self._factor()
+        return self.solve(right, reduction, max_products)

@@ -45,7 +45,7 @@ class Likelihood:
         self._design = Design(features, whitening, class_weights, block_rows(classes, width))
         self._parts = traces.parts(4 * classes * (width + 16) + len(features) * width)
         self.large = self.rows * classes * width > ROUGH_OPERATIONS
-        self.stiff = False  # Set once conjugate gradients have proved too slow here.
+        self.stiff = False  # Set once cheap preconditioners have proved too slow here.
         # Search directions need little precision: the float64 passes correct them.
         self._rough: type = np.float32 if self.large else np.float64
         # Some rows of each class do for a preconditioner.
@@ -93,6 +93,12 @@ class Likelihood:
         hessian[range(classes), :, range(classes), :] += diagonal.reshape(classes, width, width)
         return hessian.reshape(weights.size, weights.size)
 
+    def blocks(self) -> Iterator[Block]:
+        """All blocks in float64, one after another on this thread."""
+        return itertools.chain.from_iterable(
+            self._cache.get(np.float64) or map(self._design.blocks, self._parts)
+        )
+
     def gradient_covariance(self, weights: np.ndarray) -> np.ndarray:
         """The mean outer product of the rows' own gradients."""
         return self._mean(functools.partial(_gradient_products, weights))[0]
@@ -114,12 +120,13 @@ class Likelihood:
 
     def hessian_operator(self, weights: np.ndarray, cutoff: float) -> Callable[[np.ndarray], np.ndarray]:
         """The product of the Hessian with a direction."""
-        rough: np.ndarray = weights.astype(self._rough)
+        dtype = np.float64 if self.stiff else self._rough  # Float32 would drown the weakest directions.
+        rough: np.ndarray = weights.astype(dtype)
 
         def times(direction: np.ndarray) -> np.ndarray:
             size = np.abs(direction).max()  # Scaled to 1, so that float32 products do not turn subnormal.
-            term = functools.partial(_hessian_times, rough, cutoff, (direction / size).astype(self._rough))
-            (result,) = self._mean(term, self._rough)
+            term = functools.partial(_hessian_times, rough, cutoff, (direction / size).astype(dtype))
+            (result,) = self._mean(term, dtype)
             return size * (result - result.mean(axis=0))  # The rows sum to 0 but for rounding.
 
         return times

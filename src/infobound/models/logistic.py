@@ -101,7 +101,7 @@ class LogisticRegression(Model):
         likelihood = Likelihood(self._seen(traces), features, self.whitening_)
         tolerance = 1e-5 if len(traces) * self.parameters_ > 1e7 else 1e-11  # A small fit is cheap to polish.
         fit = newton.minimise(likelihood, [start[self.present_] for start in starts], tolerance)
-        certificate = newton.certify(likelihood, fit)
+        certificate = newton.certify(likelihood, fit, last_try=False)
         if certificate.gap > newton.GOOD_GAP:
             likelihood.stiff = True
             fit = newton.minimise(likelihood, [fit.weights], 1e-11)

@@ -78,10 +78,11 @@ class Certificate:
     attained: bool
 
 
-def certify(likelihood: Likelihood, fit: Fit) -> Certificate:
+def certify(likelihood: Likelihood, fit: Fit, last_try: bool = True) -> Certificate:
     best = Certificate(fit.loss, False)  # The labels themselves are such an A, of entropy 0.
     for cutoff in CUTOFFS:
-        if best.gap < GOOD_GAP:
+        # Where the Hessian must be factored, a closer fit costs less than the cutoffs and helps more.
+        if best.gap < GOOD_GAP or (cutoff and likelihood.stiff and not last_try):
             break
         curvature = Curvature(likelihood, fit.weights, 1e-13, cutoff, None if cutoff else fit.inverse)
         step = np.zeros_like(fit.weights)
