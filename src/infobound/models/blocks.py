@@ -13,10 +13,11 @@ from infobound.runtime.products import product
 
 @dataclass(eq=False)
 class Memory:
-    """Room for a block's probabilities, and the weights that those in it belong to."""
+    """Room for a block's probabilities, and the weights and cutoff that those in it belong to."""
 
     probabilities: np.ndarray
     weights: np.ndarray | None = None
+    cutoff: float = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,14 +43,21 @@ class Block:
     def as_type(self, dtype: type) -> "Block":
         return replace(self, features=self.features.astype(dtype, copy=False))
 
+    def remember(self, probabilities: np.ndarray, weights: np.ndarray, cutoff: float) -> None:
+        if self.memory is not None:
+            self.memory.probabilities[:], self.memory.weights, self.memory.cutoff = (
+                probabilities,
+                weights,
+                cutoff,
+            )
+
     def remembered(self, weights: np.ndarray, cutoff: float) -> np.ndarray:
         """`probabilities`, for a caller that asks again and again with one array, and changes nothing."""
-        if self.memory is None:
-            return self.probabilities(weights, cutoff)
-        if self.memory.weights is not weights:
-            self.memory.probabilities[:] = self.probabilities(weights, cutoff)
-            self.memory.weights = weights
-        return self.memory.probabilities
+        if self.memory is not None and self.memory.weights is weights and self.memory.cutoff == cutoff:
+            return self.memory.probabilities
+        probabilities = self.probabilities(weights, cutoff)
+        self.remember(probabilities, weights, cutoff)
+        return probabilities
 
     def probabilities(self, weights: np.ndarray, cutoff: float = 0) -> np.ndarray:
         """Classes x rows, with the wrong classes' probabilities below `cutoff` set to 0."""

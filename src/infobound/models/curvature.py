@@ -64,19 +64,20 @@ class _PairModel:
         midway = self.degrees[:, None] * own + cross + cross.swapaxes(1, 2) + others
         self.spread = (blocks - midway).sum(axis=0) / self.degrees.sum()
         self.block_inverse = _block_inverse(midway + self.degrees[:, None] * self.spread, damping)
+        # The products over all pairs are in float32, without the pairs so weak that they would be subnormal.
+        self._pairs = np.where(self.coupling > 1e-18, self.coupling, 0).astype(np.float32)
 
     def times(self, direction: np.ndarray) -> np.ndarray:
+        size = np.abs(direction).max()
+        moves, halves = (direction / size).astype(np.float32), self.halves.astype(np.float32)
         # For each pair of classes, how far the direction moves their logits apart midway between them.
-        own = (direction * self.halves).sum(axis=1, keepdims=True)
+        own = (moves * halves).sum(axis=1, keepdims=True)
         ones = np.ones_like(own)
-        flows = (
-            np.hstack([direction, self.halves, own, ones])
-            @ np.hstack([self.halves, -direction, ones, -own]).T
-        )
-        flows *= self.coupling
-        midway = flows.sum(axis=1, keepdims=True) * self.halves + flows @ self.halves
-        around = (self.degrees * direction - self.coupling @ direction) @ self.spread
-        return midway + around + self.damping * direction
+        flows = np.hstack([moves, halves, own, ones]) @ np.hstack([halves, -moves, ones, -own]).T
+        flows *= self._pairs
+        midway = flows @ ones * halves + flows @ halves
+        around = (self.degrees * moves - self._pairs @ moves) @ self.spread
+        return size * (midway + around) + self.damping * direction
 
     def improve(self, block_inverse: Operator, right: np.ndarray) -> np.ndarray:
         """The true blocks' answer, plus what the model's own blocks miss of the model's answer."""

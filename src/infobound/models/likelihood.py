@@ -51,6 +51,7 @@ class Likelihood:
         # Some rows of each class do for a preconditioner.
         counts = traces.counts()
         self._thinning = int(np.clip(counts[counts > 0].min() // (4 * width), 1, 8))
+        self._rounded: np.ndarray = np.empty(0)
         self._cached = self.rows * width * 12 <= CACHE_BYTES
         self._cache: dict[type, list[list[Block]]] = {}
         self._local = self._cached or not traces.x.stored
@@ -81,10 +82,17 @@ class Likelihood:
         totals = _add_up(ordered_map(sweep, parts, local=self._local))
         return tuple(np.asarray(total, np.float64) / self.rows for total in totals)
 
-    def loss(self, weights: np.ndarray) -> tuple[float, np.ndarray]:
-        """The mean log-loss in nats, and its gradient."""
-        loss, moments = self._mean(functools.partial(_loss, weights))
+    def loss(self, weights: np.ndarray, roughly: bool = False) -> tuple[float, np.ndarray]:
+        """The mean log-loss in nats, and its gradient. A rough pass also prepares the Hessian's products."""
+        dtype = self._rough if roughly else np.float64
+        loss, moments = self._mean(functools.partial(_loss, self._in_type(weights, dtype)), dtype)
         return float(loss), moments - self.label_moments
+
+    def _in_type(self, weights: np.ndarray, dtype: type) -> np.ndarray:
+        """The same array for the same weights, since that is how blocks know their remembered probabilities."""
+        if weights.dtype != dtype and not np.array_equal(self._rounded, weights.astype(dtype)):
+            self._rounded = weights.astype(dtype)
+        return weights if weights.dtype == dtype else self._rounded
 
     def hessian(self, weights: np.ndarray, cutoff: float = 0) -> np.ndarray:
         classes, width = self.shape
@@ -121,7 +129,7 @@ class Likelihood:
     def hessian_operator(self, weights: np.ndarray, cutoff: float) -> Callable[[np.ndarray], np.ndarray]:
         """The product of the Hessian with a direction."""
         dtype = np.float64 if self.stiff else self._rough  # Float32 would drown the weakest directions.
-        rough: np.ndarray = weights.astype(dtype)
+        rough = self._in_type(weights, dtype)
 
         def times(direction: np.ndarray) -> np.ndarray:
             size = np.abs(direction).max()  # Scaled to 1, so that float32 products do not turn subnormal.
@@ -156,6 +164,7 @@ def _label_moments(classes: int, block: Block) -> tuple[np.ndarray]:
 def _loss(weights: np.ndarray, block: Block) -> tuple[float, np.ndarray]:
     probabilities = product(weights, block.features)
     own = softmax_in_place(probabilities, block.codes)
+    block.remember(probabilities, weights, 0)
     return -block.weighed(own).sum(), block.moments(probabilities)
 
 
@@ -191,14 +200,20 @@ def _class_hessians(
 
 
 @jit_fused
-def _linearise(probabilities: np.ndarray, shifts: np.ndarray) -> None:
-    """Replace shifts of the logits by the first-order changes of the probabilities."""
+def _mean_shifts(probabilities: np.ndarray, shifts: np.ndarray) -> np.ndarray:
     classes, rows = shifts.shape
     mean = np.zeros(rows, shifts.dtype)
     for code in range(classes):
         line, shift = probabilities[code], shifts[code]
         for row in range(rows):
             mean[row] += line[row] * shift[row]
+    return mean
+
+
+@jit_fused
+def _linearise(probabilities: np.ndarray, shifts: np.ndarray) -> None:
+    """Replace shifts of the logits by the first-order changes of the probabilities."""
+    (classes, rows), mean = shifts.shape, _mean_shifts(probabilities, shifts)
     for code in range(classes):
         line, shift = probabilities[code], shifts[code]
         for row in range(rows):
@@ -214,30 +229,26 @@ def _hessian_times(
 
 
 @jit_fused
-def _apply_changes(probabilities: np.ndarray, changes: np.ndarray) -> int:
-    """Add the changes, keeping each row a distribution. Returns how many lost over half their value."""
-    classes, rows = changes.shape
-    total = np.zeros(rows)
-    vanishing = 0
+def _shift(probabilities: np.ndarray, shifts: np.ndarray) -> tuple[np.ndarray, int]:
+    """Add the first-order changes, but keep above 0. Returns the rows' sums, and how many lost over half."""
+    classes, rows = shifts.shape
+    mean, total, vanishing = _mean_shifts(probabilities, shifts), np.zeros(rows), 0
     for code in range(classes):
-        line, change = probabilities[code], changes[code]
+        line, shift = probabilities[code], shifts[code]
         for row in range(rows):
-            vanishing += change[row] < -0.5 * line[row]
-            value = line[row] + change[row]
+            change = line[row] * (shift[row] - mean[row])
+            vanishing += change < -0.5 * line[row]
+            value = line[row] + change
             line[row] = value if value > 1e-200 else 1e-200  # As good as 0, and has a logarithm.
             total[row] += line[row]
-    for code in range(classes):
-        line = probabilities[code]
-        for row in range(rows):
-            line[row] /= total[row]
-    return vanishing
+    return total, vanishing
 
 
 def _dual(
     weights: np.ndarray, cutoff: float, step: np.ndarray, block: Block
 ) -> tuple[float, np.ndarray, int]:
-    probabilities, changes = block.probabilities(weights, cutoff), product(step, block.features)
-    _linearise(probabilities, changes)
-    vanishing = _apply_changes(probabilities, changes)
-    entropies = -np.einsum("ij,ij->j", probabilities, np.log(probabilities, out=changes))
-    return block.weighed(entropies).sum(), block.moments(probabilities), vanishing
+    masses, shifts = block.probabilities(weights, cutoff), product(step, block.features)
+    total, vanishing = _shift(masses, shifts)
+    # The probabilities are masses / total. Dividing the sums spares a pass over them.
+    entropies = np.log(total) - np.einsum("ij,ij->j", masses, np.log(masses, out=shifts)) / total
+    return block.weighed(entropies).sum(), product(masses, block.weighed(block.features / total).T), vanishing

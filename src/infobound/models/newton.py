@@ -33,13 +33,14 @@ def minimise(
 ) -> Fit:
     """Minimise loss + <tilt, weights> to about `tolerance` nats, from the first start that beats a blind guess."""
 
-    def evaluate(weights: np.ndarray) -> Fit:
-        loss, gradient = likelihood.loss(weights)
+    def evaluate(weights: np.ndarray, roughly: bool = False) -> Fit:
+        loss, gradient = likelihood.loss(weights, roughly)
         return Fit(weights, loss + float(np.sum(tilt * weights)), gradient + tilt)
 
     blind = float(entr(likelihood.label_moments[:, 0]).sum())
-    for fit in map(evaluate, starts):
-        if fit.loss <= blind:
+    for start in starts:
+        # Far from the optimum, a step gains much more than float32 can lose.
+        if (fit := evaluate(start, roughly := likelihood.large and not likelihood.stiff)).loss <= blind:
             break
     caution = 0.01
     for _ in track(range(MAX_STEPS), "Fitting logistic regression"):
@@ -47,6 +48,8 @@ def minimise(
         step = curvature.solve(-fit.gradient, 0.05, 50)
         expected = -float(np.vdot(fit.gradient, step))
         length, trial = 1.0, evaluate(fit.weights + step)
+        if roughly and trial.loss > fit.loss - 1e-5:
+            fit, roughly = evaluate(fit.weights), False
         while trial.loss > fit.loss - 1e-4 * length * expected:
             if length * expected < 1e-14:
                 return fit
@@ -59,12 +62,12 @@ def minimise(
             if longer.loss >= trial.loss:
                 break
             length, trial = 2 * length, longer
-        fit = trial._replace(inverse=curvature.inverse)
+        fit, roughly = trial._replace(inverse=curvature.inverse), False
         # After a plain Newton step the old curvature still holds, and tells what is left without a pass.
         left = np.vdot(fit.gradient, curvature.inverse(fit.gradient)) if length == 1 else expected
         if min(left, expected) < tolerance:
             break
-    return fit
+    return evaluate(fit.weights) if roughly else fit
 
 
 @dataclass(frozen=True)
