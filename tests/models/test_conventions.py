@@ -36,11 +36,11 @@ def test_a_saved_model_predicts_the_same(model, tmp_path):
     np.testing.assert_array_equal(loaded.predict(x), model.predict(x))
 
 
-@pytest.mark.parametrize("name", ["pooled", "gaussian", "lr2", "histogram", "mlp", "reduced"])
-def test_models_stored_in_format_1_still_open(name):
-    expected = json.loads((STORED / "posteriors.json").read_text())[name]
+@pytest.mark.parametrize(("name", "expected"), json.loads((STORED / "posteriors.json").read_text()).items())
+def test_models_stored_in_format_1_still_open(name, expected):
+    model = ib.load_model(STORED / f"{name}.npz")
     np.testing.assert_allclose(
-        ib.load_model(STORED / f"{name}.npz").predict_proba([[0.5, -0.25]])[0], expected
+        model.predict_proba(np.resize([0.5, -0.25], (1, model.n_features_in_)))[0], expected
     )
 
 
