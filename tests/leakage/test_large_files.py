@@ -1,6 +1,7 @@
 """Files beyond memory, imitated by shrinking every limit until a small file exceeds it."""
 
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import h5py
 import numpy as np
@@ -79,6 +80,21 @@ def test_without_a_temporary_folder_the_answers_are_the_same(tmp_path, little_me
     little_memory()
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
     assert answers(written(tmp_path / "traces.h5", x, y)) == (pytest.approx(expected, abs=1e-7), notes)
+
+
+def test_no_digit_depends_on_where_the_samples_are_kept(tmp_path, little_memory, monkeypatch):
+    data = written(tmp_path / "traces.h5", *capture(rows=30_000), chunks=(100, 200)).take(slice(1500, None))
+    little_memory()
+    monkeypatch.setattr("infobound.models.likelihood.ROUGH_OPERATIONS", 0)
+    monkeypatch.setattr("infobound.leakage.class_sums.SUM_BYTES", 8 * 4 * 128)
+
+    def figures():
+        bounds = ib.information_bounds(data, ["lr1", ib.MLP(4, epochs=1)], samples="0:20", folds=2)
+        return [*ib.snr(data).values[0], *((row.ti, row.pi) for row in bounds.results)]
+
+    spooled = figures()
+    with ThreadPoolExecutor(2) as workers, ib.computing(cluster=workers):
+        assert figures() == spooled
 
 
 def with_peak(job):

@@ -70,3 +70,14 @@ def test_scores_and_predictions_follow_from_the_counts(tmp_path, samples, classe
 def test_a_second_fit_forgets_the_first():
     x, y = np.arange(40)[:, None] % 2, np.arange(40) % 2
     np.testing.assert_array_equal(ib.Histogram().fit(x, y).fit(x, 1 - y).predict(x), 1 - y)
+
+
+@pytest.mark.parametrize("bins", [100, 65_536])  # The finer grid has too many cells to number.
+@pytest.mark.parametrize(("samples", "key"), [(4, "<u8"), (6, "V12")])
+def test_cells_are_stored_in_the_order_of_format_1(tmp_path, bins, samples, key):
+    x, y = np.random.default_rng(2).normal(size=(300, samples)), np.arange(300) % 3
+    ib.Histogram(bins).fit(x, y).save(tmp_path / "model.npz")
+    model = ib.load_model(tmp_path / "model.npz")
+    cells = model.cells_.view(key)[:, 0]
+    assert cells.tobytes() == np.sort(cells).tobytes()
+    np.testing.assert_array_equal(model.predict(x), y)

@@ -190,7 +190,7 @@ def test_the_rivals_hessian_is_the_true_one_within_the_top_probability(steepness
     features, row_weights = rng.normal(size=(3, 400)), rng.random(400)
     weights, block = (
         steepness * rng.normal(size=(12, 3)),
-        Block(features, np.zeros(400, np.uint16), row_weights, 0),
+        Block(features, np.zeros(400, np.uint16), row_weights),
     )
     terms = [
         (p.max(), weight * np.kron(np.diag(p) - np.outer(p, p), np.outer(x, x)))

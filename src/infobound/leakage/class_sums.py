@@ -191,9 +191,10 @@ class _Summation:
         # Narrow strips keep the sums in cache.
         columns = SUM_BYTES // (8 * self.starts[-1])
         self.strips = spans(x.shape[1], columns // LANES * LANES if columns > LANES else STEP)
-        self.x = x.gathered() if len(self.strips) > 1 and not x.addressable else x
+        reread = len(self.strips) > 1 and not x.addressable
+        self.x = x.gathered() if reread else x
         row_bytes = (self.strips[0].stop if x.resident else x.shape[1]) * x.dtype.itemsize
-        uncopied = self.x.copy_free or (len(codes) == 1 and x.shape[1] > 2 and x.in_place() is not None)
+        uncopied = reread or x.copy_free or (len(codes) == 1 and x.shape[1] > 2 and x.in_place() is not None)
         task_rows = (TASK_BYTES if uncopied else CHUNK_BYTES) // row_bytes
         may_overflow = self.origin.dtype != self.sum_dtype
         most_rows = MAX_TERMS if may_overflow else max(MAX_TERMS, MAX_TASK_LABELS // len(codes))

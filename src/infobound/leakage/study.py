@@ -1,6 +1,7 @@
 """Getting from a dataset to what a model can be fitted to: clean rows, a prior, and samples for each fold."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -86,6 +87,10 @@ def _paired_test(data: Dataset, test: Dataset | None) -> Dataset | None:
     if len(test) < 2:
         raise DataError("The test data needs at least two traces.")
     return test
+
+
+def _target_pairs(data: Dataset, test: Dataset | None) -> list[tuple[Target, Target | None]]:
+    return list(itertools.zip_longest(data.targets, () if test is None else test.targets))
 
 
 def _candidates(data: Dataset, test: Dataset | None, samples: Samples, poi: Poi, notes: list[str]) -> Index:
@@ -208,10 +213,7 @@ def prepare(
     candidates = _candidates(data, test, samples, poi, notes)
 
     def select(data: Dataset, test: Dataset | None, glancing: bool = False) -> _Selection:
-        tests = [None] * len(data.targets) if test is None else test.targets
-        priors = [
-            choose_prior(target, prior, other) for target, other in zip(data.targets, tests, strict=True)
-        ]
+        priors = [choose_prior(target, prior, other) for target, other in _target_pairs(data, test)]
         codes = [target.codes(law.classes) for target, law in zip(data.targets, priors, strict=True)]
         spare_rows = len(data) - max(len(target.observed[0]) for target in data.targets)
         count = poi_count(poi, len(candidates), spare_rows)
@@ -233,7 +235,6 @@ def prepare(
         data, test = screened
         selection = select(data, test)
     selection = replace(selection, glanced=None)
-    tests = [None] * len(data.targets) if test is None else test.targets
     priors, codes, share_sets, choices = (
         selection.priors,
         selection.codes,
@@ -251,7 +252,7 @@ def prepare(
         notes.append(remark)
 
     studies = []
-    for index, (target, other, law) in enumerate(zip(data.targets, tests, priors, strict=True)):
+    for index, ((target, other), law) in enumerate(zip(_target_pairs(data, test), priors, strict=True)):
         own: Index = range(len(columns))
         picks = None
         if choices is not None:

@@ -27,7 +27,6 @@ class Block:
     features: np.ndarray
     codes: np.ndarray
     row_weights: np.ndarray | None
-    first_row: int
     memory: Memory | None = None
 
     def weighed(self, values: np.ndarray, power: float = 1) -> np.ndarray:
@@ -74,17 +73,17 @@ class Block:
 def sample_of(blocks: Sequence[Block], thinning: int) -> Block:
     """One row in `thinning`, weighted to stand for the rest."""
     pieces = []
-    for block in blocks:
+    for place, block in enumerate(blocks):
         rows = -(-len(block.codes) // thinning)
         # The place differs from block to block, since labels may come in a cycle.
-        start = min((block.first_row * 2654435761 >> 16) % thinning * rows, len(block.codes) - rows)
+        start = min(place % thinning * rows, len(block.codes) - rows)
         weights, span = (
             block.weighed(np.full(len(block.codes), len(block.codes) / rows)),
             slice(start, start + rows),
         )
         pieces.append((block.features[:, span], block.codes[span], weights[span]))
     features, codes, row_weights = (np.concatenate(each, axis=-1) for each in zip(*pieces, strict=True))
-    return Block(features, codes, row_weights, blocks[0].first_row)
+    return Block(features, codes, row_weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,11 +96,9 @@ class Design:
     rows: int
 
     def blocks(self, part: Labelled) -> Iterator[Block]:
-        for start, (values, codes) in zip(
-            part.x.row_numbers[:: self.rows], part.blocks(self.rows), strict=True
-        ):
+        for values, codes in part.blocks(self.rows):
             row_weights = None if self.class_weights is None else self.class_weights[codes]
-            yield Block(self.whitening @ self.features(values), codes, row_weights, int(start))
+            yield Block(self.whitening @ self.features(values), codes, row_weights)
 
 
 def keep(blocks: Iterable[Block], features: np.ndarray, probabilities: np.ndarray | None) -> list[Block]:

@@ -59,15 +59,13 @@ def _run_starts(values: np.ndarray) -> np.ndarray:
 
 
 class CellCounts:
-    """`counts` has a row for each of the cells with these `keys`, and a last, empty one for any other cell.
-
-    Keys that are no numbers must be sorted.
-    """
+    """`counts` has a row for each of the cells with these `keys`, and a last, empty one for any other cell."""
 
     def __init__(self, grid: Grid, keys: np.ndarray, counts: sparse.csr_array) -> None:
         counts.check_format()  # A file may be damaged.
         self.grid, self.keys, self.counts = grid, keys, counts
         self._cells = KeyIndex(keys, grid.cells) if grid.numbered else None
+        self._order = np.empty(0, np.intp) if grid.numbered else np.argsort(keys, kind="stable")
         rows, classes = counts.shape
         pairs = np.repeat(np.arange(rows) * classes, np.diff(counts.indptr)) + counts.indices
         self._entries = KeyIndex(pairs, rows * classes)
@@ -76,7 +74,7 @@ class CellCounts:
         wanted = self.grid.keys(x)
         if self._cells is not None:
             return self._cells.find(wanted)
-        found = np.minimum(np.searchsorted(self.keys, wanted), len(self.keys) - 1)
+        found = np.take(self._order, np.searchsorted(self.keys, wanted, sorter=self._order), mode="clip")
         return np.where(self.keys[found] == wanted, found, len(self.keys)).astype(np.uint32)
 
     def entries(self, rows: np.ndarray, codes: np.ndarray) -> np.ndarray:

@@ -54,8 +54,8 @@ class Histogram(Model):
         # A cell is stored as its bins, at least four, in the order of those bytes or of the number that four make.
         bins = np.zeros((len(keys), max(4, len(self.edges_))), np.uint16)
         bins[:, : len(self.edges_)] = grid.bins_of(keys)
-        if grid.numbered and len(self.edges_) > 4:
-            order = np.argsort(bins.view(f"V{2 * len(self.edges_)}")[:, 0])
+        if grid.numbered == (len(self.edges_) > 4):
+            order = np.argsort(bins.view("<u8" if bins.shape[1] == 4 else f"V{2 * bins.shape[1]}")[:, 0])
             bins, counts = bins[order], counts[order]
         self.cells_ = bins.view(np.uint8)
         weights = counts.data * traces.class_weights()[counts.indices]

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -57,6 +57,9 @@ class Likelihood:
         self._local = self._cached or not traces.x.stored
         (self.label_moments,) = self._mean(functools.partial(_label_moments, classes))
 
+    def _exact_parts(self) -> Iterable[Iterable[Block]]:
+        return self._cache.get(np.float64) or map(self._design.blocks, self._parts)
+
     def _keep(self, dtype: type) -> None:
         classes, width = self.shape
         needed = self.rows * (12 * width + classes * np.dtype(dtype).itemsize)
@@ -65,10 +68,9 @@ class Likelihood:
         rooms: list[list[np.ndarray]] = [
             np.split(np.empty((self.rows, size), dtype), ends[:-1]) for size in (width, classes * remember)
         ]
-        made: Any = self._cache.get(np.float64) or map(self._design.blocks, self._parts)
         tasks = [
             functools.partial(keep, blocks, features, probabilities if remember else None)
-            for blocks, features, probabilities in zip(made, *rooms, strict=True)
+            for blocks, features, probabilities in zip(self._exact_parts(), *rooms, strict=True)
         ]
         self._cache[dtype] = list(ordered_map(operator.call, tasks, local=True))
 
@@ -103,9 +105,7 @@ class Likelihood:
 
     def blocks(self) -> Iterator[Block]:
         """All blocks in float64, one after another on this thread."""
-        return itertools.chain.from_iterable(
-            self._cache.get(np.float64) or map(self._design.blocks, self._parts)
-        )
+        return itertools.chain.from_iterable(self._exact_parts())
 
     def gradient_covariance(self, weights: np.ndarray) -> np.ndarray:
         """The mean outer product of the rows' own gradients."""

@@ -4,9 +4,11 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from infobound.data.matrix import GATHER_BYTES
 from infobound.errors import DataError
 from infobound.loss import softmax_in_place
 from infobound.models.base import Model
@@ -24,7 +26,7 @@ SHARD_ROWS = 512
 STEPS_A_ROUND = 50
 MAX_ROUNDS = 2000
 MAX_VALIDATION_ROWS = 20_000
-SHUFFLED_BYTES = 256 << 20
+SHUFFLED_BYTES = GATHER_BYTES
 AVERAGED_STEPS = 30
 
 
@@ -73,6 +75,7 @@ class MLP(Model):
         ]  # Column 0 is the bias.
         if sum(map(math.prod, shapes)) > MAX_WEIGHTS:
             raise DataError(f"{self.name} would have over {MAX_WEIGHTS:,} weights, which is the limit.")
+        traces = replace(traces, x=traces.x.gathered())  # Batches come from all over them.
         moments = accumulate(traces, "diagonal")
         self.features_ = Features(moments.origin + moments.mean, inverse_deviations(moments))
         rng = np.random.default_rng(self.seed)
@@ -121,7 +124,7 @@ class _RowOrder:
 
     def __init__(self, traces: Labelled, rng: np.random.Generator) -> None:
         self._count, self._rng = len(traces), rng
-        self._run = 1 if traces.x.addressable and traces.x.nbytes <= SHUFFLED_BYTES else 32
+        self._run = 1 if traces.x.nbytes <= SHUFFLED_BYTES else 32
         whole = len(traces) // self._run
         self._runs = np.append(rng.permutation(whole), whole)  # A last, shorter run stays last.
 

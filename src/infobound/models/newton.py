@@ -52,7 +52,7 @@ def minimise(
             fit, roughly = evaluate(fit.weights), False
         while trial.loss > fit.loss - 1e-4 * length * expected:
             if length * expected < 1e-14:
-                return fit
+                return evaluate(fit.weights) if roughly else fit
             length /= 4
             trial = evaluate(fit.weights + length * step)
         caution = min(caution / length**2, 1) if length < 1 else caution / 4
