@@ -1,14 +1,18 @@
 """Files beyond memory, imitated by shrinking every limit until a small file exceeds it."""
 
+import errno
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import h5py
 import numpy as np
 import pytest
+import zarr
 
 import infobound as ib
+from infobound.data.formats.chunks import Chunks
 from infobound.data.matrix import Matrix, Stored
+from infobound.leakage.screening import without_blanks
 
 ROWS, SAMPLES = 60_000, 200
 LIMITS = {
@@ -16,7 +20,7 @@ LIMITS = {
     "data.matrix.GATHER_BYTES": 1 << 16,
     "data.matrix.CHUNK_BYTES": 1 << 18,
     "data.spool.IN_MEMORY_BYTES": 1 << 16,
-    "data.formats.hdf5_chunks.KEPT_BYTES": 1 << 20,
+    "data.formats.chunks.KEPT_BYTES": 1 << 20,
     "leakage.class_sums.CHUNK_BYTES": 1 << 18,
     "models.labelled.CHUNK_BYTES": 1 << 18,
     "models.likelihood.CACHE_BYTES": 0,
@@ -171,3 +175,53 @@ def test_nan_in_a_large_file_is_named(tmp_path, little_memory):
     for job in ib.snr, lambda data: ib.information_bounds(data, poi=3):
         with pytest.raises(ib.DataError, match="NaN at row 4321, column 77"):
             job(written(tmp_path / f"{id(job)}.h5", x, y))
+
+
+def test_leaving_out_a_trace_keeps_the_metadata_out_of_memory(little_memory):
+    rng = np.random.default_rng(1)
+    plaintext = rng.integers(256, size=(400_000, 32), dtype=np.uint8)
+    x = (rng.normal(50, 2, (400_000, 16)) + plaintext[:, :1] % 4).astype(np.int8)
+    x[7] = 0
+    data = ib.Dataset(x, fields={"plaintext": plaintext}, target="plaintext[0] & 3")
+    expected = ib.snr(ib.Dataset(np.delete(x, 7, axis=0), np.delete(data.y, 7))).values
+    little_memory()
+    np.testing.assert_array_equal(ib.snr(data).values, expected)
+    screened, peak = with_peak(lambda: without_blanks(data))
+    np.testing.assert_array_equal(screened.fields["plaintext"], np.delete(plaintext, 7, axis=0))
+    assert peak < plaintext.nbytes / 2
+
+
+def test_an_mlp_gathers_its_samples_also_beside_a_cluster(little_memory):
+    x, y = capture(rows=10_000)
+    little_memory()
+    source = Counted(x)
+    with ThreadPoolExecutor(2) as workers, ib.computing(cluster=workers):
+        ib.MLP(4, epochs=3).fit(Matrix(Stored(lambda: source, "counted")), y)
+    assert source.rows_read == len(x)
+
+
+def test_a_full_temporary_folder_only_costs_time(little_memory, monkeypatch):
+    def refuse():
+        raise OSError(errno.EDQUOT, "Disk quota exceeded")
+
+    x, y = capture(rows=5000)
+    expected = ib.information_bounds(ib.Dataset(x, y), "pooled", samples="0:20").pi
+    little_memory()
+    monkeypatch.setattr("tempfile.TemporaryFile", refuse)
+    streamed = ib.Dataset(Matrix(Stored(lambda: Counted(x), "counted")), y)
+    assert ib.information_bounds(streamed, "pooled", samples="0:20").pi.value == pytest.approx(expected.value)
+
+
+def test_tall_chunks_are_unpacked_once_by_all_threads_together(tmp_path, little_memory, monkeypatch):
+    x, y = capture(rows=20_000)
+    root = zarr.open_group(tmp_path / "traces.zarr", mode="w")
+    root.create_array("traces", data=x, chunks=(7000, 30))
+    root.create_array("labels", data=y)
+    little_memory()
+    corners, unpack = [], Chunks.unpack
+    monkeypatch.setattr("infobound.data.formats.chunks.KEPT_BYTES", 1 << 26)
+    monkeypatch.setattr(Chunks, "unpack", lambda self, corner: corners.append(corner) or unpack(self, corner))
+    with ib.computing(threads=4):
+        values = ib.snr(ib.load(tmp_path / "traces.zarr")).values
+    np.testing.assert_allclose(values, ib.snr(ib.Dataset(x, y)).values, rtol=1e-9)
+    assert sum(len(corner) == 2 for corner in corners) == 3 * 7

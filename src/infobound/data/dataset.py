@@ -10,6 +10,7 @@ import numpy as np
 
 from infobound.data.labels import Target, clean_labels
 from infobound.data.matrix import Matrix, as_matrix
+from infobound.data.spool import take_rows
 from infobound.errors import DataError
 from infobound.runtime.parallel import ordered_map
 
@@ -127,7 +128,11 @@ def _per_row(name: str, values: Any, rows: int) -> np.ndarray:
 
 
 def _take_field(values: np.ndarray, rows: Any, count: int) -> np.ndarray:
-    return np.broadcast_to(values[:1], (count, *values.shape[1:])) if values.strides[0] == 0 else values[rows]
+    return (
+        np.broadcast_to(values[:1], (count, *values.shape[1:]))
+        if values.strides[0] == 0
+        else take_rows(values, rows)
+    )
 
 
 def _label_columns(y: Any, rows: int) -> tuple[Target, ...]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from infobound.data.spool import take_rows
 from infobound.errors import DataError
 
 MAX_CLASSES = 1 << 16
@@ -33,7 +34,7 @@ class Target:
     expression: str | None = None
 
     def take(self, rows: Any) -> "Target":
-        return replace(self, values=self.values[rows])
+        return replace(self, values=take_rows(self.values, rows))
 
     @cached_property
     def observed(self) -> tuple[np.ndarray, np.ndarray]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from infobound.data.spool import collect, has_room
+from infobound.data.spool import NoRoomError, collect, has_room
 from infobound.errors import DataError
 from infobound.runtime.parallel import ordered_map, resources, spans
 
@@ -237,21 +237,24 @@ class Matrix:
         width = max(1, self.shape[1], math.prod(self.item_shape) // 4)
         return max(1, CHUNK_BYTES // (width * self.dtype.itemsize))
 
-    def gathered(self) -> "Matrix":
+    def gathered(self, local: bool = False) -> "Matrix":
         """The same finite values, read once for a job of many passes, where that pays and there is room.
 
-        They go to memory or, from a file, to a nameless temporary one. A cluster's workers keep to the source.
+        They go to memory or, from a file, to a nameless temporary one. A cluster's workers keep to the source,
+        unless the job is `local` to this machine anyway.
         """
-        small = self.nbytes <= GATHER_BYTES
         sparse = 4 * self.shape[1] <= math.prod(self.item_shape)
-        slow = not self.resident and (sparse or not self.addressable) and resources().executor is None
-        if self.copy_free or not (small or (slow and has_room(self.nbytes))):
+        slow = not self.resident and (sparse or not self.addressable)
+        spooled = slow and (local or resources().executor is None) and has_room(self.nbytes)
+        most = GATHER_BYTES * (2 if slow and not spooled else 1)
+        if self.copy_free or (self.nbytes > most and not spooled):
             return self
-        chunks = spans(len(self), self.rows_a_read())
-        parts = ordered_map(
-            Matrix.read_finite, list(map(self.take, chunks)), "Reading", local=not self.stored
-        )
-        return Matrix(collect(parts, self.shape, self.dtype, GATHER_BYTES))
+        windows = [self.take(span) for span in spans(len(self), self.rows_a_read())]
+        try:
+            parts = ordered_map(Matrix.read_finite, windows, "Reading", local=not self.stored)
+            return Matrix(collect(parts, self.shape, self.dtype, most))
+        except NoRoomError:  # A quota, or another program, can leave less room than there seemed to be.
+            return self
 
     def __getitem__(self, key: Any) -> np.ndarray:
         rows, columns = key if isinstance(key, tuple) else (key, slice(None))

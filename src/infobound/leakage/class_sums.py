@@ -35,7 +35,7 @@ MAX_TERMS = (1 << 16) - 1  # So many 16-bit values cannot overflow a 32-bit sum.
 TASK_BYTES = 256 << 20
 CACHE_BYTES = 512 << 10
 SUM_BYTES = 32 << 20
-PASS_BYTES = 384 << 20
+PASS_BYTES = 256 << 20
 
 
 def _padded(rows: int, width: int, dtype: Any, lanes: int = LANES) -> np.ndarray:

@@ -75,7 +75,7 @@ class MLP(Model):
         ]  # Column 0 is the bias.
         if sum(map(math.prod, shapes)) > MAX_WEIGHTS:
             raise DataError(f"{self.name} would have over {MAX_WEIGHTS:,} weights, which is the limit.")
-        traces = replace(traces, x=traces.x.gathered())  # Batches come from all over them.
+        traces = replace(traces, x=traces.x.gathered(local=True))  # Batches come from all over them.
         moments = accumulate(traces, "diagonal")
         self.features_ = Features(moments.origin + moments.mean, inverse_deviations(moments))
         rng = np.random.default_rng(self.seed)

@@ -13,7 +13,9 @@ from infobound.data.formats.hdf5_chunks import Deflated, is_deflated
 @given(
     st.integers(0, 2**32),
     st.sampled_from(["i1", "<i2", ">i2", "f2", "f4", ">f8"]),
-    st.sampled_from([((300, 90), (64, 40)), ((5000,), (1500,)), ((40, 30, 20), (16, 9, 12))]),
+    st.sampled_from(
+        [((300, 90), (64, 40)), ((5000,), (1500,)), ((40, 30, 20), (16, 9, 12)), ((333, 1500), (1, 1100))]
+    ),
     st.booleans(),
 )
 def test_any_window_equals_h5py(seed, dtype, layout, shuffle):
@@ -22,7 +24,7 @@ def test_any_window_equals_h5py(seed, dtype, layout, shuffle):
         dataset = file.create_dataset(
             "x", shape, dtype, chunks=chunks, compression=1, shuffle=shuffle, fillvalue=7
         )
-        written = shape[0] // 2  # The rest stays unwritten.
+        written = shape[0] // rng.integers(1, 3)  # Any rest stays unwritten.
         dataset[:written] = rng.normal(0, 30, (written, *shape[1:]))
         file.flush()
         assert is_deflated(dataset)

@@ -1,20 +1,14 @@
 """Deflated HDF5 datasets, unpacked chunk by chunk outside h5py's lock, so that threads share the work."""
 
-import contextlib
-import functools
-import itertools
-import math
-import weakref
-from typing import Any, ClassVar
+from typing import Any
 
 import h5py
 import numpy as np
 from isal import isal_zlib
 
-from infobound.data.formats.views import Sliced
+from infobound.data.formats.chunks import MAX_CHUNK_BYTES, Chunks, chunk_bytes
 
-KEPT_BYTES = 256 << 20  # Up to this size a dataset is unpacked only once, however many passes a job makes.
-CHUNK_BYTES = range(1 << 10, 32 << 20)  # Smaller chunks cost more in Python than they gain.
+MIN_CHUNK_BYTES = 1 << 10  # Smaller chunks cost more in Python than they gain.
 UNREADABLE: Any = OSError, RuntimeError, MemoryError, isal_zlib.error
 DEFLATE, SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
 
@@ -35,55 +29,33 @@ def is_deflated(dataset: h5py.Dataset) -> bool:
     return (
         dataset.dtype.kind in "iuf"
         and _filters(dataset) in ([DEFLATE], [SHUFFLE, DEFLATE])
-        and math.prod(dataset.chunks) * dataset.dtype.itemsize in CHUNK_BYTES
+        and MIN_CHUNK_BYTES <= chunk_bytes(dataset) <= MAX_CHUNK_BYTES
         and stored_as_is(dataset)
     )
 
 
-class Deflated(Sliced):
-    # The many files of one capture share a cache, which goes with the last of them.
-    _caches: ClassVar[weakref.WeakValueDictionary[int, Any]] = weakref.WeakValueDictionary()
-
+class Deflated(Chunks):
     def __init__(self, dataset: h5py.Dataset) -> None:
-        super().__init__(dataset.shape, dataset.dtype)
-        self._dataset, self._shuffled, self._chunk_shape = (
-            dataset,
-            SHUFFLE in _filters(dataset),
-            dataset.chunks,
-        )
-        self._size = math.prod(dataset.chunks) * self.dtype.itemsize
-        cache = functools.lru_cache(KEPT_BYTES // self._size)(lambda owner, corner: owner()._unpack(corner))
-        self._chunk = functools.partial(self._caches.setdefault(self._size, cache), weakref.ref(self))
+        super().__init__(dataset, dataset.shape)
+        self._shuffled, self._height = SHUFFLE in _filters(dataset), dataset.chunks[0]
+        self._size = chunk_bytes(dataset)
 
-    def _unpack(self, corner: tuple[int, ...]) -> np.ndarray:
-        # What is unwritten, unfiltered or damaged is left to h5py.
-        with contextlib.suppress(*UNREADABLE):
-            skipped_filters, packed = self._dataset.id.read_direct_chunk(corner)
-            stream = isal_zlib.decompressobj()
-            unpacked = np.frombuffer(stream.decompress(packed, self._size + 1), np.uint8)
-            if not skipped_filters and stream.eof and len(unpacked) == self._size:
-                if self._shuffled:
-                    unpacked = np.stack(list(unpacked.reshape(self.dtype.itemsize, -1)), axis=1).ravel()
-                return unpacked.view(self.dtype).reshape(self._chunk_shape)
-        return self._dataset[tuple(map(slice, corner, np.add(corner, self._chunk_shape)))]
+    def unpack(self, corner: tuple[int, ...]) -> np.ndarray:
+        tops = range(corner[0], min(corner[0] + self.chunk_shape[0], self.shape[0]), self._height)
+        try:
+            stored = [self.source.id.read_direct_chunk((top, *corner[1:])) for top in tops]
+            unpacked = np.frombuffer(b"".join(self._inflate(*chunk) for chunk in stored), np.uint8)
+        except UNREADABLE:  # What is unwritten, unfiltered or damaged is left to h5py.
+            return super().unpack(corner)
+        if self._shuffled:
+            unpacked = np.stack(
+                list(unpacked.reshape(len(tops), self.dtype.itemsize, -1).swapaxes(0, 1)), axis=2
+            )
+        return unpacked.ravel().view(self.dtype).reshape(-1, *self.chunk_shape[1:])
 
-    def fetch(self, start: int, stop: int, rest: tuple[slice, ...]) -> np.ndarray:
-        wanted = [
-            range(length)[part] for length, part in zip(self.shape, (slice(start, stop), *rest), strict=True)
-        ]
-        values = np.empty(tuple(map(len, wanted)), self.dtype)
-        for overlaps in itertools.product(*map(_overlaps, wanted, self._chunk_shape)):
-            corner, source, target = zip(*overlaps, strict=True)
-            values[target] = self._chunk(corner)[source]
-        return values
-
-
-def _overlaps(wanted: range, length: int) -> list[tuple[int, slice, slice]]:
-    """Along one axis, for each chunk that holds some of `wanted`: its start, and that part in it and in `wanted`."""
-    overlaps = []
-    for start in range(wanted.start // length * length, wanted.stop, length):
-        low, high = max(start, wanted.start), min(start + length, wanted.stop)
-        overlaps.append(
-            (start, slice(low - start, high - start), slice(low - wanted.start, high - wanted.start))
-        )
-    return overlaps
+    def _inflate(self, skipped_filters: int, packed: bytes) -> bytes:
+        stream = isal_zlib.decompressobj()
+        unpacked = stream.decompress(packed, self._size + 1)
+        if skipped_filters or not stream.eof or len(unpacked) != self._size:
+            raise OSError("The chunk is no deflated stream of its size.")
+        return unpacked

@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from infobound.data.formats import names
-from infobound.data.formats.contents import Array, Contents, reading
+from infobound.data.formats.chunks import MAX_CHUNK_BYTES, Chunks, chunk_bytes
+from infobound.data.formats.contents import Array, Contents, byte_size, reading
 from infobound.data.formats.detection import ZARR_MARKERS
 from infobound.data.formats.views import Sliced, members
+from infobound.data.matrix import CHUNK_BYTES
 from infobound.errors import DataError, import_extra
 
 
@@ -27,6 +29,10 @@ class _Chunked(Sliced):
         with reading(path, "zarr"):
             self.path, self.source = path, _root(path, inner)
         super().__init__(shape, self.source.dtype)
+        # Zarr is quick on many chunks at once, but keeps none, and a read may be a small part of a tall band.
+        tall = byte_size((self.source.chunks[0], *shape[1:]), self.dtype) > CHUNK_BYTES // 4
+        if tall and self.dtype.kind in "iuf" and chunk_bytes(self.source) <= MAX_CHUNK_BYTES:
+            self.source = Chunks(self.source, shape)
 
     def fetch(self, start: int, stop: int, rest: tuple[slice, ...]) -> np.ndarray:
         with reading(self.path, "zarr"):
