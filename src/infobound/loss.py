@@ -20,7 +20,9 @@ BLOCK_LOGITS = 1 << 17  # So many logits stay in a core's cache between the prod
 def block_rows(classes: int, features: int) -> int:
     """How many rows to score at once."""
     width = max(classes, features // 4, min(classes + features, 128))
-    return min(16384, max(256 if width <= 4096 else 32, BLOCK_LOGITS // width // 16 * 16))
+    # With many classes, halving the calls from Python gains more than the cache loses.
+    values = BLOCK_LOGITS * (2 if classes >= 128 else 1)
+    return min(16384, max(256 if width <= 4096 else 32, values // width // 16 * 16))
 
 
 def _exp(exponent: float) -> float:

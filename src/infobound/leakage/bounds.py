@@ -26,6 +26,7 @@ from infobound.models.reduction import Reduced
 from infobound.models.scoring import Scores, score
 from infobound.models.templates import GaussianTemplates
 from infobound.results import Estimate, Limit
+from infobound.runtime.parallel import single_threaded_blas
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class _Options:
     seed: int
 
 
+@single_threaded_blas
 def information_bounds(
     data: Dataset,
     models: Any = None,

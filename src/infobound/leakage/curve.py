@@ -20,6 +20,7 @@ from infobound.models.base import Model
 from infobound.models.moments import typical_row
 from infobound.models.templates import GaussianTemplates
 from infobound.results import Estimate
+from infobound.runtime.parallel import single_threaded_blas
 from infobound.runtime.progress import track
 
 DEFAULT_SIZES = 12
@@ -103,6 +104,7 @@ def _mean_and_band(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return values.mean(axis=0), 1.96 * np.maximum(spread, errors.mean(axis=0))
 
 
+@single_threaded_blas
 def learning_curve(
     data: Dataset,
     models: Any = None,

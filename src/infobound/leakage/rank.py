@@ -20,7 +20,7 @@ from infobound.loss import block_rows, log_softmax
 from infobound.models.base import Model
 from infobound.models.labelled import Labelled
 from infobound.runtime.jit import jit
-from infobound.runtime.parallel import ordered_map, spans
+from infobound.runtime.parallel import ordered_map, single_threaded_blas, spans
 from infobound.runtime.progress import track
 
 MAX_ATTACK_TRACES = 200_000
@@ -132,6 +132,7 @@ def _success_band(rate: np.ndarray, trials: np.ndarray, z: float = 1.96) -> np.n
     return np.clip([np.minimum(np.maximum.accumulate(centre - half), rate), centre + half], 0, 1)
 
 
+@single_threaded_blas
 def key_rank(
     data: Dataset,
     models: Any = None,

@@ -17,6 +17,7 @@ from infobound.leakage.screening import without_blanks
 from infobound.leakage.selection import Samples, best_samples, describe_samples, named_samples, noise_level
 from infobound.results import Result
 from infobound.results.views import Column, LineChart, Series, Table, View
+from infobound.runtime.parallel import single_threaded_blas
 
 
 def snr_chart(
@@ -130,6 +131,7 @@ def _own_codes(target: Target) -> np.ndarray:
     )
 
 
+@single_threaded_blas
 def snr(data: Dataset, *, samples: Samples = None) -> SignalToNoise:
     """Var(E[x | y]) / E[Var(x | y)] for every sample and target, with classes weighted by their counts."""
     data.require_targets()

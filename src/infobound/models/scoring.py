@@ -84,19 +84,19 @@ def _add_powers(scores: np.ndarray, codes: np.ndarray, copies: np.ndarray) -> No
 
 
 @jit
-def _against_prior(own: np.ndarray, codes: np.ndarray, log_prior: np.ndarray, scores: np.ndarray) -> None:
+def _against_prior(own: np.ndarray, codes: np.ndarray, log_prior: np.ndarray) -> np.ndarray:
     for row in range(len(codes)):
-        scores[row] = (own[row] - log_prior[codes[row]]) * (1 / LN2)
+        own[row] = (own[row] - log_prior[codes[row]]) * (1 / LN2)
+    return own
 
 
 def _row_scores(logits: Logits, part: Labelled) -> np.ndarray:
     direct = getattr(logits, "log_likelihoods", None)
     rows = block_rows(1 if direct else len(part.prior), part.x.shape[1])
-    scores, log_prior = np.empty(len(part)), np.log(part.prior)
+    own = np.empty(len(part))
     for span, (values, codes) in zip(spans(len(part), rows), part.blocks(rows), strict=True):
-        own = direct(values, codes) if direct else log_likelihoods(logits(values, codes), codes)
-        _against_prior(own, codes, log_prior, scores[span])
-    return scores
+        own[span] = direct(values, codes) if direct else log_likelihoods(logits(values, codes), codes)
+    return _against_prior(own, part.codes, np.log(part.prior))
 
 
 def score(

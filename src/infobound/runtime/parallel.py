@@ -10,7 +10,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ContextDecorator, ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -82,8 +82,11 @@ def _connect(address: str) -> Any:
         raise DataError(f"No Dask scheduler answers at {address}: {error}") from error
 
 
-class _SingleThreadedBlas:
-    """Holds BLAS to one thread while any map runs, since the map's own threads fill the cores."""
+class _SingleThreadedBlas(ContextDecorator):
+    """Holds BLAS to one thread while any map runs, since the map's own threads fill the cores.
+
+    A job of many maps holds it throughout: after one small product, BLAS's threads spin for a tenth of a second.
+    """
 
     def __init__(self) -> None:
         self.reset()

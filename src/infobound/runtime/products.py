@@ -22,14 +22,13 @@ def torch_device(name: str | None = None) -> Any:
 
 def _blas_product(left: np.ndarray, right: np.ndarray, out: np.ndarray | None) -> np.ndarray:
     """OpenBLAS copies its factors only above a million multiplications. A thin product is quicker in bands."""
-    bands = (64, 32, 16) if right.flags.c_contiguous else (16,) * (right.shape[0] > right.shape[1])
-    band = next((band for band in bands if len(left) % band == 0 and right.size * band <= 1e6), None)
+    band = 16
+    long_sums = right.flags.f_contiguous and right.shape[1] < min(64, len(right))
     if (
-        band
-        and min(right.shape) < 64
-        and right.size * len(left) > 1e6
+        long_sums
+        and right.size * band <= 1e6 < right.size * len(left)
+        and len(left) % band == 0
         and out is None
-        and left.flags.c_contiguous
     ):
         return np.matmul(left.reshape(-1, band, len(right)), right).reshape(len(left), -1)
     if out is None and len(left) * right.shape[1] <= 500:
