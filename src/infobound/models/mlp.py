@@ -146,9 +146,8 @@ def _activations(layers: Sequence[np.ndarray], inputs: np.ndarray) -> list[np.nd
     activations = [inputs]
     for layer in layers[:-1]:
         hidden = np.empty((len(layer) + 1, inputs.shape[1]), inputs.dtype)
-        hidden[0] = 1
         np.matmul(layer, activations[-1], out=hidden[1:])
-        activations.append(np.maximum(hidden, 0, out=hidden))
+        activations.append(_rectify(hidden))
     return [*activations, layers[-1] @ activations[-1]]
 
 
@@ -157,6 +156,16 @@ def _logits(
 ) -> np.ndarray:
     # Float64 on a few rows, so that a prediction does not depend on which rows come with it.
     return _activations(layers, features(x, np.float32 if len(x) >= 256 else np.float64))[-1].T
+
+
+@jit_fused
+def _rectify(hidden: np.ndarray) -> np.ndarray:
+    """Fill the row of ones, and set negative outputs to 0."""
+    for unit in range(len(hidden)):
+        line = hidden[unit]
+        for row in range(len(line)):
+            line[row] = 1 if unit == 0 else 0 if line[row] < 0 else line[row]
+    return hidden
 
 
 @jit_fused

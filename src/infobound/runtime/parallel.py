@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 from contextlib import ContextDecorator, ExitStack, contextmanager
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -149,6 +149,12 @@ def _results(
         window = 2 * chosen.threads if chosen.executor is None else 64  # Bounds the results held at once.
         pending: deque[Future[R]] = deque()
         try:
+            if chosen.executor is None and count and count <= chosen.threads:
+                # Waking a thread can take as long as a short task, so the caller does one instead of sleeping.
+                first, *others = items
+                pending.extend(executor.submit(task, item) for item in others)
+                yield Context().run(task, first)
+                items = ()
             for item in items:
                 pending.append(executor.submit(task, item))
                 if len(pending) > window:
