@@ -270,8 +270,12 @@ def _by_class_ranges(x: Matrix, origin: np.ndarray, codes: np.ndarray, subsets: 
     order, ends = np.argsort(ranges, kind="stable"), np.cumsum(count_codes(ranges, 256))
 
     def collapse(rows: np.ndarray) -> np.ndarray:
-        own = Subsets(subsets.groups[rows], subsets.members)
-        within = codes[rows] & (1 << RANGE_BITS) - 1
+        own = (
+            Subsets.whole(len(rows))
+            if subsets.members.size == 1
+            else Subsets(subsets.groups.take(rows), subsets.members)
+        )
+        within = codes.take(rows) & (1 << RANGE_BITS) - 1
         return _Summation(x.take(rows), origin, [within], own, _as_one_class).table(None)[:, 0]
 
     pieces = [rows for rows in np.split(order, ends) if len(rows)]

@@ -88,11 +88,15 @@ def xor_convolve(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     spectra = [np.exp(np.ascontiguousarray(side.T)) for side in (first, second)]
     for spectrum in spectra:
         _walsh_hadamard(spectrum)
-    combined = spectra[0] * spectra[1] / len(spectra[0])
+    combined, other = spectra
+    combined *= other
+    combined *= 1 / len(combined)
     _walsh_hadamard(combined)
-    rows, values = np.divmod(np.flatnonzero(combined.T < TRUSTED_PROBABILITY), len(combined))
-    result = np.log(np.maximum(combined, TRUSTED_PROBABILITY)).T
-    result[rows, values] = _recompute(np.ascontiguousarray(first), np.ascontiguousarray(second), rows, values)
+    values, rows = np.divmod(np.flatnonzero(combined < TRUSTED_PROBABILITY), len(first))
+    result = np.log(np.maximum(combined, TRUSTED_PROBABILITY, out=combined), out=combined).T
+    doubtful, places = np.unique(rows, return_inverse=True)
+    sides = (np.ascontiguousarray(side[doubtful]) for side in (first, second))
+    result[rows, values] = _recompute(*sides, places, values)
     return result
 
 

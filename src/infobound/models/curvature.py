@@ -92,7 +92,8 @@ def _exact_inverse(likelihood: Likelihood, weights: np.ndarray, damping: float, 
     # Adding one vector to every class changes nothing. Giving that direction curvature fixes it at 0.
     fixed = np.tile(np.eye(width) / classes, (classes, classes))
     damped = likelihood.hessian(weights, cutoff) + fixed + damping * np.eye(weights.size)
-    return lambda right: np.linalg.solve(damped, right.ravel()).reshape(right.shape)
+    factors, pivots, _ = lapack.dgetrf(damped.T, overwrite_a=True)
+    return lambda right: lapack.dgetrs(factors, pivots, right.ravel())[0].reshape(right.shape)
 
 
 def _rough_inverse(likelihood: Likelihood, weights: np.ndarray, damping: float, cutoff: float) -> Operator:
