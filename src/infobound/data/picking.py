@@ -1,4 +1,4 @@
-"""Chosen columns of chosen rows. NumPy's indexing takes ten times as long."""
+"""Chosen columns of chosen rows. NumPy's indexing takes about four times as long."""
 
 import numpy as np
 

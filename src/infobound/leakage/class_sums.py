@@ -11,10 +11,7 @@ from infobound.data.counting import count_codes
 from infobound.data.matrix import CHUNK_BYTES, Index, Matrix
 from infobound.data.spool import Spool, has_room
 from infobound.leakage.subsets import Subsets
-from infobound.leakage.sum_kernels import (
-    LANES,
-    STEP,
-)
+from infobound.leakage.sum_kernels import LANES, STEP
 from infobound.leakage.sum_tasks import Labels, SumTask
 from infobound.models.moments import Moments, typical_row
 from infobound.runtime.parallel import even_spans, ordered_map, resources, spans

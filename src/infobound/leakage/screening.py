@@ -7,8 +7,13 @@ import numpy as np
 from infobound.data.copies import GLANCE_COLUMNS, blank_rows, copies_among, glance
 from infobound.data.dataset import Dataset
 from infobound.data.ranges import format_indices
-from infobound.data.spool import collect
-from infobound.runtime.parallel import spans
+from infobound.data.spool import take_rows
+
+
+def _all_but(rows: np.ndarray, count: int) -> np.ndarray:
+    kept = np.ones(count, bool)
+    kept[rows] = False
+    return kept
 
 
 def _without(data: Dataset, rows: np.ndarray, what: str) -> Dataset:
@@ -17,20 +22,11 @@ def _without(data: Dataset, rows: np.ndarray, what: str) -> Dataset:
     numbers = format_indices([data.x.row_numbers[row] for row in rows[:1000]])
     shown = numbers if len(numbers) <= 40 else numbers[:40].rpartition(",")[0] + " and more"
     note = f"Left out {len(rows):,} {what} (rows {shown})."
-    kept = np.ones(len(data), bool)
-    kept[rows] = False
+    kept = _all_but(rows, len(data))
     start, stop = int(kept.argmax()), len(kept) - int(kept[::-1].argmax())
     return data.take(slice(start, stop) if kept[start:stop].all() else kept).replace(
         notes=(*data.notes, note)
     )
-
-
-def _delete(glanced: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    pieces = (
-        np.delete(glanced[span], rows[slice(*rows.searchsorted([span.start, span.stop]))] - span.start)
-        for span in spans(len(glanced), 1 << 18)
-    )
-    return collect(pieces, (len(glanced) - len(rows),), np.uint64)
 
 
 def without_blanks(data: Dataset, glanced: np.ndarray | None = None) -> Dataset:
@@ -55,7 +51,7 @@ def screen(
         seen = glance(part.x.take_columns(slice(width))) if seen is None else seen
         blank = blank_rows(part.x, seen)
         sets[index] = _without(part, blank, f"all-zero {which}traces")
-        glances[index] = _delete(seen, blank) if len(blank) else seen
+        glances[index] = take_rows(seen, _all_but(blank, len(seen))) if len(blank) else seen
     targets = [part.targets[0] for part in sets]
     classes = functools.reduce(np.union1d, (target.observed[0] for target in targets))
     codes = np.concatenate([target.codes(classes) for target in targets])

@@ -11,6 +11,7 @@ import numpy as np
 from infobound.data.copies import drift
 from infobound.data.counting import count_codes
 from infobound.data.dataset import Dataset
+from infobound.data.fields import is_constant
 from infobound.data.labels import Target
 from infobound.data.matrix import Index, Matrix, as_positions
 from infobound.data.priors import Prior, choose_prior
@@ -118,13 +119,6 @@ def fixed_key(data: Dataset, target: Target) -> tuple[int, ...] | None:
     )
 
 
-def _has_one_key(data: Dataset) -> bool:
-    if "key" not in data.fields:
-        return False
-    keys = np.asarray(data.fields["key"])
-    return bool((keys == keys[0]).all())
-
-
 def _label_notes(data: Dataset, studies: Sequence[Study]) -> list[str]:
     notes = [note for study in studies for note in study.prior.notes]
     for study in studies:
@@ -140,7 +134,11 @@ def _label_notes(data: Dataset, studies: Sequence[Study]) -> list[str]:
             "information includes what that leaks by itself, and a wrong key would show some too. "
             "Profile with random keys to tell them apart."
         )
-    elif any(not study.target.expression for study in studies) and _has_one_key(data):
+    elif (
+        any(not study.target.expression for study in studies)
+        and "key" in data.fields
+        and is_constant(data.fields["key"])
+    ):
         notes.append(
             "The profiling traces have one fixed key. Labels such as an S-box output then only relabel the "
             "plaintext or ciphertext, and the information includes what that leaks by itself."
@@ -234,7 +232,7 @@ def prepare(
     if selection is None or screened[0] is not data or screened[1] is not test:
         data, test = screened
         selection = select(data, test)
-    selection = replace(selection, glanced=None)
+    selection = replace(selection, glanced=None)  # Frees 8 bytes a row before the samples are gathered.
     priors, codes, share_sets, choices = (
         selection.priors,
         selection.codes,

@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from infobound.runtime.jit import intrinsic, jit, vector_pointer
+from infobound.runtime.jit import intrinsic, jit, vector_of, vector_pointer
 
 STEP = 16  # The columns that `sum_rows` adds at once.
 LANES = 64  # The same for `sum_by_tiles`.
@@ -23,9 +23,7 @@ COPIES = 4  # Neighbouring rows add to separate copies of a group's squares, so 
 def _load_to_end(builder: Any, pointer: Any, left: Any) -> Any:
     """A vector of which only the first `left` lanes may be read."""
     kind, numbers = pointer.type.pointee, ir.VectorType(left.type, STEP)
-    limit = builder.insert_element(numbers(None), left, cgutils.int32_t(0))
-    limit = builder.shuffle_vector(limit, limit, ir.VectorType(cgutils.int32_t, STEP)(None))
-    mask = builder.icmp_signed("<", numbers(list(range(STEP))), limit)
+    mask = builder.icmp_signed("<", numbers(list(range(STEP))), vector_of(builder, left, STEP))
     load = cgutils.get_or_insert_function(
         builder.module,
         ir.FunctionType(kind, [pointer.type, cgutils.int32_t, mask.type, kind]),

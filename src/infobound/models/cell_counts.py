@@ -45,15 +45,15 @@ def count_cells(grid: Grid, traces: Labelled, row_cost: int) -> tuple[np.ndarray
             (np.ones(len(rows)), (rows, traces.codes)), shape=(len(cells), classes)
         )
     keys.sort()
-    firsts = _run_starts(keys)
+    firsts = run_starts(keys)
     cells, codes = np.divmod(keys[firsts[:-1]], classes)
-    starts = _run_starts(cells)
+    starts = run_starts(cells)
     return cells[starts[:-1]].astype(np.int64), sparse.csr_array(
         (np.diff(firsts), codes, starts), (len(starts) - 1, classes)
     )
 
 
-def _run_starts(values: np.ndarray) -> np.ndarray:
+def run_starts(values: np.ndarray) -> np.ndarray:
     """Where each run of equal values starts, and last their number."""
     return np.flatnonzero(np.concatenate([[True], values[1:] != values[:-1], [True]]))
 

@@ -168,7 +168,7 @@ class Curvature:
             self.inverse,
             right,
             reduction,
-            int(min(patience, max_products, FACTORED_PRODUCTS if self._factored else math.inf)),
+            int(min(max_products, FACTORED_PRODUCTS if self._factored else patience)),
         )
         if converged or patience > max_products:
             return solution

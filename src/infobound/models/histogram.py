@@ -1,7 +1,6 @@
 """The empirical model: class counts in each cell of a grid, stored only for the cells that occur."""
 
 import functools
-import math
 
 import numpy as np
 from scipy import sparse
@@ -9,7 +8,7 @@ from scipy import sparse
 from infobound.data.counting import count_codes
 from infobound.errors import DataError
 from infobound.models.base import Model
-from infobound.models.cell_counts import CellCounts, Posterior, count_cells
+from infobound.models.cell_counts import CellCounts, Posterior, count_cells, run_starts
 from infobound.models.grid import Grid
 from infobound.models.labelled import Labelled
 from infobound.models.scoring import Logits, Scores, score
@@ -54,7 +53,7 @@ class Histogram(Model):
         # A cell is stored as its bins, at least four, in the order of those bytes or of the number that four make.
         bins = np.zeros((len(keys), max(4, len(self.edges_))), np.uint16)
         bins[:, : len(self.edges_)] = grid.bins_of(keys)
-        if grid.numbered == (len(self.edges_) > 4):
+        if grid.numbered == (len(self.edges_) > 4):  # Otherwise the keys come in that order already.
             order = np.argsort(bins.view("<u8" if bins.shape[1] == 4 else f"V{2 * bins.shape[1]}")[:, 0])
             bins, counts = bins[order], counts[order]
         self.cells_ = bins.view(np.uint8)
@@ -71,7 +70,7 @@ class Histogram(Model):
         return levels[0] + (levels[-1] - levels[0]) * steps
 
     def possible_cells(self) -> int:
-        return min(math.prod(len(edges) + 1 for edges in self.edges_), 10**300)
+        return min(self._cells.grid.cells, 10**300)
 
     @functools.cached_property
     def _cells(self) -> CellCounts:
@@ -113,7 +112,7 @@ def _thinned(values: np.ndarray) -> np.ndarray:
 def _distinct(values: np.ndarray) -> np.ndarray:
     """Sorting is several times quicker than the hashing of `np.unique`."""
     ordered = np.sort(values)
-    return ordered[np.append(True, ordered[1:] != ordered[:-1])]
+    return ordered[run_starts(ordered)[:-1]]
 
 
 def _levels(part: Labelled) -> list[np.ndarray]:

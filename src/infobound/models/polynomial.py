@@ -43,7 +43,6 @@ class Features:
         """Features x rows. Rows far outside the training range come in float64 whatever `dtype` asks."""
         if x.shape[1] != len(self.mean):
             raise DataError(f"The model takes {len(self.mean):,} samples, not {x.shape[1]:,}.")
-        plain = self.rotation is None and len(self.terms) == 0
         shape, kind = (1 + len(self.mean), len(x)), dtype if self.rotation is None else np.float64
         # Wide rows vectorise as they lie. Narrow ones do so only when turned, which also suits the products.
         narrow = len(self.mean) <= NARROW
@@ -55,7 +54,7 @@ class Features:
         )
         if squares > 100 * standard.size and dtype != np.float64:
             return self(x)
-        if plain:
+        if self.rotation is None and len(self.terms) == 0:
             return standard
         features: np.ndarray = np.empty((len(self), len(x)), dtype)
         features[0] = 1

@@ -220,11 +220,10 @@ def solve_budget(
         )
     elif threat is not None and min(count, search.order) > 2 and not graph.complete and not solution.stopped:
         solution = replace(solution, stopped="too many conflicts to hold for larger sets")
-    rival_pairs = (len(points) ** 2 - int(points.counts @ points.counts)) // 2
     return BudgetFloor(
         epsilon=None if threat is None else threat.epsilon,
         conflicts=graph.count,
-        collision_probability=graph.count / rival_pairs,
+        collision_probability=graph.count / points.rival_pairs,
         certificate=certify(solution, points, conflicts),
         one_against_one=_class_pairs(count, floors) if floors else None,
     )

@@ -55,6 +55,11 @@ class Points:
         """The number of points of each class."""
         return np.bincount(self.labels, minlength=len(self.classes))
 
+    @property
+    def rival_pairs(self) -> int:
+        """The number of differently labelled pairs."""
+        return (len(self) ** 2 - int(self.counts @ self.counts)) // 2
+
     def inputs(self, chosen: Any = slice(None), dtype: Any = np.float64) -> np.ndarray:
         """x / scale, flat: what a model sees, and what the budget is measured on."""
         return np.divide(self.x[chosen], float(self.scale), dtype=np.float64).astype(dtype, copy=False)

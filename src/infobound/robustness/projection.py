@@ -18,8 +18,7 @@ MAX_OPEN_SHARE = 0.025
 
 def projected(frame: Frame, points: Points, limit: float) -> Frame:
     """The frame with a basis, if a pilot shows that it rules out nearly all pairs beyond `limit`."""
-    pairs = (len(points) ** 2 - int(points.counts @ points.counts)) // 2
-    if frame.norm != "l2" or points.x.shape[1] not in WIDTHS or pairs < MIN_PAIRS:
+    if frame.norm != "l2" or points.x.shape[1] not in WIDTHS or points.rival_pairs < MIN_PAIRS:
         return frame
     step = len(points) // PILOT_POINTS + 1
     pilot, labels = ((points.x[::step] - frame.centre) * frame.unit).astype(np.float32), points.labels[::step]

@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from infobound.runtime.jit import intrinsic, jit, jit_sums, larger, lowest_bit, vector_pointer
+from infobound.runtime.jit import intrinsic, jit, jit_sums, larger, lowest_bit, vector_of, vector_pointer
 
 L2, LINF, L1 = range(3)
 LANES = 64
@@ -20,14 +20,8 @@ STRIDE = 64  # Values summed between tests for an early exit. At most 257, so th
 ONE = np.uint64(1)
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
-_INDEX = ir.IntType(32)
 _lanes = functools.partial(vector_pointer, lanes=LANES)
-
-
-def _repeated(builder: Any, value: Any) -> Any:
-    blank = ir.Constant(ir.VectorType(value.type, LANES), ir.Undefined)
-    zeros = ir.Constant(ir.VectorType(_INDEX, LANES), None)
-    return builder.shuffle_vector(builder.insert_element(blank, value, _INDEX(0)), blank, zeros)
+_repeated = functools.partial(vector_of, lanes=LANES)
 
 
 def _greater(builder: Any, first: Any, second: Any) -> Any:

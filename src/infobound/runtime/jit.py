@@ -66,6 +66,13 @@ def lowest_bit(_context: Any, word: Any) -> Any:
     return types.int64(word), emit
 
 
+def vector_of(builder: Any, value: Any, lanes: int) -> Any:
+    """For intrinsics: a vector that holds one value in all its `lanes`."""
+    blank, index = ir.Constant(ir.VectorType(value.type, lanes), ir.Undefined), ir.IntType(32)
+    zeros = ir.Constant(ir.VectorType(index, lanes), None)
+    return builder.shuffle_vector(builder.insert_element(blank, value, index(0)), blank, zeros)
+
+
 def vector_pointer(context: Any, builder: Any, kind: Any, array: Any, offset: Any, lanes: int) -> Any:
     """For intrinsics: a pointer to `lanes` values of a C-ordered array, from a flat offset on."""
     first = builder.gep(context.make_array(kind)(context, builder, array).data, [offset])
