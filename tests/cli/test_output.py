@@ -18,7 +18,7 @@ from infobound.cli.output import shows_result
 from infobound.runtime.parallel import resources
 
 KEY = "2b7e151628aed2a6abf7158809cf4f3c"
-SAMPLE = Path(__file__).parents[1] / "results" / "format_1.json"
+SAMPLE = Path(__file__).parents[1] / "stored/0.1.0/results/example.json"
 
 
 @pytest.fixture(autouse=True)

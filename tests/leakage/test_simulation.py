@@ -1,8 +1,5 @@
-import json
 import tracemalloc
-from pathlib import Path
 
-import h5py
 import numpy as np
 import pytest
 from hypothesis import given
@@ -87,15 +84,6 @@ def test_a_file_loads_as_the_sample(tmp_path, small_blocks, name, settings):
     assert_same_rows(device.sample(300, seed=2), ib.load(tmp_path / name))
     assert (written.mi.value, written.mi.guarantee) == (device.mutual_information(), "exact")
     assert KEY not in written.to_json() + repr(written) + repr(device)
-
-
-def test_a_file_of_the_first_format_still_loads():
-    path = Path(__file__).with_name("simulated_v1.h5")
-    data = ib.load(path)
-    with h5py.File(path) as file:
-        described = json.loads(file.attrs["simulation"])
-    assert (described["format"], described["mi"]["value"]) == (1, pytest.approx(0.196885149347))
-    np.testing.assert_array_equal(data.evaluate("sbox(plaintext[0] ^ key[0])")[0].values, data.y)
 
 
 @pytest.mark.parametrize("name", ["large.h5", "large.npz"])

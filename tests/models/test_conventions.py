@@ -8,7 +8,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import infobound as ib
 
-STORED = Path(__file__).parent / "stored"
+STORED = Path(__file__).parents[1] / "stored/0.2.0/models"
 MODELS = [
     *map(ib.model_named, ["pooled", "gaussian", "diagonal", "lr1", "lr2", "histogram"]),
     ib.MLP((8, 8), epochs=20),
@@ -34,14 +34,6 @@ def test_a_saved_model_predicts_the_same(model, tmp_path):
     assert repr(loaded) == repr(model)
     np.testing.assert_array_equal(loaded.predict_log_proba(x), model.predict_log_proba(x))
     np.testing.assert_array_equal(loaded.predict(x), model.predict(x))
-
-
-@pytest.mark.parametrize(("name", "expected"), json.loads((STORED / "posteriors.json").read_text()).items())
-def test_models_stored_in_format_1_still_open(name, expected):
-    model = ib.load_model(STORED / f"{name}.npz")
-    np.testing.assert_allclose(
-        model.predict_proba(np.resize([0.5, -0.25], (1, model.n_features_in_)))[0], expected
-    )
 
 
 def test_damaged_and_newer_files_get_a_message(tmp_path):

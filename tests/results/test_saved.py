@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import infobound as ib
 from infobound.results.saved import collection_json, load_results
 
-SAMPLE = Path(__file__).with_name("format_1.json")
+SAMPLE = Path(__file__).parents[1] / "stored/0.1.0/results/example.json"
 
 
 @pytest.mark.parametrize("make", [ordinary, hostile])

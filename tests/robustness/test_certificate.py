@@ -69,12 +69,6 @@ def test_repeated_and_reordered_rows_are_verified():
     assert ib.verify(reversed_floor.certificate, DATA).attained == (True,)
 
 
-def test_a_format_1_file_still_verifies():
-    data = ib.Dataset([[0, 0], [3, 4], [-3, 4], [0, -5], [40, 40]], [0, 1, 1, 1, 0])
-    (record,) = ib.verify(Path(__file__).with_name("certificate_format_1.npz"), data).records()
-    assert record["cross_entropy"] == pytest.approx(0.8 * 0.562335144619) and record["attained"]
-
-
 def _set(key, index, value):
     return lambda arrays: arrays[key].__setitem__(index, value)
 

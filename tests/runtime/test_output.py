@@ -11,7 +11,7 @@ import pytest
 from infobound import DataError
 from infobound.runtime.output import atomic_output, check_output
 
-SAMPLE = Path(__file__).parents[1] / "results" / "format_1.json"
+SAMPLE = Path(__file__).parents[1] / "stored/0.1.0/results/example.json"
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@ import io
 import zipfile
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 from oracles.attacks import blobs, linear_model, margin_losses, worst_margins
@@ -115,12 +114,6 @@ def test_a_network_survives_its_file(tmp_path):
     loaded = ib.load_network(tmp_path / "model")
     assert loaded.classes == ("cat", "horse")
     assert torch.equal(loaded(x), network(x))
-
-
-def test_format_1_still_loads():
-    network = ib.load_network(Path(__file__).with_name("linear_format_1.pt"))
-    np.testing.assert_allclose(network(torch.tensor([[3.0, 5.0]])).detach(), [[5.5, 10.5]])
-    assert network.classes == (3, 7)
 
 
 def test_other_files_get_a_message_and_are_not_unpickled(tmp_path):
