@@ -11,7 +11,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.naive_bayes import GaussianNB
 
 import infobound as ib
-from infobound.data.aes import SBOX
+from infobound.data.targets.ciphers.aes import SBOX
 
 
 def fitted_lda(x, y, classes, samples):

@@ -13,7 +13,7 @@ from scipy import stats
 
 import infobound as ib
 from infobound.leakage import theorems
-from infobound.leakage.exact import summed_law
+from infobound.leakage.simulation.exact import summed_law
 
 SUMMED = [ib.Simulation(bits=2, shares=2, snr=snr, summed=True) for snr in (0.02, 2, 200)]
 

@@ -21,7 +21,7 @@ from oracles.data import cifar_bytes, idx_bytes, write_project
 
 import infobound as ib
 from infobound.data.ranges import format_indices, parse_indices, parse_rows
-from infobound.data.targets import evaluate_targets
+from infobound.data.targets.evaluation import evaluate_targets
 
 if __name__ == "__main__":  # A fuzzer takes its settings when it is defined.
     settings.register_profile(

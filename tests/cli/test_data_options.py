@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from infobound.cli.data_options import data_options, load_from_options, takes_data_and_test
+from infobound.cli.options.data import data_options, load_from_options, takes_data_and_test
 
 
 @pytest.fixture(autouse=True)

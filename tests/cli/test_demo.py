@@ -25,13 +25,13 @@ def test_help_imports_nothing_heavy():
 
 def test_ctrl_c_does_not_wait_for_a_stuck_thread():
     program = """
-import threading, infobound.cli, infobound.cli.demo
+import threading, infobound.cli, infobound.cli.commands.demo
 
 def interrupted(seed):
     threading.Thread(target=threading.Event().wait).start()
     raise KeyboardInterrupt
 
-infobound.cli.demo._leakage = interrupted
+infobound.cli.commands.demo._leakage = interrupted
 infobound.cli.run()
 """
     ended = subprocess.run(

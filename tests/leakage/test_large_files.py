@@ -12,7 +12,7 @@ import zarr
 import infobound as ib
 from infobound.data.formats.chunks import Chunks
 from infobound.data.matrix import Matrix, Stored
-from infobound.leakage.screening import without_blanks
+from infobound.leakage.profiling.screening import without_blanks
 
 ROWS, SAMPLES = 60_000, 200
 LIMITS = {
@@ -21,9 +21,9 @@ LIMITS = {
     "data.matrix.CHUNK_BYTES": 1 << 18,
     "data.spool.IN_MEMORY_BYTES": 1 << 16,
     "data.formats.chunks.KEPT_BYTES": 1 << 20,
-    "leakage.class_sums.CHUNK_BYTES": 1 << 18,
-    "models.labelled.CHUNK_BYTES": 1 << 18,
-    "models.likelihood.CACHE_BYTES": 0,
+    "statistics.class_sums.summation.CHUNK_BYTES": 1 << 18,
+    "statistics.labelled.CHUNK_BYTES": 1 << 18,
+    "models.logistic.likelihood.CACHE_BYTES": 0,
     "models.mlp.SHUFFLED_BYTES": 1 << 16,
 }
 
@@ -89,8 +89,8 @@ def test_without_a_temporary_folder_the_answers_are_the_same(tmp_path, little_me
 def test_no_digit_depends_on_where_the_samples_are_kept(tmp_path, little_memory, monkeypatch):
     data = written(tmp_path / "traces.h5", *capture(rows=30_000), chunks=(100, 200)).take(slice(1500, None))
     little_memory()
-    monkeypatch.setattr("infobound.models.likelihood.ROUGH_OPERATIONS", 0)
-    monkeypatch.setattr("infobound.leakage.class_sums.SUM_BYTES", 8 * 4 * 128)
+    monkeypatch.setattr("infobound.models.logistic.likelihood.ROUGH_OPERATIONS", 0)
+    monkeypatch.setattr("infobound.statistics.class_sums.summation.SUM_BYTES", 8 * 4 * 128)
 
     def figures():
         bounds = ib.information_bounds(data, ["lr1", ib.MLP(4, epochs=1)], samples="0:20", folds=2)

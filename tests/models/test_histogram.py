@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 import infobound as ib
 from infobound.data.matrix import Matrix
-from infobound.models.grid import Grid
-from infobound.models.labelled import Labelled
-from infobound.models.scoring import score
+from infobound.models.histogram.grid import Grid
+from infobound.statistics.labelled import Labelled
+from infobound.statistics.scoring import score
 
 
 @pytest.mark.parametrize("samples", [1, 3, 7])

@@ -11,9 +11,9 @@ from sklearn.linear_model import LogisticRegression as Peer
 from sklearn.preprocessing import PolynomialFeatures
 
 import infobound as ib
-from infobound.models import curvature, likelihood, newton
-from infobound.models.blocks import Block
-from infobound.models.rivals import rival_hessian
+from infobound.models.logistic import curvature, likelihood, newton
+from infobound.models.logistic.blocks import FeatureBlock
+from infobound.models.logistic.sparse_hessian import rival_hessian
 
 
 def peer_fit(x, y, **options):
@@ -190,7 +190,7 @@ def test_the_rivals_hessian_is_the_true_one_within_the_top_probability(steepness
     features, row_weights = rng.normal(size=(3, 400)), rng.random(400)
     weights, block = (
         steepness * rng.normal(size=(12, 3)),
-        Block(features, np.zeros(400, np.uint16), row_weights),
+        FeatureBlock(features, np.zeros(400, np.uint16), row_weights),
     )
     terms = [
         (p.max(), weight * np.kron(np.diag(p) - np.outer(p, p), np.outer(x, x)))

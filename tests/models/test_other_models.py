@@ -8,9 +8,9 @@ from sklearn.tree import DecisionTreeClassifier
 
 import infobound as ib
 from infobound.data.matrix import Matrix
-from infobound.models.labelled import Labelled
 from infobound.models.mlp import _Trainer
 from infobound.models.polynomial import Features
+from infobound.statistics.labelled import Labelled
 
 
 def test_mlp_gradient_matches_torch():

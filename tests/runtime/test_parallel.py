@@ -110,7 +110,7 @@ def client():
 def test_a_cluster_gives_the_same_answers_also_when_a_worker_is_killed(
     cli, client, traces, expected, monkeypatch
 ):
-    monkeypatch.setattr("infobound.models.likelihood.CACHE_BYTES", 0)  # As for a file beyond memory.
+    monkeypatch.setattr("infobound.models.logistic.likelihood.CACHE_BYTES", 0)  # As for a file beyond memory.
     with ib.computing(cluster=client):
         assert answers(traces) == expected
     assert all(client.run(lambda dask_worker: dask_worker.state.executed_count).values())

@@ -82,7 +82,7 @@ class Dataset:
 
     def evaluate(self, expressions: str | Sequence[str]) -> tuple[Target, ...]:
         """The targets that expressions give on this dataset's fields. An unindexed field means every byte."""
-        from infobound.data.targets import evaluate_targets
+        from infobound.data.targets.evaluation import evaluate_targets
 
         texts = [expressions] if isinstance(expressions, str) else expressions
         return tuple(target for text in texts for target in evaluate_targets(text, self.fields))
@@ -113,6 +113,16 @@ class Dataset:
             digest.update(np.ascontiguousarray(target.values).data)
         rows, columns = self.x.shape
         return {"files": self.files, "rows": rows, "columns": columns, "fingerprint": digest.hexdigest()[:16]}
+
+
+def require_dataset(data: Any) -> Dataset:
+    """Every job's first check, since arrays are what users most often pass instead."""
+    if not isinstance(data, Dataset):
+        raise DataError(
+            f"The data must be a Dataset, not a {type(data).__name__}. "
+            "Make one with infobound.Dataset(x, y) or infobound.load."
+        )
+    return data
 
 
 def _per_row(name: str, values: Any, rows: int) -> np.ndarray:

@@ -8,9 +8,9 @@ import numpy as np
 
 from infobound.errors import DataError
 from infobound.models.base import Model
-from infobound.models.labelled import Labelled
 from infobound.runtime.products import torch_device
 from infobound.runtime.progress import track
+from infobound.statistics.labelled import Labelled
 
 # Other libraries' models are not always safe to call from several threads.
 _ONE_AT_A_TIME = threading.RLock()

@@ -10,14 +10,14 @@ from infobound.data.labels import Target
 from infobound.data.matrix import Matrix
 from infobound.data.priors import choose_prior
 from infobound.errors import DataError
-from infobound.loss import block_rows, log_softmax
 from infobound.models import conventions
-from infobound.models.labelled import Labelled
-from infobound.models.left_out import NoClosedFormError
-from infobound.models.scoring import Logits, Scores, score
+from infobound.models.templates.left_out import NoClosedFormError
 from infobound.results import Estimate
 from infobound.runtime.output import PathLike
 from infobound.runtime.parallel import single_threaded_blas, spans
+from infobound.statistics.labelled import Labelled
+from infobound.statistics.loss import block_rows, log_softmax
+from infobound.statistics.scoring import Logits, Scores, score
 
 
 class Model(ABC):

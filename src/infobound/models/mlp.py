@@ -10,16 +10,16 @@ import numpy as np
 
 from infobound.data.matrix import GATHER_BYTES
 from infobound.errors import DataError
-from infobound.loss import softmax_in_place
 from infobound.models.base import Model
-from infobound.models.labelled import Labelled
-from infobound.models.moments import accumulate
 from infobound.models.polynomial import Features
-from infobound.models.scoring import score
 from infobound.models.whitening import inverse_deviations
 from infobound.runtime.jit import jit_fused
 from infobound.runtime.parallel import ordered_map, spans
 from infobound.runtime.progress import track
+from infobound.statistics.labelled import Labelled
+from infobound.statistics.loss import softmax_in_place
+from infobound.statistics.moments import accumulate
+from infobound.statistics.scoring import score
 
 MAX_WEIGHTS = 1 << 26
 SHARD_ROWS = 512

@@ -13,13 +13,13 @@ from infobound.data.matrix import Matrix
 from infobound.data.spool import collect
 from infobound.errors import DataError
 from infobound.models.base import Model
-from infobound.models.labelled import Labelled
-from infobound.models.moments import accumulate, worth_float32
 from infobound.models.polynomial import Features
-from infobound.models.scoring import Scores
-from infobound.models.templates import GaussianTemplates
+from infobound.models.templates.gaussian import GaussianTemplates
 from infobound.models.whitening import inverse_deviations
 from infobound.runtime.jit import read_only
+from infobound.statistics.labelled import Labelled
+from infobound.statistics.moments import accumulate, worth_float32
+from infobound.statistics.scoring import Scores
 
 
 class Reduced(Model):

@@ -10,12 +10,12 @@ import numpy as np
 
 from infobound.errors import DataError
 from infobound.models.base import Model
-from infobound.models.histogram import Histogram
-from infobound.models.logistic import LogisticRegression
+from infobound.models.histogram.empirical import Histogram
+from infobound.models.logistic.regression import LogisticRegression
 from infobound.models.mlp import MLP
 from infobound.models.polynomial import Features, Polynomial
 from infobound.models.reduction import Reduced
-from infobound.models.templates import GaussianTemplates
+from infobound.models.templates.gaussian import GaussianTemplates
 from infobound.models.whitening import Whitening
 from infobound.runtime.output import PathLike, atomic_output
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from infobound.errors import DataError
-from infobound.models.moments import Moments
+from infobound.statistics.moments import Moments
 
 # A sample is redundant when the others explain all but this share of its variance.
 REDUNDANT = 1e-12

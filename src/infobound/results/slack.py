@@ -2,6 +2,7 @@
 
 import math
 
+from infobound.checks import surprise
 from infobound.errors import DataError
 
 
@@ -18,10 +19,8 @@ def sample_optimum_slack(classes: int, rows: int, delta: float) -> float:
     """
     if classes < 2 or rows < 1:
         raise DataError(f"The limit needs at least 2 classes and 1 row, not {classes} and {rows}.")
-    if not 0 < delta < 1:
-        raise DataError(f"The failure probability must lie between 0 and 1, not {delta}.")
-    surprise = -math.log(delta)
+    log_odds = surprise(delta)
     spread = 1 + math.log(rows)
-    if rows >= surprise:
+    if rows >= log_odds:
         spread = min(spread, math.sqrt(8 * (classes - 1)))
-    return spread * math.sqrt(surprise / (2 * rows))
+    return spread * math.sqrt(log_odds / (2 * rows))

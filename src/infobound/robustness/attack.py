@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from infobound.errors import DataError, InfoboundError
-from infobound.loss import log_likelihoods
 from infobound.robustness.points import Points
 from infobound.robustness.recipe import ATTACKS, require_choice, require_count
 from infobound.robustness.threat import Threat
 from infobound.runtime.parallel import spans
 from infobound.runtime.products import product
+from infobound.statistics.loss import log_likelihoods
 
 MOST_RIVALS = 4096
 BLOCK_ROWS = 1024

@@ -10,8 +10,8 @@ import numpy as np
 
 from infobound.errors import DataError
 from infobound.results import Guarantee, Limit, Result
+from infobound.results.rounding import rounded_down
 from infobound.results.views import Cell, Column, LineChart, NamedLimit, Series, Table, View
-from infobound.robustness.sweep import rounded_down
 from infobound.robustness.threat import exact_fraction, format_budget
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from infobound.checks import check_confidence
 from infobound.data.dataset import Dataset
 from infobound.errors import DataError
 from infobound.robustness.budgets import budget_grid
@@ -112,11 +113,6 @@ def loss_floor(
         settings=settings,
         notes=tuple(notes),
     )
-
-
-def check_confidence(confidence: float) -> None:
-    if not 0 < confidence < 1:
-        raise DataError(f"The confidence must lie between 0 and 1, such as 0.95; not {confidence}.")
 
 
 def sample_notes(points: Points) -> Iterator[str]:

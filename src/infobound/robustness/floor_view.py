@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from infobound.results import Limit
+from infobound.results.rounding import rounded_down
 from infobound.results.views import Cell, Chart, Column, HeatMap, LineChart, NamedLimit, Series, Table, View
 from infobound.robustness.hardest import PARTNERS, hardest_gallery, hardest_points
 from infobound.robustness.points import Points
-from infobound.robustness.sweep import rounded_down
 from infobound.robustness.threat import Threat, format_budget
 
 if TYPE_CHECKING:

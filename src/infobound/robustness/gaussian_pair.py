@@ -94,8 +94,8 @@ class GaussianPair:
 
 def fit_pair(points: Points, diagonal: bool, shrinkage: float) -> GaussianPair:
     """The class means, their frequencies and the unbiased pooled covariance, in units of x / scale."""
-    from infobound.models.labelled import Labelled
-    from infobound.models.moments import accumulate
+    from infobound.statistics.labelled import Labelled
+    from infobound.statistics.moments import accumulate
 
     if len(points.classes) != 2:
         raise DataError(

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from infobound.checks import check_confidence
 from infobound.data.dataset import Dataset
-from infobound.data.fields import given_fields
 from infobound.data.labels import Target, clean_labels
+from infobound.data.loading.fields import given_fields
 from infobound.data.matrix import Matrix
 from infobound.errors import DataError
-from infobound.robustness.floor import Search, check_confidence, sample_notes, solve_budget
+from infobound.robustness.floor import Search, sample_notes, solve_budget
 from infobound.robustness.floor_result import Floor
 from infobound.robustness.graph import ConflictGraph
 from infobound.robustness.points import Points, checked_weights, pick_rows

@@ -1,6 +1,5 @@
 """What the floors share: one entry a budget, and figures that are rounded down."""
 
-import math
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, Self
@@ -49,9 +48,3 @@ class Sweep(Result):
     @property
     def error_rate(self) -> Any:
         return self._each("error_rate")
-
-
-def rounded_down(value: float, digits: int = 4) -> str:
-    """A lower limit in words must not round up."""
-    places = max(digits, digits - 1 - math.floor(math.log10(value))) if value > 0 else 0
-    return f"{math.floor(value * 10**places + 1e-7) / 10**places:.{places}f}"

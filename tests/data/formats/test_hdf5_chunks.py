@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import infobound as ib
-from infobound.data.formats.hdf5_chunks import Deflated, is_deflated
+from infobound.data.formats.hdf5.deflated import Deflated, is_deflated
 
 
 @given(

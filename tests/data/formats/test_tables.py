@@ -9,7 +9,7 @@ import pytest
 
 import infobound as ib
 from infobound.data import spool
-from infobound.data.formats import table
+from infobound.data.formats.tables import table
 
 pytestmark = pytest.mark.usefixtures("here")
 

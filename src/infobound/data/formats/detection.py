@@ -13,12 +13,12 @@ KNOWN = (
     "The formats are .npy, .npz, HDF5 (ASCAD, ETS, lascar), .trs, ChipWhisperer projects, zarr, .mat, CSV, "
     "TSV, Parquet, xlsx, IDX and CIFAR-10's .bin."
 )
-_BY_MAGIC = {b"\x89HDF": "hdf5", b"MATLAB": "matlab", b"PAR1": "parquet"}
+_BY_MAGIC = {b"\x89HDF": "hdf5.reader", b"MATLAB": "matlab", b"PAR1": "tables.parquet"}
 _BY_SUFFIX = {
-    **dict.fromkeys([".h5", ".hdf5", ".hdf", ".ets"], "hdf5"),
-    **dict.fromkeys([".csv", ".tsv", ".txt", ".tab"], "delimited"),
-    **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], "spreadsheet"),
-    **dict.fromkeys([".parquet", ".pq"], "parquet"),
+    **dict.fromkeys([".h5", ".hdf5", ".hdf", ".ets"], "hdf5.reader"),
+    **dict.fromkeys([".csv", ".tsv", ".txt", ".tab"], "tables.delimited"),
+    **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], "tables.spreadsheet"),
+    **dict.fromkeys([".parquet", ".pq"], "tables.parquet"),
     ".mat": "matlab",
     ".trs": "trs",
     ".cwp": "chipwhisperer",
@@ -53,10 +53,10 @@ def _read_file(path: Path) -> Contents:
     if head.startswith(b"\x93NUMPY"):
         return npy.read_npy(path)
     by_name = _BY_SUFFIX.get(suffix)
-    if (head.startswith(b"PK\3\4") and by_name != "spreadsheet") or suffix in (".npz", ".zip"):
+    if (head.startswith(b"PK\3\4") and by_name != "tables.spreadsheet") or suffix in (".npz", ".zip"):
         return _read_zip(path)
-    if suffix == ".gz" and _BY_SUFFIX.get(Path(path.stem).suffix.lower()) == "delimited":
-        by_name = "delimited"
+    if suffix == ".gz" and _BY_SUFFIX.get(Path(path.stem).suffix.lower()) == "tables.delimited":
+        by_name = "tables.delimited"
     if name := next((name for magic, name in _BY_MAGIC.items() if head.startswith(magic)), by_name):
         return _reader(name).read(path)
     if suffix == ".npy":

@@ -108,7 +108,7 @@ def _read_classic(path: Path) -> dict[str, Array]:
 
 
 def _read_hdf5(path: Path) -> dict[str, Array]:
-    from infobound.data.formats import hdf5
+    from infobound.data.formats.hdf5 import reader
 
     texts = set()
 
@@ -119,7 +119,7 @@ def _read_hdf5(path: Path) -> dict[str, Array]:
             dataset.name.startswith("/#") or dataset.dtype.hasobject or "MATLAB_empty" in dataset.attrs
         )
 
-    arrays = {name: transposed(array) for name, array in hdf5.arrays_in(path, wanted).items()}
+    arrays = {name: transposed(array) for name, array in reader.arrays_in(path, wanted).items()}
     for name in texts & set(arrays):
         codes = np.ascontiguousarray(arrays[name].read(), np.uint32)
         arrays[name] = Array.of(codes.view(f"U{codes.shape[-1]}")[..., 0])

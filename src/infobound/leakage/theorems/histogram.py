@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
+from infobound.checks import at_least, surprise
 from infobound.errors import DataError
-from infobound.leakage.theorems.checks import at_least, surprise
 from infobound.results import LN2
 from infobound.results.slack import sample_optimum_slack
 

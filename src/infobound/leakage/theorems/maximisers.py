@@ -5,7 +5,7 @@ The paper states these in nats. The functions return bits.
 
 import math
 
-from infobound.leakage.theorems.checks import at_least, positive, surprise
+from infobound.checks import at_least, positive, surprise
 from infobound.results import LN2
 
 

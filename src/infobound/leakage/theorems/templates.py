@@ -9,8 +9,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from infobound.checks import at_least, surprise
 from infobound.errors import DataError
-from infobound.leakage.theorems.checks import at_least, surprise
 from infobound.results import LN2
 
 Covariance = Literal["full", "diagonal", "pooled"]

@@ -1,0 +1,61 @@
+"""infobound audit"""
+
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+import infobound as ib
+from infobound.cli.options.data import takes_data_and_test
+from infobound.cli.options.model import given, input_shape_option
+from infobound.cli.options.threat import takes_classes, takes_order, takes_threat
+from infobound.cli.output import seed_option, shows_result
+from infobound.robustness.recipe import ATTACKS
+
+COUNT = click.IntRange(min=1)
+
+
+def _as_trained(threat: Any, trained: Any) -> Any:
+    """Whatever the command line leaves open comes from the threat that the network was trained against."""
+    source = click.get_current_context().get_parameter_source
+    norm, box = (
+        getattr(trained if source(name) is ParameterSource.DEFAULT else threat, name)
+        for name in ("norm", "box")
+    )
+    return ib.Threat(norm, threat.budgets or (trained.budgets if norm == trained.norm else None), box)
+
+
+@click.command("audit")
+@click.argument("model", type=click.Path())
+@shows_result
+@takes_threat
+@takes_data_and_test
+@takes_classes
+@click.option(
+    "--attack", "attacks", type=click.Choice(ATTACKS), multiple=True, help="[default: all that suit]"
+)
+@click.option("--steps", type=COUNT, help="Steps of each gradient attack.  [default: 100]")
+@click.option("--restarts", type=COUNT, help="Starting points of PGD.  [default: 2]")
+@click.option("--queries", type=COUNT, help="Queries of Square.  [default: 5000]")
+@click.option("--batch-size", type=COUNT, help="Points attacked at once.  [default: 512]")
+@click.option("--model-classes", metavar="7,3", help="The class of each output.  [default: in sorted order]")
+@input_shape_option
+@takes_order
+@seed_option
+def command(model: str, data: Any, threat: Any, model_classes: str | None, **options: Any) -> Any:
+    """Set a model's robust loss beside the floor.
+
+    MODEL was written by `infobound train` or by torch.export.save. For one of the former, the classes, norm,
+    budget and box default to those of its training.
+
+    \b
+    infobound audit model.pt mnist --per-class 500 --epsilon 3,4
+    """
+    from infobound.robustness.audit import open_model, trained_threat
+
+    opened = open_model(model)
+    if trained := trained_threat(opened):
+        threat = _as_trained(threat, trained)
+    names = None if model_classes is None else model_classes.split(",")
+    split = click.get_current_context().params["split"] or "train"
+    return ib.audit(opened, data, threat, split=split, model_classes=names, **given(options))

@@ -1,1 +1,0 @@
-"""The language of target expressions: its tree, parser, arithmetic and implied laws."""

@@ -1,0 +1,175 @@
+"""From the rows of cells in a CSV file or a spreadsheet to columns. Numbers are spooled as they are read."""
+
+import itertools
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from infobound.data.formats import names
+from infobound.data.formats.contents import Array, Contents
+from infobound.data.formats.tables.cells import is_missing, is_number, number
+from infobound.data.formats.tables.layout import Layout, Line, extent, filled, find_layout, is_comment
+from infobound.data.spool import Spool
+from infobound.errors import DataError
+from infobound.runtime.parallel import spans
+
+SAMPLE_LINES = 100
+SAMPLE_CELLS = 50_000
+BLOCK_CELLS = 1 << 17
+_LABEL_WORDS = ("-", "--", "na", "none")  # In a column of text these may name a class.
+MAX_CELL_LENGTH = 1024
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum|mean|average", re.IGNORECASE)
+
+
+def first_lines(lines: Iterator[Line]) -> list[Line]:
+    """Enough lines to show the layout: fewer when they are wide."""
+    sample, cells = [], 0
+    for line in lines:
+        sample.append(line)
+        cells += len(line[1])
+        if len(sample) >= SAMPLE_LINES or (cells >= SAMPLE_CELLS and len(sample) >= 10):
+            break
+    return sample
+
+
+def _refuse(message: str) -> np.ndarray:
+    raise DataError(message)
+
+
+def _stays_text(name: str, position: int, sample: Sequence[Line]) -> bool:
+    """Labels and cipher blocks stay text until their whole column is known: hex can look like a number."""
+    if names.stem_and_index(name)[0] not in names.BLOCK_COLUMNS:
+        return names.column_identifier(name) in names.LABELS
+    return not any(
+        re.search("[.,]0*[1-9]", cell) for _, cells in sample for cell in cells[position : position + 1]
+    )
+
+
+class _Columns:
+    """Collects a table. A faulty cell is an error only once its column is used."""
+
+    def __init__(self, layout: Layout, sample: Sequence[Line], source: str) -> None:
+        self.layout, self.source = layout, source
+        self.numeric = [p for p in layout.numeric if not _stays_text(layout.columns[p], p, sample)]
+        self.texts: dict[int, list[str]] = {
+            p: [] for p in set(range(len(layout.columns))) - set(self.numeric)
+        }
+        self.faults: dict[int, str] = {}
+        self.skipped = list(layout.skipped)
+        self.spool = Spool()
+        self.rows = 0
+
+    def _fault(self, line: int, position: int, cell: str) -> None:
+        if position not in self.faults:
+            wrong = (
+                "has no value" if is_missing(cell) else f"holds '{cell.strip()[:40]}', which is not a number,"
+            )
+            self.faults[position] = (
+                f"Line {line} of {self.source} {wrong} in the column '{self.layout.columns[position]}'. "
+                "Mend or remove that line, or choose other columns with --x."
+            )
+
+    def _is_remark(self, cells: list[str], is_last: bool) -> bool:
+        """A comment, the header again, or a footer."""
+        first = next(cell for cell in cells if cell.strip()).strip()
+        if is_comment(cells) or (is_last and _TOTAL.fullmatch(first) and not self._is_label(first)):
+            return True
+        if is_number(first) and first not in self.layout.header:
+            return False
+        is_header = [cell.strip() for cell in cells] == self.layout.header
+        is_sentence = filled(cells) == 1 < len(self.layout.columns) and not is_number(first)
+        return is_header or (is_sentence and not self._is_label(first))
+
+    def _is_label(self, text: str) -> bool:
+        return any(text in column for column in self.texts.values())
+
+    def add(self, block: Sequence[Line], is_end: bool) -> None:
+        width, kept = len(self.layout.columns), []
+        for line, cells in block:
+            if self._is_remark(cells, is_end and line == block[-1][0]):
+                self.skipped.append(line)
+                continue
+            if len(cells) > width and extent(cells) > width:
+                raise DataError(
+                    f"Line {line} of {self.source} has {extent(cells)} cells, but the table has {width} "
+                    "columns. Put quotes around a cell that holds the separator, and keep one table in a "
+                    "file."
+                )
+            cells += [""] * (width - len(cells))
+            kept.append(self._numbers(line, [cells[position] for position in self.numeric]))
+            for position, column in self.texts.items():
+                column.append(cell := unicodedata.normalize("NFC", cells[position].strip()))
+                if is_missing(cell) and (position in self.layout.numeric or cell.lower() not in _LABEL_WORDS):
+                    self._fault(line, position, cell)
+        self.rows += len(kept)
+        if kept and self.numeric:
+            self.spool.write(np.array(kept, np.float64))
+
+    def _numbers(self, line: int, cells: list[str]) -> list[float]:
+        mark, text = self.layout.mark, "\t".join(cells)
+        if not re.search(r"[^-+0-9eE \t.]" if mark == "." else r"[^-+0-9eE \t,]", text):
+            try:
+                values = list(map(float, text.replace(",", ".").split("\t")))
+                if len(values) == len(cells):
+                    return values
+            except ValueError:
+                pass
+        parsed = [number(cell, mark) for cell in cells]
+        for position, cell, value in zip(self.numeric, cells, parsed, strict=True):
+            if value is None:
+                self._fault(line, position, cell)
+        return [np.nan if value is None else value for value in parsed]
+
+    def _text_column(self, position: int) -> np.ndarray:
+        cells = self.texts[position]
+        if names.column_identifier(self.layout.columns[position]) in names.LABELS:
+            numbers = {
+                cell: number(cell, self.layout.mark) if is_number(cell) else None for cell in set(cells)
+            }
+            if None not in numbers.values():
+                return np.array([numbers[cell] for cell in cells])
+        return np.array(cells, object if max(map(len, cells)) > MAX_CELL_LENGTH else None)
+
+    def contents(self, kind: str, path: Path) -> Contents:
+        matrix = self.spool.array(np.dtype(np.float64)).reshape(self.rows, len(self.numeric))
+        places = {self.layout.columns[position]: place for place, position in enumerate(self.numeric)}
+        arrays = {}
+        for position, name in enumerate(self.layout.columns):
+            if name in places or any(self.texts[position]):
+                array = Array.of(matrix[:, places[name]] if name in places else self._text_column(position))
+                if position in self.faults:
+                    array = Array(array.shape, array.dtype, partial(_refuse, self.faults[position]), True)
+                arrays[name] = array
+
+        def side_by_side(columns: Sequence[str]) -> Array:
+            parts = [arrays[name].read() for name in columns]
+            first = places.get(columns[0], 0)
+            if [places.get(name) for name in columns] == list(range(first, first + len(columns))):
+                return Array.of(matrix[:, first : first + len(columns)])
+            spool = Spool()
+            for rows in spans(self.rows, 16 * BLOCK_CELLS // len(columns) + 1):
+                spool.write(np.ascontiguousarray(np.array([part[rows] for part in parts]).T))
+            return Array.of(spool.array(matrix.dtype).reshape(self.rows, -1))
+
+        shown = ", ".join(map(str, self.skipped[:10])) + (", ..." if len(self.skipped) > 10 else "")
+        notes = [f"These lines of {path} are not data and were skipped: {shown}."] if self.skipped else []
+        return Contents(kind, arrays, [path], "columns", notes, side_by_side)
+
+
+def read_table(lines: Iterator[Line], kind: str, path: Path, usual_mark: str = ".") -> Contents:
+    """`lines` are the rows that are not blank."""
+    sample = first_lines(lines)
+    if not sample:
+        raise DataError(f"{path} holds no rows of data.")
+    layout = find_layout(sample, usual_mark, str(path))
+    columns = _Columns(layout, sample[layout.start :], str(path))
+    block = sample[layout.start :]
+    while block:
+        following = list(itertools.islice(lines, BLOCK_CELLS // len(layout.columns) + 1))
+        columns.add(block, is_end=not following)
+        block = following
+    return columns.contents(kind, path)

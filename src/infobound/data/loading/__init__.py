@@ -1,0 +1,1 @@
+"""From files to a `Dataset`: which arrays are the values, the labels and the metadata."""

@@ -1,0 +1,188 @@
+"""The commands to run next, as a shell takes them."""
+
+import ast
+import os
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from infobound.data.dataset import Dataset
+from infobound.data.formats import names, npy
+from infobound.data.loading.fields import is_constant
+from infobound.data.targets.ciphers import aes
+from infobound.data.targets.parser import syntax_tree
+from infobound.errors import DataError
+
+Step = tuple[str, str]  # What a command is for, and the command.
+
+FIRST_ROUND = "hw(sbox(plaintext ^ key))"
+LAST_ROUND = "hw(inv_sbox(ciphertext ^ last_key) ^ shift_rows(ciphertext))"
+FLOOR_PER_CLASS = 1000
+
+
+def _path_word(path: str | os.PathLike[str]) -> str:
+    text = os.path.expanduser(path)  # noqa: PTH111
+    return shlex.quote(f"./{text}" if text.startswith("-") else text)
+
+
+def _field_word(name: str, source: Any, prefix: str, show_secrets: bool) -> str:
+    """Results get passed around, so by default hex is replaced by a shell variable."""
+    if isinstance(source, str | os.PathLike) and (show_secrets or os.path.exists(source)):  # noqa: PTH110
+        return shlex.quote(f"{name}={os.fspath(source)}")
+    return f'{name}="${prefix}{re.sub("[^A-Z0-9]", "_", name.upper())}"'
+
+
+def data_words(paths: Sequence[Path], options: Mapping[str, Any], show_secrets: bool) -> list[str]:
+    """The arguments that give `load`'s options again."""
+    words = list(map(_path_word, paths))
+    for name, value in options.items():
+        flag = "--" + name.replace("fields", "field").replace("_", "-")
+        if value is None:
+            continue
+        if name.endswith("fields"):
+            prefix = "INFOBOUND_TEST_" if name.startswith("test") else "INFOBOUND_"
+            given = [_field_word(field, source, prefix, show_secrets) for field, source in value.items()]
+        elif isinstance(value, slice | range):
+            given = [":".join("" if end is None else str(end) for end in (value.start, value.stop))]
+        elif name == "y" and not isinstance(value, str | os.PathLike):
+            given = ["LABELS.npy"]
+        else:
+            entries = value if isinstance(value, list | tuple) else [value]
+            given = [_path_word(entry) if name == "test" else shlex.quote(str(entry)) for entry in entries]
+        words += [f"{flag} {word}" for word in given]
+    return words
+
+
+def fields_beside(path: Path, rows: int) -> dict[str, Path]:
+    """Metadata saved next to a .npy file of traces: run1_textin.npy beside run1_traces.npy."""
+    stem = re.sub(f"({'|'.join(names.VALUES)})$", "", path.stem, flags=re.IGNORECASE)
+    found = {}
+    for file in sorted(path.parent.iterdir()) if path.suffix == ".npy" and stem != path.stem else ():
+        word = file.stem.removeprefix(stem).lower()
+        field = "labels" if word in names.LABELS else names.COMMON.get(word)
+        if field and file.suffix == ".npy" and file.stem.startswith(stem):
+            try:
+                shape = npy.file_array(file).shape
+            except DataError:
+                continue
+            if shape[:1] == (rows,) or (field == "key" and shape in ((16,), (1, 16))):
+                found[field] = file
+    return found
+
+
+def _width(data: Dataset, name: str) -> int:
+    """How many bytes a row of this field has; 0 when it is missing or holds something else."""
+    values = data.fields.get(name)
+    if values is None or values.dtype.kind not in "iuf":
+        return 0
+    sample = values[:1000]
+    return values[0].size if ((sample >= 0) & (sample <= 255) & (np.round(sample) == sample)).all() else 0
+
+
+def _labelled_byte(data: Dataset) -> int | None:
+    """Which S-box output the file's own labels are, as in ASCAD."""
+    if len(data.targets) != 1:
+        return None
+    sample = data.take(slice(0, 256))
+    outputs = sample.evaluate("sbox(plaintext[:16] ^ key[:16])")
+    return next(
+        (byte for byte, output in enumerate(outputs) if np.array_equal(output.values, sample.y)), None
+    )
+
+
+def share_options(fields: Mapping[str, np.ndarray], expression: str | None) -> str | None:
+    """The --share options for a target, when the fields hold shares or masks that vary.
+
+    `simulate` writes the field "shares". ASCAD 1 keeps the mask of the S-box outputs last in "masks".
+    """
+    if "shares" in fields and fields["shares"][0].size > 1:
+        shares = [f"shares[{share}]" for share in range(fields["shares"][0].size)]
+    elif "masks" in fields and not is_constant(fields["masks"]):
+        width = fields["masks"][0].size
+        mask = f"masks[{width - 1}]" if width > 1 else "masks"
+        value = _without_weight(expression) if expression else "sbox(plaintext[2] ^ key[2])"
+        shares = [f"({value}) ^ {mask}" if "|" in value else f"{value} ^ {mask}", mask]
+    else:
+        return None
+    return shlex.join(word for share in shares for word in ("--share", share))
+
+
+def _without_weight(expression: str) -> str:
+    """The value whose Hamming weight a target is, since it is the value that is masked."""
+    match syntax_tree(expression):
+        case ast.Call(ast.Name("hw"), [value]):
+            return ast.unparse(value)
+    return expression
+
+
+def _leakage_options(data: Dataset, is_chosen: bool) -> list[Step]:
+    plaintext, ciphertext, key = (_width(data, name) for name in ("plaintext", "ciphertext", "key"))
+    steps = [("How much the data leaks about its labels", "")] if data.targets else []
+    if is_chosen:
+        return steps
+    if "sbox_masked" in data.fields:  # ASCAD 2 masks affinely, so its shares do not combine by XOR.
+        return [("The masked S-box outputs", "--y sbox_masked")]
+    if plaintext and key >= plaintext:
+        target = FIRST_ROUND if key == plaintext else FIRST_ROUND.replace("key", f"key[:{plaintext}]")
+        steps.append(("Each S-box output of the first AES round", f"--target {shlex.quote(target)}"))
+    if ciphertext == 16 and key in aes.KEY_SIZES:
+        steps.append(
+            (
+                "Each register change of the last AES round, as in hardware",
+                f"--target {shlex.quote(LAST_ROUND)}",
+            )
+        )
+    secret = "secret" if "secret" in data.fields else None
+    if secret is None and min(plaintext, key) >= 16:
+        byte = _labelled_byte(data) or 0
+        secret = f"sbox(plaintext[{byte}] ^ key[{byte}])"
+    if secret and (shares := share_options(data.fields, secret)):
+        steps.append(
+            (
+                "With the shares known (check that these are the ones)",
+                f"--target {shlex.quote(secret)} {shares}",
+            )
+        )
+    if not steps and (
+        block := next((name for name in ("plaintext", "ciphertext", "data") if _width(data, name)), None)
+    ):
+        purpose = f"The weight of {block}[0] (with --field key=HEX, a target can be an S-box output)"
+        steps.append((purpose, f"--target {shlex.quote(f'hw({block}[0])')}"))
+    return steps
+
+
+def _floor_options(data: Dataset) -> list[Step]:
+    if len(data.targets) != 1:
+        return []
+    classes, counts = data.targets[0].observed
+    pair = np.sort(np.argsort(-counts, kind="stable")[:2])
+    labels = [str(label) for label in classes[pair]]
+    if len(pair) < 2 or (len(classes) > 2 and "," in "".join(labels)):
+        return []
+    options = ["--classes", ",".join(labels)] if len(classes) > 2 else []
+    if counts[pair].min() > FLOOR_PER_CLASS:
+        options += ["--per-class", str(FLOOR_PER_CLASS)]
+    if data.scale is None and data.x.dtype == np.uint8:
+        options += ["--scale", "255"]
+    return [("How low any classifier's loss can go under attack", shlex.join(options))]
+
+
+def next_steps(
+    data: Dataset, words: Sequence[str], holds: str | None, options: Mapping[str, Any]
+) -> list[Step]:
+    """`words` name the data, and `options` are those behind them."""
+    is_chosen = any(options.get(name) is not None for name in ("y", "target"))
+    is_traces = holds == "traces" or bool({"plaintext", "ciphertext"} & set(data.fields))
+    is_images = holds == "images" or (len(data.x.item_shape) > 1 and not is_traces)
+    jobs = [] if is_images else [("bounds", words, step) for step in _leakage_options(data, is_chosen)]
+    if not is_traces:
+        training_words = [word for word in words if not word.startswith("--test")]
+        jobs += [("floor", training_words, step) for step in _floor_options(data)]
+    return [
+        (purpose, " ".join(["infobound", job, *named, extra]).rstrip())
+        for job, named, (purpose, extra) in jobs
+    ]

@@ -1,0 +1,81 @@
+"""What looks wrong in the labels, in repeated rows, and between the training and test parts."""
+
+import numpy as np
+
+from infobound.data.dataset import Dataset
+from infobound.data.loading.fields import is_constant
+from infobound.data.matrix import Matrix, as_positions
+from infobound.data.quality.copies import copies_among, drift
+from infobound.data.quality.survey import brief
+
+FEW_ROWS = 5
+DRIFT_BYTES = 32 << 20
+
+
+def _common_columns(data: Dataset, test: Dataset) -> list[Matrix]:
+    width = min(data.x.shape[1], test.x.shape[1])
+    return [part.x.take_columns(slice(0, width)) for part in (data, test)]
+
+
+def copy_findings(data: Dataset, test: Dataset | None) -> list[str]:
+    parts = [data.x] if test is None else _common_columns(data, test)
+    copies, firsts = copies_among(parts, np.zeros(sum(map(len, parts)), np.uint16), [None] * len(parts))
+    findings = []
+    repeats, originals = copies[copies < len(data)], firsts[copies < len(data)]
+    if len(repeats):
+        rows = brief(as_positions(data.x.take(repeats).row_numbers))
+        findings.append(f"Duplicates: {len(repeats):,} of the rows repeat an earlier one ({rows}).")
+        if clashes := max(
+            (np.count_nonzero(t.values[repeats] != t.values[originals]) for t in data.targets), default=0
+        ):
+            findings[-1] += f" The label differs in {clashes:,} of them."
+    if test is not None and len(shared := copies[(copies >= len(data)) & (firsts < len(data))] - len(data)):
+        rows = brief(as_positions(test.x.take(shared).row_numbers))
+        findings.append(f"Duplicates: {len(shared):,} of the test rows are also training rows ({rows}).")
+    return findings
+
+
+def split_findings(data: Dataset, test: Dataset) -> list[str]:
+    findings = []
+    if data.x.shape[1] != test.x.shape[1]:
+        findings.append(
+            f"Lengths differ: {data.x.shape[1]:,} samples in training and {test.x.shape[1]:,} in the test "
+            "part. Only samples that both have can be used."
+        )
+    blocks = [
+        x.take(slice(None, None, len(x) * x.shape[1] * 8 // DRIFT_BYTES + 1)).read()
+        for x in _common_columns(data, test)
+    ]
+    if all(np.isfinite(block).all() for block in blocks) and (remark := drift(*blocks)):
+        findings.append(remark)
+    keys = [part.fields["key"] for part in (data, test) if "key" in part.fields]
+    if len(keys) == 2 and all(map(is_constant, keys)) and np.array_equal(keys[0][0], keys[1][0]):
+        findings.append(
+            "One key: the training and test parts share a fixed key. Information about an S-box output then "
+            "includes what the plaintext leaks, and a key rank is no evidence of key recovery."
+        )
+    return findings
+
+
+def label_findings(data: Dataset, test: Dataset | None) -> list[str]:
+    single, rare, unseen = [], [], []
+    for position, target in enumerate(data.targets):
+        classes, counts = target.observed
+        if len(classes) == 1:
+            single.append(
+                f"One class: '{target.name}' is the same in every row, so there is nothing to learn."
+            )
+        elif few := classes[counts < FEW_ROWS].tolist():
+            rare.append(f"Rare classes: '{target.name}' has fewer than {FEW_ROWS} rows of {_listed(few)}.")
+        if test is not None and len(test.targets) == len(data.targets):
+            known = set(classes.tolist())
+            if new := [label for label in test.targets[position].observed[0].tolist() if label not in known]:
+                unseen.append(f"Unseen classes: '{target.name}' has {_listed(new)} only in the test part.")
+    return [
+        first + (f" The same holds for {len(others):,} more of the targets." if others else "")
+        for first, *others in filter(None, (single, rare, unseen))
+    ]
+
+
+def _listed(labels: list[object]) -> str:
+    return ", ".join(map(str, labels[:8])) + (f" and {len(labels) - 8:,} more" if len(labels) > 8 else "")

@@ -1,0 +1,1 @@
+"""The ciphers whose parts a target can name."""

@@ -1,0 +1,86 @@
+"""The law that an expression implies when its inputs are independent and uniformly random."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from infobound.data.labels import MAX_CLASSES, Law
+from infobound.data.targets.tree import Input, Node, Operation, apply, evaluate, inputs_of
+from infobound.errors import DataError
+
+MAX_STATES = 1 << 17
+
+Distribution = tuple[np.ndarray, np.ndarray]  # Sorted values and their probabilities.
+
+
+class _TooManyStatesError(Exception):
+    pass
+
+
+def implied_law(node: Node, bits: Mapping[Input, int | None]) -> Law | None:
+    """The law of `node` for inputs of these sizes, or None when it cannot be derived."""
+    if None in bits.values():
+        return None
+    try:
+        classes, probabilities = _distribution(node, {leaf: 1 << (size or 0) for leaf, size in bits.items()})
+    except (_TooManyStatesError, DataError):  # Some inputs that the data lacks may be invalid, as in a % b.
+        return None
+    if len(classes) > MAX_CLASSES:
+        return None
+    return Law(_name(classes, probabilities), classes, probabilities)
+
+
+def _is_uniform(probabilities: np.ndarray) -> bool:
+    return bool(np.ptp(probabilities) <= 1e-12 * probabilities[0])
+
+
+def _name(classes: np.ndarray, probabilities: np.ndarray) -> str:
+    if _is_uniform(probabilities):
+        return "uniform"
+    top = len(classes) - 1
+    if classes[0] == 0 and classes[-1] == top and top < 256:
+        binomial = [math.comb(top, weight) / 2**top for weight in range(top + 1)]
+        if np.allclose(probabilities, binomial, rtol=1e-12, atol=0):
+            return "binomial"
+    return "implied"
+
+
+def _merged(values: np.ndarray, weights: np.ndarray) -> Distribution:
+    classes, positions = np.unique(values.reshape(-1), return_inverse=True)
+    return classes.astype(np.int64), np.bincount(positions, weights.reshape(-1))
+
+
+def _distribution(node: Node, sizes: Mapping[Input, int]) -> Distribution:
+    if not isinstance(node, Operation):
+        return _enumerated(node, sizes)
+    if sum(len(inputs_of(operand)) for operand in node.operands) > len(inputs_of(node)):
+        return _enumerated(node, sizes)  # The operands share an input, so they are not independent.
+    parts = [_distribution(operand, sizes) for operand in node.operands]
+    if len(parts) == 1:
+        return _merged(apply(node.name, parts[0][0]), parts[0][1])
+    if node.name == "^":
+        for mask, (hidden, _) in (parts, parts[::-1]):
+            if _is_full_mask(*mask) and hidden[0] >= 0 and hidden[-1] <= mask[0][-1]:
+                return mask
+    (left, left_weights), (right, right_weights) = parts
+    if len(left) * len(right) > MAX_STATES:
+        raise _TooManyStatesError
+    return _merged(apply(node.name, left[:, None], right), np.outer(left_weights, right_weights))
+
+
+def _is_full_mask(values: np.ndarray, probabilities: np.ndarray) -> bool:
+    """Whether the law is uniform on all values of some number of bits, which XOR then leaves unchanged."""
+    count = len(values)
+    return (
+        count.bit_count() == 1 and values[0] == 0 and values[-1] == count - 1 and _is_uniform(probabilities)
+    )
+
+
+def _enumerated(node: Node, sizes: Mapping[Input, int]) -> Distribution:
+    leaves = inputs_of(node)
+    if math.prod(sizes[leaf] for leaf in leaves) > MAX_STATES:
+        raise _TooManyStatesError
+    grids = dict(zip(leaves, np.ix_(*(np.arange(sizes[leaf]) for leaf in leaves)), strict=True))
+    values = evaluate(node, grids.__getitem__)
+    return _merged(values, np.full(values.size, 1 / values.size))

@@ -1,0 +1,194 @@
+"""From the text of a target to one tree for each byte that it means.
+
+Python's parser gives the syntax tree, and only the forms listed here are accepted. Nothing is executed.
+"""
+
+import ast
+import difflib
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from infobound.data.targets.ciphers import aes
+from infobound.data.targets.tree import FUNCTIONS, MAX_BITS, Input, Node, Operation
+from infobound.errors import DataError
+
+MAX_LENGTH = 2000
+MAX_DEPTH = 100
+MAX_TARGETS = 1024
+
+_OPERATORS = {
+    ast.BitXor: "^",
+    ast.BitAnd: "&",
+    ast.BitOr: "|",
+    ast.Add: "+",
+    ast.Sub: "-",
+    ast.Mult: "*",
+    ast.Mod: "%",
+    ast.LShift: "<<",
+    ast.RShift: ">>",
+}
+_PERMUTATIONS = {"shift_rows": aes.SHIFT_ROWS, "inv_shift_rows": aes.INV_SHIFT_ROWS}
+_ARGUMENT_COUNTS = dict.fromkeys([*FUNCTIONS, *_PERMUTATIONS], 1) | {"hd": 2, "round_key": 2}
+_ALLOWED = (
+    f"A target is made of fields, whole numbers, [i] or [a:b], the operators {' '.join(_OPERATORS.values())} "
+    f"and the functions {', '.join(_ARGUMENT_COUNTS)}."
+)
+# Python would take # for a comment, and prints warnings about text in quotes and about "1if".
+_FOREIGN = re.compile(r"[^\w\s()\[\]:,^&|+*%<>-]|\b(?!0[xXbBoO])\d+[^\W\d_]\w*")
+
+
+def syntax_tree(text: str) -> ast.expr:
+    if len(text) > MAX_LENGTH:
+        raise DataError(f"The target has {len(text):,} characters; the limit is {MAX_LENGTH:,}.")
+    line = " ".join(text.split())
+    if foreign := _FOREIGN.search(line):
+        raise DataError(f"Cannot read {foreign[0]!r} in the target {line!r}. {_ALLOWED}")
+    too_deep = DataError(f"The target is nested too deeply; the limit is {MAX_DEPTH} levels.")
+    try:
+        root = ast.parse(line, mode="eval").body
+    except SyntaxError as error:
+        raise DataError(f"Cannot read the target '{line}': {error.msg}. {_ALLOWED}") from None
+    except (RecursionError, MemoryError):
+        raise too_deep from None
+    level: list[ast.AST] = [root]
+    for _ in range(MAX_DEPTH):
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+    if level:
+        raise too_deep
+    return root
+
+
+def names_in(text: str) -> tuple[str, ...]:
+    """The names that are not called as functions, from left to right."""
+    nodes = list(ast.walk(syntax_tree(text)))
+    called = [node.func for node in nodes if isinstance(node, ast.Call)]
+    names = [node for node in nodes if isinstance(node, ast.Name) and node not in called]
+    return tuple(dict.fromkeys(name.id for name in sorted(names, key=lambda name: name.col_offset)))
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(name.lower(), list(known), 1)
+    return f" Did you mean '{close[0]}'?" if close else ""
+
+
+def parse(text: str, fields: Mapping[str, np.ndarray]) -> list[Node]:
+    """One tree for each value that the expression gives a row: 16 for `sbox(plaintext ^ key)`."""
+    nodes = _Expander(fields).expand(syntax_tree(text))
+    if len(nodes) > MAX_TARGETS:
+        raise DataError(f"'{text}' means {len(nodes):,} targets; the limit is {MAX_TARGETS:,}. Index it.")
+    return list(nodes)
+
+
+def _integer(node: ast.expr) -> int:
+    negative = isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub)
+    literal = node.operand if isinstance(node, ast.UnaryOp) and negative else node
+    if not (isinstance(literal, ast.Constant) and type(literal.value) is int):
+        raise DataError(f"'{ast.unparse(node)}' stands where the target needs a whole number.")
+    if literal.value >> MAX_BITS:
+        raise DataError(f"A number in the target has more than {MAX_BITS} bits.")
+    return -literal.value if negative else literal.value
+
+
+class _Expander:
+    def __init__(self, fields: Mapping[str, np.ndarray]) -> None:
+        self.fields = fields
+
+    def expand(self, node: ast.expr) -> Sequence[Node]:
+        match node:
+            case ast.Constant() | ast.UnaryOp(ast.USub(), ast.Constant()):
+                return [_integer(node)]
+            case ast.Name(name):
+                return self._field(name)
+            case ast.BinOp(left, operator, right) if type(operator) in _OPERATORS:
+                return self._combine(_OPERATORS[type(operator)], left, right)
+            case ast.Subscript(source, index):
+                return _pick(self.expand(source), index, ast.unparse(source))
+            case ast.Call(ast.Name(name), arguments, []):
+                return self._call(name, arguments)
+        raise DataError(f"'{ast.unparse(node)}' is not allowed in a target. {_ALLOWED}")
+
+    def _width(self, name: str) -> int:
+        return math.prod(self.fields[name].shape[1:])
+
+    def _field(self, name: str) -> Sequence[Input]:
+        if name not in self.fields:
+            same = [field for field in self.fields if field.lower() == name.lower()]
+            if len(same) == 1:
+                return self._field(same[0])
+            if name == "last_key" and "key" in self.fields and self._width("key") in aes.KEY_SIZES:
+                return self._round_key("key", -1)
+            held = f"The fields are {', '.join(self.fields)}." if self.fields else "The data has no fields."
+            raise DataError(
+                f"The target reads the field '{name}', which the data lacks.{suggestion(name, self.fields)} "
+                f"{held} Add one with --field {name}=FILE_OR_HEX."
+            )
+        width = self._width(name)
+        if not 0 < width <= MAX_TARGETS:
+            raise DataError(f"The field '{name}' has {width:,} columns; a target reads 1 to {MAX_TARGETS:,}.")
+        return [Input(name)] if width == 1 else [Input(name, index) for index in range(width)]
+
+    def _round_key(self, name: str, number: int) -> Sequence[Input]:
+        rounds = aes.round_count(self._width(name))
+        if not -rounds - 1 <= number <= rounds:
+            raise DataError(f"'{name}' has the round keys 0 to {rounds}, not {number}.")
+        return [Input(name, index, number % (rounds + 1)) for index in range(16)]
+
+    def _combine(self, name: str, left: ast.expr, right: ast.expr) -> Sequence[Node]:
+        lefts, rights = self.expand(left), self.expand(right)
+        if len(lefts) != len(rights) and 1 not in (len(lefts), len(rights)):
+            raise DataError(
+                f"'{ast.unparse(left)}' has {len(lefts)} values a row, but '{ast.unparse(right)}' has "
+                f"{len(rights)}. Cut them to one width, as in [:{min(len(lefts), len(rights))}]."
+            )
+        return [
+            Operation(name, (lefts[index % len(lefts)], rights[index % len(rights)]))
+            for index in range(max(len(lefts), len(rights)))
+        ]
+
+    def _call(self, written: str, arguments: list[ast.expr]) -> Sequence[Node]:
+        name = written.lower()
+        if name not in _ARGUMENT_COUNTS:
+            raise DataError(
+                f"There is no function '{written}'.{suggestion(name, _ARGUMENT_COUNTS)} {_ALLOWED}"
+            )
+        if len(arguments) != _ARGUMENT_COUNTS[name]:
+            raise DataError(f"{name} takes {_ARGUMENT_COUNTS[name]} argument(s), not {len(arguments)}.")
+        if name == "hd":
+            return [Operation("hw", (node,)) for node in self._combine("^", *arguments)]
+        operands = self.expand(arguments[0])
+        if name == "round_key":
+            key = operands[0]
+            if not (isinstance(arguments[0], ast.Name) and isinstance(key, Input) and key.round is None):
+                raise DataError("round_key takes a whole key field and a round, as in round_key(key, 10).")
+            return self._round_key(key.field, _integer(arguments[1]))
+        if name in _PERMUTATIONS:
+            if len(operands) != 16:
+                raise DataError(
+                    f"{name} takes 16 bytes, not {len(operands)}. Index after it: {name}(...)[0]."
+                )
+            return [operands[position] for position in _PERMUTATIONS[name]]
+        return [Operation(name, (operand,)) for operand in operands]
+
+
+def _pick(nodes: Sequence[Node], index: ast.expr, source: str) -> Sequence[Node]:
+    if isinstance(index, ast.Tuple) and index.elts:
+        picked = [node for part in index.elts for node in _pick(nodes, part, source)]
+        if len(picked) > MAX_TARGETS:
+            raise DataError(f"The index of '{source}' picks more than {MAX_TARGETS:,} values.")
+        return picked
+    outside = DataError(
+        f"The index [{ast.unparse(index)}] does not fit '{source}', which has the positions 0:{len(nodes)}."
+    )
+    if not isinstance(index, ast.Slice):
+        if not -len(nodes) <= _integer(index) < len(nodes):
+            raise outside
+        return [nodes[_integer(index)]]
+    start, stop, step = (
+        None if part is None else _integer(part) for part in (index.lower, index.upper, index.step)
+    )
+    if step == 0 or any(abs(end or 0) > len(nodes) for end in (start, stop)) or not nodes[start:stop:step]:
+        raise outside
+    return nodes[start:stop:step]

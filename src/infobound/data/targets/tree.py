@@ -1,0 +1,119 @@
+"""An expression that gives one integer a row, and its arithmetic. Nothing wraps around."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from infobound.data.targets.ciphers import aes
+from infobound.errors import DataError
+
+MAX_BITS = 62  # Two such values can be added in int64.
+
+
+@dataclass(frozen=True)
+class Input:
+    """One column of a field, or with `round`, one byte of a round key that is derived from the field."""
+
+    field: str
+    index: int | None = None
+    round: int | None = None
+
+    def __str__(self) -> str:
+        source = self.field if self.round is None else f"round_key({self.field}, {self.round})"
+        return source if self.index is None else f"{source}[{self.index}]"
+
+
+@dataclass(frozen=True)
+class Operation:
+    """An operator on two operands, or a function of one."""
+
+    name: str
+    operands: tuple["Node", ...]
+
+    def __str__(self) -> str:
+        if len(self.operands) == 1:
+            return f"{self.name}({self.operands[0]})"
+        left, right = self.operands
+        # Brackets wherever operators mix, since few readers know how ^ ranks against + or &.
+        chained = isinstance(left, Operation) and left.name == self.name
+        return f"{left if chained else _bracketed(left)} {self.name} {_bracketed(right)}"
+
+
+Node = int | Input | Operation
+
+
+def _bracketed(node: Node) -> str:
+    return f"({node})" if isinstance(node, Operation) and len(node.operands) == 2 else str(node)
+
+
+def inputs_of(node: Node) -> tuple[Input, ...]:
+    """The distinct inputs, from left to right."""
+    if isinstance(node, Operation):
+        return tuple(dict.fromkeys(leaf for operand in node.operands for leaf in inputs_of(operand)))
+    return (node,) if isinstance(node, Input) else ()
+
+
+def _bits(values: np.ndarray) -> int:
+    return max(int(values.max()), -int(values.min())).bit_length()
+
+
+def _check_size(bits: int, name: str) -> None:
+    if bits > MAX_BITS:
+        raise DataError(
+            f"'{name}' gives values of more than {MAX_BITS} bits. Keep them smaller, as with & 0xff."
+        )
+
+
+def _check_not_negative(values: np.ndarray, what: str) -> None:
+    if values.dtype != np.uint8 and values.min() < 0:
+        raise DataError(f"{what} is negative ({values.min()}). To read it as a byte, use & 0xff.")
+
+
+def as_bytes(values: np.ndarray, user: str) -> np.ndarray:
+    if values.dtype != np.uint8 and (values.min() < 0 or values.max() > 255):
+        outside = values.max() if values.max() > 255 else values.min()
+        raise DataError(f"{user} takes bytes, but gets {outside}. To keep the low byte, use & 0xff.")
+    return values.astype(np.uint8, copy=False)
+
+
+def _weight(values: np.ndarray) -> np.ndarray:
+    _check_not_negative(values, "The argument of hw")
+    return aes.hamming_weight(values)
+
+
+FUNCTIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "hw": _weight,
+    "sbox": lambda values: aes.SBOX.take(as_bytes(values, "sbox")),
+    "inv_sbox": lambda values: aes.INV_SBOX.take(as_bytes(values, "inv_sbox")),
+}
+# On bytes the first group gives bytes; the second is widened to int64.
+_NARROW = {"^": np.bitwise_xor, "&": np.bitwise_and, "|": np.bitwise_or, ">>": np.right_shift, "%": np.mod}
+_WIDENING = {"+": np.add, "-": np.subtract, "*": np.multiply, "<<": np.left_shift}
+
+
+def apply(name: str, *operands: np.ndarray) -> np.ndarray:
+    """One operator or function on uint8 or int64 arrays, with the result that Python's integers give."""
+    if name in FUNCTIONS:
+        return FUNCTIONS[name](*operands)
+    left, right = operands
+    if name in ("<<", ">>"):
+        _check_not_negative(right, f"The count of '{name}'")
+    if name == "%" and not right.all():
+        raise DataError("'%' divides by zero.")
+    if name in _NARROW:
+        return _NARROW[name](left, right)
+    if name in ("<<", "*"):
+        _check_size(_bits(left) + (int(right.max()) if name == "<<" else _bits(right)), name)
+    result = _WIDENING[name](left, right, dtype=np.int64)
+    _check_size(_bits(result), name)
+    return result
+
+
+def evaluate(node: Node, read: Callable[[Input], np.ndarray]) -> np.ndarray:
+    """The values of `node`, where `read` gives each input's. Shapes broadcast."""
+    if isinstance(node, Operation):
+        return apply(node.name, *(evaluate(operand, read) for operand in node.operands))
+    if isinstance(node, Input):
+        return read(node)
+    return np.array([node], np.uint8 if 0 <= node < 256 else np.int64)

@@ -1,0 +1,1 @@
+"""How many traces find the key."""

@@ -1,0 +1,1 @@
+"""How many profiling traces are enough."""

@@ -1,0 +1,1 @@
+"""Whether and where the traces leak."""

@@ -1,0 +1,161 @@
+"""Where the traces leak: the signal-to-noise ratio of each sample."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from infobound.data.dataset import Dataset
+from infobound.data.labels import Target
+from infobound.data.matrix import as_positions
+from infobound.data.priors import check_classes
+from infobound.data.ranges import format_indices
+from infobound.errors import DataError
+from infobound.leakage.profiling.screening import without_blanks
+from infobound.leakage.profiling.selection import (
+    Samples,
+    describe_samples,
+    named_samples,
+)
+from infobound.results import Result
+from infobound.results.views import Column, LineChart, Series, Table, View
+from infobound.runtime.parallel import single_threaded_blas
+from infobound.statistics.class_sums.summation import snr_table, snr_table_and_glance, worth_one_reading
+from infobound.statistics.snr import best_samples, noise_level
+
+
+def snr_chart(
+    names: Sequence[str],
+    samples: np.ndarray,
+    curves: Sequence[np.ndarray],
+    marked: Sequence[np.ndarray],
+    mark: str,
+) -> LineChart:
+    """One curve a target over the `samples`, with points at the `marked` positions."""
+    order = np.argsort(samples, kind="stable")
+    series = [
+        Series(name, samples[order], _five_digits(curve[order]))
+        for name, curve in zip(names, curves, strict=True)
+    ]
+    heights = np.concatenate([curve[chosen] for curve, chosen in zip(curves, marked, strict=True)])
+    series.append(Series(mark, samples[np.concatenate(marked)], _five_digits(heights), style="points"))
+    return LineChart("Signal-to-noise ratio", "Sample", "SNR", series)
+
+
+def _five_digits(values: np.ndarray) -> np.ndarray:
+    """As much as a plot can show, which keeps a saved result small."""
+    unit = 10.0 ** (4 - np.floor(np.log10(np.maximum(values, 1e-12))))
+    return np.round(values * unit) / unit
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class SignalToNoise(Result):
+    """`values` is targets x samples. Noise alone stays below each target's `noise_levels` in 95% of runs."""
+
+    kind = "snr"
+    unit = "ratio"
+
+    targets: tuple[str, ...]
+    samples: np.ndarray
+    values: np.ndarray
+    noise_levels: np.ndarray
+
+    def best(self, count: int = 5, target: int = 0) -> np.ndarray:
+        """The samples of highest SNR. To evaluate a model on such samples, pass `poi=`: it selects in each fold."""
+        return self.samples[best_samples(self.values[target], count)]
+
+    def records(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "target": target,
+                "peak": values.max(),
+                "peak_sample": self.samples[values.argmax()],
+                "noise_level": level,
+                "samples_above_noise": np.count_nonzero(values > level),
+                "values": values,
+            }
+            for target, values, level in zip(self.targets, self.values, self.noise_levels, strict=True)
+        ]
+
+    def view(self) -> View:
+        records = self.records()
+        rows = [
+            (
+                record["target"],
+                float(record["peak"]),
+                str(record["peak_sample"]),
+                float(record["noise_level"]),
+                int(record["samples_above_noise"]),
+                describe_samples(self.best(5, index)),
+            )
+            for index, record in enumerate(records)
+        ]
+        headings = "Target", "Peak SNR", "At sample", "Noise level", "Samples above it", "Best five"
+        peaks = [np.array([values.argmax()]) for values in self.values]
+        return View(
+            "Signal-to-noise ratio",
+            self._conclusion(records),
+            facts=[("Traces", f"{self.settings['data']['rows']:,}"), ("Samples", f"{len(self.samples):,}")],
+            tables=[Table("Peaks", [Column(heading) for heading in headings], rows)],
+            charts=[snr_chart(self.targets, self.samples, list(self.values), peaks, "peak")],
+        )
+
+    def _conclusion(self, records: list[dict[str, Any]]) -> str:
+        leaking = [record for record in records if record["samples_above_noise"]]
+        if not leaking:
+            return (
+                "The result is inconclusive: no sample's SNR rises above what noise alone would give. The SNR sees "
+                "only the mean of one sample at a time, so masked and other higher-order leakage was not tested."
+            )
+        top = max(leaking, key=lambda record: record["peak"])
+        many = f"{len(leaking)} of {len(records)} targets rise above the noise. " if len(records) > 1 else ""
+        return (
+            f"{many}The SNR of {top['target']} peaks at {top['peak']:.6g}, at sample {top['peak_sample']}. "
+            "This is an estimate that shows where the traces leak; the bounds say how much."
+        )
+
+
+def _codes(data: Dataset) -> list[np.ndarray]:
+    for target in data.targets:
+        check_classes(target)
+        if len(target.observed[0]) == len(data):
+            raise DataError(
+                f"Every trace has its own value of '{target.name}', so the noise cannot be estimated."
+            )
+    return list(map(_own_codes, data.targets))
+
+
+def _own_codes(target: Target) -> np.ndarray:
+    """Bytes with few gaps serve as they are, since a class without rows changes nothing."""
+    classes = target.observed[0]
+    return (
+        target.values
+        if target.values.dtype == np.uint8 and classes[-1] < 2 * len(classes)
+        else target.codes(classes)
+    )
+
+
+@single_threaded_blas
+def snr(data: Dataset, *, samples: Samples = None) -> SignalToNoise:
+    """Var(E[x | y]) / E[Var(x | y)] for every sample and target, with classes weighted by their counts."""
+    data.require_targets()
+    columns = named_samples(samples, data.x.shape[1])
+    table = glanced = None
+    if worth_one_reading(data.x, columns):
+        table, glanced = snr_table_and_glance(data.x, _codes(data))
+    screened = without_blanks(data, glanced)
+    if table is None or screened is not data:
+        data = screened
+        table = snr_table(data.x.take_columns(columns), _codes(data))
+    targets, values = data.targets, table[0]
+    return SignalToNoise(
+        targets=tuple(target.name for target in targets),
+        samples=as_positions(columns),
+        values=values,
+        noise_levels=np.array(
+            [noise_level(len(data), len(target.observed[0]), values.size) for target in targets]
+        ),
+        settings={"data": data.describe(), "samples": format_indices(columns)},
+        notes=data.notes,
+    )

@@ -1,0 +1,1 @@
+"""Traces whose mutual information is known."""

@@ -1,0 +1,1 @@
+"""The empirical distribution on a grid."""

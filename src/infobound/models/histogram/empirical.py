@@ -1,0 +1,123 @@
+"""The empirical model: class counts in each cell of a grid, stored only for the cells that occur."""
+
+import functools
+
+import numpy as np
+from scipy import sparse
+
+from infobound.data.counting import count_codes
+from infobound.errors import DataError
+from infobound.models.base import Model
+from infobound.models.histogram.cell_counts import CellCounts, Posterior, count_cells, run_starts
+from infobound.models.histogram.grid import Grid
+from infobound.statistics.labelled import Labelled
+from infobound.statistics.scoring import Logits, Scores, score
+
+MAX_BINS = 1 << 16
+MAX_LEVELS = 256
+CONTINUOUS_BINS = 16
+
+
+class Histogram(Model):
+    """The empirical distribution, in any dimension. Its TI is the eHI, which limits the MI of the binned traces.
+
+    bins: equal bins a sample over its training range. By default a sample with at most 256 values, as from an
+        8-bit converter, keeps each value as a bin, and any other gets 16.
+    smoothing: for predictions, every cell gets so many more traces, spread over the prior. TI uses none.
+    """
+
+    def __init__(self, bins: int | None = None, smoothing: float = 1.0) -> None:
+        self.bins = bins
+        self.smoothing = smoothing
+
+    @property
+    def name(self) -> str:
+        return "histogram" if self.bins is None else f"histogram:{self.bins}"
+
+    def _learn(self, traces: Labelled) -> None:
+        if (self.bins is not None and not 2 <= self.bins <= MAX_BINS) or not self.smoothing > 0:
+            raise DataError(f"A histogram needs 2 to {MAX_BINS:,} bins and a positive smoothing.")
+        self.reweighted_ = traces.reweighted
+        row_cost = 256 * traces.x.shape[1]
+        levels = functools.reduce(_merge_levels, traces.map(_levels, row_cost, "Binning"))
+        self.edges_ = [self._edges(values) for values in levels]
+        coarse = sum(len(values) > MAX_LEVELS for values in levels)
+        self.keeps_every_value_ = self.bins is None and not coarse
+        if self.bins is None and coarse:
+            self.notes_.append(
+                f"The histogram cuts {coarse} samples with over {MAX_LEVELS} values into {CONTINUOUS_BINS} bins each, "
+                "which loses some information. Choose the number with histogram:BINS."
+            )
+        grid = Grid(self.edges_, len(self.prior_))
+        keys, counts = count_cells(grid, traces, row_cost)
+        # A cell is stored as its bins, at least four, in the order of those bytes or of the number that four make.
+        bins = np.zeros((len(keys), max(4, len(self.edges_))), np.uint16)
+        bins[:, : len(self.edges_)] = grid.bins_of(keys)
+        if grid.numbered == (len(self.edges_) > 4):  # Otherwise the keys come in that order already.
+            order = np.argsort(bins.view("<u8" if bins.shape[1] == 4 else f"V{2 * bins.shape[1]}")[:, 0])
+            bins, counts = bins[order], counts[order]
+        self.cells_ = bins.view(np.uint8)
+        weights = counts.data * traces.class_weights()[counts.indices]
+        self.counts_ = [weights, counts.indices, np.append(counts.indptr, counts.indptr[-1])]
+        vars(self).pop("_cells", None)
+        _ = self._cells  # Built now, since predicting must not change a model.
+
+    def _edges(self, levels: np.ndarray) -> np.ndarray:
+        if self.bins is None and len(levels) <= MAX_LEVELS:
+            return (levels[1:] + levels[:-1]) / 2
+        # The nudge keeps a value that lies on an edge in the same bin whatever its units and rounding.
+        steps = np.linspace(0, 1, (self.bins or CONTINUOUS_BINS) + 1)[1:-1] - 1e-7
+        return levels[0] + (levels[-1] - levels[0]) * steps
+
+    def possible_cells(self) -> int:
+        return min(self._cells.grid.cells, 10**300)
+
+    @functools.cached_property
+    def _cells(self) -> CellCounts:
+        grid = Grid(self.edges_, len(self.prior_))
+        keys = grid.keys_of(self.cells_.view(np.uint16)[:, : len(self.edges_)])
+        return CellCounts(
+            grid, keys, sparse.csr_array(tuple(self.counts_), shape=(len(keys) + 1, len(self.prior_)))
+        )
+
+    def plain_logits(self) -> Posterior:
+        return Posterior(self._cells, self.smoothing * self.prior_)
+
+    def logits(self, x: np.ndarray) -> np.ndarray:
+        return self.plain_logits()(x)
+
+    def training_scores(self, traces: Labelled) -> Scores:
+        # An empty class is as good as impossible, and never a training trace's own.
+        return score(Posterior(self._cells, np.full(len(self.prior_), 1e-100)), traces)
+
+    def left_out_logits(self) -> Logits:
+        return (
+            super().left_out_logits()
+            if self.reweighted_
+            else Posterior(self._cells, self.smoothing * self.prior_, 1)
+        )
+
+
+def _thinned(values: np.ndarray) -> np.ndarray:
+    """The sorted distinct values while they are few; else enough to show that they are many, and both ends."""
+    if values.itemsize == 1:
+        seen = np.flatnonzero(count_codes(values.view(np.uint8), 256))
+        return np.sort(seen.astype(np.uint8).view(values.dtype)).astype(np.float64)
+    if len(levels := _distinct(values[: 16 * MAX_LEVELS])) > MAX_LEVELS:
+        values = np.append(levels, [values.min(), values.max()])
+    levels = _distinct(values).astype(np.float64)
+    return levels if len(levels) <= MAX_LEVELS else np.append(levels[:MAX_LEVELS], levels[-1])
+
+
+def _distinct(values: np.ndarray) -> np.ndarray:
+    """Sorting is several times quicker than the hashing of `np.unique`."""
+    ordered = np.sort(values)
+    return ordered[run_starts(ordered)[:-1]]
+
+
+def _levels(part: Labelled) -> list[np.ndarray]:
+    return [_thinned(np.ascontiguousarray(column)) for column in part.x.read_finite().T]
+
+
+def _merge_levels(first: list[np.ndarray], second: list[np.ndarray]) -> list[np.ndarray]:
+    return [_thinned(np.concatenate(pair)) for pair in zip(first, second, strict=True)]

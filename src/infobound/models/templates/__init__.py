@@ -1,0 +1,1 @@
+"""Gaussian templates, and their leave-one-out scores."""

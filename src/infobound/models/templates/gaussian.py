@@ -1,0 +1,224 @@
+"""Gaussian templates: pooled, per class, diagonal, and with means that are linear in the label's bits."""
+
+import contextlib
+from dataclasses import replace
+from typing import Literal, Self
+
+import numpy as np
+
+from infobound.errors import DataError
+from infobound.models.base import Model
+from infobound.models.polynomial import Features, Polynomial, check_feature_count, monomials
+from infobound.models.templates.left_out import NoClosedFormError, own_class_logits, pooled_logits
+from infobound.models.whitening import (
+    REDUNDANT,
+    Whitening,
+    floored_cholesky,
+    inverse_deviations,
+    redundancy_notes,
+    whiten,
+)
+from infobound.runtime.parallel import single_threaded_blas
+from infobound.statistics.labelled import Labelled
+from infobound.statistics.moments import Moments, Spread, accumulate, worth_float32
+from infobound.statistics.scoring import Logits
+
+
+class GaussianTemplates(Model):
+    """A Gaussian for each class, with unbiased covariances, turned into posteriors by Bayes' rule.
+
+    covariance: "pooled" (one for all classes), "full" (one a class) or "diagonal" (one diagonal a class).
+    means: "free", or "bits" for Schindler's stochastic model, whose means are linear in the label's bits.
+    That needs far fewer traces, and a pooled covariance.
+
+    A class without traces gets the mean of all traces, and one with too few gets the pooled covariance.
+    """
+
+    def __init__(self, covariance: Spread = "pooled", means: Literal["free", "bits"] = "free") -> None:
+        self.covariance = covariance
+        self.means = means
+
+    @property
+    def name(self) -> str:
+        return (
+            "bits" if self.means == "bits" else "gaussian" if self.covariance == "full" else self.covariance
+        )
+
+    @property
+    def logit_degree(self) -> int:
+        return 1 if self.covariance == "pooled" else 2
+
+    def accumulate(self, traces: Labelled, origin: np.ndarray | None = None) -> Moments:
+        if self.covariance not in ("pooled", "full", "diagonal"):
+            raise DataError(f"covariance must be 'pooled', 'full' or 'diagonal', not {self.covariance!r}.")
+        if self.means != "free" and (self.means, self.covariance) != ("bits", "pooled"):
+            raise DataError("means must be 'free', or 'bits' with a pooled covariance.")
+        if self.covariance == "full":
+            check_feature_count(traces.x.shape[1], 2)
+        return accumulate(traces, self.covariance, origin)
+
+    def learn_moments(self, traces: Labelled, moments: Moments) -> Self:
+        """Fit to `traces` from their moments, which the caller may have merged from parts."""
+        self._begin(traces)
+        with single_threaded_blas:
+            self._solve(moments)
+        return self
+
+    def _learn(self, traces: Labelled) -> None:
+        if not self._learn_in_float32(traces):
+            self._solve(self.accumulate(traces))
+
+    def _learn_in_float32(self, traces: Labelled) -> bool:
+        """Halve the cost of a wide pooled covariance. Its rounding is harmless only if it is well conditioned."""
+        if self.name != "pooled" or not worth_float32(traces.x):
+            return False
+        with np.errstate(all="ignore"), contextlib.suppress(DataError):
+            self._solve(accumulate(traces, "pooled", dtype=np.float32))
+            white = self.whitening_
+            if (
+                len(white.kept) == len(white.mean)
+                and white.scale.max() < 1e12
+                and white.factor.diagonal().min() > 0.1
+            ):
+                return True
+        self.notes_.clear()
+        return False
+
+    def _solve(self, moments: Moments) -> None:
+        self.counts_ = moments.counts
+        offsets, free_means = moments.class_offsets(), moments.classes_seen
+        if self.means == "bits":
+            offsets, free_means = _regress_on_bits(offsets, moments.counts, self.classes_)
+        self.means_ = moments.origin + moments.mean + offsets
+        self.freedom_ = moments.count - free_means
+        solve = {"pooled": self._solve_pooled, "full": self._solve_full, "diagonal": self._solve_diagonal}
+        features, weights = solve[self.covariance](moments, offsets)
+        weights[:, 0] += np.log(self.prior_)
+        self.polynomial_ = Polynomial(features, weights, moments.count)
+
+    def _check_freedom(self, moments: Moments, kept: int, needed: int) -> None:
+        if self.freedom_ < needed:
+            raise DataError(
+                f"{moments.count:,} training traces in {moments.classes_seen:,} classes are too few "
+                f"to estimate the noise in {self.n_features_in_:,} samples. Use more traces, or fewer samples "
+                "(--poi or --samples)."
+            )
+        self.notes_ += redundancy_notes(kept, self.n_features_in_)
+
+    def _solve_pooled(self, moments: Moments, offsets: np.ndarray) -> tuple[Features, np.ndarray]:
+        total = whiten(moments)
+        self._check_freedom(moments, len(total.kept), len(total.kept))
+        self.whitening_ = within_classes(moments, total, offsets, self.freedom_)
+        self.centres_ = self.whitening_.apply(offsets)
+        bias = -0.5 * np.square(self.centres_).sum(axis=1)
+        return Features(total.mean, total.scale), np.column_stack(
+            [bias, self.whitening_.pull_back(self.centres_)]
+        )
+
+    def _solve_full(self, moments: Moments, offsets: np.ndarray) -> tuple[Features, np.ndarray]:
+        self.whitening_ = whiten(moments)
+        mean, scale, rotation = self.whitening_.mean, self.whitening_.scale, self.whitening_.matrix()
+        size = len(rotation)
+        self._check_freedom(moments, size, size)
+        scatters = (rotation * scale) @ moments.class_scatters() @ (rotation * scale).T
+        variances, self.axes_ = np.linalg.eigh(scatters / np.maximum(moments.counts - 1, 1)[:, None, None])
+        pooled, pooled_axes = np.linalg.eigh(scatters.sum(axis=0) / self.freedom_)
+        self._borrow(variances, pooled, (moments.counts <= size) | (variances[:, 0] < 100 * REDUNDANT))
+        self.axes_[self.borrowed_] = pooled_axes
+        precisions = self.axes_ / self.variances_[:, None, :] @ self.axes_.transpose(0, 2, 1)
+        self.centres_ = self.whitening_.apply(offsets)
+        linear = np.einsum("kij,kj->ki", precisions, self.centres_)
+        first, second = np.triu_indices(size)
+        quadratic = precisions[:, first, second] * np.where(first == second, -0.5, -1)
+        return Features(mean, scale, rotation, monomials(size, 2)), self._quadratic_weights(linear, quadratic)
+
+    def _solve_diagonal(self, moments: Moments, offsets: np.ndarray) -> tuple[Features, np.ndarray]:
+        scale = inverse_deviations(moments)
+        varying = scale > 0
+        self._check_freedom(moments, int(varying.sum()), 1)
+        scatters = moments.class_scatters() * scale**2
+        variances = np.where(varying, scatters / np.maximum(moments.counts - 1, 1)[:, None], 1)
+        pooled = np.where(varying, scatters.sum(axis=0) / self.freedom_, 1)
+        self._borrow(variances, pooled, (moments.counts < 2) | (variances.min(axis=1) < 100 * REDUNDANT))
+        self.centres_ = offsets * scale
+        squares = np.repeat(np.arange(1, len(scale) + 1), 2).reshape(-1, 2)
+        features = Features(moments.origin + moments.mean, scale, None, squares)
+        return features, self._quadratic_weights(self.centres_ / self.variances_, -0.5 / self.variances_)
+
+    def _borrow(self, variances: np.ndarray, pooled: np.ndarray, singular: np.ndarray) -> None:
+        """Keep each class's variances along its axes, or the pooled ones where its own are singular."""
+        self.borrowed_ = singular
+        self.variances_ = np.where(singular[:, None], np.maximum(pooled, REDUNDANT), variances)
+        if singular.any():
+            self.notes_.append(
+                f"The {self.name} model uses the pooled covariance for {name_classes(self.classes_[singular])}, "
+                "with too few distinct traces for a covariance of its own."
+            )
+
+    def _quadratic_weights(self, linear: np.ndarray, quadratic: np.ndarray) -> np.ndarray:
+        bias = -0.5 * ((linear * self.centres_).sum(axis=1) + np.log(self.variances_).sum(axis=1))
+        return np.column_stack([bias, linear, quadratic])
+
+    def logits(self, x: np.ndarray) -> np.ndarray:
+        return self.polynomial_.logits(x)
+
+    def left_out_logits(self) -> Logits:
+        present = self.counts_ > 0
+        if self.covariance == "pooled":
+            if self.means == "bits" or self.counts_[present].min() < 2:
+                raise NoClosedFormError
+            white = replace(self.polynomial_.features, rotation=self.whitening_.matrix())
+            dtype = self.polynomial_.working_weights.dtype.type
+            return pooled_logits(white, self.centres_, self.counts_, self.prior_, dtype)
+        if self.borrowed_[present].any():
+            raise NoClosedFormError
+        diagonal = self.covariance == "diagonal"
+        return own_class_logits(
+            self.polynomial_, self.centres_, self.variances_, self.counts_, self.prior_, diagonal
+        )
+
+    def draw(self, codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Traces that follow the templates of these classes. The model's score on them is its HI."""
+        noise = rng.standard_normal((len(codes), self.centres_.shape[1]))
+        if self.covariance != "pooled":
+            noise *= np.sqrt(self.variances_[codes])
+        if self.covariance == "full":
+            for code in np.unique(codes):
+                noise[codes == code] = noise[codes == code] @ self.axes_[code].T
+        scale = self.polynomial_.features.scale
+        traces = self.means_[codes]
+        if self.covariance == "diagonal":
+            traces[:, scale > 0] += noise[:, scale > 0] / scale[scale > 0]
+        else:
+            traces[:, self.whitening_.kept] += noise @ self.whitening_.factor.T / scale[self.whitening_.kept]
+        return traces
+
+
+def within_classes(moments: Moments, total: Whitening, offsets: np.ndarray, freedom: int) -> Whitening:
+    """The whitening of the pooled noise about class means that lie at `offsets`."""
+    between = (offsets * total.scale)[:, total.kept] * np.sqrt(moments.counts / moments.count)[:, None]
+    scale = total.scale[total.kept]
+    noise = moments.covariance().take(total.kept, axis=0).take(total.kept, axis=1) * scale * scale[:, None]
+    noise -= between.T @ between
+    return replace(total, factor=floored_cholesky(noise * (moments.count / freedom)))
+
+
+def _regress_on_bits(offsets: np.ndarray, counts: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, int]:
+    """The least-squares class means that are linear in the label's bits, and how many vectors they take."""
+    if classes.dtype.kind == "U" or classes.min() < 0:
+        raise DataError(
+            "The bits model needs labels that are non-negative whole numbers, such as a byte's value."
+        )
+    values = classes.astype(np.uint64)
+    bits = values[:, None] >> np.arange(int(values.max()).bit_length(), dtype=np.uint64) & 1
+    design = np.column_stack([np.ones(len(values)), bits - 0.5])
+    weights = np.sqrt(counts)[:, None]
+    coefficients, _, rank, _ = np.linalg.lstsq(design * weights, offsets * weights)
+    return design @ coefficients, int(rank)
+
+
+def name_classes(classes: np.ndarray) -> str:
+    shown = ", ".join(map(str, classes[:8]))
+    if len(classes) == 1:
+        return f"class {shown}"
+    return f"classes {shown}" + (f" and {len(classes) - 8:,} more" if len(classes) > 8 else "")

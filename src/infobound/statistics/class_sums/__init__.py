@@ -1,0 +1,1 @@
+"""The one pass that sums the rows of each class."""
