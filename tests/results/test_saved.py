@@ -53,7 +53,7 @@ def test_several_results_are_one_object(tmp_path):
         (lambda text: "[1]", "not a saved result"),
         (lambda text: text.replace('"format": 1', '"format": 2'), "format 2.*Upgrade"),
         (lambda text: text.replace('"view"', '"vue"'), "damaged: it lacks 'view'"),
-        (lambda text: text.replace('"confidence"', '"certain"'), 'damaged: it has "certain" in place of'),
+        (lambda text: text.replace('"confidence"', '"certain"'), "damaged: .* one of exact.* not 'certain'"),
         (lambda text: text.replace("1.138381", '"1.1"'), "damaged.* in place of a number"),
         (lambda text: text.replace("1.138381", "NaN"), "damaged"),
         (lambda text: text.replace('"pooled", 2500,', ""), "damaged.*Table"),

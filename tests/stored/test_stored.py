@@ -42,12 +42,14 @@ def test_a_model_predicts_as_it_did_and_saves_whole(path, tmp_path):
 
 
 @samples("results/*.json")
-def test_a_result_shows_as_it_did(path):
+def test_a_result_shows_as_it_did_and_saves_whole(path, tmp_path):
     stored, result = json.loads(path.read_text()), ib.load_result(path)
     assert (result.kind, result.records()) == (stored["kind"], stored["results"])
     assert result.conclusion == stored["conclusion"]
     assert stored["view"]["title"] in repr(result)
     assert len(result.view().charts) == len(stored["view"]["charts"])
+    result.save(tmp_path / "again.json")
+    assert json.loads((tmp_path / "again.json").read_text()) == stored
 
 
 @pytest.mark.parametrize(

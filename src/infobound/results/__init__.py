@@ -2,6 +2,5 @@
 
 from infobound.results.numbers import LN2, Estimate, Guarantee, Limit
 from infobound.results.result import Result
-from infobound.results.saved import load_result
 
-__all__ = ["LN2", "Estimate", "Guarantee", "Limit", "Result", "load_result"]
+__all__ = ["LN2", "Estimate", "Guarantee", "Limit", "Result"]

@@ -2,31 +2,24 @@
 
 import json
 import math
-import types
 import typing
 from collections.abc import Mapping, Sequence
-from dataclasses import MISSING, dataclass, fields, is_dataclass
-from functools import cache
+from dataclasses import dataclass, is_dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
+import cattrs
 import numpy as np
 
+from infobound.checks import one_of
 from infobound.errors import DataError
 from infobound.results import views
-from infobound.results.result import FORMAT, Result
+from infobound.results.result import FORMAT, Result, plain
 from infobound.runtime.output import PathLike
 
 COLLECTION = "collection"
 CHARTS = {chart.__name__: chart for chart in typing.get_args(views.Chart)}
-JSON_NAMES = {
-    dict: "an object",
-    list: "a list",
-    str: "text",
-    bool: "true or false",
-    int: "a whole number",
-    int | float: "a number",
-}
+JSON_NAMES = {dict: "an object", list: "a list", str: "text", bool: "true or false", int: "a whole number"}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -51,7 +44,7 @@ class SavedResult(Result):
         return self.stored_view
 
     def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"view": self.stored["view"]}
+        return {**self.stored, "settings": plain(self.settings), "notes": list(self.notes)}
 
 
 def collection_json(results: Sequence[Result]) -> str:
@@ -89,7 +82,7 @@ def load_results(path: PathLike) -> list[Result]:
         return [_restore(entry) for entry in entries]
     except KeyError as error:
         raise DataError(f"The saved result {path} is damaged: it lacks {error}. {advice}") from error
-    except (TypeError, ValueError, OverflowError, RecursionError) as error:
+    except (TypeError, ValueError, OverflowError, RecursionError, cattrs.errors.CattrsError) as error:
         raise DataError(f"The saved result {path} is damaged: {error}. {advice}") from error
 
 
@@ -99,68 +92,58 @@ def _restore(stored: Any) -> SavedResult:
     json.dumps(stored, allow_nan=False)  # Python's reader also takes NaN and 1e999, which are not JSON.
     for entry in stored["settings"].values():
         if isinstance(entry, dict):
-            _build(Sequence[str], entry.get("files", []))
+            _reader.structure(_expect(entry.get("files", []), list), list[str])
     return SavedResult(
         stored=stored,
-        stored_view=_build(views.View, stored["view"]),
+        stored_view=_reader.structure(stored["view"], views.View),
         settings=stored["settings"],
-        notes=_build(Sequence[str], stored["notes"]),
+        notes=_reader.structure(_expect(stored["notes"], list), tuple[str, ...]),
         version=stored["version"],
     )
 
 
 def _expect(value: Any, kind: Any) -> Any:
     if not isinstance(value, kind):
-        raise TypeError(f"it has {json.dumps(value)[:40]} in place of {JSON_NAMES[kind]}")
+        raise TypeError(f"it has {json.dumps(value)[:40]} in place of {JSON_NAMES.get(kind, 'a number')}")
     return value
 
 
-def _choose(value: Any, options: Sequence[str]) -> str:
-    if value not in options:
-        raise ValueError(f"it has {json.dumps(value)[:40]} in place of one of {', '.join(options)}")
-    return value
+def _number(value: Any, _: Any = None) -> float:
+    if value is not None:
+        float(_expect(value, int | float))  # Refuses a whole number that no float can hold.
+    return math.nan if value is None else value
 
 
-def _build(hint: Any, value: Any) -> Any:
-    """The inverse of `plain`, led by the views' own annotations, so the renderers meet no other types."""
-    origin, options = typing.get_origin(hint), typing.get_args(hint)
-    if hint == views.Chart:
-        return _build(CHARTS[_choose(_expect(value, dict)["type"], list(CHARTS))], value)
-    if hint == views.Cell:
-        return value if value is None or isinstance(value, str) else _number(value)
-    if is_dataclass(hint):
-        return _build_dataclass(hint, _expect(value, dict))
-    if type(None) in options and value is None:
-        return None
-    if hint is np.ndarray or np.ndarray in options:
-        return np.array(_expect(value, list), dtype=float)
-    if origin in (types.UnionType, typing.Union):
-        return _build(options[0], value)
-    if origin is Literal:
-        return _choose(value, options)
-    if origin is Sequence:
-        return tuple(_build(options[0], entry) for entry in _expect(value, list))
-    if origin is tuple:
-        return tuple(_build(*pair) for pair in zip(options, _expect(value, list), strict=True))
-    if hint is float:
-        return math.nan if value is None else _number(value)
-    return _expect(value, hint)
+def _array(values: Any, kind: Any) -> np.ndarray | None:
+    return None if values is None and kind == views.Numbers | None else np.array(_expect(values, list), float)
 
 
-def _number(value: Any) -> float:
-    float(_expect(value, int | float))  # Refuses a whole number that no float can hold.
-    return value
+def _word(word: Any, kind: Any) -> str:
+    one_of("a word", word, typing.get_args(kind))
+    return word
 
 
-_hints = cache(typing.get_type_hints)
-
-
-def _build_dataclass(kind: Any, stored: dict[str, Any]) -> Any:
-    names = [entry.name for entry in fields(kind) if entry.name in stored or entry.default is MISSING]
-    built = kind(**{name: _build(_hints(kind)[name], stored[name]) for name in names})
-    if not _is_consistent(built):
+def _part(stored: Any, kind: Any) -> Any:
+    kind = CHARTS[stored["type"]] if kind == views.Chart else kind
+    part = _reader.structure_attrs_fromdict(_expect(stored, dict), kind)
+    if not _is_consistent(part):
         raise ValueError(f"the parts of a {kind.__name__} do not fit together")
-    return views.Picture(built.caption, built.pixels.astype(np.uint8)) if kind is views.Picture else built
+    return views.Picture(part.caption, part.pixels.astype(np.uint8)) if kind is views.Picture else part
+
+
+# The inverse of `plain`, led by the views' own annotations, so that the renderers meet no other types.
+_reader = cattrs.BaseConverter(detailed_validation=False)
+_reader.register_structure_hook_func(is_dataclass, _part)
+_reader.register_structure_hook_func(lambda kind: typing.get_origin(kind) is typing.Literal, _word)
+_HOOKS: dict[Any, Any] = {
+    **dict.fromkeys([str, bool, int], _expect),
+    **dict.fromkeys([np.ndarray, views.Numbers, views.Numbers | None], _array),
+    float: _number,
+    views.Cell: lambda cell, _: cell if isinstance(cell, str | None) else _number(cell),
+    views.Chart: _part,
+}
+for _kind, _hook in _HOOKS.items():
+    _reader.register_structure_hook(_kind, _hook)
 
 
 def _is_consistent(part: Any) -> bool:

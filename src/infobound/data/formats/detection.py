@@ -1,34 +1,45 @@
-"""Which reader a file or folder needs. Its first bytes decide before its name does."""
+"""The one list of formats, and which of them a file or folder has. Its first bytes decide before its name does."""
 
-import importlib
+import pkgutil
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
+from typing import NamedTuple
 
 from infobound.data.formats import images, npy
 from infobound.data.formats.contents import Contents, reading
+from infobound.data.formats.names import ZARR_MARKERS
 from infobound.errors import DataError
 
-KNOWN = (
-    "The formats are .npy, .npz, HDF5 (ASCAD, ETS, lascar), .trs, ChipWhisperer projects, zarr, .mat, CSV, "
-    "TSV, Parquet, xlsx, IDX and CIFAR-10's .bin."
-)
-_BY_MAGIC = {b"\x89HDF": "hdf5.reader", b"MATLAB": "matlab", b"PAR1": "tables.parquet"}
-_BY_SUFFIX = {
-    **dict.fromkeys([".h5", ".hdf5", ".hdf", ".ets"], "hdf5.reader"),
-    **dict.fromkeys([".csv", ".tsv", ".txt", ".tab"], "tables.delimited"),
-    **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], "tables.spreadsheet"),
-    **dict.fromkeys([".parquet", ".pq"], "tables.parquet"),
-    ".mat": "matlab",
-    ".trs": "trs",
-    ".cwp": "chipwhisperer",
-}
-ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
+
+class Format(NamedTuple):
+    """`reader` is "module:function" in this package, from a path to its `Contents`. Files start with the `magic`."""
+
+    name: str
+    reader: str
+    suffixes: tuple[str, ...]
+    magic: tuple[bytes, ...] = ()
 
 
-def _reader(name: str) -> ModuleType:
+ZIP_MAGIC = b"PK\3\4"
+SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
+TEXTS = (".csv", ".tsv", ".txt", ".tab")
+FORMATS = [
+    Format(".npy", "npy:read_npy", (".npy",), (b"\x93NUMPY",)),
+    Format("HDF5 (ASCAD, ETS, lascar)", "hdf5.reader:read", (".h5", ".hdf5", ".hdf", ".ets"), (b"\x89HDF",)),
+    Format(".trs", "trs:read", (".trs",)),
+    Format("ChipWhisperer projects", "chipwhisperer:read", (".cwp",)),
+    Format(".mat", "matlab:read", (".mat",), (b"MATLAB",)),
+    Format("CSV, TSV", "tables.delimited:read", (*TEXTS, *(f"{suffix}.gz" for suffix in TEXTS))),
+    Format("Parquet", "tables.parquet:read", (".parquet", ".pq"), (b"PAR1",)),
+    Format("xlsx", "tables.spreadsheet:read", SPREADSHEETS),
+    Format("CIFAR-10's .bin", "images:read_cifar", (".bin",)),
+]
+
+
+def _reader(name: str) -> Callable[..., Contents]:
     """Readers load on first use, since their libraries are slow to import."""
-    return importlib.import_module(f"infobound.data.formats.{name}")
+    return pkgutil.resolve_name(f"{__package__}.{name}")
 
 
 def read_contents(path: Path) -> Contents:
@@ -50,33 +61,29 @@ def _read_file(path: Path) -> Contents:
         raise DataError(f"{path} is empty. Copy or export it again.")
     if head.startswith(b"version https://git-lfs"):
         raise DataError(f"{path} is only a Git LFS pointer. Fetch the data with: git lfs pull")
-    if head.startswith(b"\x93NUMPY"):
-        return npy.read_npy(path)
-    by_name = _BY_SUFFIX.get(suffix)
-    if (head.startswith(b"PK\3\4") and by_name != "tables.spreadsheet") or suffix in (".npz", ".zip"):
+    by_magic = [known for known in FORMATS if head.startswith(known.magic)]
+    by_name = [known for known in FORMATS if path.name.lower().endswith(known.suffixes)]
+    if not by_magic and (
+        suffix in (".npz", ".zip") or (head.startswith(ZIP_MAGIC) and suffix not in SPREADSHEETS)
+    ):
         return _read_zip(path)
-    if suffix == ".gz" and _BY_SUFFIX.get(Path(path.stem).suffix.lower()) == "tables.delimited":
-        by_name = "tables.delimited"
-    if name := next((name for magic, name in _BY_MAGIC.items() if head.startswith(magic)), by_name):
-        return _reader(name).read(path)
-    if suffix == ".npy":
-        return npy.read_npy(path)
-    if suffix == ".bin":
-        return images.read_cifar(path)
+    if found := by_magic or by_name:
+        return _reader(found[0].reader)(path)
     if images.is_idx(head) or "idx" in path.name.lower():
         return images.read_idx(path)
     if head.startswith(b"\x80") or suffix in (".pkl", ".pickle", ".pt"):
         raise DataError(f"{path} is a pickle, which is never loaded, since it can run code. Save it as .npz.")
-    raise DataError(f"The format of {path} is not known. {KNOWN}")
+    listed = ", ".join(known.name for known in FORMATS)
+    raise DataError(f"The format of {path} is not known. The formats are {listed}, .npz, zarr and IDX.")
 
 
 def _read_zip(path: Path) -> Contents:
     with reading(path, "a zip archive"), zipfile.ZipFile(path) as archive:
         names = [name for name in archive.namelist() if not name.startswith("__MACOSX/")]
         if any(name.rpartition("/")[2] in ZARR_MARKERS for name in names):
-            return _reader("zarr_store").read_zipped(path, names)
+            return _reader("zarr_store:read_zipped")(path, names)
         if any(name.lower().endswith(".cwp") for name in names):
-            return _reader("chipwhisperer").read_zipped(path, archive, names)
+            return _reader("chipwhisperer:read_zipped")(path, archive, names)
         if any(name.endswith(".npy") for name in names):
             return npy.read_npz(path, archive)
     raise DataError(f"{path} holds no .npy arrays, ChipWhisperer project or zarr store. Unpack it first.")
@@ -84,7 +91,7 @@ def _read_zip(path: Path) -> Contents:
 
 def _read_folder(folder: Path) -> Contents:
     if any((folder / marker).exists() for marker in ZARR_MARKERS):
-        return _reader("zarr_store").read(folder)
+        return _reader("zarr_store:read")(folder)
     if images.idx_files(folder):
         return images.read_idx_folder(folder)
     entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))

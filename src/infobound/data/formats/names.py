@@ -5,6 +5,7 @@ import re
 TRACES = ("traces", "trace", "leakages", "leakage", "waves", "wave", "trace_array", "power_trace", "samples")
 VALUES = (*TRACES, "x", "images", "features", "inputs")
 LABELS = ("labels", "label", "class", "classes", "target", "targets", "y")
+ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
 UNNAMED = "Unnamed: 0"
 ROW_NUMBERS = re.compile(r"unnamed(_0)?|index_level_0|((row|trace)_)?(index|idx|id|no|nr)|row|trace_number")
 _SPELLINGS = {

@@ -12,7 +12,6 @@ import numpy as np
 from infobound.data.formats import names
 from infobound.data.formats.chunks import MAX_CHUNK_BYTES, Chunks, chunk_bytes
 from infobound.data.formats.contents import Array, Contents, byte_size, reading
-from infobound.data.formats.detection import ZARR_MARKERS
 from infobound.data.formats.views import Sliced, members
 from infobound.data.matrix import CHUNK_BYTES
 from infobound.errors import DataError, import_extra
@@ -85,11 +84,15 @@ def _read(path: Path, inner: str, files: list[Path]) -> Contents:
 
 
 def read(path: Path) -> Contents:
-    return _read(path, "", [path, *sorted(file for file in path.rglob("*") if file.name in ZARR_MARKERS)])
+    return _read(
+        path, "", [path, *sorted(file for file in path.rglob("*") if file.name in names.ZARR_MARKERS)]
+    )
 
 
 def read_zipped(path: Path, held: list[str]) -> Contents:
     roots = (
-        folder for folder, _, name in (member.rpartition("/") for member in held) if name in ZARR_MARKERS
+        folder
+        for folder, _, name in (member.rpartition("/") for member in held)
+        if name in names.ZARR_MARKERS
     )
     return _read(path, min(roots, key=len), [path])

@@ -1,12 +1,14 @@
 """The standard image sets, downloaded once and verified by their SHA-256."""
 
-import itertools
+import hashlib
 import os
 import tarfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
+
+import platformdirs
+import requests
 
 from infobound.data.formats.images import CIFAR_NAME
 from infobound.errors import DataError
@@ -57,20 +59,18 @@ def fetch(name: str, folder: PathLike | None = None, *, mirror: str | None = Non
     mirror: the address of another folder with the same files. The checksums still apply.
     Files that are there already are verified, and never replaced.
     """
-    import pooch
-
     known = {known.replace("-", ""): known for known in SOURCES}.get(
         name.lower().replace("-", "").replace("_", "")
     )
     if known is None:
         raise DataError(f"There is no data set '{name}'. Choose from: {', '.join(SOURCES)}.")
-    cache = Path(os.environ.get("INFOBOUND_CACHE") or pooch.os_cache("infobound"))
+    cache = Path(os.environ.get("INFOBOUND_CACHE") or platformdirs.user_cache_dir("infobound"))
     place, source = cache / known if folder is None else Path(folder).expanduser(), SOURCES[known]
     try:
         place.mkdir(parents=True, exist_ok=True)
         missing = [file for file in source.checksums if not (place / file).exists()]
         for file in set(source.checksums) - set(missing):
-            if pooch.file_hash(str(place / file)) != source.checksums[file]:
+            if _sha256(place / file) != source.checksums[file]:
                 raise DataError(
                     f"{place / file} exists, but is not the file of {known}. "
                     "Remove it, or use another folder."
@@ -87,40 +87,23 @@ def fetch(name: str, folder: PathLike | None = None, *, mirror: str | None = Non
     return place
 
 
-class _Progress:
-    """What pooch asks of a progress bar, passed on to `track` one piece at a time."""
-
-    total = 0
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._steps: Iterator[int] | None = None
-
-    def update(self, _size: int) -> None:
-        if self._steps is None:
-            pieces = -(-self.total // PIECE_BYTES)
-            steps = range(pieces) if pieces else itertools.count()
-            self._steps = iter(track(steps, f"Downloading {self._name}", pieces or None))
-        next(self._steps, None)
-
-    def reset(self) -> None:
-        pass
-
-    def close(self) -> None:
-        self._steps = None
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _download(address: str, path: Path, checksum: str) -> None:
-    import pooch
-    import requests
-
-    progress: Any = _Progress(path.name)
-    downloader: Any = pooch.HTTPDownloader(
-        progressbar=progress, chunk_size=PIECE_BYTES, timeout=TIMEOUT_SECONDS
-    )
     with atomic_output(path) as draft:
         try:
-            downloader(address, str(draft), None)
+            with (
+                requests.get(address, stream=True, timeout=TIMEOUT_SECONDS) as response,
+                draft.open("wb") as file,
+            ):
+                response.raise_for_status()
+                pieces = -(-int(response.headers.get("content-length", 0)) // PIECE_BYTES)
+                file.writelines(
+                    track(response.iter_content(PIECE_BYTES), f"Downloading {path.name}", pieces or None)
+                )
         except requests.RequestException as error:
             cause = (
                 f"status {error.response.status_code}" if error.response is not None else type(error).__name__
@@ -129,7 +112,7 @@ def _download(address: str, path: Path, checksum: str) -> None:
                 f"Cannot download {address} ({cause}). Check the network, name a --mirror, "
                 f"or put the file into {path.parent} yourself."
             ) from error
-        if pooch.file_hash(str(draft)) != checksum:
+        if _sha256(draft) != checksum:
             raise DataError(
                 f"{address} fails its checksum, and was discarded. Try again, or name a --mirror."
             )
