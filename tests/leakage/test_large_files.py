@@ -12,7 +12,7 @@ import zarr
 import infobound as ib
 from infobound.data.formats.chunks import Chunks
 from infobound.data.matrix import Matrix, Stored
-from infobound.leakage.profiling.screening import without_blanks
+from infobound.leakage.profiling.screening import screen
 
 ROWS, SAMPLES = 60_000, 200
 LIMITS = {
@@ -186,7 +186,7 @@ def test_leaving_out_a_trace_keeps_the_metadata_out_of_memory(little_memory):
     expected = ib.snr(ib.Dataset(np.delete(x, 7, axis=0), np.delete(data.y, 7))).values
     little_memory()
     np.testing.assert_array_equal(ib.snr(data).values, expected)
-    screened, peak = with_peak(lambda: without_blanks(data))
+    screened, peak = with_peak(lambda: screen(data, None)[0])
     np.testing.assert_array_equal(screened.fields["plaintext"], np.delete(plaintext, 7, axis=0))
     assert peak < plaintext.nbytes / 2
 

@@ -43,3 +43,11 @@ def test_damaged_and_newer_files_get_a_message(tmp_path):
         ib.load_model(tmp_path / "cut.npz")
     with pytest.raises(ib.DataError, match="newer infobound"):
         ib.load_model(tmp_path / "newer.npz")
+
+
+def test_a_file_that_lacks_an_entry_is_refused_when_it_is_read(tmp_path):
+    with np.load(STORED / "pooled.npz") as arrays:
+        description = str(arrays["description"]).replace('"polynomial_"', '"other"')
+        np.savez(tmp_path / "lacking.npz", **{**arrays, "description": description})
+    with pytest.raises(ib.DataError, match=r"lacking\.npz cannot be read.*polynomial_"):
+        ib.load_model(tmp_path / "lacking.npz")

@@ -78,6 +78,6 @@ def test_cells_are_stored_in_the_order_of_format_1(tmp_path, bins, samples, key)
     x, y = np.random.default_rng(2).normal(size=(300, samples)), np.arange(300) % 3
     ib.Histogram(bins).fit(x, y).save(tmp_path / "model.npz")
     model = ib.load_model(tmp_path / "model.npz")
-    cells = model.cells_.view(key)[:, 0]
+    cells = model.state()["cells_"].view(key)[:, 0]
     assert cells.tobytes() == np.sort(cells).tobytes()
     np.testing.assert_array_equal(model.predict(x), y)

@@ -13,7 +13,7 @@ from sklearn.preprocessing import PolynomialFeatures
 import infobound as ib
 from infobound.models.logistic import curvature, likelihood, newton
 from infobound.models.logistic.blocks import FeatureBlock
-from infobound.models.logistic.sparse_hessian import rival_hessian
+from infobound.models.logistic.sparse_hessian import sparse_hessian
 
 
 def peer_fit(x, y, **options):
@@ -196,7 +196,7 @@ def test_the_rivals_hessian_is_the_true_one_within_the_top_probability(steepness
         (p.max(), weight * np.kron(np.diag(p) - np.outer(p, p), np.outer(x, x)))
         for p, x, weight in zip(softmax(weights @ features, axis=0).T, features.T, row_weights, strict=True)
     ]
-    ours = rival_hessian([block], weights, 0).reshape(36, 36)
+    ours = sparse_hessian([block], weights, 0).reshape(36, 36)
     assert np.linalg.eigvalsh(sum(term for _, term in terms) - ours, "L").min() > -1e-9
     assert np.linalg.eigvalsh(ours - sum(top * term for top, term in terms), "L").min() > -1e-9
 

@@ -2,19 +2,22 @@
 
 import copy
 import hashlib
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from infobound.checks import one_of, positive
 from infobound.data.labels import Target, clean_labels
 from infobound.data.matrix import Matrix, as_matrix
 from infobound.data.spool import take_rows
+from infobound.data.targets.ciphers.registry import key_sizes
+from infobound.data.targets.evaluation import evaluate_targets
 from infobound.errors import DataError
-from infobound.runtime.parallel import ordered_map
+from infobound.runtime.parallel import ordered_map, spans
 
 FINGERPRINT_BYTES = 1 << 18
+CHECKED = ("x", "y", "scale", "fields", "target")  # The arguments that depend on each other.
 
 
 class Dataset:
@@ -43,8 +46,8 @@ class Dataset:
         self.x: Matrix = as_matrix(x)
         if 0 in self.x.shape:
             raise DataError(f"The data is empty: it has {len(self.x)} rows of {self.x.shape[1]} values.")
-        if scale is not None and not 0 < scale < math.inf:
-            raise DataError(f"The scale must be a positive number, not {scale}.")
+        if scale is not None:
+            positive(scale=scale)
         if y is not None and target is not None:
             raise DataError("Give either labels or a target expression, not both.")
         self.scale = scale
@@ -82,15 +85,41 @@ class Dataset:
 
     def evaluate(self, expressions: str | Sequence[str]) -> tuple[Target, ...]:
         """The targets that expressions give on this dataset's fields. An unindexed field means every byte."""
-        from infobound.data.targets.evaluation import evaluate_targets
-
         texts = [expressions] if isinstance(expressions, str) else expressions
         return tuple(target for text in texts for target in evaluate_targets(text, self.fields))
 
     def replace(self, **changes: Any) -> "Dataset":
-        """A copy with other attributes, such as `targets`, `test` or `notes`."""
+        """A copy with other arguments of the constructor, or other `targets`.
+
+        Labels that are computed from the fields follow new `fields`. A new `target` holds for `test` too.
+        """
+        for name in changes:
+            one_of("What is replaced", name, (*CHECKED, "targets", "test", "files", "notes"))
+        changed = self._with(**{name: value for name, value in changes.items() if name not in CHECKED})
+        if not changes.keys() & CHECKED:
+            return changed
+        arguments: dict[str, Any] = {
+            "x": self.x,
+            "y": None,
+            "scale": self.scale,
+            "fields": self.fields,
+            "target": None,
+        } | changes
+        new = Dataset(**{name: arguments[name] for name in CHECKED})
+        targets = new.targets if changes.keys() & {"y", "target"} else changed.targets
+        if "fields" in changes:
+            targets = tuple(new.evaluate(each.expression)[0] if each.expression else each for each in targets)
+        if targets and len(targets[0].values) != len(new):
+            raise DataError(
+                f"The new x has {len(new):,} rows, but there are {len(self):,} labels. Replace y too."
+            )
+        if "target" in changes and "test" not in changes and self.test is not None:
+            changed = changed._with(test=self.test.replace(target=changes["target"]))
+        return changed._with(x=new.x, scale=new.scale, fields=new.fields, targets=targets)
+
+    def _with(self, **attributes: Any) -> "Dataset":
         changed = copy.copy(self)
-        vars(changed).update(changes)
+        vars(changed).update(attributes)
         return changed
 
     def take(self, rows: Any) -> "Dataset":
@@ -98,7 +127,7 @@ class Dataset:
         x = self.x.take(rows)
         if len(x) == 0:
             raise DataError(f"No rows are left of the {len(self):,} in the data.")
-        return self.replace(
+        return self._with(
             x=x,
             targets=tuple(target.take(rows) for target in self.targets),
             fields={name: _take_field(values, rows, len(x)) for name, values in self.fields.items()},
@@ -125,10 +154,16 @@ def require_dataset(data: Any) -> Dataset:
     return data
 
 
+def is_constant(values: np.ndarray) -> bool:
+    """Whether a field is one value for all rows. One that varies is told from its first rows."""
+    parts = spans(len(values), 1 << 14) if values.strides[0] else ()
+    return all(np.all(values[rows] == values[:1]) for rows in parts)
+
+
 def _per_row(name: str, values: Any, rows: int) -> np.ndarray:
     """A field with one row a trace. Bytes, a single row, or a vector of another length is a constant."""
     array = np.frombuffer(values, np.uint8)[None] if isinstance(values, bytes) else np.asarray(values)
-    if array.ndim == 0 or (array.ndim == 1 and len(array) != rows and len(array) in (16, 24, 32)):
+    if array.ndim == 0 or (array.ndim == 1 and len(array) != rows and len(array) in key_sizes()):
         array = array[None]
     if len(array) == 1:
         return np.broadcast_to(array, (rows, *array.shape[1:]))

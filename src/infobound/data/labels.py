@@ -103,3 +103,10 @@ def clean_labels(labels: Any, name: str) -> np.ndarray:
     ):
         return np.ascontiguousarray(values, np.uint8 if top < 256 else np.uint16)
     return np.ascontiguousarray(values, np.uint64 if values.dtype == np.uint64 else np.int64)
+
+
+def name_classes(classes: np.ndarray) -> str:
+    shown = ", ".join(map(str, classes[:8]))
+    if len(classes) == 1:
+        return f"class {shown}"
+    return f"classes {shown}" + (f" and {len(classes) - 8:,} more" if len(classes) > 8 else "")

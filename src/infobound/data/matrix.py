@@ -3,7 +3,7 @@
 import math
 import mmap
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -137,7 +137,7 @@ class Matrix:
         return len(self.row_numbers)
 
     def _window(self, rows: Index, columns: Index) -> "Matrix":
-        window = object.__new__(Matrix)
+        window = object.__new__(type(self))
         window.__dict__.update(self.__dict__, row_numbers=rows, column_numbers=columns)
         return window
 
@@ -231,6 +231,11 @@ class Matrix:
         values = self.read()
         self.check_finite(values)
         return values
+
+    def blocks(self, rows: int) -> Iterator[np.ndarray]:
+        """Read one task's finite values, and yield them so many `rows` at a time."""
+        values = self.read_finite()
+        return (values[span] for span in spans(len(self), rows))
 
     def rows_a_read(self) -> int:
         """How many rows one task should fetch. A few columns cost nearly as much to reach as whole rows."""

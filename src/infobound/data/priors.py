@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtrc
 
+from infobound.checks import one_of
 from infobound.data.labels import Law, Target
 from infobound.errors import DataError
 
@@ -94,8 +95,7 @@ def check_classes(target: Target) -> None:
 
 def choose_prior(target: Target, name: str = "auto", test: Target | None = None) -> Prior:
     """The named prior. "auto" is the law that the target implies unless its labels reject it."""
-    if name not in PRIORS:
-        raise DataError(f"The prior must be one of {', '.join(PRIORS)}, not '{name}'.")
+    one_of("The prior", name, PRIORS)
     classes = target.observed[0]
     check_classes(target)
     if test is not None:

@@ -1,11 +1,15 @@
 """Half-open ranges of rows and samples, as users type them."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from infobound.data.matrix import Index
 from infobound.errors import DataError
+
+Samples = str | int | slice | Sequence[int] | np.ndarray | None
 
 _NUMBER = r"-?[0-9]{1,18}"
 _RANGE = re.compile(rf"\s*({_NUMBER})?\s*:\s*({_NUMBER})?\s*(?::\s*([0-9]{{1,18}})\s*)?")
@@ -72,3 +76,34 @@ def format_indices(indices: Any) -> str:
     indices = np.asarray(indices, np.intp).reshape(-1)
     runs = np.split(indices, np.flatnonzero(np.diff(indices) != 1) + 1)
     return ",".join(f"{run[0]}:{run[-1] + 1}" if len(run) > 1 else str(run[0]) for run in runs if len(run))
+
+
+def named_samples(samples: Samples, count: int) -> Index:
+    """The positions that `samples` names among `count`: text such as "1940:1960,3156", a slice, or positions."""
+    if samples is None:
+        return range(count)
+    if isinstance(samples, slice):
+        samples = ":".join("" if end is None else str(end) for end in (samples.start, samples.stop)) + (
+            f":{samples.step}" if samples.step else ""
+        )
+    if isinstance(samples, str):
+        return parse_indices(samples, count)
+    positions = np.asarray(samples).reshape(-1)
+    if positions.dtype == bool and len(positions) == count:
+        positions = np.flatnonzero(positions)
+    if len(positions) == 0 or positions.dtype.kind not in "iu":
+        raise DataError(
+            "samples must be one or more whole numbers, a slice, or text such as '1940:1960,3156'."
+        )
+    if outside := [
+        int(position) for position in (positions.min(), positions.max()) if not -count <= position < count
+    ]:
+        raise DataError(
+            f"Sample {outside[0]} is outside the traces, which have {count:,} samples (0:{count})."
+        )
+    return positions.astype(np.intp) % count
+
+
+def describe_samples(samples: Sequence[int] | np.ndarray) -> str:
+    text = format_indices(samples)
+    return text if len(text) <= 90 else f"{len(samples):,} in {min(samples)}:{max(samples) + 1}"

@@ -8,6 +8,7 @@ import numpy as np
 
 from infobound.errors import DataError
 from infobound.models.base import Model
+from infobound.models.registry import model_named
 from infobound.runtime.products import torch_device
 from infobound.runtime.progress import track
 from infobound.statistics.labelled import Labelled
@@ -17,17 +18,25 @@ _ONE_AT_A_TIME = threading.RLock()
 
 
 def as_model(model: Any, **options: Any) -> Model:
-    """Wrap a scikit-learn classifier or a torch module. `options` go to `TorchModel`."""
-    if isinstance(model, Model):
-        return model
-    if hasattr(model, "state_dict") and callable(model):
-        return TorchModel(model, **options)
-    if hasattr(model, "fit") and hasattr(model, "predict_proba") and not isinstance(model, type):
-        return SklearnModel(model)
-    raise DataError(
-        f"{model!r} is not a model. Give one of infobound's, a classifier with fit and predict_proba, "
-        "or a torch module that returns logits."
-    )
+    """Wrap a scikit-learn classifier or a torch module. Our own models, and their names, work too.
+
+    options: for a torch module: epochs (20; 0 scores it as it is), batch_size, learning_rate and seed.
+    """
+    if isinstance(model, str):
+        model = model_named(model)
+    if hasattr(model, "state_dict") and callable(model) and not isinstance(model, Model | type):
+        return TorchModel(model).set_params(**options)
+    if isinstance(model, type) or not (hasattr(model, "fit") and hasattr(model, "predict_proba")):
+        raise DataError(
+            f"{model!r} is not a model. Give one of infobound's, a classifier with fit and predict_proba, "
+            "or a torch module that returns logits."
+        )
+    if options:
+        raise DataError(
+            f"Only a torch module takes options such as {next(iter(options))}. "
+            f"Give those of a {type(model).__name__} to its own constructor."
+        )
+    return model if isinstance(model, Model) else SklearnModel(model)
 
 
 def _prior_shift(traces: Labelled) -> np.ndarray:

@@ -2,7 +2,8 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from infobound.data.matrix import Matrix
 from infobound.data.priors import choose_prior
 from infobound.errors import DataError
 from infobound.models import conventions
-from infobound.models.templates.left_out import NoClosedFormError
+from infobound.models.storage import Storable, entries, write_model
 from infobound.results import Estimate
 from infobound.runtime.output import PathLike
 from infobound.runtime.parallel import single_threaded_blas, spans
@@ -20,12 +21,38 @@ from infobound.statistics.loss import block_rows, log_softmax
 from infobound.statistics.scoring import Logits, Scores, score
 
 
-class Model(ABC):
+class NoClosedFormError(Exception):
+    """Leave-one-out scores would take a refit, as when a class would be empty without one of its traces."""
+
+
+class Binning(NamedTuple):
+    """The cells that an empirical distribution could fill, and whether every value of a sample has its own bin."""
+
+    cells: int
+    lossless: bool
+
+
+class ParameterCount(NamedTuple):
+    """A maximum-likelihood fit's free parameters, and the effective number that sets the gap between TI and PI."""
+
+    free: int
+    effective: float
+
+
+class Model(Storable, ABC):
     """A model of the class given a trace.
 
     A subclass stores its constructor's arguments unchanged, and supplies `name`, `_learn` and `logits`. What
     it learns goes into attributes that end in "_". `notes_` holds what the user should know about the fit.
+    The jobs ask a model what else it can do through the methods below, whose defaults say that it cannot.
     """
+
+    stored = entries("classes_", "prior_", "n_features_in_", "notes_")
+
+    @classmethod
+    def named(cls, name: str, seed: int) -> Self | None:
+        """The model that a name in lower case stands for, if it is of this class."""
+        return None
 
     @property
     @abstractmethod
@@ -36,6 +63,11 @@ class Model(ABC):
     def logit_degree(self) -> int | None:
         """The degree of the smallest logistic regression that contains this model, if one does."""
         return None
+
+    @property
+    def needs_shares(self) -> bool:
+        """Whether it profiles with the masks known."""
+        return False
 
     @abstractmethod
     def _learn(self, traces: Labelled) -> None:
@@ -82,12 +114,42 @@ class Model(ABC):
         """How many bits above TI the family's best model can score on the training traces, if that is proven."""
         return None
 
+    def binning(self) -> Binning | None:
+        """The bins of a model that is the empirical distribution itself, whose TI is the eHI."""
+        return None
+
+    def scope(self, samples: str) -> str:
+        """In words, how much of these `samples` its upper limit covers."""
+        return samples
+
+    def hypothetical_information(self, seed: int) -> Estimate | None:
+        """HI: the mean score on traces drawn from the model itself, if it can draw any."""
+        return None
+
+    def parameter_count(self, traces: Labelled) -> ParameterCount | None:
+        """On the training traces, where theory gives the gap between TI and PI. Otherwise that is measured."""
+        return None
+
+    def nested_fits(
+        self, traces: Labelled, stages: np.ndarray, columns: Sequence[np.ndarray | None]
+    ) -> Iterator[Callable[[Labelled], Self]]:
+        """For each k, the `learn` of a copy that will be given `columns[k]` of the traces with `stages <= k`."""
+        return (self.clone().learn for _ in columns)
+
+    def state(self) -> dict[str, Any]:
+        """The constructor's arguments, whose names are public and so stay; and the `stored` entries of the fit."""
+        return self.get_params() | super().state()
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> Self:
+        model = cls(**{name: state[name] for name in inspect.signature(cls).parameters if name in state})
+        vars(model).update({name: state[entry] for entry, name in cls.stored.items() if entry in state})
+        return model
+
     def save(self, path: PathLike) -> None:
         """Write an .npz file, without pickle, which `load_model` reads."""
-        from infobound.models.storage import save_model
-
         conventions.check_fitted(self)
-        save_model(self, path)
+        write_model(self, path)
 
     def fit(self, X: Any, y: Any, prior: str = "empirical") -> Self:
         """Fit to rows x samples and one label a row. `prior` is "empirical", "uniform" or "binomial"."""

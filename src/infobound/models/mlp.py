@@ -3,22 +3,27 @@
 import functools
 import itertools
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
+from infobound.checks import positive
 from infobound.data.matrix import GATHER_BYTES
 from infobound.errors import DataError
 from infobound.models.base import Model
 from infobound.models.polynomial import Features
+from infobound.models.storage import entries
 from infobound.models.whitening import inverse_deviations
 from infobound.runtime.jit import jit_fused
 from infobound.runtime.parallel import ordered_map, spans
 from infobound.runtime.progress import track
+from infobound.statistics.class_sums.summation import class_moments
+from infobound.statistics.class_sums.tasks import Wanted
 from infobound.statistics.labelled import Labelled
 from infobound.statistics.loss import softmax_in_place
-from infobound.statistics.moments import accumulate
 from infobound.statistics.scoring import score
 
 MAX_WEIGHTS = 1 << 26
@@ -30,13 +35,15 @@ SHUFFLED_BYTES = GATHER_BYTES
 AVERAGED_STEPS = 30
 
 
-class MLP(Model):
+class MLP(Model, stored_as="MLP"):
     """ReLU layers of `hidden` units on standardised samples, trained with Adam. It gives a lower limit only.
 
     By default a tenth of the training traces (at most 20,000) is set aside. When the loss on them has not
     fallen for `patience` rounds of 50 steps the learning rate is cut, and at the third time training ends with
     the best weights seen. With `epochs`, it trains for exactly that long on all traces instead.
     """
+
+    stored = Model.stored | entries("features_", "layers_")
 
     def __init__(
         self,
@@ -54,6 +61,11 @@ class MLP(Model):
         self.patience = patience
         self.seed = seed
 
+    @classmethod
+    def named(cls, name: str, seed: int) -> Self | None:
+        match = re.fullmatch(r"mlp(?::([0-9]{1,6}(?:x[0-9]{1,6})*))?", name)
+        return cls(tuple(map(int, (match[1] or "100").split("x"))), seed=seed) if match else None
+
     @property
     def name(self) -> str:
         layers = np.ravel(self.hidden).tolist()
@@ -61,22 +73,16 @@ class MLP(Model):
 
     def _learn(self, traces: Labelled) -> None:
         sizes = [self.n_features_in_, *np.ravel(self.hidden).tolist(), len(self.prior_)]
-        counts = [
-            *sizes,
-            self.patience,
-            *(count for count in (self.epochs, self.batch_size) if count is not None),
-        ]
-        if min(counts) < 1 or not self.learning_rate > 0:
-            raise DataError(
-                "An MLP's layers, epochs, batch size, patience and learning rate must be positive."
-            )
-        shapes = [
-            (outputs, inputs + 1) for inputs, outputs in itertools.pairwise(sizes)
-        ]  # Column 0 is the bias.
+        optional = {
+            name: getattr(self, name) for name in ("epochs", "batch_size") if getattr(self, name) is not None
+        }
+        positive(hidden=min(sizes), patience=self.patience, learning_rate=self.learning_rate, **optional)
+        # Column 0 is the bias.
+        shapes = [(outputs, inputs + 1) for inputs, outputs in itertools.pairwise(sizes)]
         if sum(map(math.prod, shapes)) > MAX_WEIGHTS:
             raise DataError(f"{self.name} would have over {MAX_WEIGHTS:,} weights, which is the limit.")
         traces = replace(traces, x=traces.x.gathered(local=True))  # Batches come from all over them.
-        moments = accumulate(traces, "diagonal")
+        moments = class_moments(traces, Wanted("diagonal"))
         self.features_ = Features(moments.origin + moments.mean, inverse_deviations(moments))
         rng = np.random.default_rng(self.seed)
         order = _RowOrder(traces, rng)

@@ -2,11 +2,14 @@
 
 import functools
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 
 from infobound.errors import DataError
+from infobound.models.storage import Storable, entries
 from infobound.runtime.jit import jit
 from infobound.runtime.products import product
 
@@ -15,7 +18,7 @@ NARROW = 64
 
 
 @dataclass(frozen=True, eq=False)
-class Features:
+class Features(Storable, stored_as="Features"):
     """The constant 1, the coordinates `rotation @ ((x - mean) * scale)`, and products of these.
 
     Each row of `terms` adds the product of two earlier features.
@@ -26,18 +29,20 @@ class Features:
     rotation: np.ndarray | None = None
     terms: np.ndarray = field(default_factory=lambda: np.empty((0, 2), np.intp))
 
+    stored = entries("mean", "scale", "rotation", "terms")
+
     def __len__(self) -> int:
         return 1 + len(self.mean if self.rotation is None else self.rotation) + len(self.terms)
 
-    def check(self) -> None:
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> Self:
         """The kernels trust these shapes and positions, and a file may be damaged."""
-        terms = self.terms
-        if (
-            self.mean.shape != self.scale.shape
-            or terms.shape[1:] != (2,)
-            or ((terms < 0) | (terms >= len(self))).any()
-        ):
+        features = super().from_state(state)
+        terms = features.terms
+        outside = (terms < 0) | (terms >= len(features))
+        if features.mean.shape != features.scale.shape or terms.shape[1:] != (2,) or outside.any():
             raise DataError("its features do not fit together")
+        return features
 
     def __call__(self, x: np.ndarray, dtype: type = np.float64) -> np.ndarray:
         """Features x rows. Rows far outside the training range come in float64 whatever `dtype` asks."""
@@ -136,12 +141,14 @@ def monomials(coordinates: int, degree: int) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class Polynomial:
+class Polynomial(Storable, stored_as="Polynomial"):
     """Classes x features of weights, fitted to `rows` traces."""
 
     features: Features
     weights: np.ndarray
     rows: int
+
+    stored = entries("features", "weights", "rows")
 
     @functools.cached_property
     def working_weights(self) -> np.ndarray:

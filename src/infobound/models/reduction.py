@@ -4,46 +4,57 @@ import contextlib
 import functools
 import re
 from dataclasses import replace
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from scipy.linalg import eigh
 
+from infobound.checks import one_of, positive
 from infobound.data.matrix import Matrix
 from infobound.data.spool import collect
 from infobound.errors import DataError
-from infobound.models.base import Model
+from infobound.models.adapters import as_model
+from infobound.models.base import Binning, Model
 from infobound.models.polynomial import Features
+from infobound.models.storage import entries
 from infobound.models.templates.gaussian import GaussianTemplates
 from infobound.models.whitening import inverse_deviations
+from infobound.results import Estimate
 from infobound.runtime.jit import read_only
+from infobound.statistics.class_sums.summation import class_moments, worth_float32
+from infobound.statistics.class_sums.tasks import Wanted
 from infobound.statistics.labelled import Labelled
-from infobound.statistics.moments import accumulate, worth_float32
 from infobound.statistics.scoring import Scores
 
 
-class Reduced(Model):
-    """`model` on the first `components` directions of a PCA or an LDA."""
+class Reduced(Model, stored_as="Reduced"):
+    """`model` on the first `components` directions of a PCA or an LDA. It is anything that `as_model` takes."""
 
-    def __init__(self, model: Model, method: Literal["pca", "lda"] = "lda", components: int = 4) -> None:
+    stored = Model.stored | entries("mean_", "directions_", "fitted_")
+
+    def __init__(self, model: Any, method: Literal["pca", "lda"] = "lda", components: int = 4) -> None:
         self.model = model
         self.method = method
         self.components = components
 
     @property
     def name(self) -> str:
-        return f"{self.model.name}+{self.method}{self.components}"
+        return f"{as_model(self.model).name}+{self.method}{self.components}"
 
     @property
     def logit_degree(self) -> int | None:
-        return self.model.logit_degree
+        return as_model(self.model).logit_degree
+
+    @property
+    def needs_shares(self) -> bool:
+        return as_model(self.model).needs_shares
 
     def for_prediction(self) -> Self:
-        return self.clone().set_params(model=self.model.for_prediction())
+        return self.clone().set_params(model=as_model(self.model).for_prediction())
 
     def _learn(self, traces: Labelled) -> None:
-        if self.method not in ("pca", "lda") or self.components < 1:
-            raise DataError("A reduction is 'pca' or 'lda', with at least one component.")
+        one_of("method", self.method, ("pca", "lda"))
+        positive(components=self.components)
         if self.method == "pca":
             self._learn_principal_axes(traces)
         else:
@@ -53,12 +64,12 @@ class Reduced(Model):
             self.mean_ = pooled.whitening_.mean
             self.directions_ = (pooled.whitening_.pull_back(axes) * pooled.whitening_.scale).T
             self.notes_ += pooled.notes_
-        self.fitted_ = self.model.clone().learn(self._projected(traces))
+        self.fitted_ = as_model(self.model).clone().learn(self._projected(traces))
         self.notes_ += self.fitted_.notes_
 
     def _learn_principal_axes(self, traces: Labelled) -> None:
         def learn(dtype: type) -> np.ndarray:
-            moments = accumulate(traces, "pooled", dtype=dtype)
+            moments = class_moments(traces, Wanted("pooled", dtype=dtype))
             width = len(inverse_deviations(moments))
             variances, axes = eigh(
                 moments.covariance(), subset_by_index=(max(0, width - self.components), width - 1)
@@ -89,6 +100,15 @@ class Reduced(Model):
 
     def certified_gap(self) -> float | None:
         return self.fitted_.certified_gap()
+
+    def binning(self) -> Binning | None:
+        return self.fitted_.binning()
+
+    def scope(self, samples: str) -> str:
+        return f"this {self.method.upper()} projection of {samples}"
+
+    def hypothetical_information(self, seed: int) -> Estimate | None:
+        return self.fitted_.hypothetical_information(seed)
 
 
 def _project(mean: np.ndarray, directions: np.ndarray, x: np.ndarray) -> np.ndarray:

@@ -1,36 +1,62 @@
-"""Models by name."""
+"""The one list of our models, which serves `--model`, its help, and the reading of saved models.
 
-import re
-from typing import Any
+Models are imported on first use, so that `--help` starts at once.
+"""
+
+import pkgutil
+import zipfile
+import zlib
+from typing import TYPE_CHECKING
 
 from infobound.errors import DataError
-from infobound.models.adapters import as_model
-from infobound.models.base import Model
-from infobound.models.histogram.empirical import Histogram
-from infobound.models.logistic.regression import LogisticRegression
-from infobound.models.mlp import MLP
-from infobound.models.templates.gaussian import GaussianTemplates
+from infobound.runtime.output import PathLike
+
+if TYPE_CHECKING:
+    from infobound.models.base import Model
+
+# Each class, and the names that its `named` takes.
+MODELS = {
+    "infobound.models.templates.gaussian:GaussianTemplates": ("pooled", "gaussian", "diagonal", "bits"),
+    "infobound.models.logistic.regression:LogisticRegression": ("lr1", "lr2", "lrK"),
+    "infobound.models.mlp:MLP": ("mlp[:200x100]",),
+    "infobound.models.histogram.empirical:Histogram": ("histogram[:BINS]",),
+    "infobound.models.reduction:Reduced": (),
+    "infobound.models.share_wise:ShareWise": (),
+}
+_FAULTS = (
+    OSError,
+    EOFError,
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 
 
-def model_named(name: str, seed: int = 0) -> Model:
-    """pooled, gaussian, diagonal, bits, lrK, mlp (or mlp:200x100 for its layers), histogram (or histogram:BINS)."""
-    key = name.strip().lower()
-    if key in ("pooled", "diagonal", "gaussian", "bits"):
-        covariance: Any = {"gaussian": "full", "bits": "pooled"}.get(key, key)
-        return GaussianTemplates(covariance, "bits" if key == "bits" else "free")
-    if match := re.fullmatch(r"lr([1-9][0-9]{0,3})", key):
-        return LogisticRegression(int(match[1]))
-    if match := re.fullmatch(r"mlp(?::([0-9]{1,6}(?:x[0-9]{1,6})*))?", key):
-        return MLP(tuple(map(int, (match[1] or "100").split("x"))), seed=seed)
-    if match := re.fullmatch(r"histogram(?::([0-9]{1,6}))?", key):
-        return Histogram(int(match[1])) if match[1] else Histogram()
-    raise DataError(
-        f"There is no model '{name}'. Choose from pooled, gaussian, diagonal, bits, lr1, lr2 (any lrK), "
-        "mlp and histogram."
-    )
+def model_names() -> str:
+    *names, last = (name for names in MODELS.values() for name in names)
+    return f"{', '.join(names)} or {last}"
 
 
-def as_models(models: Any, seed: int = 0) -> list[Model]:
-    """Our models from one or a list of: models, names, scikit-learn classifiers and torch modules."""
-    listed = models if isinstance(models, list | tuple) else [models]
-    return [model_named(model, seed) if isinstance(model, str) else as_model(model) for model in listed]
+def model_named(name: str, seed: int = 0) -> "Model":
+    """The unfitted model that `--model` takes this name for, such as "pooled", "lr2" or "mlp:200x100"."""
+    for kind in map(pkgutil.resolve_name, MODELS):
+        if (model := kind.named(name.strip().lower(), seed)) is not None:
+            return model
+    raise DataError(f"There is no model '{name}'. Choose from {model_names()}.")
+
+
+def load_model(path: PathLike) -> "Model":
+    """Read a model that `model.save` wrote."""
+    from infobound.models.storage import read_model
+
+    for kind in MODELS:
+        pkgutil.resolve_name(kind)
+    try:
+        model = read_model(path)
+        model.predict([[0.0] * model.n_features_in_])  # A missing entry shows now, and with the file's name.
+    except _FAULTS as error:
+        raise DataError(f"{path} cannot be read as an infobound model: {error}") from error
+    return model

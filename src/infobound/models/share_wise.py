@@ -1,48 +1,26 @@
 """Masked implementations: profile each Boolean share alone, and combine the posteriors."""
 
 import functools
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from infobound.data.dataset import Dataset
-from infobound.data.labels import MAX_CLASSES, Target
 from infobound.errors import DataError
+from infobound.models.adapters import as_model
 from infobound.models.base import Model
-from infobound.models.templates.gaussian import GaussianTemplates
+from infobound.models.storage import entries
 from infobound.runtime.jit import jit
-from infobound.statistics.class_sums.summation import snr_table
 from infobound.statistics.labelled import Labelled
 from infobound.statistics.loss import log_softmax
-from infobound.statistics.snr import significant_samples
+from infobound.statistics.snr import significant_samples, snr_table
 
 # The transform is exact to about 1e-16, so probabilities above this keep six digits.
 TRUSTED_PROBABILITY = 1e-10
 ROWS_FOR_FREE_MEANS = 500
 
 
-def named_shares(data: Dataset, shares: Sequence[str] | None) -> list[list[Target]]:
-    """Each target's shares. An expression over a whole field gives one share for each target, or all shares."""
-    if not shares:
-        return [[] for _ in data.targets]
-    expanded = [data.evaluate(text) for text in ([shares] if isinstance(shares, str) else shares)]
-    count = len(data.targets)
-    if count == 1:
-        groups = [[share for group in expanded for share in group]]
-    elif all(len(group) in (1, count) for group in expanded):
-        groups = [[group[index % len(group)] for group in expanded] for index in range(count)]
-    else:
-        raise DataError(f"With {count} targets, each share must give one value, or one for each target.")
-    for target, group in zip(data.targets, groups, strict=True):
-        if any(share.values.dtype.kind != "u" or share.values.max() >= MAX_CLASSES for share in group):
-            raise DataError("Shares must be whole numbers from 0 to 65,535.")
-        _is_weight(np.column_stack([share.values for share in group]), target.values, target.name)
-    return groups
-
-
-def _is_weight(shares: np.ndarray, labels: np.ndarray, name: str = "The target") -> bool:
+def is_weight(shares: np.ndarray, labels: np.ndarray, name: str = "The target") -> bool:
     """Whether the labels are the Hamming weight of the shares' XOR, and not that value itself."""
     secret = np.bitwise_xor.reduce(shares, axis=1)
     if not (np.array_equal(secret, labels) or np.array_equal(np.bitwise_count(secret), labels)):
@@ -100,32 +78,39 @@ def xor_convolve(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return result
 
 
-class ShareWise(Model):
+class ShareWise(Model, stored_as="ShareWise"):
     """One `model` for each share, on the samples that leak it. Only profiling needs the shares, not the attack.
 
-    By default that model is bit regression, or pooled templates where each value has many traces.
+    That model is anything that `as_model` takes. By default it is bit regression, or pooled templates where each
+    value has many traces.
     """
 
-    def __init__(self, model: Model | None = None) -> None:
+    stored = Model.stored | entries("by_weight_", "values_", "columns_", "models_")
+
+    def __init__(self, model: Any = None) -> None:
         self.model = model
 
     @property
     def name(self) -> str:
-        return "shares" if self.model is None else f"shares({self.model.name})"
+        return "shares" if self.model is None else f"shares({as_model(self.model).name})"
+
+    @property
+    def needs_shares(self) -> bool:
+        return True
 
     def _learn(self, traces: Labelled) -> None:
         if traces.shares is None:
             raise DataError(
                 "The share-wise model needs the shares. Name each with --share (shares= in Python)."
             )
-        self.by_weight_ = _is_weight(traces.shares, traces.classes[traces.codes])
+        self.by_weight_ = is_weight(traces.shares, traces.classes[traces.codes])
         self.values_ = (
             1 << int(max(traces.shares.max(), 0 if self.by_weight_ else traces.classes.max())).bit_length()
         )
         if self.by_weight_:
             self.values_ = max(self.values_, 1 << int(traces.classes.max()))
         few = len(traces) < ROWS_FOR_FREE_MEANS * self.values_
-        model = self.model or GaussianTemplates(means="bits" if few else "free")
+        model = as_model(("bits" if few else "pooled") if self.model is None else self.model)
         codes = list(traces.shares.T.astype(np.uint16, order="C"))
         width = traces.x.shape[1]
         self.columns_, self.models_ = [], []

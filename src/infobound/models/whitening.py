@@ -1,11 +1,12 @@
 """Coordinates in which the data has unit covariance, without its redundant directions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from infobound.errors import DataError
+from infobound.models.storage import Storable, entries
 from infobound.statistics.moments import Moments
 
 # A sample is redundant when the others explain all but this share of its variance.
@@ -13,13 +14,15 @@ REDUNDANT = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
-class Whitening:
+class Whitening(Storable, stored_as="Whitening"):
     """`factor` is the lower Cholesky factor of the covariance of the `kept` samples, each times its `scale`."""
 
     mean: np.ndarray
     scale: np.ndarray
     kept: np.ndarray
     factor: np.ndarray
+
+    stored = entries("mean", "scale", "kept", "factor")
 
     def apply(self, offsets: np.ndarray) -> np.ndarray:
         """Whiten rows x samples of differences from the mean."""
@@ -59,7 +62,16 @@ def whiten(moments: Moments) -> Whitening:
     return Whitening(moments.origin + moments.mean, scale, kept, np.tril(factor[:rank, :rank]))
 
 
-def floored_cholesky(covariance: np.ndarray) -> np.ndarray:
+def within_classes(moments: Moments, total: Whitening, offsets: np.ndarray, freedom: int) -> Whitening:
+    """The whitening of the pooled noise about class means that lie at `offsets`."""
+    between = (offsets * total.scale)[:, total.kept] * np.sqrt(moments.counts / moments.count)[:, None]
+    scale = total.scale[total.kept]
+    noise = moments.covariance().take(total.kept, axis=0).take(total.kept, axis=1) * scale * scale[:, None]
+    noise -= between.T @ between
+    return replace(total, factor=_floored_cholesky(noise * (moments.count / freedom)))
+
+
+def _floored_cholesky(covariance: np.ndarray) -> np.ndarray:
     """The Cholesky factor of the noise in standardised samples.
 
     A direction without noise separates the classes perfectly. It must stay, so it gets a trace of noise.

@@ -94,8 +94,9 @@ class GaussianPair:
 
 def fit_pair(points: Points, diagonal: bool, shrinkage: float) -> GaussianPair:
     """The class means, their frequencies and the unbiased pooled covariance, in units of x / scale."""
+    from infobound.statistics.class_sums.summation import class_moments
+    from infobound.statistics.class_sums.tasks import Wanted
     from infobound.statistics.labelled import Labelled
-    from infobound.statistics.moments import accumulate
 
     if len(points.classes) != 2:
         raise DataError(
@@ -112,7 +113,7 @@ def fit_pair(points: Points, diagonal: bool, shrinkage: float) -> GaussianPair:
     # Each class is summed about its own origin, so that nothing cancels.
     for members in np.split(points.x, points.counts[:1]):
         alone = Labelled(Matrix(members), np.zeros(len(members), np.uint16), np.ones(1), np.zeros(1))
-        moments = accumulate(alone, "diagonal" if diagonal else "pooled")
+        moments = class_moments(alone, Wanted("diagonal" if diagonal else "pooled"))
         means.append((moments.origin + moments.mean) / float(points.scale))
         scatters.append(moments.count * (moments.variances() if diagonal else moments.covariance()))
     covariance = (scatters[0] + scatters[1]) / (len(points) - 2) / float(points.scale) ** 2

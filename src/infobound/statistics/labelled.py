@@ -15,6 +15,12 @@ R = TypeVar("R")
 TASK_OPERATIONS = 1 << 28  # Enough work to hide the cost of a task, and little enough for a prompt Ctrl-C.
 
 
+def task_spans(x: Matrix, row_cost: int, least_rows: int = 256) -> list[slice]:
+    """Consecutive rows, each span one task's worth at `row_cost` operations a row."""
+    most = min(max(len(x) // 8, 1 << 16), 1 << 18, CHUNK_BYTES // (x.nbytes // len(x)))
+    return even_spans(len(x), max(least_rows, min(TASK_OPERATIONS // row_cost, most)))
+
+
 @dataclass(frozen=True, eq=False)
 class Labelled:
     """Traces and their classes. `x` may be far larger than memory.
@@ -53,20 +59,12 @@ class Labelled:
         counts = self.counts()
         return self.prior / np.maximum(counts, 1) * len(self) / self.prior[counts > 0].sum()
 
-    def parts(self, row_cost: int, least_rows: int = 256) -> list["Labelled"]:
-        """Consecutive parts, each one task's worth at `row_cost` operations a row."""
-        row_bytes = self.x.nbytes // len(self)
-        most = min(max(len(self) // 8, 1 << 16), 1 << 18)
-        rows = max(least_rows, min(TASK_OPERATIONS // row_cost, CHUNK_BYTES // row_bytes, most))
-        return [self.take(span) for span in even_spans(len(self), rows)]
+    def parts(self, row_cost: int) -> list["Labelled"]:
+        return [self.take(span) for span in task_spans(self.x, row_cost)]
 
-    def map(
-        self, task: Callable[["Labelled"], R], row_cost: int, label: str, least_rows: int = 256
-    ) -> Iterator[R]:
-        return ordered_map(task, self.parts(row_cost, least_rows), label, local=not self.x.stored)
+    def map(self, task: Callable[["Labelled"], R], row_cost: int, label: str) -> Iterator[R]:
+        return ordered_map(task, self.parts(row_cost), label, local=not self.x.stored)
 
     def blocks(self, rows: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Read one part, and yield its finite values and their codes, `rows` at a time."""
-        values = self.x.read_finite()
-        for span in spans(len(self), rows):
-            yield values[span], self.codes[span]
+        return zip(self.x.blocks(rows), (self.codes[span] for span in spans(len(self), rows)), strict=True)

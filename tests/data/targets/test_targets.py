@@ -11,13 +11,9 @@ from oracles import data as oracle
 
 import infobound as ib
 from infobound.data.targets import evaluation as targets
-from infobound.data.targets.evaluation import (
-    evaluate_targets,
-    fields_used,
-    input_values,
-    key_bytes,
-    labels_under_guesses,
-)
+from infobound.data.targets.evaluation import evaluate_targets
+from infobound.data.targets.keys import key_parts, labels_under_guesses
+from infobound.data.targets.parser import fields_used
 from infobound.errors import DataError
 
 RANDOM = np.random.default_rng(0)
@@ -174,7 +170,7 @@ def test_fields_of_any_type():
         ("plaintxt[0]", "Did you mean 'plaintext'"),
         ("sobx(m)", "Did you mean 'sbox'"),
         ("hw(m, m)", "takes 1"),
-        ("shift_rows(m)", "16 bytes"),
+        ("shift_rows(m)", "16 values"),
         ("round_key(key, 11)", "0 to 10"),
         ("3 + 4", "reads no field"),
         ("key" + "[:,:,:,:]" * 50, "more than 1,024"),
@@ -202,12 +198,16 @@ def test_memory_stays_near_the_size_of_the_labels():
 
 def test_labels_under_every_guess_of_a_key_byte():
     expression = "hw(sbox(plaintext[2] ^ key[2]) ^ m)"
-    (byte,) = key_bytes(expression, FIELDS)
-    assert (str(byte), fields_used(expression)) == ("key[2]", ("plaintext", "key", "m"))
-    assert np.array_equal(input_values(byte, FIELDS), FIELDS["key"][:, 2])
-    labels = labels_under_guesses(expression, FIELDS, byte)
+    (part,) = key_parts(*evaluate_targets(expression, FIELDS), FIELDS)
+    assert (str(part.leaf), part.guesses, fields_used(expression)) == (
+        "key[2]",
+        256,
+        ("plaintext", "key", "m"),
+    )
+    labels = labels_under_guesses(part, FIELDS)
     for difference in (0, 1, 255):
         assert labels[:, difference].tolist() == by_python(
             expression, FIELDS | {"key": FIELDS["key"] ^ difference}
         )
-    assert list(map(str, key_bytes("ciphertext[1] ^ last_key[1]", FIELDS))) == ["round_key(key, 10)[1]"]
+    (part,) = key_parts(*evaluate_targets("ciphertext[1] ^ last_key[1]", FIELDS), FIELDS)
+    assert str(part.leaf) == "round_key(key, 10)[1]"

@@ -39,7 +39,7 @@ def test_shares_that_do_not_make_up_the_target_are_refused():
 
 
 def test_fano_constant():
-    assert information_needed(0.9) == pytest.approx(6.7316, abs=1e-4)
+    assert information_needed(0.9, 256) == pytest.approx(6.7316, abs=1e-4)
 
 
 @pytest.mark.parametrize("attacked", [FIXED, PROFILING], ids=["one key", "a key a trace"])

@@ -12,7 +12,7 @@ from scalib.metrics import SNR
 import infobound as ib
 from infobound.data.matrix import Matrix
 from infobound.leakage.profiling.validation import fold_subsets
-from infobound.statistics.class_sums.summation import snr_table
+from infobound.statistics.snr import snr_table
 
 DTYPES = ["int8", "uint8", "int16", "uint16", ">i2", "int32", "float16", "float32", "float64"]
 

@@ -7,14 +7,14 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import infobound as ib
-from infobound.leakage.simulation import device as simulation
+from infobound.leakage.simulation import device as simulated
 
 KEY = "2b7e151628aed2a6abf7158809cf4f3c"
 
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(simulation, "BLOCK_ROWS", 64)
+    monkeypatch.setattr(simulated, "BLOCK_ROWS", 64)
 
 
 def assert_same_rows(first, second):
@@ -88,7 +88,7 @@ def test_a_file_loads_as_the_sample(tmp_path, small_blocks, name, settings):
 
 @pytest.mark.parametrize("name", ["large.h5", "large.npz"])
 def test_writing_streams(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(simulation, "BLOCK_VALUES", 1 << 15)
+    monkeypatch.setattr(simulated, "BLOCK_VALUES", 1 << 15)
     device = ib.Simulation(noise_samples=199)
     device.write(tmp_path / name, 10)
     with ib.computing(threads=2):
@@ -148,7 +148,7 @@ def test_sizes_past_the_limits_are_refused_at_once(tmp_path):
         ({"key": 16}, "16 bytes"),
         ({"aes": True, "bits": 4}, "8 bits"),
         ({"byte": 3}, "--aes"),
-        ({"label": "weight"}, "'hw'"),
+        ({"label": "weight"}, "value, hw"),
     ],
 )
 def test_bad_settings_name_their_cause(settings, cause):

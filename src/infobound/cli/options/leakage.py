@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-MODEL_NAMES = "pooled, gaussian, diagonal, bits, lr1, lr2, lrK, mlp[:200x100] or histogram[:BINS]"
+from infobound.models.registry import model_names
 
 samples_option = click.option("--samples", metavar="A:B,C", help="Use these samples, such as 1940:1960,3156.")
 
@@ -48,5 +48,5 @@ def models_option(default: str) -> Callable[..., Any]:
         "models",
         multiple=True,
         metavar="NAME",
-        help=f"{MODEL_NAMES}. Repeatable.  [default: {default}]",
+        help=f"{model_names()}. Repeatable.  [default: {default}]",
     )

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from infobound.data.dataset import is_constant
 from infobound.data.formats import names
 from infobound.data.formats.contents import Array, Contents, reading
 from infobound.data.formats.views import joined, transposed
 from infobound.data.loading.columns import gather, in_same_order
-from infobound.data.loading.fields import is_constant, per_row_or_constant, tidy
-from infobound.data.targets.ciphers import aes
+from infobound.data.loading.fields import per_row_or_constant, tidy
+from infobound.data.targets.ciphers.registry import key_sizes
 from infobound.errors import DataError
 
 MAX_FIELD_WIDTH = 128  # Anything wider is a second set of traces, unless it is asked for by name.
@@ -131,9 +132,9 @@ def _choose_values(arrays: Mapping[str, Array], request: Request, source: Path) 
 def _neighbours(arrays: Mapping[str, Array], x_name: str) -> list[str]:
     """The arrays that belong with the values, nearest first. A group with its own values is left out."""
     group, _, leaf = x_name.rpartition("/")
-    rivals = {name[: -len(leaf)] for name in arrays if name.endswith(f"/{leaf}") and name != x_name}
-    rivals = {rival for rival in rivals if not f"{group}/".startswith(rival)}
-    near = [name for name in arrays if name != x_name and not name.startswith(tuple(rivals))]
+    others = {name[: -len(leaf)] for name in arrays if name.endswith(f"/{leaf}") and name != x_name}
+    others = {other for other in others if not f"{group}/".startswith(other)}
+    near = [name for name in arrays if name != x_name and not name.startswith(tuple(others))]
     return sorted(near, key=lambda name: (not name.startswith(f"{group}/".lstrip("/")), name.count("/")))
 
 
@@ -159,7 +160,7 @@ def _fields(arrays: Mapping[str, Array], x_name: str, rows: int, request: Reques
         needed = field in names.COMMON or field.lower() in (*names.LABELS, *asked)
         if len(array.shape) == 2 and array.shape[0] != rows and array.shape[1] == rows and needed:
             array = transposed(array)
-        fits = array.shape[:1] in ((), (1,), (rows,)) or array.shape in [(size,) for size in aes.KEY_SIZES]
+        fits = array.shape[:1] in ((), (1,), (rows,)) or array.shape in [(size,) for size in key_sizes()]
         fits &= array.dtype.kind in "biuf" or math.prod(array.shape) <= MAX_UNASKED_TEXTS
         if needed or (fits and 0 < math.prod(array.shape[1:]) <= MAX_FIELD_WIDTH):
             fields[field] = per_row_or_constant(field, tidy(field, array.read()), rows)
@@ -187,7 +188,7 @@ def _lies_on_its_side(x: Array, arrays: Mapping[str, Array]) -> bool:
     return (
         bool(shapes)
         and all(x.shape[1] in shape and x.shape[0] not in shape for shape in shapes)
-        and (x.shape[1] not in aes.KEY_SIZES)
+        and (x.shape[1] not in key_sizes())
     )
 
 

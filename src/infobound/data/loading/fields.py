@@ -11,9 +11,8 @@ import numpy as np
 from infobound.data.formats import names
 from infobound.data.formats.detection import read_contents
 from infobound.data.loading.columns import field_from_table
-from infobound.data.targets.ciphers import aes
+from infobound.data.targets.ciphers.registry import key_sizes
 from infobound.errors import DataError
-from infobound.runtime.parallel import spans
 
 _HEX_DECORATION = re.compile(r"0[xX]|[\s:,]")
 _HEX_BYTES = re.compile(r"(?:0[xX])?(?:[0-9a-fA-F]{2})+")
@@ -46,7 +45,7 @@ def tidy(name: str, values: np.ndarray) -> np.ndarray:
         blocks = [parse_hex(text) or b"" for text in texts]
         if blocks[0] and len(set(map(len, blocks))) == 1:
             return np.frombuffer(b"".join(blocks), np.uint8).reshape(len(values) if values.ndim else 1, -1)
-        if values.dtype.kind == "S" and values.itemsize in aes.KEY_SIZES and not blocks[0]:
+        if values.dtype.kind == "S" and values.itemsize in key_sizes() and not blocks[0]:
             return tidy(name, values.view(f"V{values.itemsize}"))
     return np.array(texts).reshape(values.shape)
 
@@ -55,16 +54,10 @@ def _are_equal_rows(entries: list[Any]) -> bool:
     return all(isinstance(entry, np.ndarray) and entry.shape == entries[0].shape for entry in entries)
 
 
-def is_constant(values: np.ndarray) -> bool:
-    """Whether a field is one value for all rows. One that varies is told from its first rows."""
-    parts = spans(len(values), 1 << 14) if values.strides[0] else ()
-    return all(np.all(values[rows] == values[:1]) for rows in parts)
-
-
 def per_row_or_constant(name: str, values: np.ndarray, rows: int) -> np.ndarray:
     """A field with a row axis. A constant gets one row; a vector of key size is a constant unless it fits."""
-    is_block = values.ndim == 1 and len(values) in aes.KEY_SIZES and name.lower() not in names.LABELS
-    is_key = values.ndim == 1 and "key" in name.lower() and len(values) <= max(aes.KEY_SIZES)
+    is_block = values.ndim == 1 and len(values) in key_sizes() and name.lower() not in names.LABELS
+    is_key = values.ndim == 1 and "key" in name.lower() and len(values) <= max(key_sizes())
     return values[None] if values.ndim == 0 or is_key or (is_block and len(values) != rows) else values
 
 

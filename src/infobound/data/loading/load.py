@@ -11,7 +11,7 @@ from infobound.data.dataset import Dataset
 from infobound.data.formats import names
 from infobound.data.loading.capture import Request
 from infobound.data.loading.part import Part, PartSpec, Rows
-from infobound.data.targets.evaluation import fields_used
+from infobound.data.targets.parser import fields_used
 from infobound.errors import DataError
 from infobound.runtime.output import PathLike
 

@@ -19,7 +19,7 @@ from infobound.data.loading.fields import given_fields, per_row_or_constant
 from infobound.data.loading.padding import cut_to_metadata, padding_rows
 from infobound.data.matrix import Matrix
 from infobound.data.ranges import format_indices, parse_rows
-from infobound.data.targets.parser import MAX_TARGETS
+from infobound.data.targets.parser import MAX_TARGETS, MissingFieldError
 from infobound.errors import DataError
 
 Rows = str | slice | range
@@ -49,6 +49,7 @@ def read_all(paths: Sequence[Path]) -> list[Contents]:
 class Part:
     def __init__(self, spec: PartSpec, contents: Sequence[Contents] | None = None) -> None:
         self.spec = spec
+        self._field_option = "--field" if spec.inherited is None else "--test-field"
         self.contents = contents or read_all(spec.paths)
         captures: list[Capture] = []
         for one in self.contents:
@@ -102,7 +103,11 @@ class Part:
         except DataError as error:
             if self.spec.inherited is None:
                 raise
-            raise DataError(f"In the test data: {error}".replace("--field", "--test-field")) from None
+            if isinstance(error, MissingFieldError):
+                raise MissingFieldError(
+                    f"In the test data: {error.problem}", error.field, self._field_option
+                ) from None
+            raise DataError(f"In the test data: {error}") from None
         for target in targets:
             _check_spellings(target)
         return data.replace(targets=targets, notes=tuple(notes))
@@ -122,7 +127,7 @@ class Part:
             held = shortened([*data.fields, *self.capture.columns]) or "nothing else"
             raise DataError(
                 f"{self.spec.paths[0]} has no labels '{asked}'. It holds: {held}. "
-                f"Labels in another file are added with --field {word}=FILE."
+                f"Labels in another file are added with {self._field_option} {word}=FILE."
             )
         return _label_targets(asked, data.fields[name])
 

@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from infobound.data.dataset import Dataset
+from infobound.data.dataset import Dataset, is_constant
 from infobound.data.formats import names, npy
-from infobound.data.loading.fields import is_constant
 from infobound.data.targets.ciphers import aes
 from infobound.data.targets.parser import syntax_tree
 from infobound.errors import DataError

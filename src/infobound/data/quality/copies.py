@@ -1,4 +1,4 @@
-"""Rows that are no measurements of their own: copies and blanks. Also drift between two captures.
+"""Rows that are no measurements of their own: copies and blanks.
 
 With few, coarsely quantised samples, equal or all-zero rows occur by chance and are real data. So they count
 as copies or blanks only where chance cannot explain them.
@@ -15,7 +15,7 @@ from infobound.data.spool import collect
 from infobound.runtime.jit import jit, read_only
 from infobound.runtime.parallel import ordered_map, spans
 
-GLANCE_COLUMNS = 16
+QUICK_COLUMNS = 16
 SAMPLE_ROWS = 2048
 SAMPLE_COLUMNS = 256
 SALT = np.uint64(0xD6E8FEB86659FD93)
@@ -60,64 +60,64 @@ def _middle(x: Matrix, count: int) -> Matrix:
     return x.take_columns(slice(start, start + count))
 
 
-def glance(x: Matrix) -> np.ndarray:
+def quick_hashes(x: Matrix) -> np.ndarray:
     """A hash of a few neighbouring samples of each row, which rules out nearly every row cheaply."""
-    return _hashes(_middle(x, GLANCE_COLUMNS))
+    return _hashes(_middle(x, QUICK_COLUMNS))
 
 
-def blank_rows(x: Matrix, glanced: np.ndarray | None = None) -> np.ndarray:
+def blank_rows(x: Matrix, hashed: np.ndarray | None = None) -> np.ndarray:
     """The all-zero rows among traces that are nowhere near zero otherwise."""
-    if x.shape[1] < GLANCE_COLUMNS:
+    if x.shape[1] < QUICK_COLUMNS:
         return np.empty(0, np.intp)
-    if glanced is None:  # One sample is cheaper still.
+    if hashed is None:  # One sample is cheaper still.
         suspects = np.flatnonzero(_each_row(_is_zero, _middle(x, 1), bool))
-        suspects = suspects[glance(x.take(suspects)) == 0]
+        suspects = suspects[quick_hashes(x.take(suspects)) == 0]
     else:
-        suspects = np.flatnonzero(glanced == 0)
+        suspects = np.flatnonzero(hashed == 0)
     blank = suspects[_hashes(x.take(suspects)) == 0]
     if len(blank) in (0, len(x)):
         return blank[:0]
     others = x.take(np.setdiff1d(np.arange(min(len(x), len(blank) + 256)), blank)[:256]).read()
     # A noiseless leak is all zero for one class, and then the other rows repeat too.
     repeating = len(np.unique(_hash_rows(others))) < 0.9 * len(others)
-    sparse = np.count_nonzero(others, axis=1).min() < GLANCE_COLUMNS // 2
+    sparse = np.count_nonzero(others, axis=1).min() < QUICK_COLUMNS // 2
     return blank[:0] if repeating or sparse else blank
 
 
 @jit
-def _occupy(glances: np.ndarray, codes: np.ndarray, table: np.ndarray, shift: np.uint64) -> None:
+def _occupy(hashes: np.ndarray, codes: np.ndarray, table: np.ndarray, shift: np.uint64) -> None:
     """Each key has a slot of two bits, which say that it was taken, and that it was taken again."""
     for row in range(len(codes)):
-        key = glances[row] + codes[row] * SALT
+        key = hashes[row] + codes[row] * SALT
         word, once = table[key >> shift], np.uint64(1) << (key >> np.uint64(8) & np.uint64(62))
         table[key >> shift] = word | once | (word & once) << np.uint64(1)
 
 
 @jit
-def _crowded(glances: np.ndarray, codes: np.ndarray, table: np.ndarray, shift: np.uint64) -> np.ndarray:
+def _crowded(hashes: np.ndarray, codes: np.ndarray, table: np.ndarray, shift: np.uint64) -> np.ndarray:
     crowded = np.empty(len(codes), np.bool_)
     for row in range(len(codes)):
-        key = glances[row] + codes[row] * SALT
+        key = hashes[row] + codes[row] * SALT
         crowded[row] = table[key >> shift] >> (key >> np.uint64(8) & np.uint64(62)) & np.uint64(2) != 0
     return crowded
 
 
-def _repeated(glances: Sequence[np.ndarray], codes: np.ndarray) -> np.ndarray:
-    """The rows whose glance and class occur twice or more. Only those that share a slot need sorting."""
+def _repeated(hashes: Sequence[np.ndarray], codes: np.ndarray) -> np.ndarray:
+    """The rows whose quick hash and class occur twice or more. Only those that share a slot need sorting."""
     bits = (len(codes) // 4 + 1).bit_length()
     table, shift = np.zeros(1 << bits, np.uint64), np.uint64(64 - bits)
     pieces = [
-        (start + span.start, read_only(glanced[span]), codes[start:][span])
-        for glanced, start in zip(glances, itertools.accumulate(map(len, glances), initial=0), strict=False)
-        for span in spans(len(glanced), 1 << 18)
+        (start + span.start, read_only(hashed[span]), codes[start:][span])
+        for hashed, start in zip(hashes, itertools.accumulate(map(len, hashes), initial=0), strict=False)
+        for span in spans(len(hashed), 1 << 18)
     ]
-    for _, glanced, own in pieces:
-        _occupy(glanced, own, table, shift)
+    for _, hashed, own in pieces:
+        _occupy(hashed, own, table, shift)
 
     def sift(piece: tuple[int, np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        start, glanced, own = piece
-        rows = np.flatnonzero(_crowded(glanced, own, table, shift))
-        return start + rows, glanced[rows] + own[rows] * SALT
+        start, hashed, own = piece
+        rows = np.flatnonzero(_crowded(hashed, own, table, shift))
+        return start + rows, hashed[rows] + own[rows] * SALT
 
     sifted = list(ordered_map(sift, pieces, local=True) if len(pieces) > 2 else map(sift, pieces))
     ordered = np.concatenate([keys for _, keys in sifted])
@@ -130,16 +130,16 @@ def _repeated(glances: Sequence[np.ndarray], codes: np.ndarray) -> np.ndarray:
 
 
 def copies_among(
-    parts: Sequence[Matrix], codes: np.ndarray, glances: Sequence[np.ndarray | None]
+    parts: Sequence[Matrix], codes: np.ndarray, hashes: Sequence[np.ndarray | None]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The rows that repeat the values and class of an earlier one, and for each the first such row.
 
-    Rows count through the equally wide `parts` one after another. `glances` holds those that are known already.
+    Rows count through the equally wide `parts` one after another. `hashes` holds those that are known already.
     """
     none = np.empty(0, np.intp), np.empty(0, np.intp)
     if _equal_by_chance(parts[0], codes):
         return none
-    known = [glance(part) if seen is None else seen for part, seen in zip(parts, glances, strict=True)]
+    known = [quick_hashes(part) if seen is None else seen for part, seen in zip(parts, hashes, strict=True)]
     if len(suspects := _repeated(known, codes)) == 0:
         return none
     starts = np.cumsum([0, *map(len, parts)])
@@ -162,9 +162,9 @@ def copies_among(
 
 def _equal_by_chance(x: Matrix, codes: np.ndarray) -> bool:
     """Whether the first rows show that chance alone repeats most rows, which spares reading them all."""
-    if x.shape[1] > GLANCE_COLUMNS or len(codes) < 16 * SAMPLE_ROWS:
+    if x.shape[1] > QUICK_COLUMNS or len(codes) < 16 * SAMPLE_ROWS:
         return False
-    first_keys = glance(x.take(slice(SAMPLE_ROWS)))
+    first_keys = quick_hashes(x.take(slice(SAMPLE_ROWS)))
     first_keys += codes[: len(first_keys)] * SALT
     distinct = np.sort(np.unique(first_keys, return_index=True)[1])
     chance = _chance_of_equality(x.take(distinct).read(), codes[distinct])
@@ -189,22 +189,3 @@ def _chance_of_equality(distinct: np.ndarray, codes: np.ndarray) -> float:
     # A sample that the earlier ones nearly determine agrees far more often once they do.
     free = np.abs(np.diagonal(np.linalg.qr(differences / np.linalg.norm(differences, axis=0), "r")))
     return float(np.prod(alone[: len(free)] / np.maximum(free, alone[: len(free)])))
-
-
-def drift(train: np.ndarray, test: np.ndarray) -> str | None:
-    """A sentence if the test rows lie, or spread, plainly otherwise than the training rows."""
-    width = min(train.shape[1], test.shape[1])
-    train, test = train[:, :width].astype(np.float64), test[:, :width].astype(np.float64)
-    varying = train.std(axis=0) > 0
-    if min(len(train), len(test)) < 20 or not varying.any():
-        return None
-    spread = train.std(axis=0)[varying]
-    shift = float((np.abs(test.mean(axis=0) - train.mean(axis=0))[varying] / spread).max())
-    ratio = float(np.median(test.std(axis=0)[varying] / spread))
-    if shift > 0.5 + 5 * (1 / len(train) + 1 / len(test)) ** 0.5:
-        change = f"a sample's mean moves by {shift:,.1f} standard deviations"
-    elif not 0.4 < ratio < 2.5:
-        change = f"their spread is {ratio:.2g} times as large"
-    else:
-        return None
-    return f"The test traces drift from the training traces: {change}. PI then measures the drift as well."

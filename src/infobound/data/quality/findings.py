@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from infobound.data.dataset import Dataset
-from infobound.data.loading.fields import is_constant
+from infobound.data.dataset import Dataset, is_constant
 from infobound.data.matrix import Matrix, as_positions
-from infobound.data.quality.copies import copies_among, drift
+from infobound.data.quality.copies import copies_among
+from infobound.data.quality.drift import drift
 from infobound.data.quality.survey import brief
 
 FEW_ROWS = 5

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from infobound.data.dataset import Dataset
+from infobound.data.dataset import Dataset, is_constant
 from infobound.data.formats.contents import Contents
 from infobound.data.loading.capture import AmbiguousError
-from infobound.data.loading.fields import is_constant
 from infobound.data.loading.load import Paths, part_spec, with_test
 from infobound.data.loading.part import Part, read_all
 from infobound.data.quality.advice import data_words, fields_beside, next_steps

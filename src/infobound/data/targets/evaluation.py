@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from infobound.data.labels import MAX_CLASSES, Target, clean_labels
-from infobound.data.targets.ciphers import aes
+from infobound.data.targets.ciphers.registry import schedules
 from infobound.data.targets.laws import implied_law
-from infobound.data.targets.parser import names_in, parse
-from infobound.data.targets.tree import MAX_BITS, Input, Node, as_bytes, evaluate, inputs_of
+from infobound.data.targets.parser import parse
+from infobound.data.targets.tree import MAX_BITS, Input, Node, below, evaluate, inputs_of
 from infobound.errors import DataError
 from infobound.runtime.parallel import spans
 
@@ -17,23 +17,23 @@ BLOCK_ROWS = 1 << 16
 Fields = Mapping[str, np.ndarray]
 
 
-class _Block:
+class Rows:
     """Reads the inputs of an expression from some rows of the fields, as uint8 or int64."""
 
     def __init__(self, fields: Fields, rows: slice) -> None:
         self.fields, self.rows = fields, rows
-        self._schedules: dict[str, np.ndarray] = {}
+        self._schedules: dict[tuple[str, str], np.ndarray] = {}
 
     def read(self, leaf: Input) -> np.ndarray:
         values = self.fields[leaf.field][self.rows]
         values = values.reshape(len(values), -1)
         if leaf.round is None:
             return self._integers(values[:, leaf.index or 0], str(leaf))
-        if leaf.field not in self._schedules:
-            keys = as_bytes(self._integers(values, leaf.field), "round_key")
-            schedule = aes.key_schedule(keys[:1] if (keys == keys[0]).all() else keys)
-            self._schedules[leaf.field] = np.broadcast_to(schedule, (len(keys), *schedule.shape[1:]))
-        return self._schedules[leaf.field][:, leaf.round, leaf.index]
+        if (source := (leaf.schedule, leaf.field)) not in self._schedules:
+            keys = below(256, self._integers(values, leaf.field), leaf.schedule)
+            schedule = schedules()[leaf.schedule](keys[:1] if (keys == keys[0]).all() else keys)
+            self._schedules[source] = np.broadcast_to(schedule, (len(keys), *schedule.shape[1:]))
+        return self._integers(self._schedules[source][:, leaf.round, leaf.index], str(leaf))
 
     def _integers(self, values: np.ndarray, name: str) -> np.ndarray:
         if values.dtype.kind == "b" or values.dtype == np.uint8:
@@ -59,7 +59,7 @@ class _Block:
             raise DataError(f"In the target '{node}': {error}") from None
 
 
-def _blocks(fields: Fields, node: Node, size: int = BLOCK_ROWS) -> list[slice]:
+def row_spans(fields: Fields, node: Node, size: int = BLOCK_ROWS) -> list[slice]:
     return spans(len(fields[inputs_of(node)[0].field]), size)
 
 
@@ -73,7 +73,7 @@ def _input_bits(values: np.ndarray) -> int | None:
     return None if not 0 <= low <= high < MAX_CLASSES else 8 if high < 256 else 16
 
 
-def _narrow(values: np.ndarray, node: Node) -> np.ndarray:
+def narrowed(values: np.ndarray, node: Node) -> np.ndarray:
     if values.dtype != np.uint8 and int(values.max()) - int(values.min()) >= MAX_CLASSES:
         raise DataError(
             f"The target '{node}' runs from {values.min():,} to {values.max():,}, but the limit is 16 bits. "
@@ -92,54 +92,15 @@ def evaluate_targets(text: str, fields: Fields) -> list[Target]:
         column = fields[only.field].reshape(len(fields[only.field]), -1)[:, only.index or 0]
         return [Target(str(only), clean_labels(column, str(only)), None, str(only))]
     parts: list[list[np.ndarray]] = [[] for _ in nodes]
-    for rows in _blocks(fields, only):
-        block = _Block(fields, rows)  # Every target reads these rows while they are in cache.
+    for rows in row_spans(fields, only):
+        block = Rows(fields, rows)  # Every target reads these rows while they are in cache.
         for node, collected in zip(nodes, parts, strict=True):
-            collected.append(_narrow(block.labels(node), node))
+            collected.append(narrowed(block.labels(node), node))
     used = {leaf.field for node in nodes for leaf in inputs_of(node)}
     bits = {name: _input_bits(fields[name]) for name in used}
     targets = []
     for node in nodes:
-        values = _narrow(np.concatenate(parts.pop(0)), node)
+        values = narrowed(np.concatenate(parts.pop(0)), node)
         law = implied_law(node, {leaf: bits[leaf.field] for leaf in inputs_of(node)})
         targets.append(Target(str(node), values, law, str(node)))
     return targets
-
-
-def fields_used(expression: str) -> tuple[str, ...]:
-    """The names of the fields that an expression reads, from left to right."""
-    return names_in(expression)
-
-
-def _single(expression: str, fields: Fields) -> Node:
-    node, *others = parse(expression, fields)
-    if others:
-        raise DataError(f"'{expression}' means {len(others) + 1} targets. Index it to choose one.")
-    return node
-
-
-def key_bytes(expression: str, fields: Fields) -> tuple[Input, ...]:
-    """The key bytes that one target reads: those of round keys, and of fields with "key" in their name.
-
-    `str(byte)` is itself an expression, such as "key[2]" or "round_key(key, 10)[9]".
-    """
-    leaves = inputs_of(_single(expression, fields))
-    return tuple(leaf for leaf in leaves if leaf.round is not None or "key" in leaf.field.lower())
-
-
-def input_values(leaf: Input, fields: Fields) -> np.ndarray:
-    """The value of one input, such as a key byte, in every row."""
-    parts = [_Block(fields, rows).read(leaf) for rows in _blocks(fields, leaf)]
-    return clean_labels(np.concatenate(parts), str(leaf))
-
-
-def labels_under_guesses(expression: str, fields: Fields, key_byte: Input) -> np.ndarray:
-    """Rows x 256: column d holds the labels with `key_byte` XOR d in its place, so column 0 is the truth."""
-    node = _single(expression, fields)
-    differences = np.arange(256, dtype=np.uint8)[:, None]
-    parts = []
-    for rows in _blocks(fields, node, BLOCK_ROWS // 64):
-        block = _Block(fields, rows)
-        guesses = as_bytes(block.read(key_byte), f"A guess of {key_byte}") ^ differences
-        parts.append(_narrow(np.broadcast_to(block.labels(node, {key_byte: guesses}), guesses.shape).T, node))
-    return np.ascontiguousarray(np.concatenate(parts))

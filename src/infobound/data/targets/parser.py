@@ -12,7 +12,8 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from infobound.data.targets.ciphers import aes
-from infobound.data.targets.tree import FUNCTIONS, MAX_BITS, Input, Node, Operation
+from infobound.data.targets.ciphers.registry import permutations, schedules, tables
+from infobound.data.targets.tree import MAX_BITS, Input, Node, Operation
 from infobound.errors import DataError
 
 MAX_LENGTH = 2000
@@ -30,14 +31,27 @@ _OPERATORS = {
     ast.LShift: "<<",
     ast.RShift: ">>",
 }
-_PERMUTATIONS = {"shift_rows": aes.SHIFT_ROWS, "inv_shift_rows": aes.INV_SHIFT_ROWS}
-_ARGUMENT_COUNTS = dict.fromkeys([*FUNCTIONS, *_PERMUTATIONS], 1) | {"hd": 2, "round_key": 2}
-_ALLOWED = (
-    f"A target is made of fields, whole numbers, [i] or [a:b], the operators {' '.join(_OPERATORS.values())} "
-    f"and the functions {', '.join(_ARGUMENT_COUNTS)}."
-)
 # Python would take # for a comment, and prints warnings about text in quotes and about "1if".
 _FOREIGN = re.compile(r"[^\w\s()\[\]:,^&|+*%<>-]|\b(?!0[xXbBoO])\d+[^\W\d_]\w*")
+
+
+class MissingFieldError(DataError):
+    """A target reads a `field` that the data lacks, and that `option` would add."""
+
+    def __init__(self, problem: str, field: str, option: str = "--field") -> None:
+        super().__init__(f"{problem} Add one with {option} {field}=FILE_OR_HEX.")
+        self.problem, self.field = problem, field
+
+
+def _argument_counts() -> dict[str, int]:
+    return dict.fromkeys(["hw", *tables(), *permutations()], 1) | dict.fromkeys(["hd", *schedules()], 2)
+
+
+def _allowed() -> str:
+    return (
+        f"A target is made of fields, whole numbers, [i] or [a:b], the operators {' '.join(_OPERATORS.values())} "
+        f"and the functions {', '.join(_argument_counts())}."
+    )
 
 
 def syntax_tree(text: str) -> ast.expr:
@@ -45,12 +59,12 @@ def syntax_tree(text: str) -> ast.expr:
         raise DataError(f"The target has {len(text):,} characters; the limit is {MAX_LENGTH:,}.")
     line = " ".join(text.split())
     if foreign := _FOREIGN.search(line):
-        raise DataError(f"Cannot read {foreign[0]!r} in the target {line!r}. {_ALLOWED}")
+        raise DataError(f"Cannot read {foreign[0]!r} in the target {line!r}. {_allowed()}")
     too_deep = DataError(f"The target is nested too deeply; the limit is {MAX_DEPTH} levels.")
     try:
         root = ast.parse(line, mode="eval").body
     except SyntaxError as error:
-        raise DataError(f"Cannot read the target '{line}': {error.msg}. {_ALLOWED}") from None
+        raise DataError(f"Cannot read the target '{line}': {error.msg}. {_allowed()}") from None
     except (RecursionError, MemoryError):
         raise too_deep from None
     level: list[ast.AST] = [root]
@@ -61,8 +75,8 @@ def syntax_tree(text: str) -> ast.expr:
     return root
 
 
-def names_in(text: str) -> tuple[str, ...]:
-    """The names that are not called as functions, from left to right."""
+def fields_used(text: str) -> tuple[str, ...]:
+    """The names of the fields that an expression reads, from left to right."""
     nodes = list(ast.walk(syntax_tree(text)))
     called = [node.func for node in nodes if isinstance(node, ast.Call)]
     names = [node for node in nodes if isinstance(node, ast.Name) and node not in called]
@@ -108,7 +122,7 @@ class _Expander:
                 return _pick(self.expand(source), index, ast.unparse(source))
             case ast.Call(ast.Name(name), arguments, []):
                 return self._call(name, arguments)
-        raise DataError(f"'{ast.unparse(node)}' is not allowed in a target. {_ALLOWED}")
+        raise DataError(f"'{ast.unparse(node)}' is not allowed in a target. {_allowed()}")
 
     def _width(self, name: str) -> int:
         return math.prod(self.fields[name].shape[1:])
@@ -119,22 +133,20 @@ class _Expander:
             if len(same) == 1:
                 return self._field(same[0])
             if name == "last_key" and "key" in self.fields and self._width("key") in aes.KEY_SIZES:
-                return self._round_key("key", -1)
+                return self._round_key("round_key", "key", -1)
             held = f"The fields are {', '.join(self.fields)}." if self.fields else "The data has no fields."
-            raise DataError(
-                f"The target reads the field '{name}', which the data lacks.{suggestion(name, self.fields)} "
-                f"{held} Add one with --field {name}=FILE_OR_HEX."
-            )
+            lacking = f"The target reads the field '{name}', which the data lacks."
+            raise MissingFieldError(f"{lacking}{suggestion(name, self.fields)} {held}", name)
         width = self._width(name)
         if not 0 < width <= MAX_TARGETS:
             raise DataError(f"The field '{name}' has {width:,} columns; a target reads 1 to {MAX_TARGETS:,}.")
         return [Input(name)] if width == 1 else [Input(name, index) for index in range(width)]
 
-    def _round_key(self, name: str, number: int) -> Sequence[Input]:
-        rounds = aes.round_count(self._width(name))
-        if not -rounds - 1 <= number <= rounds:
-            raise DataError(f"'{name}' has the round keys 0 to {rounds}, not {number}.")
-        return [Input(name, index, number % (rounds + 1)) for index in range(16)]
+    def _round_key(self, schedule: str, name: str, number: int) -> Sequence[Input]:
+        _, rounds, words = schedules()[schedule](np.zeros((1, self._width(name)), np.uint8)).shape
+        if not -rounds <= number < rounds:
+            raise DataError(f"'{name}' has the round keys 0 to {rounds - 1}, not {number}.")
+        return [Input(name, index, number % rounds, schedule) for index in range(words)]
 
     def _combine(self, name: str, left: ast.expr, right: ast.expr) -> Sequence[Node]:
         lefts, rights = self.expand(left), self.expand(right)
@@ -149,27 +161,25 @@ class _Expander:
         ]
 
     def _call(self, written: str, arguments: list[ast.expr]) -> Sequence[Node]:
-        name = written.lower()
-        if name not in _ARGUMENT_COUNTS:
-            raise DataError(
-                f"There is no function '{written}'.{suggestion(name, _ARGUMENT_COUNTS)} {_ALLOWED}"
-            )
-        if len(arguments) != _ARGUMENT_COUNTS[name]:
-            raise DataError(f"{name} takes {_ARGUMENT_COUNTS[name]} argument(s), not {len(arguments)}.")
+        name, counts = written.lower(), _argument_counts()
+        if name not in counts:
+            raise DataError(f"There is no function '{written}'.{suggestion(name, counts)} {_allowed()}")
+        if len(arguments) != counts[name]:
+            raise DataError(f"{name} takes {counts[name]} argument(s), not {len(arguments)}.")
         if name == "hd":
             return [Operation("hw", (node,)) for node in self._combine("^", *arguments)]
         operands = self.expand(arguments[0])
-        if name == "round_key":
+        if name in schedules():
             key = operands[0]
             if not (isinstance(arguments[0], ast.Name) and isinstance(key, Input) and key.round is None):
-                raise DataError("round_key takes a whole key field and a round, as in round_key(key, 10).")
-            return self._round_key(key.field, _integer(arguments[1]))
-        if name in _PERMUTATIONS:
-            if len(operands) != 16:
+                raise DataError(f"{name} takes a whole key field and a round, as in {name}(key, 10).")
+            return self._round_key(name, key.field, _integer(arguments[1]))
+        if (order := permutations().get(name)) is not None:
+            if len(operands) != len(order):
                 raise DataError(
-                    f"{name} takes 16 bytes, not {len(operands)}. Index after it: {name}(...)[0]."
+                    f"{name} takes {len(order)} values, not {len(operands)}. Index after it: {name}(...)[0]."
                 )
-            return [operands[position] for position in _PERMUTATIONS[name]]
+            return [operands[position] for position in order]
         return [Operation(name, (operand,)) for operand in operands]
 
 

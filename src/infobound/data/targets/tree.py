@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from infobound.data.targets.ciphers import aes
+from infobound.data.targets.ciphers.registry import tables
 from infobound.errors import DataError
 
 MAX_BITS = 62  # Two such values can be added in int64.
@@ -13,14 +13,15 @@ MAX_BITS = 62  # Two such values can be added in int64.
 
 @dataclass(frozen=True)
 class Input:
-    """One column of a field, or with `round`, one byte of a round key that is derived from the field."""
+    """One column of a field, or with `round`, one word of a round key that `schedule` derives from it."""
 
     field: str
     index: int | None = None
     round: int | None = None
+    schedule: str = ""
 
     def __str__(self) -> str:
-        source = self.field if self.round is None else f"round_key({self.field}, {self.round})"
+        source = self.field if self.round is None else f"{self.schedule}({self.field}, {self.round})"
         return source if self.index is None else f"{source}[{self.index}]"
 
 
@@ -70,23 +71,19 @@ def _check_not_negative(values: np.ndarray, what: str) -> None:
         raise DataError(f"{what} is negative ({values.min()}). To read it as a byte, use & 0xff.")
 
 
-def as_bytes(values: np.ndarray, user: str) -> np.ndarray:
-    if values.dtype != np.uint8 and (values.min() < 0 or values.max() > 255):
-        outside = values.max() if values.max() > 255 else values.min()
-        raise DataError(f"{user} takes bytes, but gets {outside}. To keep the low byte, use & 0xff.")
-    return values.astype(np.uint8, copy=False)
+def below(count: int, values: np.ndarray, user: str) -> np.ndarray:
+    """The values, which must be positions among `count`."""
+    if (values.dtype != np.uint8 or count < 256) and (values.min() < 0 or values.max() >= count):
+        outside = values.max() if values.max() >= count else values.min()
+        wanted, fix = (
+            ("bytes", "the low byte, use & 0xff")
+            if count == 256
+            else (f"0 to {count - 1}", f"to those, use % {count}")
+        )
+        raise DataError(f"{user} takes {wanted}, but gets {outside}. To keep {fix}.")
+    return values.astype(np.uint8 if count <= 256 else np.int64, copy=False)
 
 
-def _weight(values: np.ndarray) -> np.ndarray:
-    _check_not_negative(values, "The argument of hw")
-    return aes.hamming_weight(values)
-
-
-FUNCTIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "hw": _weight,
-    "sbox": lambda values: aes.SBOX.take(as_bytes(values, "sbox")),
-    "inv_sbox": lambda values: aes.INV_SBOX.take(as_bytes(values, "inv_sbox")),
-}
 # On bytes the first group gives bytes; the second is widened to int64.
 _NARROW = {"^": np.bitwise_xor, "&": np.bitwise_and, "|": np.bitwise_or, ">>": np.right_shift, "%": np.mod}
 _WIDENING = {"+": np.add, "-": np.subtract, "*": np.multiply, "<<": np.left_shift}
@@ -94,8 +91,12 @@ _WIDENING = {"+": np.add, "-": np.subtract, "*": np.multiply, "<<": np.left_shif
 
 def apply(name: str, *operands: np.ndarray) -> np.ndarray:
     """One operator or function on uint8 or int64 arrays, with the result that Python's integers give."""
-    if name in FUNCTIONS:
-        return FUNCTIONS[name](*operands)
+    if name == "hw":
+        _check_not_negative(operands[0], "The argument of hw")
+        return np.bitwise_count(operands[0])
+    if (table := tables().get(name)) is not None:
+        words = table.take(below(len(table), operands[0], name))
+        return words if words.dtype == np.uint8 else words.astype(np.int64)
     left, right = operands
     if name in ("<<", ">>"):
         _check_not_negative(right, f"The count of '{name}'")

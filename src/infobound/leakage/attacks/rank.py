@@ -2,19 +2,20 @@
 
 import functools
 import math
-from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, Unpack
 
 import numpy as np
 
-from infobound.data.dataset import Dataset
+from infobound.checks import whole
+from infobound.data.dataset import Dataset, require_dataset
 from infobound.data.labels import Target
-from infobound.data.targets.evaluation import key_bytes, labels_under_guesses
+from infobound.data.targets.keys import KeyPart, fixed_key, key_parts, labels_under_guesses
 from infobound.errors import DataError
 from infobound.leakage.attacks.results import ByteRank, KeyRank
-from infobound.leakage.profiling.campaign import Campaign, Study, fixed_key, prepare
-from infobound.leakage.profiling.options import line_up
-from infobound.leakage.profiling.selection import Poi, Samples
+from infobound.leakage.profiling.gathering import Campaign, Study
+from infobound.leakage.profiling.options import Profiling, ProfilingKeywords
+from infobound.leakage.profiling.pipeline import prepare
 from infobound.models.base import Model
 from infobound.runtime.jit import jit
 from infobound.runtime.parallel import ordered_map, single_threaded_blas, spans
@@ -27,10 +28,12 @@ MAX_ATTACK_TRACES = 200_000
 MAX_EXPERIMENTS = 100_000
 
 
-def information_needed(success: float, bits: int = 8) -> float:
+def information_needed(success: float, guesses: int) -> float:
     """Fano's bound on the bits needed to find a uniform key with this success rate (de Cherisey et al.)."""
     miss = 1 - success
-    return bits + success * math.log2(success) + miss * (math.log2(miss) - math.log2(2**bits - 1))
+    return (
+        math.log2(guesses) + success * math.log2(success) + miss * (math.log2(miss) - math.log2(guesses - 1))
+    )
 
 
 @jit
@@ -53,14 +56,14 @@ def _attack(evidence: np.ndarray, order: np.ndarray, counts: np.ndarray) -> np.n
     return outcome
 
 
-def _key_byte(data: Dataset, target: Target) -> Any:
-    leaves = key_bytes(target.expression, data.fields) if target.expression else ()
-    if len(leaves) != 1:
+def _key_part(data: Dataset, target: Target) -> KeyPart:
+    parts = key_parts(target, data.fields)
+    if len(parts) != 1:
         raise DataError(
             f"A key rank needs a target that reads exactly one key byte, such as 'sbox(plaintext[0] ^ key[0])', "
-            f"but '{target.name}' reads {len(leaves)}. Give it with --target."
+            f"but '{target.name}' reads {len(parts)}. Give it with --target."
         )
-    return leaves[0]
+    return parts[0]
 
 
 def _evidence(fitted: Model, traces: Labelled, guessed: np.ndarray) -> np.ndarray:
@@ -76,20 +79,22 @@ def _evidence(fitted: Model, traces: Labelled, guessed: np.ndarray) -> np.ndarra
 
     list(
         ordered_map(
-            fill, spans(len(traces), block_rows(max(256, len(traces.prior)), traces.x.shape[1])), local=True
+            fill,
+            spans(len(traces), block_rows(max(guessed.shape[1], len(traces.prior)), traces.x.shape[1])),
+            local=True,
         )
     )
     return evidence
 
 
 def _rank_byte(
-    campaign: Campaign, study: Study, target: Target, model: Model, settings: dict[str, Any]
+    campaign: Campaign, study: Study, target: Target, name: str, model: Model, settings: dict[str, Any]
 ) -> tuple[ByteRank, list[str]]:
     assert campaign.test is not None and study.test is not None
     fitted = model.for_prediction().learn(study.narrowed(study.train))
     test, attack = study.narrowed(study.test), campaign.test.take(slice(MAX_ATTACK_TRACES))
-    byte = _key_byte(attack, target)
-    guessed = labels_under_guesses(str(target.expression), attack.fields, byte)
+    part = _key_part(attack, target)
+    guessed = labels_under_guesses(part, attack.fields)
     evidence = _evidence(fitted, test.take(slice(len(attack))), guessed)
     largest = min(len(attack), settings["max_traces"] or len(attack))
     counts = np.unique(np.geomspace(1, largest, 100).round().astype(np.int64))
@@ -99,11 +104,12 @@ def _rank_byte(
     successes = ((outcomes[..., 0] == 0) / (1 + outcomes[..., 1])).mean(axis=0)
     pi = fitted.scores(test).estimate()
     reached = np.flatnonzero(np.minimum.accumulate(successes[::-1])[::-1] >= settings["success"])
-    key = fixed_key(campaign.data, study.target)
+    key = fixed_key(study.target, campaign.data.fields)
     rank = ByteRank(
         target=study.target.name,
-        key_byte=str(byte),
-        model=fitted.name,
+        key_byte=str(part.leaf),
+        guesses=part.guesses,
+        model=name,
         samples=study.final_samples,
         pi=pi,
         counts=counts,
@@ -113,8 +119,10 @@ def _rank_byte(
         # Experiments share their traces, so only as many count as could have been run on separate ones.
         success_band=_success_band(successes, np.minimum(len(outcomes), len(attack) / counts)),
         traces_measured=int(counts[reached[0]]) if len(reached) else None,
-        traces_predicted=information_needed(settings["success"]) / pi.value if pi.value > 2 * pi.se else None,
-        same_key=key is not None and key == fixed_key(attack, target),
+        traces_predicted=information_needed(settings["success"], part.guesses) / pi.value
+        if pi.value > 2 * pi.se
+        else None,
+        same_key=key is not None and key == fixed_key(target, attack.fields),
         repeatable=bool(len(reached) and 2 * counts[reached[0]] <= len(attack)),
     )
     return rank, fitted.notes_
@@ -137,16 +145,10 @@ def key_rank(
     data: Dataset,
     models: Any = None,
     *,
-    test: Dataset | None = None,
-    samples: Samples = None,
-    poi: Poi = None,
-    prior: str = "auto",
-    shares: Sequence[str] | None = None,
-    reduce: str | None = None,
     max_traces: int | None = None,
     experiments: int = 200,
     success: float = 0.9,
-    seed: int = 0,
+    **profiling: Unpack[ProfilingKeywords],
 ) -> KeyRank:
     """Profile on `data`, then attack `test`: guessing entropy and success rate against the number of traces.
 
@@ -158,34 +160,34 @@ def key_rank(
     success: the success rate whose trace count is reported.
     The other arguments are those of `information_bounds`. The default model is pooled templates.
     """
-    if not (
-        1 <= experiments <= MAX_EXPERIMENTS
-        and 1 / 256 < success < 1
-        and (max_traces is None or max_traces > 0)
-    ):
-        raise DataError(
-            f"A key rank takes 1 to {MAX_EXPERIMENTS:,} experiments, a success rate above 1/256 and below 1, "
-            "and a positive number of traces."
-        )
-    for target in data.require_targets():
-        _key_byte(data, target)
-    if test is None and data.test is None:
+    options = Profiling(models, **profiling)
+    experiments = whole("experiments", experiments, 1, MAX_EXPERIMENTS)
+    max_traces = None if max_traces is None else whole("max_traces", max_traces, 1)
+    guesses = min(_key_part(data, target).guesses for target in require_dataset(data).require_targets())
+    if not 1 / guesses < success < 1:
+        raise DataError(f"A key rank takes a success rate above 1/{guesses} and below 1, not {success}.")
+    if options.test is None and data.test is None:
         cut = len(data) * 4 // 5
         note = f"With no attack traces given, the last {len(data) - cut:,} rows are attacked."
-        data, test = data.take(slice(cut)), data.take(slice(cut, None)).replace(notes=(note,))
-    campaign = prepare(data, test, samples, poi, prior, shares, lambda rows, _: Subsets.whole(rows))
+        options = replace(options, test=data.take(slice(cut, None)).replace(notes=(note,)))
+        data = data.take(slice(cut))
+    campaign = prepare(data, options, lambda rows, _: Subsets.whole(rows))
     if campaign.test is None:
         raise DataError("The attack traces are copies of the profiling traces. Give others with --test.")
-    classes = max(len(study.prior.classes) for study in campaign.studies)
-    chosen = line_up(models or ([] if shares else "pooled"), classes, shares, reduce, seed)
-    settings = {"max_traces": max_traces, "experiments": experiments, "success": success, "seed": seed}
+    chosen = options.models_by_name([] if options.shares else ["pooled"])
+    settings = {
+        "max_traces": max_traces,
+        "experiments": experiments,
+        "success": success,
+        "seed": options.seed,
+    }
     pairs = zip(campaign.studies, campaign.test.targets, strict=True)
-    jobs = [(study, target, model) for study, target in pairs for model in chosen]
+    jobs = [(study, target, *named) for study, target in pairs for named in chosen.items()]
     ranks, notes = zip(
         *(_rank_byte(campaign, *job, settings) for job in track(jobs, "Attacking", len(jobs))), strict=True
     )
     return KeyRank(
         results=ranks,
-        settings=campaign.settings | {"models": list(map(repr, chosen))} | settings,
-        notes=tuple(dict.fromkeys([*campaign.notes, *(note for group in notes for note in group)])),
+        settings=campaign.settings | {"models": list(map(repr, chosen.values()))} | settings,
+        notes=campaign.notes_with(note for group in notes for note in group),
     )

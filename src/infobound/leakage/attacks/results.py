@@ -1,6 +1,6 @@
 """The result of `key_rank`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -15,17 +15,18 @@ MAX_BANDS = 4
 class ByteRank:
     """One model's attack on one key byte, after each of `counts` traces. Every figure is an estimate.
 
-    guessing_entropy: the mean rank of the true byte, from 1 (first) to 256. Ties share the middle rank.
+    guessing_entropy: the mean rank of the true byte, from 1 (first) to `guesses`. Ties share the middle rank.
     rank_band, success_band: the 5% and 95% quantiles of the rank; a 95% interval on the success rate.
     traces_measured: from how many traces on the success rate was reached, if it was.
     traces_predicted: Fano's bound with PI in place of the MI. A real attack can need fewer.
     same_key: profiling and attack share one fixed key, so the rank is no evidence of key recovery.
     repeatable: that count is at most half of the attack traces. Longer attacks are all much the same attack,
-        which luck alone wins once in 256 times.
+        which luck alone wins once in `guesses` times.
     """
 
     target: str
     key_byte: str
+    guesses: int
     model: str
     samples: np.ndarray
     pi: Estimate
@@ -57,7 +58,10 @@ class KeyRank(Result):
         return self.results[index]
 
     def records(self) -> list[dict[str, Any]]:
-        return [vars(rank) | {"recovered": rank.recovered, "guarantee": "estimate"} for rank in self.results]
+        names = [field.name for field in fields(ByteRank) if field.name != "guesses"] + ["recovered"]
+        return [
+            {name: getattr(rank, name) for name in names} | {"guarantee": "estimate"} for rank in self.results
+        ]
 
     def view(self) -> View:
         settings, largest = self.settings, int(self.results[0].counts[-1])
@@ -145,7 +149,8 @@ class KeyRank(Result):
         if unconfirmed := sorted(reached - best.keys()):
             caveat += (
                 f" Ranked first, but only with over half of the attack traces: {', '.join(unconfirmed)}. That is "
-                "in effect one attack, which luck wins once in 256 times. Confirm it with more attack traces."
+                f"in effect one attack, which luck wins once in {min(rank.guesses for rank in self.results):,} times. "
+                "Confirm it with more attack traces."
             )
         if not best and unconfirmed:
             return f"Inconclusive: the attack traces are too few to measure a success rate of {rate}.{caveat}"

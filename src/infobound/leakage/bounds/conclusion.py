@@ -7,8 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from infobound.leakage.bounds.result import ModelBounds, Summary
-from infobound.leakage.profiling.campaign import Campaign
-from infobound.models.share_wise import ShareWise
+from infobound.leakage.profiling.gathering import Campaign
 from infobound.results import Limit
 from infobound.results.rounding import rounded_down, rounded_up
 
@@ -39,8 +38,13 @@ def _widest(entries: Sequence[Evidence]) -> list[Evidence]:
     return [entry for entry in widest if entry.bounds.model == widest[0].bounds.model]
 
 
-def summarise(campaign: Campaign, entries: Sequence[Evidence], confidence: float) -> Summary:
-    """The interval on the leakiest target. Taking the best of several limits is paid for by Bonferroni's rule."""
+def summarise(
+    campaign: Campaign, entries: Sequence[Evidence], confidence: float
+) -> tuple[ModelBounds, Summary]:
+    """The entry with the best lower limit, and the interval on the leakiest target.
+
+    Taking the best of several limits is paid for by Bonferroni's rule.
+    """
     miss = (1 - confidence) / 2
     lowers = [entry.lower(miss / len(entries)) for entry in entries]
     best = entries[
@@ -64,7 +68,7 @@ def summarise(campaign: Campaign, entries: Sequence[Evidence], confidence: float
         )
     else:
         text = _inconclusive(campaign, entries, upper, confidence)
-    return Summary(best.bounds.target, best.bounds.model, lower, upper, text)
+    return best.bounds, Summary(best.bounds.target, best.bounds.model, lower, upper, text)
 
 
 def _found(
@@ -105,8 +109,8 @@ def _found(
 
 
 def _worth_of_masks(models: Sequence[ModelBounds]) -> str:
-    knowing = [entry for entry in models if isinstance(entry.fitted, ShareWise)]
-    direct = [entry for entry in models if not isinstance(entry.fitted, ShareWise)]
+    knowing = [entry for entry in models if entry.fitted.needs_shares]
+    direct = [entry for entry in models if not entry.fitted.needs_shares]
     if not knowing or not direct:
         return ""
     informed, blind = (max(group, key=lambda entry: entry.pi.value) for group in (knowing, direct))

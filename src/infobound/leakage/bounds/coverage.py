@@ -1,9 +1,8 @@
 """In words: what a limit on information covers."""
 
-from infobound.leakage.profiling.campaign import Campaign
-from infobound.leakage.profiling.selection import describe_samples
+from infobound.data.ranges import describe_samples
+from infobound.leakage.profiling.gathering import Campaign
 from infobound.models.base import Model
-from infobound.models.reduction import Reduced
 
 
 def family(degree: int) -> str:
@@ -30,9 +29,7 @@ def lower_covers(campaign: Campaign, model: Model, finite_sample: bool) -> str:
 
 
 def upper_covers(campaign: Campaign, model: Model) -> str:
-    where = used_samples(campaign)
-    if isinstance(model, Reduced):
-        where = f"this {model.method.upper()} projection of {where}"
+    where = model.scope(used_samples(campaign))
     if model.logit_degree:
         return f"only {family(model.logit_degree)} on {where}"
     return f"every model, but only on {where}, as the histogram bins them"

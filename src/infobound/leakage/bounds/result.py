@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from infobound.data.ranges import describe_samples
 from infobound.errors import DataError
-from infobound.leakage.profiling.selection import describe_samples
 from infobound.models.base import Model
 from infobound.results import Estimate, Limit, Result
 from infobound.results.result import plain
@@ -75,13 +75,14 @@ class Bounds(Result):
     """`results` has one entry for each target and model; `bounds["lr1"]` or `bounds[target, model]` picks one.
 
     `lower` and `upper` are the run's summary. `pi`, `ti` and the other figures of `ModelBounds` are those of
-    the model that gave the lower limit, which with one target and one model is simply that model.
+    `best`, the model that gave the lower limit, which with one target and one model is simply that model.
     """
 
     kind = "bounds"
     unit = "bit"
 
     results: tuple[ModelBounds, ...]
+    best: ModelBounds
     summary: Summary
     snr: LineChart | None
 
@@ -106,8 +107,7 @@ class Bounds(Result):
     def __getattr__(self, name: str) -> Any:
         if name not in ModelBounds.__dataclass_fields__:
             raise AttributeError(f"'Bounds' object has no attribute '{name}'")
-        best = self.summary.target, self.summary.model
-        return getattr(next(row for row in self.results if (row.target, row.model) == best), name)
+        return getattr(self.best, name)
 
     def records(self) -> list[dict[str, Any]]:
         names = [field.name for field in fields(ModelBounds) if field.name != "fitted"]

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from infobound.checks import positive
 from infobound.errors import DataError
 from infobound.leakage.profiling import validation
 from infobound.models.base import Model
-from infobound.models.logistic.regression import LogisticRegression
 from infobound.results import LN2
 from infobound.statistics.labelled import Labelled
 
@@ -41,8 +41,7 @@ class GapLaw:
     doubt: str | None
 
     def traces_for(self, gap: float) -> TraceCount:
-        if not gap > 0:
-            raise DataError(f"The gap must be a positive number of bits, not {gap}.")
+        positive(gap=gap)
         if self.doubt:
             raise DataError(f"No extrapolation is possible: {self.doubt}.")
         return TraceCount(gap, *(math.ceil(value / gap) for value in (self.constant, self.low, self.high)))
@@ -75,9 +74,8 @@ def _has_learnt(fitted: Model, pilot: Labelled, constant: float) -> bool:
 
 def fit_gap_law(model: Model, fitted: Model, pilot: Labelled, seed: int) -> GapLaw:
     """`fitted` is `model` fitted to the `pilot`."""
-    if isinstance(fitted, LogisticRegression):
-        constant = fitted.effective_parameters(pilot) / LN2
-        needed = REGRESSION_PILOT * fitted.parameters_
+    if (parameters := fitted.parameter_count(pilot)) is not None:
+        constant, needed = parameters.effective / LN2, REGRESSION_PILOT * parameters.free
     else:
         constant = max(0.0, _paired_constant(model, fitted, pilot, seed))
         needed = math.ceil(OTHER_PILOT * constant * LN2)

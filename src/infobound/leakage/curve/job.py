@@ -1,26 +1,25 @@
 """TI and PI against the number of profiling traces, and how many traces are enough."""
 
 import functools
-import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, Unpack
 
 import numpy as np
 
-from infobound.data.dataset import Dataset
+from infobound.checks import positive, whole
+from infobound.data.dataset import Dataset, require_dataset
 from infobound.errors import DataError
-from infobound.leakage.bounds.job import information_bounds
 from infobound.leakage.curve.gap_law import fit_gap_law
 from infobound.leakage.curve.result import LearningCurve, ModelCurve
-from infobound.leakage.profiling.campaign import Campaign, prepare
-from infobound.leakage.profiling.options import line_up
-from infobound.leakage.profiling.selection import Poi, Samples
+from infobound.leakage.profiling import validation
+from infobound.leakage.profiling.gathering import Campaign
+from infobound.leakage.profiling.options import Profiling, ProfilingKeywords
+from infobound.leakage.profiling.pipeline import prepare
 from infobound.models.base import Model
-from infobound.models.templates.gaussian import GaussianTemplates
 from infobound.results import Estimate
 from infobound.runtime.parallel import single_threaded_blas
 from infobound.runtime.progress import track
-from infobound.statistics.moments import typical_row
 from infobound.statistics.subsets import Subsets
 
 DEFAULT_SIZES = 12
@@ -52,34 +51,27 @@ def _prefixes(sizes: np.ndarray, rows: int, rng: np.random.Generator) -> Subsets
     return Subsets(groups, np.delete(members, len(sizes), axis=0))
 
 
-def _fits(campaign: Campaign, model: Model, count: int) -> Iterator[Any]:
-    """A function for each of the first `count` subsets that fits the model to its traces."""
-    study, groups = campaign.studies[0], campaign.subsets.groups
-    if not isinstance(model, GaussianTemplates):
-        yield from (model.clone().learn for _ in range(count))
-        return
-    # Templates read each trace once, however many sizes it belongs to.
-    origin = typical_row(study.train.x)
-    stages = (model.accumulate(study.train.take(groups == stage), origin) for stage in range(count))
-    for subset, moments in enumerate(itertools.accumulate(stages)):
-        own = moments if study.choices is None else moments.take_columns(study.choices[subset])
-        yield functools.partial(model.clone().learn_moments, moments=own)
+def _cross_validated(data: Dataset, options: Profiling, model: Model) -> tuple[Estimate, Estimate]:
+    """TI and PI as `information_bounds` finds them without test traces."""
+    split = functools.partial(validation.folds_without_test, None, options.seed)
+    campaign = prepare(data.replace(test=None), replace(options, test=None), split)
+    (study,) = campaign.studies
+    train = study.narrowed(study.train)
+    fitted = model.clone().learn(train)
+    held_out = validation.held_out(campaign, study, model, fitted, None)
+    return fitted.training_scores(train).estimate(), held_out.scores.estimate()
 
 
 def _points(
-    campaign: Campaign,
-    model: Model,
-    sizes: np.ndarray,
-    options: dict[str, Any],
-    failures: dict[str, DataError],
+    campaign: Campaign, model: Model, sizes: np.ndarray, options: Profiling, failures: list[DataError]
 ) -> Iterator[tuple[Estimate, Estimate]]:
     """TI and PI at each size, for one shuffle. They are NaN where the traces are too few for the model."""
     study, groups = campaign.studies[0], campaign.subsets.groups
     scorable = sizes if study.test else sizes[sizes <= TRAINING_SHARE * len(groups)]
     # Larger sizes leave too few rows, and are cross-validated. Those rows are then free to score the others.
     test = study.test or study.train.take(groups >= len(scorable) + (len(scorable) == len(sizes)))
-    fits = _fits(campaign, model, len(sizes))
-    for subset, fit in enumerate(fits):
+    columns = [None if study.picks is None else study.picks[subset] for subset in range(len(sizes))]
+    for subset, fit in enumerate(model.nested_fits(study.train, groups, columns)):
         rows = campaign.subsets.rows(subset)
         try:
             if subset < len(scorable):
@@ -90,10 +82,9 @@ def _points(
                     fitted.scores(study.narrowed(test, subset)).estimate(),
                 )
             else:
-                whole = information_bounds(campaign.data.take(rows).replace(test=None), model, **options)[0]
-                yield whole.ti, whole.pi
+                yield _cross_validated(campaign.data.take(rows), options, model)
         except DataError as error:
-            failures[model.name] = error
+            failures.append(DataError(*error.args))  # Without the traceback, which holds the traces.
             yield Estimate(np.nan, np.nan), Estimate(np.nan, np.nan)
 
 
@@ -109,16 +100,10 @@ def learning_curve(
     data: Dataset,
     models: Any = None,
     *,
-    test: Dataset | None = None,
-    samples: Samples = None,
-    poi: Poi = None,
-    prior: str = "auto",
-    shares: Sequence[str] | None = None,
-    reduce: str | None = None,
     sizes: int | Sequence[int] | None = None,
     repeats: int | None = None,
     gap: float = 0.01,
-    seed: int = 0,
+    **profiling: Unpack[ProfilingKeywords],
 ) -> LearningCurve:
     """TI and PI on random subsets of growing size, and the traces that bring TI - PI down to `gap` bit.
 
@@ -129,60 +114,58 @@ def learning_curve(
     repeats: how many shuffles; by default up to 10, fewer as the data grows.
     The other arguments are those of `information_bounds`.
     """
-    if not gap > 0 or not (repeats is None or 1 <= repeats <= MAX_REPEATS):
-        raise DataError(f"The gap must be positive, and the repeats from 1 to {MAX_REPEATS:,}.")
-    classes = len(data.only_target().observed[0])
-    repeats = repeats or int(np.clip(50_000 // len(data), 1, 10))
-    chosen = line_up(models, classes, shares, reduce, seed)
-    options: dict[str, Any] = {"samples": samples, "poi": poi, "prior": prior, "shares": shares}
-    rng = np.random.default_rng(seed)
+    options, classes = Profiling(models, **profiling), len(require_dataset(data).only_target().observed[0])
+    positive(gap=gap)
+    repeats = (
+        int(np.clip(50_000 // len(data), 1, 10))
+        if repeats is None
+        else whole("repeats", repeats, 1, MAX_REPEATS)
+    )
+    chosen = options.models_by_name(options.default_models(classes))
+    rng = np.random.default_rng(options.seed)
 
     def split(state: Any, rows: int, has_test: bool) -> Subsets:
         rng.bit_generator.state = state
         return _prefixes(_choose_sizes(sizes, rows, has_test, classes), rows, rng)
 
     runs = []
-    failures: dict[str, DataError] = {}
+    failures: dict[str, list[DataError]] = {name: [] for name in chosen}
     for _ in track(range(repeats), "Shuffles", repeats):
-        campaign = prepare(data, test, split=functools.partial(split, rng.bit_generator.state), **options)
+        campaign = prepare(data, options, functools.partial(split, rng.bit_generator.state))
         counts = _choose_sizes(sizes, len(campaign.data), campaign.test is not None, classes)
         points = [
-            list(_points(campaign, model, counts, options | {"seed": seed}, failures)) for model in chosen
+            list(_points(campaign, model, counts, options, failures[name])) for name, model in chosen.items()
         ]
         runs.append([[[(each.value, each.se) for each in pair] for pair in curve] for curve in points])
 
-    study, curves, notes = campaign.studies[0], [], list(campaign.notes)
+    study, curves, notes = campaign.studies[0], [], []
     pilot = study.narrowed(study.train)
-    for model, measured in zip(chosen, np.swapaxes(runs, 0, 1), strict=True):
+    for (name, model), measured in zip(chosen.items(), np.swapaxes(runs, 0, 1), strict=True):
         fitted = model.clone().learn(pilot)
         (ti, ti_band), (pi, pi_band) = _mean_and_band(measured[:, :, 0]), _mean_and_band(measured[:, :, 1])
         kept = np.isfinite(pi)
         if not kept.any():
-            raise failures[model.name]
+            raise failures[name][-1]
         if not kept.all():
-            notes.append(
-                f"The curve of {model.name} leaves out {(~kept).sum()} sizes. {failures[model.name]}"
-            )
-        law = fit_gap_law(model, fitted, pilot, seed)
-        curves.append(
-            ModelCurve(model.name, counts[kept], ti[kept], pi[kept], ti_band[kept], pi_band[kept], law)
-        )
+            notes.append(f"The curve of {name} leaves out {(~kept).sum()} sizes. {failures[name][-1]}")
+        law = fit_gap_law(model, fitted, pilot, options.seed)
+        curves.append(ModelCurve(name, counts[kept], ti[kept], pi[kept], ti_band[kept], pi_band[kept], law))
         notes += fitted.notes_
     if campaign.poi is not None:
         notes.append(
             "The trace counts hold for the samples now chosen. The curves also pay for choosing them."
         )
     settings = {
-        "models": list(map(repr, chosen)),
+        "models": list(map(repr, chosen.values())),
         "sizes": counts,
         "repeats": repeats,
         "gap": gap,
-        "seed": seed,
+        "seed": options.seed,
     }
     return LearningCurve(
         target=study.target.name,
         samples=study.final_samples,
         results=tuple(curves),
         settings=campaign.settings | settings,
-        notes=tuple(dict.fromkeys(notes)),
+        notes=campaign.notes_with(notes),
     )

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from infobound.data.ranges import describe_samples
 from infobound.errors import DataError
 from infobound.leakage.curve.gap_law import GapLaw, TraceCount
-from infobound.leakage.profiling.selection import describe_samples
 from infobound.results import Result
 from infobound.results.views import Cell, Column, LineChart, Series, Table, View
 

@@ -6,23 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from infobound.data.dataset import Dataset
+from infobound.data.dataset import Dataset, require_dataset
 from infobound.data.labels import Target
 from infobound.data.matrix import as_positions
 from infobound.data.priors import check_classes
-from infobound.data.ranges import format_indices
+from infobound.data.ranges import Samples, describe_samples, format_indices, named_samples
+from infobound.data.spool import Spool
 from infobound.errors import DataError
-from infobound.leakage.profiling.screening import without_blanks
-from infobound.leakage.profiling.selection import (
-    Samples,
-    describe_samples,
-    named_samples,
-)
+from infobound.leakage.profiling.screening import on_screened
 from infobound.results import Result
 from infobound.results.views import Column, LineChart, Series, Table, View
 from infobound.runtime.parallel import single_threaded_blas
-from infobound.statistics.class_sums.summation import snr_table, snr_table_and_glance, worth_one_reading
-from infobound.statistics.snr import best_samples, noise_level
+from infobound.statistics.snr import best_samples, noise_level, snr_table
 
 
 def snr_chart(
@@ -139,16 +134,14 @@ def _own_codes(target: Target) -> np.ndarray:
 @single_threaded_blas
 def snr(data: Dataset, *, samples: Samples = None) -> SignalToNoise:
     """Var(E[x | y]) / E[Var(x | y)] for every sample and target, with classes weighted by their counts."""
-    data.require_targets()
+    require_dataset(data).require_targets()
     columns = named_samples(samples, data.x.shape[1])
-    table = glanced = None
-    if worth_one_reading(data.x, columns):
-        table, glanced = snr_table_and_glance(data.x, _codes(data))
-    screened = without_blanks(data, glanced)
-    if table is None or screened is not data:
-        data = screened
-        table = snr_table(data.x.take_columns(columns), _codes(data))
-    targets, values = data.targets, table[0]
+
+    def measure(kept: Dataset, _test: Dataset | None, hashes: Spool | None) -> tuple[Dataset, np.ndarray]:
+        return kept, snr_table(kept.x.take_columns(columns), _codes(kept), hashes=hashes)[0]
+
+    data, values = on_screened(data, None, columns, measure)
+    targets = data.targets
     return SignalToNoise(
         targets=tuple(target.name for target in targets),
         samples=as_positions(columns),

@@ -1,30 +1,68 @@
-"""The models that a job runs."""
+"""The options that every profiling job takes, and the models that follow from them."""
 
+from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal, TypedDict
 
+from infobound.data.dataset import Dataset
+from infobound.data.ranges import Samples
 from infobound.errors import DataError
+from infobound.models.adapters import as_model
 from infobound.models.base import Model
 from infobound.models.reduction import reduced
-from infobound.models.registry import as_models
+from infobound.models.registry import model_named
 from infobound.models.share_wise import ShareWise
+
+Poi = int | Literal["auto"] | None
 
 # Beyond this, a mean or a weight vector for each class takes more traces and time than a lab has.
 MAX_FREE_CLASSES = 1024
 
 
-def line_up(
-    models: Any, classes: int, shares: Sequence[str] | None, reduction: str | None, seed: int
-) -> list[Model]:
-    """The models given, or the defaults, each behind the reduction; with shares, the share-wise model too."""
-    if models is None:
-        models = ["bits"] if classes > MAX_FREE_CLASSES else ["pooled", "mlp" if shares else "lr1"]
-    chosen = [
-        model if isinstance(model, ShareWise) else reduced(model, reduction)
-        for model in as_models(models, seed)
-    ]
-    if shares and not any(isinstance(model, ShareWise) for model in chosen):
-        chosen.append(ShareWise())
-    if not chosen:
-        raise DataError("The list of models is empty.")
-    return chosen
+class ProfilingKeywords(TypedDict, total=False):
+    """`Profiling` as the keywords of a job, for editors and type checkers."""
+
+    test: Dataset | None
+    samples: Samples
+    poi: Poi
+    prior: str
+    shares: Sequence[str] | None
+    reduce: str | None
+    seed: int
+
+
+@dataclass(frozen=True, eq=False)
+class Profiling:
+    """What to fit, and to which traces and samples. `information_bounds` describes each option."""
+
+    models: Any = None
+    test: Dataset | None = None
+    samples: Samples = None
+    poi: Poi = None
+    prior: str = "auto"
+    shares: Sequence[str] | None = None
+    reduce: str | None = None
+    seed: int = 0
+
+    def default_models(self, classes: int) -> list[str]:
+        return ["bits"] if classes > MAX_FREE_CLASSES else ["pooled", "mlp" if self.shares else "lr1"]
+
+    def models_by_name(self, default: Sequence[str]) -> dict[str, Model]:
+        """The models, each behind the reduction; with shares, the share-wise one too. Namesakes get a number."""
+        given = default if self.models is None else self.models
+        models = [
+            model_named(model, self.seed) if isinstance(model, str) else as_model(model)
+            for model in (given if isinstance(given, list | tuple) else [given])
+        ]
+        models = [model if model.needs_shares else reduced(model, self.reduce) for model in models]
+        if self.shares and not any(model.needs_shares for model in models):
+            models.append(ShareWise())
+        if not models:
+            raise DataError("The list of models is empty.")
+        names = [model.name for model in models]
+        counts = Counter(names)
+        return {
+            name if counts[name] == 1 else f"{name} #{names[: place + 1].count(name)}": model
+            for place, (name, model) in enumerate(zip(names, models, strict=True))
+        }

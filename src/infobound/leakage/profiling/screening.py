@@ -1,13 +1,43 @@
-"""Leaving out the rows that would distort an evaluation: blank traces, and copies of other traces."""
+"""The first stage of every job: leaving out blank traces and copies, which would distort an evaluation."""
 
+import contextlib
 import functools
+from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
 from infobound.data.dataset import Dataset
-from infobound.data.quality.copies import GLANCE_COLUMNS, blank_rows, copies_among, glance
+from infobound.data.matrix import Index
+from infobound.data.quality.copies import QUICK_COLUMNS, blank_rows, copies_among, quick_hashes
 from infobound.data.ranges import format_indices
-from infobound.data.spool import take_rows
+from infobound.data.spool import Spool, has_room, take_rows
+from infobound.errors import DataError
+
+T = TypeVar("T")
+
+
+def on_screened(
+    data: Dataset,
+    test: Dataset | None,
+    summed: Index | None,
+    job: Callable[[Dataset, Dataset | None, Spool | None], T],
+) -> T:
+    """`job(data, test, hashes)` on the screened traces. The job sums the samples `summed`, if any.
+
+    A file beyond memory is read once for both: the job runs first and collects the `hashes` that screening needs.
+    It runs again only if rows have to go.
+    """
+    everything = isinstance(summed, range) and summed == range(data.x.shape[1])
+    early, hashes = None, Spool()
+    if everything and not data.x.resident and has_room(8 * len(data)):
+        with contextlib.suppress(DataError):  # Screening may yet mend it. If not, it is raised again.
+            early = job(data, test, hashes)
+    kept, kept_test = screen(
+        data, test, hashes.array(np.dtype(np.uint64)) if hashes.size == 8 * len(data) else None
+    )
+    del hashes  # Frees 8 bytes a row before the job runs.
+    return early if early is not None and kept is data and kept_test is test else job(kept, kept_test, None)
 
 
 def _all_but(rows: np.ndarray, count: int) -> np.ndarray:
@@ -29,33 +59,29 @@ def _without(data: Dataset, rows: np.ndarray, what: str) -> Dataset:
     )
 
 
-def without_blanks(data: Dataset, glanced: np.ndarray | None = None) -> Dataset:
-    return _without(data, blank_rows(data.x, glanced), "all-zero traces")
-
-
 def screen(
-    data: Dataset, test: Dataset | None, glanced: np.ndarray | None = None
+    data: Dataset, test: Dataset | None, hashed: np.ndarray | None = None
 ) -> tuple[Dataset, Dataset | None]:
     """Both sets without blanks and copies, with notes on them. A test set that is all copies becomes None.
 
     A copy adds no information, but it would shrink the standard errors, and leak across a split.
-    `glanced` is the glance at `data`, if that is known already.
+    `hashed` holds the quick hashes of `data`, if they are known already.
     """
     sets = [data] if test is None else [data, test]
     width = min(part.x.shape[1] for part in sets)
-    glances = [glanced if width == data.x.shape[1] else None, None][: len(sets)]
+    hashes = [hashed if width == data.x.shape[1] else None, None][: len(sets)]
     for index, (part, which) in enumerate(zip(sets, ("", "test "), strict=False)):
-        if part.x.shape[1] < GLANCE_COLUMNS:
+        if part.x.shape[1] < QUICK_COLUMNS:
             continue  # Too narrow for blanks, and perhaps for copies.
-        seen = glances[index]
-        seen = glance(part.x.take_columns(slice(width))) if seen is None else seen
+        seen = hashes[index]
+        seen = quick_hashes(part.x.take_columns(slice(width))) if seen is None else seen
         blank = blank_rows(part.x, seen)
         sets[index] = _without(part, blank, f"all-zero {which}traces")
-        glances[index] = take_rows(seen, _all_but(blank, len(seen))) if len(blank) else seen
+        hashes[index] = take_rows(seen, _all_but(blank, len(seen))) if len(blank) else seen
     targets = [part.targets[0] for part in sets]
     classes = functools.reduce(np.union1d, (target.observed[0] for target in targets))
     codes = np.concatenate([target.codes(classes) for target in targets])
-    repeats, _ = copies_among([part.x.take_columns(slice(width)) for part in sets], codes, glances)
+    repeats, _ = copies_among([part.x.take_columns(slice(width)) for part in sets], codes, hashes)
     if len(repeats) == 0:
         return sets[0], None if test is None else sets[1]
     rows = len(sets[0])

@@ -1,55 +1,123 @@
-"""Choosing samples: those that the user names, and the best of them by SNR."""
+"""The second stage: each target's prior, and the samples that each subset of the rows chooses for itself."""
 
-from collections.abc import Sequence
-from typing import Literal
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from infobound.data.matrix import Index
-from infobound.data.ranges import format_indices, parse_indices
-from infobound.errors import DataError
-
-Samples = str | int | slice | Sequence[int] | np.ndarray | None
-Poi = int | Literal["auto"] | None
+from infobound.checks import whole
+from infobound.data.counting import count_codes
+from infobound.data.dataset import Dataset
+from infobound.data.labels import Target
+from infobound.data.matrix import Index, Matrix
+from infobound.data.priors import Prior, choose_prior
+from infobound.data.spool import Spool
+from infobound.leakage.profiling.options import Poi, Profiling
+from infobound.leakage.profiling.shares import named_shares
+from infobound.statistics.snr import best_samples, significant_samples, snr_table
+from infobound.statistics.subsets import Subsets
 
 DEFAULT_POI = 10
 
-
-def named_samples(samples: Samples, count: int) -> Index:
-    """The positions that `samples` names among `count`: text such as "1940:1960,3156", a slice, or positions."""
-    if samples is None:
-        return range(count)
-    if isinstance(samples, slice):
-        samples = ":".join("" if end is None else str(end) for end in (samples.start, samples.stop)) + (
-            f":{samples.step}" if samples.step else ""
-        )
-    if isinstance(samples, str):
-        return parse_indices(samples, count)
-    positions = np.asarray(samples).reshape(-1)
-    if positions.dtype == bool and len(positions) == count:
-        positions = np.flatnonzero(positions)
-    if len(positions) == 0 or positions.dtype.kind not in "iu":
-        raise DataError(
-            "samples must be one or more whole numbers, a slice, or text such as '1940:1960,3156'."
-        )
-    if outside := [
-        int(position) for position in (positions.min(), positions.max()) if not -count <= position < count
-    ]:
-        raise DataError(
-            f"Sample {outside[0]} is outside the traces, which have {count:,} samples (0:{count})."
-        )
-    return positions.astype(np.intp) % count
+# From the number of training rows, and whether there are test rows, to the subsets that each choose their own
+# samples. It may be asked twice, and must give the same answer to the same question.
+Split = Callable[[int, bool], Subsets]
 
 
-def poi_count(poi: Poi, candidates: int, spare_rows: int) -> int | None:
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """One target, with its labels in the test traces and its shares.
+
+    picks: for each subset, its samples as positions among the candidates; None when all of those are used.
+    snr: of every candidate, on the last subset.
+    """
+
+    target: Target
+    test_target: Target | None
+    prior: Prior
+    codes: np.ndarray
+    shares: Sequence[Target]
+    picks: Sequence[np.ndarray] | None = None
+    snr: np.ndarray | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """The screened traces, and a `Choice` for each target of `poi` among the `candidates`, or of all."""
+
+    data: Dataset
+    test: Dataset | None
+    candidates: Index
+    poi: int | None
+    subsets: Subsets
+    choices: Sequence[Choice]
+
+
+def select(
+    options: Profiling,
+    candidates: Index,
+    split: Split,
+    data: Dataset,
+    test: Dataset | None,
+    hashes: Spool | None,
+) -> Selection:
+    pairs = list(itertools.zip_longest(data.targets, () if test is None else test.targets))
+    priors = [choose_prior(target, options.prior, other) for target, other in pairs]
+    choices = [
+        Choice(target, other, prior, target.codes(prior.classes), shares)
+        for (target, other), prior, shares in zip(
+            pairs, priors, named_shares(data, options.shares), strict=True
+        )
+    ]
+    spare_rows = len(data) - max(len(target.observed[0]) for target in data.targets)
+    poi, subsets = _poi_count(options.poi, len(candidates), spare_rows), split(len(data), test is not None)
+    if poi is not None:
+        pick = _pick_for_shares if options.shares else _pick_best
+        choices = pick(data.x.take_columns(candidates), choices, subsets, poi, hashes)
+    return Selection(data, test, candidates, poi, subsets, choices)
+
+
+def _poi_count(poi: Poi, candidates: int, spare_rows: int) -> int | None:
     """How many samples to select, or None for all. `spare_rows` is the rows less the classes."""
     if poi == "auto":
         poi = min(DEFAULT_POI, max(1, spare_rows // 10))
-    if poi is not None and (not isinstance(poi, int | np.integer) or poi < 1):
-        raise DataError(f"poi must be a whole number from 1 up, not {poi!r}.")
-    return None if poi is None or poi >= candidates else int(poi)
+    count = None if poi is None else whole("poi", poi, 1)
+    return None if count is None or count >= candidates else count
 
 
-def describe_samples(samples: Sequence[int] | np.ndarray) -> str:
-    text = format_indices(samples)
-    return text if len(text) <= 90 else f"{len(samples):,} in {min(samples)}:{max(samples) + 1}"
+def _pick_best(
+    x: Matrix, choices: list[Choice], subsets: Subsets, poi: int, hashes: Spool | None
+) -> list[Choice]:
+    table = snr_table(x, [choice.codes for choice in choices], subsets, hashes)
+    return [
+        replace(choice, picks=[best_samples(snr, poi) for snr in snrs], snr=snrs[-1])
+        for choice, snrs in zip(choices, table.swapaxes(0, 1), strict=True)
+    ]
+
+
+def _pick_for_shares(
+    x: Matrix, choices: list[Choice], subsets: Subsets, poi: int, hashes: Spool | None
+) -> list[Choice]:
+    shares = {share.name: share for choice in choices for share in choice.shares}
+    table = snr_table(x, [share.codes(share.observed[0]) for share in shares.values()], subsets, hashes)
+    snrs = dict(zip(shares, table.swapaxes(0, 1), strict=True))
+    sizes = subsets.members @ count_codes(subsets.groups, subsets.members.shape[1])
+
+    def pick(group: Sequence[Target], subset: int) -> np.ndarray:
+        each = (
+            significant_samples(
+                snrs[share.name][subset], poi, sizes[subset], len(share.observed[0]), x.shape[1]
+            )
+            for share in group
+        )
+        return np.unique(np.concatenate(list(each)))
+
+    return [
+        replace(
+            choice,
+            picks=[pick(choice.shares, subset) for subset in range(len(sizes))],
+            snr=np.max([snrs[share.name][-1] for share in choice.shares], axis=0),
+        )
+        for choice in choices
+    ]

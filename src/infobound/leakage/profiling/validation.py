@@ -1,6 +1,5 @@
 """Scoring a model on traces that it was not fitted to: a test set, leave-one-out, or folds."""
 
-import bisect
 import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,12 +9,10 @@ from typing import TypeVar
 import numpy as np
 
 from infobound.errors import DataError
-from infobound.models.base import Model
-from infobound.models.templates.left_out import NoClosedFormError
-from infobound.results import LN2, Estimate
+from infobound.leakage.profiling.gathering import Campaign, Study
+from infobound.models.base import Model, NoClosedFormError
 from infobound.runtime.parallel import ordered_map
 from infobound.statistics.labelled import Labelled
-from infobound.statistics.loss import log_likelihoods
 from infobound.statistics.scoring import Logits, Scores, score
 from infobound.statistics.subsets import Subsets
 
@@ -23,7 +20,6 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 DEFAULT_FOLDS = 5
-POWERS = np.concatenate([[0], 2 ** (np.arange(-28, 9) / 4)])
 
 
 def fold_subsets(rows: int, folds: int, seed: int) -> Subsets:
@@ -38,6 +34,15 @@ def fold_subsets(rows: int, folds: int, seed: int) -> Subsets:
         return np.random.default_rng(seed).permutation(cycle)
 
     return Subsets(draw, ~np.eye(folds + 1, folds, dtype=bool))
+
+
+def folds_without_test(folds: int | None, seed: int, rows: int, has_test: bool) -> Subsets:
+    """A `Split`, once its first two arguments are bound."""
+    return (
+        Subsets.whole(rows)
+        if has_test
+        else fold_subsets(rows, DEFAULT_FOLDS if folds is None else folds, seed)
+    )
 
 
 def map_fits(fit: Callable[[T], R], jobs: Sequence[T], models: Iterable[Model], size: int) -> Iterator[R]:
@@ -60,15 +65,8 @@ class HeldOut:
 
     @classmethod
     def of(cls, method: str, pieces: Sequence[tuple[Logits, Labelled]]) -> "HeldOut":
-        return cls(method, pieces, _total(pieces))
-
-
-def _total(pieces: Iterable[tuple[Logits, Labelled]]) -> Scores:
-    return functools.reduce(operator.add, (score(logits, traces) for logits, traces in pieces if len(traces)))
-
-
-def on_test(fitted: Model, test: Labelled) -> HeldOut:
-    return HeldOut.of("held out", [(fitted.plain_logits(), test)])
+        scores = (score(logits, traces) for logits, traces in pieces if len(traces))
+        return cls(method, pieces, functools.reduce(operator.add, scores))
 
 
 def leave_one_out(fitted: Model, train: Labelled) -> HeldOut | None:
@@ -90,56 +88,10 @@ def cross_validate(model: Model, folds: Subsets, traces_for: Callable[[int], Lab
     return HeldOut.of(f"{count}-fold cross-validation", pieces)
 
 
-def effective_information(held_out: HeldOut) -> Estimate:
-    """PI with the likelihood raised to its best power (Ito, Ueno and Homma), which changes no key rank.
-
-    Each half of the traces is scored with the power that is best on the other half.
-    """
-    halves = [
-        [(logits, traces.take(slice(half, None, 2))) for logits, traces in held_out.pieces] for half in (0, 1)
-    ]
-    powers = [_best_power(half) for half in halves]
-    tempered = [
-        (functools.partial(_tempered, logits, np.log(traces.prior), power), traces)
-        for half, power in zip(halves, reversed(powers), strict=True)
-        for logits, traces in half
-    ]
-    return _total(tempered).estimate()
-
-
-def _raise(logits: np.ndarray, log_prior: np.ndarray, power: float) -> np.ndarray:
-    return float(power) * logits + ((1 - power) * log_prior).astype(logits.dtype)
-
-
-def _tempered(
-    logits: Logits, log_prior: np.ndarray, power: float, x: np.ndarray, codes: np.ndarray
-) -> np.ndarray:
-    return _raise(logits(x, codes), log_prior, power)
-
-
-def _best_power(pieces: Sequence[tuple[Logits, Labelled]]) -> float:
-    log_prior = np.log(pieces[0][1].prior)
-    rows = max(8, min(4096, (1 << 21) // len(log_prior)) // len(pieces))
-    some = [
-        (logits, traces.take(slice(None, None, len(traces) // rows + 1)))
-        for logits, traces in pieces
-        if len(traces)
-    ]
-    blocks = [(logits(traces.x.read(), traces.codes), traces) for logits, traces in some]
-
-    def information(power: float) -> float:
-        parts = (
-            Scores.of(
-                (log_likelihoods(_raise(logits, log_prior, power), traces.codes) - log_prior[traces.codes])
-                / LN2,
-                traces,
-            )
-            for logits, traces in blocks
-        )
-        return functools.reduce(operator.add, parts).cumulants()[0]
-
-    # The score is concave in the power, so bisection finds where it stops rising.
-    peak = bisect.bisect(
-        range(len(POWERS) - 1), False, key=lambda k: information(POWERS[k + 1]) <= information(POWERS[k])
-    )
-    return float(POWERS[peak])
+def held_out(campaign: Campaign, study: Study, model: Model, fitted: Model, folds: int | None) -> HeldOut:
+    """The scores behind PI. `fitted` is `model` on all training traces, and `folds` is what the user asked for."""
+    if study.test is not None:
+        return HeldOut.of("held out", [(fitted.plain_logits(), study.narrowed(study.test))])
+    # Samples chosen on all traces have seen the one left out, so selection needs real folds.
+    closed = leave_one_out(fitted, study.train) if study.picks is None and folds is None else None
+    return closed or cross_validate(model, campaign.subsets, lambda fold: study.narrowed(study.train, fold))

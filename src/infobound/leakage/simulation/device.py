@@ -1,25 +1,22 @@
-"""Traces whose mutual information is known."""
+"""The simulated device: its traces, and their mutual information."""
 
 import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 
-from infobound.checks import whole
+from infobound.checks import one_of, whole
 from infobound.data.dataset import Dataset
 from infobound.data.labels import Law, Target
+from infobound.data.targets.ciphers.aes import SBOX
 from infobound.errors import DataError
 from infobound.leakage.simulation import exact
 from infobound.leakage.simulation.channel import Channel, binomial_law
 from infobound.results import Estimate
-from infobound.runtime.output import PathLike
 from infobound.runtime.parallel import ordered_map
-
-if TYPE_CHECKING:
-    from infobound.leakage.simulation.files import SimulatedFile
 
 MAX_BITS = 16
 MAX_SHARES = 32
@@ -35,23 +32,8 @@ Arrays = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
-class Simulation:
-    """A device that leaks the Hamming weights of the Boolean shares of a uniform secret, in Gaussian noise.
-
-    bits: the width of the secret.
-    shares: how many shares XOR to it; 1 is no masking.
-    snr: the variance of one share's weight (bits / 4) over that of the noise. At 0 nothing leaks.
-    summed: all weights add up in one sample, instead of one sample for each share.
-    noise_samples: further samples that hold only noise. The leaking ones are spread evenly among them.
-    quantise: the resolution in bits of a converter that spans the signal and 3 noise deviations each side.
-    aes: the secret is sbox(plaintext[byte] ^ key[byte]), for random plaintexts.
-    key: 16 bytes or their hex text, which implies `aes`. Without it every trace has its own random key.
-    label: "value" for the secret, or "hw" for its Hamming weight. The MI is the same.
-
-    >>> device = Simulation(bits=4, shares=2, snr=10)
-    >>> round(device.mutual_information(), 4), device.sample(1000).x.shape
-    (0.7002, (1000, 2))
-    """
+class Device:
+    """What a `Simulation` draws and knows. Its docstring describes the fields."""
 
     bits: int = 8
     shares: int = 1
@@ -75,8 +57,7 @@ class Simulation:
                 f"snr must be 0, or a ratio of variances (not decibels) from {SNR_RANGE[0]:g} to "
                 f"{SNR_RANGE[1]:g}, not {self.snr}."
             )
-        if self.label not in ("value", "hw"):
-            raise DataError(f"label must be 'value' or 'hw', not {self.label!r}.")
+        one_of("label", self.label, ("value", "hw"))
         if self.key is not None:
             object.__setattr__(self, "key", _key_bytes(self.key))
             object.__setattr__(self, "aes", True)
@@ -133,12 +114,6 @@ class Simulation:
         traces, labels = arrays.pop("traces"), arrays.pop("labels")
         target = Target(self.expression, labels, self.law, self.expression)
         return Dataset(traces, fields=arrays).replace(targets=(target,))
-
-    def write(self, path: PathLike, rows: int, seed: int = 0) -> "SimulatedFile":
-        """Stream the rows of `sample(rows, seed)` to an .h5 or .npz file, and report their MI."""
-        from infobound.leakage.simulation.files import write_simulation
-
-        return write_simulation(self, path, rows, seed)
 
     def mutual_information(self) -> float:
         """The MI between the label and a whole trace, in bits, by quadrature. Quantisation is included.
@@ -210,8 +185,6 @@ class Simulation:
 
     def _aes_fields(self, random: np.random.Generator, shares: np.ndarray) -> Arrays:
         """Draw plaintexts and keys, and change the first share so that all XOR to the S-box output."""
-        from infobound.data.targets.ciphers.aes import SBOX
-
         plaintext, key = np.hsplit(random.integers(256, size=(len(shares), 32), dtype=np.uint8), 2)
         if isinstance(self.key, bytes):
             key = np.broadcast_to(np.frombuffer(self.key, np.uint8), key.shape)

@@ -12,7 +12,7 @@ import numpy as np
 
 from infobound.checks import whole
 from infobound.errors import DataError
-from infobound.leakage.simulation.device import Simulation
+from infobound.leakage.simulation.device import Device
 from infobound.leakage.simulation.exact import QuadratureTooLarge
 from infobound.results import Limit, Result
 from infobound.results.result import plain
@@ -31,7 +31,7 @@ class SimulatedFile(Result):
     kind = "simulation"
     unit = "bit"
 
-    simulation: Simulation
+    simulation: Device
     path: Path
     rows: int
     mi: Limit
@@ -70,7 +70,7 @@ class SimulatedFile(Result):
         )
 
 
-def write_simulation(device: Simulation, path: PathLike, rows: int, seed: int) -> SimulatedFile:
+def write_simulation(device: Device, path: PathLike, rows: int, seed: int) -> SimulatedFile:
     path, rows, seed = Path(path), whole("rows", rows, 1), whole("seed", seed, 0)
     write = {".h5": _write_hdf5, ".hdf5": _write_hdf5, ".npz": _write_npz}.get(path.suffix.lower())
     if write is None:
@@ -100,7 +100,7 @@ def write_simulation(device: Simulation, path: PathLike, rows: int, seed: int) -
     )
 
 
-def _write_hdf5(path: Path, device: Simulation, rows: int, seed: int, description: str) -> None:
+def _write_hdf5(path: Path, device: Device, rows: int, seed: int, description: str) -> None:
     import h5py
 
     with h5py.File(path, "w") as file:
@@ -116,7 +116,7 @@ def _write_hdf5(path: Path, device: Simulation, rows: int, seed: int, descriptio
                 arrays[name][span] = values
 
 
-def _write_npz(path: Path, device: Simulation, rows: int, seed: int, description: str) -> None:
+def _write_npz(path: Path, device: Device, rows: int, seed: int, description: str) -> None:
     """An archive takes one array after another, so the fields are drawn again, without the traces."""
     with zipfile.ZipFile(path, "w") as archive:
         archive.comment = description.encode()

@@ -61,7 +61,8 @@ def run_starts(values: np.ndarray) -> np.ndarray:
 class CellCounts:
     """`counts` has a row for each of the cells with these `keys`, and a last, empty one for any other cell."""
 
-    def __init__(self, grid: Grid, keys: np.ndarray, counts: sparse.csr_array) -> None:
+    def __init__(self, grid: Grid, keys: np.ndarray, csr: tuple[np.ndarray, ...], classes: int) -> None:
+        counts = sparse.csr_array(csr, shape=(len(keys) + 1, classes))
         counts.check_format()  # A file may be damaged.
         self.grid, self.keys, self.counts = grid, keys, counts
         self._cells = KeyIndex(keys, grid.cells) if grid.numbered else None

@@ -1,15 +1,18 @@
 """The empirical model: class counts in each cell of a grid, stored only for the cells that occur."""
 
 import functools
+import re
+from collections.abc import Mapping
+from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 
+from infobound.checks import positive, whole
 from infobound.data.counting import count_codes
-from infobound.errors import DataError
-from infobound.models.base import Model
+from infobound.models.base import Binning, Model
 from infobound.models.histogram.cell_counts import CellCounts, Posterior, count_cells, run_starts
 from infobound.models.histogram.grid import Grid
+from infobound.models.storage import entries
 from infobound.statistics.labelled import Labelled
 from infobound.statistics.scoring import Logits, Scores, score
 
@@ -18,7 +21,7 @@ MAX_LEVELS = 256
 CONTINUOUS_BINS = 16
 
 
-class Histogram(Model):
+class Histogram(Model, stored_as="Histogram"):
     """The empirical distribution, in any dimension. Its TI is the eHI, which limits the MI of the binned traces.
 
     bins: equal bins a sample over its training range. By default a sample with at most 256 values, as from an
@@ -26,23 +29,31 @@ class Histogram(Model):
     smoothing: for predictions, every cell gets so many more traces, spread over the prior. TI uses none.
     """
 
+    stored = Model.stored | entries("reweighted_", "edges_", keeps_every_value_="lossless_")
+
     def __init__(self, bins: int | None = None, smoothing: float = 1.0) -> None:
         self.bins = bins
         self.smoothing = smoothing
+
+    @classmethod
+    def named(cls, name: str, seed: int) -> Self | None:
+        match = re.fullmatch(r"histogram(?::([0-9]{1,6}))?", name)
+        return cls(int(match[1]) if match[1] else None) if match else None
 
     @property
     def name(self) -> str:
         return "histogram" if self.bins is None else f"histogram:{self.bins}"
 
     def _learn(self, traces: Labelled) -> None:
-        if (self.bins is not None and not 2 <= self.bins <= MAX_BINS) or not self.smoothing > 0:
-            raise DataError(f"A histogram needs 2 to {MAX_BINS:,} bins and a positive smoothing.")
+        positive(smoothing=self.smoothing)
+        if self.bins is not None:
+            whole("A histogram's bins", self.bins, 2, MAX_BINS)
         self.reweighted_ = traces.reweighted
         row_cost = 256 * traces.x.shape[1]
         levels = functools.reduce(_merge_levels, traces.map(_levels, row_cost, "Binning"))
         self.edges_ = [self._edges(values) for values in levels]
         coarse = sum(len(values) > MAX_LEVELS for values in levels)
-        self.keeps_every_value_ = self.bins is None and not coarse
+        self.lossless_ = self.bins is None and not coarse
         if self.bins is None and coarse:
             self.notes_.append(
                 f"The histogram cuts {coarse} samples with over {MAX_LEVELS} values into {CONTINUOUS_BINS} bins each, "
@@ -50,17 +61,10 @@ class Histogram(Model):
             )
         grid = Grid(self.edges_, len(self.prior_))
         keys, counts = count_cells(grid, traces, row_cost)
-        # A cell is stored as its bins, at least four, in the order of those bytes or of the number that four make.
-        bins = np.zeros((len(keys), max(4, len(self.edges_))), np.uint16)
-        bins[:, : len(self.edges_)] = grid.bins_of(keys)
-        if grid.numbered == (len(self.edges_) > 4):  # Otherwise the keys come in that order already.
-            order = np.argsort(bins.view("<u8" if bins.shape[1] == 4 else f"V{2 * bins.shape[1]}")[:, 0])
-            bins, counts = bins[order], counts[order]
-        self.cells_ = bins.view(np.uint8)
         weights = counts.data * traces.class_weights()[counts.indices]
-        self.counts_ = [weights, counts.indices, np.append(counts.indptr, counts.indptr[-1])]
-        vars(self).pop("_cells", None)
-        _ = self._cells  # Built now, since predicting must not change a model.
+        self._cells = CellCounts(
+            grid, keys, (weights, counts.indices, np.append(counts.indptr, counts.nnz)), len(self.prior_)
+        )
 
     def _edges(self, levels: np.ndarray) -> np.ndarray:
         if self.bins is None and len(levels) <= MAX_LEVELS:
@@ -69,16 +73,31 @@ class Histogram(Model):
         steps = np.linspace(0, 1, (self.bins or CONTINUOUS_BINS) + 1)[1:-1] - 1e-7
         return levels[0] + (levels[-1] - levels[0]) * steps
 
-    def possible_cells(self) -> int:
-        return min(self._cells.grid.cells, 10**300)
+    def binning(self) -> Binning:
+        return Binning(min(self._cells.grid.cells, 10**300), self.lossless_)
 
-    @functools.cached_property
-    def _cells(self) -> CellCounts:
-        grid = Grid(self.edges_, len(self.prior_))
-        keys = grid.keys_of(self.cells_.view(np.uint16)[:, : len(self.edges_)])
-        return CellCounts(
-            grid, keys, sparse.csr_array(tuple(self.counts_), shape=(len(keys) + 1, len(self.prior_)))
-        )
+    def state(self) -> dict[str, Any]:
+        """A cell is stored as its bins, at least four, in the order of those bytes or of the number that four make."""
+        if not hasattr(self, "_cells"):
+            return super().state()
+        grid, keys = self._cells.grid, self._cells.keys
+        bins = np.zeros((len(keys), max(4, len(self.edges_))), np.uint16)
+        bins[:, : len(self.edges_)] = grid.bins_of(keys)
+        order = np.argsort(bins.view("<u8" if bins.shape[1] == 4 else f"V{2 * bins.shape[1]}")[:, 0])
+        counts = self._cells.counts[np.append(order, len(order))]
+        return super().state() | {
+            "cells_": bins[order].view(np.uint8),
+            "counts_": [counts.data, counts.indices, counts.indptr],
+        }
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> Self:
+        model = super().from_state(state)
+        if "cells_" in state:
+            grid = Grid(model.edges_, len(model.prior_))
+            keys = grid.keys_of(state["cells_"].view(np.uint16)[:, : len(model.edges_)])
+            model._cells = CellCounts(grid, keys, tuple(state["counts_"]), len(model.prior_))
+        return model
 
     def plain_logits(self) -> Posterior:
         return Posterior(self._cells, self.smoothing * self.prior_)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from infobound.models.logistic.likelihood import Likelihood
-from infobound.models.logistic.sparse_hessian import rival_hessian
+from infobound.models.logistic.sparse_hessian import sparse_hessian
 
 MAX_EXACT_PARAMETERS = 400
 MAX_BLOCK_VALUES = 1 << 22
@@ -109,8 +109,8 @@ def _rough_inverse(likelihood: Likelihood, weights: np.ndarray, damping: float, 
     return functools.partial(_PairModel(blocks, coupling, dampings).improve, inverse) if coupled else inverse
 
 
-def _rival_inverse(likelihood: Likelihood, weights: np.ndarray, damping: float, cutoff: float) -> Operator:
-    hessian = rival_hessian(likelihood.blocks(), weights, cutoff).reshape(weights.size, -1)
+def _sparse_inverse(likelihood: Likelihood, weights: np.ndarray, damping: float, cutoff: float) -> Operator:
+    hessian = sparse_hessian(likelihood.blocks(), weights, cutoff).reshape(weights.size, -1)
     diagonal = np.einsum("ii->i", hessian)
     diagonal += damping * likelihood.rows + 1e-11 * diagonal + 1e-15 * diagonal.max()  # For the rounding.
     factor, failed = lapack.dpotrf(hessian.T, overwrite_a=True, clean=False)
@@ -154,7 +154,7 @@ class Curvature:
             self.inverse = inverse or _rough_inverse(*self._at)
 
     def _factor(self) -> None:
-        self.inverse, self._factored = (_exact_inverse if self._small else _rival_inverse)(*self._at), True
+        self.inverse, self._factored = (_exact_inverse if self._small else _sparse_inverse)(*self._at), True
 
     def solve(self, right: np.ndarray, reduction: float, max_products: int) -> np.ndarray:
         """A solution whose residual has shrunk by `reduction`, or the best after `max_products`."""

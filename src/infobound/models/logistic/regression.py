@@ -1,27 +1,32 @@
 """Unpenalised multinomial logistic regression of any degree, with a certificate of its optimality."""
 
+import re
 from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
+from infobound.checks import whole
+from infobound.data.transforms import Transformed
 from infobound.errors import DataError
-from infobound.models.base import Model
+from infobound.models.base import Model, ParameterCount
 from infobound.models.logistic import newton
 from infobound.models.logistic.likelihood import Likelihood
 from infobound.models.polynomial import Features, Polynomial, check_feature_count, monomials
-from infobound.models.templates.gaussian import within_classes
-from infobound.models.whitening import Whitening, redundancy_notes, whiten
+from infobound.models.storage import entries
+from infobound.models.whitening import Whitening, redundancy_notes, whiten, within_classes
 from infobound.results import LN2
+from infobound.statistics.class_sums.summation import class_moments
+from infobound.statistics.class_sums.tasks import Wanted
 from infobound.statistics.labelled import Labelled
-from infobound.statistics.moments import Moments, accumulate
+from infobound.statistics.moments import Moments
 from infobound.statistics.scoring import Scores, score
 
 MAX_PARAMETERS = 1 << 22
 MAX_TAKEUCHI_PARAMETERS = 1500
 
 
-class LogisticRegression(Model):
+class LogisticRegression(Model, stored_as="LogisticRegression"):
     """Logits that are polynomials of `degree` in the samples, fitted by maximum likelihood.
 
     After a fit, `gap_` bounds in bits how far the best model of the family can score above this one on the
@@ -32,9 +37,25 @@ class LogisticRegression(Model):
     all classes, whose weights are finite. An uncertified model always predicts that way.
     """
 
+    stored = Model.stored | entries(
+        "parameters_",
+        "whitening_",
+        "present_",
+        "gap_",
+        "polynomial_",
+        "white_weights_",
+        "separable_",
+        "optimum_",
+    )
+
     def __init__(self, degree: int = 1, certify: bool = True) -> None:
         self.degree = degree
         self.certify = certify
+
+    @classmethod
+    def named(cls, name: str, seed: int) -> Self | None:
+        match = re.fullmatch(r"lr([1-9][0-9]{0,3})", name)
+        return cls(int(match[1])) if match else None
 
     @property
     def name(self) -> str:
@@ -49,16 +70,16 @@ class LogisticRegression(Model):
 
     def _features(self, traces: Labelled) -> tuple[Features, Moments, Whitening]:
         """The features, with the moments and the whitening of all but the constant one."""
-        if not isinstance(self.degree, int | np.integer) or self.degree < 1:
-            raise DataError(f"The degree must be a whole number from 1 up, not {self.degree!r}.")
-        check_feature_count(traces.x.shape[1], self.degree)
-        moments = accumulate(traces, "pooled")
+        degree = whole("The degree", self.degree, 1)
+        check_feature_count(traces.x.shape[1], degree)
+        moments = class_moments(traces, Wanted("pooled"))
         white = whiten(moments)
         self.notes_ += redundancy_notes(len(white.kept), self.n_features_in_)
-        if self.degree == 1:
+        if degree == 1:
             return Features(white.mean, white.scale), moments, white
-        features = Features(white.mean, white.scale, white.matrix(), monomials(len(white.kept), self.degree))
-        moments = accumulate(traces, "pooled", np.zeros(len(features) - 1), lambda x: features(x)[1:].T)
+        features = Features(white.mean, white.scale, white.matrix(), monomials(len(white.kept), degree))
+        terms = Transformed(traces.x, lambda x: features(x)[1:].T, len(features) - 1)
+        moments = class_moments(replace(traces, x=terms), Wanted("pooled"), np.zeros(len(features) - 1))
         return features, moments, whiten(moments)
 
     def _learn(self, traces: Labelled) -> None:
@@ -125,6 +146,9 @@ class LogisticRegression(Model):
         if not self.certify:
             return self.scores(traces)
         return score(lambda x, _codes: self.optimum_.logits(x), self._seen(traces))
+
+    def parameter_count(self, traces: Labelled) -> ParameterCount:
+        return ParameterCount(self.parameters_, self.effective_parameters(traces))
 
     def effective_parameters(self, traces: Labelled) -> float:
         """Takeuchi's tr(Hessian^-1 G) on the training traces, which is the parameter count if the model is right.

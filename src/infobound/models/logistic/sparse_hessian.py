@@ -1,4 +1,4 @@
-"""A logistic regression's Hessian from each trace's rival classes alone, for leaks so strong that it has few.
+"""A logistic regression's Hessian from each trace's likely classes alone, for leaks so strong that it has few.
 
 The Hessian is the sum over traces and pairs of classes of p_k p_l (e_k - e_l)(e_k - e_l)' times x x'. The pairs
 that hold a trace's likeliest class give at least p_top times its whole term, in every direction. So these, and
@@ -31,8 +31,8 @@ def _add_pairs(probabilities: np.ndarray, features: np.ndarray, sums: np.ndarray
             if code == top or line[code] < NEGLIGIBLE:
                 continue
             likely[count] = top
-            for rival in range(0 if line[code] > LIKELY else count, count + 1):
-                high, low = max(code, likely[rival]), min(code, likely[rival])
+            for other in range(0 if line[code] > LIKELY else count, count + 1):
+                high, low = max(code, likely[other]), min(code, likely[other])
                 pair, weight = high * (high - 1) // 2 + low, line[high] * line[low]
                 for entry in range(len(outer)):
                     sums[np.uint64(pair), entry] += weight * outer[entry]
@@ -40,7 +40,7 @@ def _add_pairs(probabilities: np.ndarray, features: np.ndarray, sums: np.ndarray
             count += line[code] > LIKELY
 
 
-def rival_hessian(blocks: Iterable[FeatureBlock], weights: np.ndarray, cutoff: float) -> np.ndarray:
+def sparse_hessian(blocks: Iterable[FeatureBlock], weights: np.ndarray, cutoff: float) -> np.ndarray:
     """The sum over the rows, as classes x features x classes x features. Only the lower half is filled."""
     classes, width = weights.shape
     first, second = np.tril_indices(width)

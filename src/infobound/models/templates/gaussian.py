@@ -1,30 +1,39 @@
 """Gaussian templates: pooled, per class, diagonal, and with means that are linear in the label's bits."""
 
 import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Literal, Self
 
 import numpy as np
 
+from infobound.checks import one_of
+from infobound.data.labels import name_classes
+from infobound.data.matrix import Matrix
 from infobound.errors import DataError
-from infobound.models.base import Model
+from infobound.models.base import Model, NoClosedFormError
 from infobound.models.polynomial import Features, Polynomial, check_feature_count, monomials
-from infobound.models.templates.left_out import NoClosedFormError, own_class_logits, pooled_logits
+from infobound.models.storage import entries
+from infobound.models.templates.left_out import own_class_logits, pooled_logits
 from infobound.models.whitening import (
     REDUNDANT,
-    Whitening,
-    floored_cholesky,
     inverse_deviations,
     redundancy_notes,
     whiten,
+    within_classes,
 )
+from infobound.results import Estimate
 from infobound.runtime.parallel import single_threaded_blas
+from infobound.statistics.class_sums.summation import class_moments, typical_row, worth_float32
+from infobound.statistics.class_sums.tasks import Wanted
 from infobound.statistics.labelled import Labelled
-from infobound.statistics.moments import Moments, Spread, accumulate, worth_float32
+from infobound.statistics.moments import Moments
 from infobound.statistics.scoring import Logits
 
 
-class GaussianTemplates(Model):
+class GaussianTemplates(Model, stored_as="GaussianTemplates"):
     """A Gaussian for each class, with unbiased covariances, turned into posteriors by Bayes' rule.
 
     covariance: "pooled" (one for all classes), "full" (one a class) or "diagonal" (one diagonal a class).
@@ -34,9 +43,30 @@ class GaussianTemplates(Model):
     A class without traces gets the mean of all traces, and one with too few gets the pooled covariance.
     """
 
-    def __init__(self, covariance: Spread = "pooled", means: Literal["free", "bits"] = "free") -> None:
+    stored = Model.stored | entries(
+        "counts_",
+        "means_",
+        "freedom_",
+        "centres_",
+        "polynomial_",
+        "whitening_",
+        "axes_",
+        "variances_",
+        borrowed_="singular_",
+    )
+
+    def __init__(
+        self,
+        covariance: Literal["pooled", "full", "diagonal"] = "pooled",
+        means: Literal["free", "bits"] = "free",
+    ) -> None:
         self.covariance = covariance
         self.means = means
+
+    @classmethod
+    def named(cls, name: str, seed: int) -> Self | None:
+        templates = cls("pooled"), cls("full"), cls("diagonal"), cls("pooled", "bits")
+        return next((model for model in templates if model.name == name), None)
 
     @property
     def name(self) -> str:
@@ -48,17 +78,26 @@ class GaussianTemplates(Model):
     def logit_degree(self) -> int:
         return 1 if self.covariance == "pooled" else 2
 
-    def accumulate(self, traces: Labelled, origin: np.ndarray | None = None) -> Moments:
-        if self.covariance not in ("pooled", "full", "diagonal"):
-            raise DataError(f"covariance must be 'pooled', 'full' or 'diagonal', not {self.covariance!r}.")
+    def _moments(self, traces: Labelled, origin: np.ndarray | None = None) -> Moments:
+        one_of("covariance", self.covariance, ("pooled", "full", "diagonal"))
         if self.means != "free" and (self.means, self.covariance) != ("bits", "pooled"):
             raise DataError("means must be 'free', or 'bits' with a pooled covariance.")
         if self.covariance == "full":
             check_feature_count(traces.x.shape[1], 2)
-        return accumulate(traces, self.covariance, origin)
+        return class_moments(traces, Wanted(self.covariance), origin)
 
-    def learn_moments(self, traces: Labelled, moments: Moments) -> Self:
-        """Fit to `traces` from their moments, which the caller may have merged from parts."""
+    def nested_fits(
+        self, traces: Labelled, stages: np.ndarray, columns: Sequence[np.ndarray | None]
+    ) -> Iterator[Callable[[Labelled], Self]]:
+        """Moments merge, so each trace is read once, however many fits it belongs to."""
+        origin = typical_row(traces.x)
+        parts = (self._moments(traces.take(stages == stage), origin) for stage in range(len(columns)))
+        for own, moments in zip(columns, itertools.accumulate(parts), strict=True):
+            yield functools.partial(
+                self.clone()._learn_from, moments if own is None else moments.take_columns(own)
+            )
+
+    def _learn_from(self, moments: Moments, traces: Labelled) -> Self:
         self._begin(traces)
         with single_threaded_blas:
             self._solve(moments)
@@ -66,14 +105,14 @@ class GaussianTemplates(Model):
 
     def _learn(self, traces: Labelled) -> None:
         if not self._learn_in_float32(traces):
-            self._solve(self.accumulate(traces))
+            self._solve(self._moments(traces))
 
     def _learn_in_float32(self, traces: Labelled) -> bool:
         """Halve the cost of a wide pooled covariance. Its rounding is harmless only if it is well conditioned."""
         if self.name != "pooled" or not worth_float32(traces.x):
             return False
         with np.errstate(all="ignore"), contextlib.suppress(DataError):
-            self._solve(accumulate(traces, "pooled", dtype=np.float32))
+            self._solve(class_moments(traces, Wanted("pooled", dtype=np.float32)))
             white = self.whitening_
             if (
                 len(white.kept) == len(white.mean)
@@ -123,8 +162,10 @@ class GaussianTemplates(Model):
         scatters = (rotation * scale) @ moments.class_scatters() @ (rotation * scale).T
         variances, self.axes_ = np.linalg.eigh(scatters / np.maximum(moments.counts - 1, 1)[:, None, None])
         pooled, pooled_axes = np.linalg.eigh(scatters.sum(axis=0) / self.freedom_)
-        self._borrow(variances, pooled, (moments.counts <= size) | (variances[:, 0] < 100 * REDUNDANT))
-        self.axes_[self.borrowed_] = pooled_axes
+        self._keep_variances(
+            variances, pooled, (moments.counts <= size) | (variances[:, 0] < 100 * REDUNDANT)
+        )
+        self.axes_[self.singular_] = pooled_axes
         precisions = self.axes_ / self.variances_[:, None, :] @ self.axes_.transpose(0, 2, 1)
         self.centres_ = self.whitening_.apply(offsets)
         linear = np.einsum("kij,kj->ki", precisions, self.centres_)
@@ -139,15 +180,17 @@ class GaussianTemplates(Model):
         scatters = moments.class_scatters() * scale**2
         variances = np.where(varying, scatters / np.maximum(moments.counts - 1, 1)[:, None], 1)
         pooled = np.where(varying, scatters.sum(axis=0) / self.freedom_, 1)
-        self._borrow(variances, pooled, (moments.counts < 2) | (variances.min(axis=1) < 100 * REDUNDANT))
+        self._keep_variances(
+            variances, pooled, (moments.counts < 2) | (variances.min(axis=1) < 100 * REDUNDANT)
+        )
         self.centres_ = offsets * scale
         squares = np.repeat(np.arange(1, len(scale) + 1), 2).reshape(-1, 2)
         features = Features(moments.origin + moments.mean, scale, None, squares)
         return features, self._quadratic_weights(self.centres_ / self.variances_, -0.5 / self.variances_)
 
-    def _borrow(self, variances: np.ndarray, pooled: np.ndarray, singular: np.ndarray) -> None:
+    def _keep_variances(self, variances: np.ndarray, pooled: np.ndarray, singular: np.ndarray) -> None:
         """Keep each class's variances along its axes, or the pooled ones where its own are singular."""
-        self.borrowed_ = singular
+        self.singular_ = singular
         self.variances_ = np.where(singular[:, None], np.maximum(pooled, REDUNDANT), variances)
         if singular.any():
             self.notes_.append(
@@ -170,15 +213,23 @@ class GaussianTemplates(Model):
             white = replace(self.polynomial_.features, rotation=self.whitening_.matrix())
             dtype = self.polynomial_.working_weights.dtype.type
             return pooled_logits(white, self.centres_, self.counts_, self.prior_, dtype)
-        if self.borrowed_[present].any():
+        if self.singular_[present].any():
             raise NoClosedFormError
         diagonal = self.covariance == "diagonal"
         return own_class_logits(
             self.polynomial_, self.centres_, self.variances_, self.counts_, self.prior_, diagonal
         )
 
+    def hypothetical_information(self, seed: int) -> Estimate:
+        rng, classes = np.random.default_rng(seed), len(self.prior_)
+        rows = int(np.clip((1 << 23) // max(self.n_features_in_, classes // 16), 2000, 200_000))
+        codes = rng.choice(classes, rows, p=self.prior_).astype(np.uint16)
+        return self.scores(
+            Labelled(Matrix(self.draw(codes, rng)), codes, self.prior_, self.classes_)
+        ).estimate()
+
     def draw(self, codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Traces that follow the templates of these classes. The model's score on them is its HI."""
+        """Traces that follow the templates of these classes."""
         noise = rng.standard_normal((len(codes), self.centres_.shape[1]))
         if self.covariance != "pooled":
             noise *= np.sqrt(self.variances_[codes])
@@ -194,15 +245,6 @@ class GaussianTemplates(Model):
         return traces
 
 
-def within_classes(moments: Moments, total: Whitening, offsets: np.ndarray, freedom: int) -> Whitening:
-    """The whitening of the pooled noise about class means that lie at `offsets`."""
-    between = (offsets * total.scale)[:, total.kept] * np.sqrt(moments.counts / moments.count)[:, None]
-    scale = total.scale[total.kept]
-    noise = moments.covariance().take(total.kept, axis=0).take(total.kept, axis=1) * scale * scale[:, None]
-    noise -= between.T @ between
-    return replace(total, factor=floored_cholesky(noise * (moments.count / freedom)))
-
-
 def _regress_on_bits(offsets: np.ndarray, counts: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, int]:
     """The least-squares class means that are linear in the label's bits, and how many vectors they take."""
     if classes.dtype.kind == "U" or classes.min() < 0:
@@ -215,10 +257,3 @@ def _regress_on_bits(offsets: np.ndarray, counts: np.ndarray, classes: np.ndarra
     weights = np.sqrt(counts)[:, None]
     coefficients, _, rank, _ = np.linalg.lstsq(design * weights, offsets * weights)
     return design @ coefficients, int(rank)
-
-
-def name_classes(classes: np.ndarray) -> str:
-    shown = ", ".join(map(str, classes[:8]))
-    if len(classes) == 1:
-        return f"class {shown}"
-    return f"classes {shown}" + (f" and {len(classes) - 8:,} more" if len(classes) > 8 else "")

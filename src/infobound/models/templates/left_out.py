@@ -9,14 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from infobound.models.base import NoClosedFormError
 from infobound.models.polynomial import Features, Polynomial
 from infobound.runtime.jit import jit_fused
 from infobound.runtime.products import product
 from infobound.statistics.scoring import Logits
-
-
-class NoClosedFormError(Exception):
-    """Without one of its traces, a class or a direction of the noise would be empty."""
 
 
 def _remaining(leverage: np.ndarray) -> np.ndarray:

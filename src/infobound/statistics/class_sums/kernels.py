@@ -1,6 +1,7 @@
 """The kernels that add each row to the sums of its cell, and its squares to those of its group.
 
-Rows of `sums`, `squares` and `origin` are padded to whole vectors. What lands in the padding means nothing.
+For the `sum_` kernels, rows of `sums`, `squares` and `origin` are padded to whole vectors. What lands in the
+padding means nothing.
 """
 
 import functools
@@ -18,6 +19,32 @@ LANES = 64  # The same for `sum_by_tiles`.
 TILE_COLUMNS = 1024
 AHEAD = 8
 COPIES = 4  # Neighbouring rows add to separate copies of a group's squares, so that none waits for the last.
+
+
+@jit
+def centre_and_add(
+    values: np.ndarray, origin: np.ndarray, cells: np.ndarray, sums: np.ndarray, centred: np.ndarray
+) -> None:
+    for row in range(len(values)):
+        source, target, line = values[row], centred[row], sums[cells[row]]
+        for column in range(len(origin)):
+            value = source[column] - origin[column]
+            target[column] = value
+            line[column] += value
+
+
+@jit
+def add_power(centred: np.ndarray, power: int, cells: np.ndarray, sums: np.ndarray) -> None:
+    terms = np.empty(centred.shape[1])
+    for row in range(len(centred)):
+        source, line = centred[row], sums[cells[row]]
+        for column in range(len(terms)):
+            terms[column] = source[column]
+        for _ in range(power - 2):
+            for column in range(len(terms)):
+                terms[column] *= source[column]
+        for column in range(len(terms)):
+            line[column] += terms[column] * source[column]
 
 
 def _load_to_end(builder: Any, pointer: Any, left: Any) -> Any:

@@ -1,22 +1,27 @@
-"""The SNR of every sample for many targets, and for many subsets of the rows, in one pass."""
+"""The pass itself: the `Moments` of many targets, for many subsets of the rows, from one reading."""
 
 import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
-from infobound.data.counting import count_codes
-from infobound.data.matrix import CHUNK_BYTES, Index, Matrix
-from infobound.data.spool import Spool, has_room
+from infobound.data.matrix import CHUNK_BYTES, Matrix
+from infobound.data.spool import Spool
+from infobound.errors import DataError
 from infobound.runtime.parallel import even_spans, ordered_map, resources, spans
 from infobound.statistics.class_sums.kernels import LANES, STEP
-from infobound.statistics.class_sums.tasks import Labels, SumTask
-from infobound.statistics.moments import Moments, typical_row
+from infobound.statistics.class_sums.tasks import Cells, SumTask, Wanted
+from infobound.statistics.labelled import Labelled, task_spans
+from infobound.statistics.moments import Moments
 from infobound.statistics.subsets import Subsets
 
-RANGE_BITS = 10
+T = TypeVar("T")
+
+MAX_MATRIX_SIDE = 10_000
+MAX_VALUES = 1 << 27
 MAX_TASK_LABELS = 1 << 20
 MAX_TERMS = (1 << 16) - 1  # So many 16-bit values cannot overflow a 32-bit sum.
 TASK_BYTES = 256 << 20
@@ -24,157 +29,174 @@ SUM_BYTES = 32 << 20
 PASS_BYTES = 256 << 20
 
 
-def _origin(x: Matrix) -> np.ndarray:
-    """Integers of up to 16 bits are summed exactly, once moved into the range of int16."""
-    if x.dtype.kind in "iu" and x.dtype.itemsize <= 2:
+def typical_row(x: Matrix) -> np.ndarray:
+    """An origin near the data that outliers do not move, and that equals a constant sample exactly."""
+    first = x.take(slice(0, 15)).read_finite()
+    return np.sort(first, axis=0)[len(first) // 2].astype(np.float64)
+
+
+def origin_for(x: Matrix, wanted: Wanted) -> np.ndarray:
+    """Plain sums of integers of up to 16 bits are exact, once these are moved into the range of int16."""
+    if wanted.plain and x.dtype.kind in "iu" and x.dtype.itemsize <= 2:
         return np.full(x.shape[1], 1 << 15 if x.dtype == np.uint16 else 0, np.int32)
     return typical_row(x)
 
 
-class _Summation:
-    """Cuts the work into strips of samples and spans of rows, and merges the sums in a fixed order."""
+def worth_float32(x: Matrix) -> bool:
+    """Whether a Gram matrix is large enough to try in float32, and has enough rows to be well conditioned."""
+    rows, width = x.shape
+    return x.dtype.itemsize <= 4 and width >= 128 and rows >= max(10 * width, 10_000)
+
+
+def class_moments(traces: Labelled, wanted: Wanted, origin: np.ndarray | None = None) -> Moments:
+    """The moments of one target on all rows and samples. Moments merge if they share an origin."""
+    sums = ClassSums(
+        traces.x, [traces.codes], [len(traces.prior)], wanted=wanted, origin=origin, in_strips=False
+    )
+    return sums.run(lambda moments: moments, "Fitting")[0][0][0]
+
+
+class ClassSums:
+    """Cuts the work into spans of rows and strips of samples, and merges the sums in a fixed order.
+
+    x: any matrix, also a `Transformed` one.
+    codes, classes: for each target, its rows' codes and how many classes it has.
+    subsets: the sets of rows that each get their own moments; by default all rows.
+    in_strips: plain sums may come a strip of samples at a time, which bounds their memory.
+    """
 
     def __init__(
         self,
         x: Matrix,
-        origin: np.ndarray,
         codes: Sequence[np.ndarray],
-        subsets: Subsets,
-        finish: Callable[[Moments], np.ndarray] = Moments.snr,
+        classes: Sequence[int],
+        subsets: Subsets | None = None,
+        wanted: Wanted = Wanted(),  # noqa: B008  It is immutable.
+        origin: np.ndarray | None = None,
+        in_strips: bool = True,
     ) -> None:
-        self.subsets, self.origin, self.finish = subsets, origin, finish
-        classes, group_count = [int(target.max()) + 1 for target in codes], subsets.members.shape[1]
-        self.labels = Labels(codes, subsets.groups, classes, group_count)
-        self.starts = self.labels.starts
+        self.x, self.wanted, self.subsets = x, wanted, subsets or Subsets.whole(len(x))
+        self.origin = origin_for(x, wanted) if origin is None else origin
+        self.cells = Cells(codes, self.subsets.groups, classes, self.subsets.members.shape[1])
+        self.starts = self.cells.starts
         pieces = [
-            self.labels.take(span) for span in spans(len(x), max(1 << 20, 16 * self.starts[-1]) // len(codes))
+            self.cells.take(span) for span in spans(len(x), max(1 << 20, 16 * self.starts[-1]) // len(codes))
         ]
-        counts = functools.reduce(operator.add, ordered_map(Labels.counts, pieces, local=True))
+        counts = functools.reduce(operator.add, ordered_map(Cells.counts, pieces, local=True))
         self.counts = [
-            counts[start:stop].reshape(group_count, -1) for start, stop in itertools.pairwise(self.starts)
+            counts[start:stop].reshape(self.cells.group_count, -1)
+            for start, stop in itertools.pairwise(self.starts)
         ]
-        most = max(count.sum(axis=0).max() for count in self.counts)
-        self.sum_dtype = np.dtype(
-            np.int32 if self.origin.dtype.kind == "i" and most <= MAX_TERMS else np.float64
-        )
+        self.sum_dtype, self.strips = np.dtype(np.float64), [slice(0, x.shape[1])]
+        self.rows = self._plan_plain(in_strips) if wanted.plain else self._plan_blocks()
 
-        # Narrow strips keep the sums in cache.
-        columns = SUM_BYTES // (8 * self.starts[-1])
-        self.strips = spans(x.shape[1], columns // LANES * LANES if columns > LANES else STEP)
-        reread = len(self.strips) > 1 and not x.addressable
-        self.x = x.gathered() if reread else x
+    def _plan_blocks(self) -> list[slice]:
+        wanted, width, cells = self.wanted, self.x.shape[1], self.starts[-1]
+        squares = (cells if wanted.by_class else self.cells.group_count) * width ** (1 + wanted.products)
+        size = max(squares, cells * width * (wanted.order - 1))
+        if size > MAX_VALUES or (wanted.products and width > MAX_MATRIX_SIDE):
+            raise DataError(
+                f"A model of {max(self.cells.classes):,} classes on {width:,} samples is too large: the limits are "
+                f"{MAX_MATRIX_SIDE:,} samples and {MAX_VALUES:,} moments. Choose fewer with --poi or --samples."
+            )
+        # A span must be long enough to outweigh the merging of its sums.
+        least_rows = min(1 << 16, max(4096, 4 * size // width))
+        return task_spans(self.x, width * (64 + width * wanted.products), least_rows)
+
+    def _plan_plain(self, in_strips: bool) -> list[slice]:
+        x, targets = self.x, len(self.counts)
+        if (
+            self.origin.dtype.kind == "i"
+            and max(count.sum(axis=0).max() for count in self.counts) <= MAX_TERMS
+        ):
+            self.sum_dtype = self.origin.dtype
+        if in_strips:  # Narrow ones keep the sums in cache.
+            columns = SUM_BYTES // (8 * self.starts[-1])
+            self.strips = spans(x.shape[1], columns // LANES * LANES if columns > LANES else STEP)
+        if reread := len(self.strips) > 1 and not x.addressable:
+            self.x = x.gathered()
         row_bytes = (self.strips[0].stop if x.resident else x.shape[1]) * x.dtype.itemsize
-        uncopied = reread or x.copy_free or (len(codes) == 1 and x.shape[1] > 2 and x.in_place() is not None)
+        uncopied = reread or x.copy_free or (targets == 1 and x.shape[1] > 2 and x.in_place() is not None)
         task_rows = (TASK_BYTES if uncopied else CHUNK_BYTES) // row_bytes
         may_overflow = self.origin.dtype != self.sum_dtype
-        most_rows = MAX_TERMS if may_overflow else max(MAX_TERMS, MAX_TASK_LABELS // len(codes))
-        self.rows = even_spans(len(x), min(max(task_rows, 256), most_rows))
-        if len(self.rows) == len(self.strips) == 1 and x.nbytes > 1 << 23:
-            self.rows = even_spans(len(x), len(x) // 2 + 1)
-        self.glances = Spool()
+        most_rows = MAX_TERMS if may_overflow else max(MAX_TERMS, MAX_TASK_LABELS // targets)
+        rows = even_spans(len(x), min(max(task_rows, 256), most_rows))
+        one_long_task = len(rows) == len(self.strips) == 1 and x.nbytes > 1 << 23
+        return even_spans(len(x), len(x) // 2 + 1) if one_long_task else rows
 
-    def table(self, label: str | None, glancing: bool = False) -> np.ndarray:
+    def run(
+        self, finish: Callable[[Moments], T], label: str | None, hashes: Spool | None = None
+    ) -> list[list[list[T]]]:
+        """Strips x subsets x targets of `finish(moments)`. `hashes` collects the rows' quick hashes on the way."""
         strips, where = self.strips, resources()
-        if self.x.resident and len(strips) >= where.threads > 1 and where.executor is None and not glancing:
-            tables = ordered_map(lambda strip: self._pass([strip], None, False), strips, label, local=True)
+        if self.x.resident and len(strips) >= where.threads > 1 and where.executor is None and hashes is None:
+            tables = ordered_map(lambda strip: self._pass([strip], finish), strips, label, local=True)
         else:
             # A file beyond memory is read as few times as its sums allow.
             strip_bytes = self.starts[-1] * strips[0].stop * self.sum_dtype.itemsize
             passes = spans(len(strips), 1 if self.x.resident else max(1, PASS_BYTES // strip_bytes))
-            tables = (self._pass(strips[some], label, glancing) for some in passes)
-        return np.concatenate(list(tables), axis=-1)
+            tables = (self._pass(strips[some], finish, label, hashes) for some in passes)
+        return list(itertools.chain.from_iterable(tables))
 
-    def _pass(self, strips: Sequence[slice], label: str | None, glancing: bool) -> np.ndarray:
+    def _pass(
+        self,
+        strips: Sequence[slice],
+        finish: Callable[[Moments], T],
+        label: str | None = None,
+        hashes: Spool | None = None,
+    ) -> list[list[list[T]]]:
         tasks = [
             SumTask(
                 self.x.take(span),
                 strip,
                 self.origin[strip],
-                self.labels.take(span),
-                glancing and strip.start == 0,
+                self.cells.take(span),
+                self.wanted,
+                hashes is not None and strip.start == 0,
             )
             for span in self.rows
             for strip in strips
         ]
         totals: dict[int, list[np.ndarray]] = {}
         parts = ordered_map(SumTask.run, tasks, label, local=not self.x.stored)
-        for task, (sums, squares, glanced) in zip(tasks, parts, strict=True):
-            if total := totals.get(task.strip.start):
-                total[0] += sums
-                total[1] += squares
+        for task, (sums, hashed) in zip(tasks, parts, strict=True):
+            if task.strip.start in totals:
+                for total, part in zip(totals[task.strip.start], sums, strict=True):
+                    total += part
             else:
                 totals[task.strip.start] = [
-                    sums.astype(self.sum_dtype, copy=False),
-                    squares.astype(np.float64),
+                    sums[0].astype(self.sum_dtype, copy=False),
+                    *(part.astype(np.float64) for part in sums[1:]),
                 ]
-            if glanced is not None:
-                self.glances.write(glanced)
-        return np.concatenate([self._finish(strip, *totals.pop(strip.start)) for strip in strips], axis=-1)
+            if hashes is not None and hashed is not None:
+                hashes.write(hashed)
+        return [self._finish(strip, finish, *totals.pop(strip.start)) for strip in strips]
 
-    def _finish(self, strip: slice, sums: np.ndarray, squares: np.ndarray) -> np.ndarray:
-        table = []
-        for target, count in enumerate(self.counts):
-            own = np.ascontiguousarray(sums[self.starts[target] : self.starts[target + 1]])
-            moments = [
-                Moments("diagonal", self.origin[strip], *group)
-                for group in zip(count, own.reshape(*count.shape, -1), squares, strict=True)
-            ]
-            chosen = (itertools.compress(moments, members) for members in self.subsets.members)
-            table.append([self.finish(functools.reduce(operator.add, groups)) for groups in chosen])
-        return np.swapaxes(table, 0, 1)
-
-
-def _as_one_class(moments: Moments) -> np.ndarray:
-    """The count, the sums and the squares of all classes together, and the scatter between them."""
-    between = moments.between_classes() if moments.count else np.zeros(len(moments.origin))
-    return np.stack([np.full(len(between), moments.count), moments.total, moments.squares, between])
-
-
-def _by_class_ranges(x: Matrix, origin: np.ndarray, codes: np.ndarray, subsets: Subsets) -> np.ndarray:
-    """Subsets x samples of SNR where the sums of all classes would overflow the cache.
-
-    Each task fetches the rows of a few classes. The scatter between all classes is that within these ranges
-    of classes, plus that between the ranges.
-    """
-    ranges = (codes >> RANGE_BITS).astype(np.uint8)
-    order, ends = np.argsort(ranges, kind="stable"), np.cumsum(count_codes(ranges, 256))
-
-    def collapse(rows: np.ndarray) -> np.ndarray:
-        own = (
-            Subsets.whole(len(rows))
-            if subsets.members.size == 1
-            else Subsets(subsets.groups.take(rows), subsets.members)
-        )
-        within = codes.take(rows) & (1 << RANGE_BITS) - 1
-        return _Summation(x.take(rows), origin, [within], own, _as_one_class).table(None)[:, 0]
-
-    pieces = [rows for rows in np.split(order, ends) if len(rows)]
-    parts = np.array(list(ordered_map(collapse, pieces, "SNR", local=True)))
-    return np.array(
-        [
-            Moments("diagonal", origin, counts[:, 0].astype(np.int64), sums, squares).snr(between.sum(axis=0))
-            for counts, sums, squares, between in np.ascontiguousarray(parts.transpose(1, 2, 0, 3))
-        ]
-    )
-
-
-def snr_table(x: Matrix, codes: Sequence[np.ndarray], subsets: Subsets | None = None) -> np.ndarray:
-    """Subsets x targets x samples of SNR, given each target's class codes."""
-    subsets, origin = subsets or Subsets.whole(len(x)), _origin(x)
-    if x.resident and x.shape[1] > STEP and min(target.max() for target in codes) >= 8 << RANGE_BITS:
-        return np.stack([_by_class_ranges(x, origin, target, subsets) for target in codes], axis=1)
-    return _Summation(x, origin, codes, subsets).table("SNR")
-
-
-def worth_one_reading(x: Matrix, columns: Index) -> bool:
-    """Whether to take the SNR in the pass that screens the rows, though it is lost if any are left out."""
-    whole = isinstance(columns, range) and columns == range(x.shape[1])
-    return whole and not x.resident and has_room(8 * len(x))
-
-
-def snr_table_and_glance(
-    x: Matrix, codes: Sequence[np.ndarray], subsets: Subsets | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """`snr_table` and `glance(x)` from one reading of a file."""
-    summation = _Summation(x, _origin(x), codes, subsets or Subsets.whole(len(x)))
-    return summation.table("SNR", glancing=True), summation.glances.array(np.dtype(np.uint64))
+    def _finish(
+        self,
+        strip: slice,
+        finish: Callable[[Moments], T],
+        sums: np.ndarray,
+        squares: np.ndarray,
+        *higher: np.ndarray,
+    ) -> list[list[T]]:
+        table: list[list[T]] = [[] for _ in self.subsets.members]
+        for counts, first in zip(self.counts, self.starts, strict=False):
+            groups = []
+            for group, count in enumerate(counts):
+                own = slice(first + group * len(count), first + (group + 1) * len(count))
+                second = squares[own if self.wanted.by_class else group]
+                powers = tuple(each[own] for each in higher)
+                groups.append(
+                    Moments(
+                        self.wanted.spread,
+                        self.origin[strip],
+                        count,
+                        np.ascontiguousarray(sums[own]),
+                        second,
+                        powers,
+                    )
+                )
+            for row, members in zip(table, self.subsets.members, strict=True):
+                row.append(finish(functools.reduce(operator.add, itertools.compress(groups, members))))
+        return table

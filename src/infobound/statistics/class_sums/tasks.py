@@ -1,4 +1,4 @@
-"""One task of the SNR's pass: the sums of some rows and samples, by the kernel that suits their shape."""
+"""One task of the pass: the sums of some rows and samples, by the kernel that suits what is wanted."""
 
 import itertools
 from collections.abc import Sequence
@@ -9,18 +9,22 @@ import numpy as np
 
 from infobound.data.counting import count_codes
 from infobound.data.matrix import Matrix, as_positions
-from infobound.data.quality.copies import glance
+from infobound.data.quality.copies import quick_hashes
 from infobound.runtime.jit import read_only
+from infobound.runtime.parallel import spans
 from infobound.statistics.class_sums.kernels import (
     COPIES,
     LANES,
     STEP,
     TILE_COLUMNS,
+    add_power,
+    centre_and_add,
     sum_by_tiles,
     sum_in_order,
     sum_rows,
     sum_values,
 )
+from infobound.statistics.moments import Spread
 
 TILE_ROWS = 4096
 CACHE_BYTES = 512 << 10
@@ -35,8 +39,35 @@ def _padded(rows: int, width: int, dtype: Any, lanes: int = LANES) -> np.ndarray
     return spare[skip : skip + rows * stride].reshape(rows, stride)
 
 
+@dataclass(frozen=True)
+class Wanted:
+    """What to keep beside each class's count and sum.
+
+    order: above 2, also each class's sums of the powers up to this.
+    dtype: of the products within a block of rows. Blocks always add up in float64.
+    """
+
+    spread: Spread = "total"
+    order: int = 2
+    dtype: type = np.float64
+
+    @property
+    def plain(self) -> bool:
+        """Whether sums and total squares are all, which have far quicker kernels."""
+        return self.spread == "total" and self.order == 2
+
+    @property
+    def by_class(self) -> bool:
+        """Whether the squares are kept for each cell, and not just for each group."""
+        return self.spread in ("diagonal", "full")
+
+    @property
+    def products(self) -> bool:
+        return self.spread in ("pooled", "full")
+
+
 @dataclass(frozen=True, eq=False)
-class Labels:
+class Cells:
     """The codes and groups of some rows. A cell is one class of one group of one target."""
 
     codes: Sequence[np.ndarray]
@@ -49,13 +80,13 @@ class Labels:
         """Each target's first cell, and last the number of cells."""
         return [0, *itertools.accumulate(count * self.group_count for count in self.classes)]
 
-    def take(self, span: slice) -> "Labels":
-        return Labels(
-            [codes[span] for codes in self.codes], self.groups[span], self.classes, self.group_count
-        )
+    def take(self, span: slice) -> "Cells":
+        return Cells([codes[span] for codes in self.codes], self.groups[span], self.classes, self.group_count)
 
-    def cells(self) -> np.ndarray:
-        """Targets x rows."""
+    def numbers(self) -> np.ndarray:
+        """Targets x rows of cells."""
+        if len(self.codes) == self.group_count == 1 and self.codes[0].dtype == np.uint16:
+            return read_only(self.codes[0][None])
         starts = self.starts
         cells = np.empty(
             (len(self.codes), len(self.groups)), np.uint16 if starts[-1] <= 1 << 16 else np.uint32
@@ -64,10 +95,10 @@ class Labels:
             np.add(codes, line.dtype.type(start), out=line)
             if self.group_count > 1:
                 line += self.groups * line.dtype.type(count)
-        return cells
+        return read_only(cells)
 
     def counts(self) -> np.ndarray:
-        return count_codes(self.cells().ravel(), self.starts[-1])
+        return count_codes(self.numbers().ravel(), self.starts[-1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,25 +108,55 @@ class SumTask:
     x: Matrix
     strip: slice
     origin: np.ndarray
-    labels: Labels
-    glancing: bool
+    cells: Cells
+    wanted: Wanted
+    hashing: bool
 
-    def run(self) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-        """The cells' sums, the groups' squares and, if asked for, a glance at the rows while they are at hand."""
-        x, width = self.x, len(self.origin)
-        if self.glancing and width == x.shape[1] and not x.addressable:
+    def run(self) -> tuple[list[np.ndarray], np.ndarray | None]:
+        """The sums, squares and higher powers and, if asked for, the rows' quick hashes while they are at hand."""
+        x = self.x
+        if self.hashing and len(self.origin) == x.shape[1] and not x.addressable:
             x = Matrix(x.read())
+        sums = self._plain(x) if self.wanted.plain else self._by_blocks(x)
+        return sums, quick_hashes(x) if self.hashing else None
+
+    def _by_blocks(self, x: Matrix) -> list[np.ndarray]:
+        wanted, width, count = self.wanted, len(self.origin), self.cells.starts[-1]
+        sums, *higher = np.zeros((wanted.order - 1, count, width))
+        squares = np.zeros(
+            (count if wanted.by_class else self.cells.group_count, *[width] * (1 + wanted.products))
+        )
+        # Few rows stay in cache, but a matrix for each class needs enough of them in each.
+        rows = max(min(4 * width, 4096), (1 << 20 if wanted.spread == "full" else 1 << 16) // width)
+        buffer: np.ndarray = np.empty((min(rows, len(x)), width), wanted.dtype)
+        numbers = self.cells.numbers()
+        owners = numbers if wanted.by_class else self.cells.groups[None]
+        for span, values in zip(spans(len(x), rows), x.blocks(rows), strict=True):
+            centred = buffer[: len(values)]
+            for cells in numbers:
+                centre_and_add(values, self.origin, cells[span], sums, centred)
+                for power, into in enumerate(higher, 3):
+                    add_power(centred, power, cells[span], into)
+            for owner in owners:
+                if wanted.products:
+                    _add_products(centred, owner[span], squares)
+                else:
+                    add_power(centred, 2, owner[span], squares)
+        return [sums, squares, *higher]
+
+    def _plain(self, x: Matrix) -> list[np.ndarray]:
+        width = len(self.origin)
         dtype = np.int64 if self.origin.dtype.kind == "i" else np.float64
-        squares = _padded(self.labels.group_count * COPIES, width, dtype, STEP)
-        squares = squares.reshape(self.labels.group_count, COPIES, -1)
+        squares = _padded(self.cells.group_count * COPIES, width, dtype, STEP)
+        squares = squares.reshape(self.cells.group_count, COPIES, -1)
         # Tiles pay for several targets, unless most cells would get no row of a tile.
-        targets = len(self.labels.codes)
-        tiled = targets > 1 and width > STEP and self.labels.starts[-1] <= 2048 * targets
+        targets = len(self.cells.codes)
+        tiled = targets > 1 and width > STEP and self.cells.starts[-1] <= 2048 * targets
         sums = (self._by_tiles if tiled else self._by_values if width <= 2 else self._by_rows)(x, squares)
         squares = squares.sum(axis=1)[:, :width]
         if dtype == np.float64 and not np.isfinite(squares).all():
             self.x.take_columns(self.strip).read_finite()
-        return sums[:, :width], squares, glance(x) if self.glancing else None
+        return [sums[:, :width], squares]
 
     def _values(self, x: Matrix) -> tuple[np.ndarray, int]:
         """The rows, and the column at which the strip starts in them."""
@@ -103,22 +164,22 @@ class SumTask:
 
     def _by_tiles(self, x: Matrix, squares: np.ndarray) -> np.ndarray:
         whole, width = self.origin.dtype.kind == "i", len(self.origin)
-        sums = _padded(self.labels.starts[-1], width, self.origin.dtype)
+        sums = _padded(self.cells.starts[-1], width, self.origin.dtype)
         height = min(len(x), TILE_ROWS if whole else TILE_ROWS // 4)
         tile = _padded(height, min(width, TILE_COLUMNS), np.int16 if whole else np.float64)
         sum_by_tiles(
-            *self._values(x), self.labels.cells(), self.labels.groups, self.origin, sums, squares, tile
+            *self._values(x), self.cells.numbers(), self.cells.groups, self.origin, sums, squares, tile
         )
         return sums
 
     def _by_values(self, x: Matrix, squares: np.ndarray) -> np.ndarray:
         values, sums = (
             self._values(x),
-            np.zeros((self.labels.starts[-1], len(self.origin)), self.origin.dtype),
+            np.zeros((self.cells.starts[-1], len(self.origin)), self.origin.dtype),
         )
-        for cells in self.labels.cells():
+        for cells in self.cells.numbers():
             squares[:] = 0
-            sum_values(*values, cells, self.labels.groups, self.origin, sums, squares)
+            sum_values(*values, cells, self.cells.groups, self.origin, sums, squares)
         return sums
 
     def _by_rows(self, x: Matrix, squares: np.ndarray) -> np.ndarray:
@@ -126,10 +187,10 @@ class SumTask:
         if values is None:
             (values, first), rows = self._values(x), range(len(x))
         values, starts = read_only(values), as_positions(rows) * values.shape[1] + first
-        width, groups, all_cells = len(self.origin), self.labels.groups, self.labels.cells()
+        width, groups, all_cells = len(self.origin), self.cells.groups, self.cells.numbers()
         origin = np.zeros(-(-width // STEP) * STEP, self.origin.dtype)
         origin[:width] = self.origin
-        sums = _padded(self.labels.starts[-1], width, origin.dtype, STEP)
+        sums = _padded(self.cells.starts[-1], width, origin.dtype, STEP)
         cached = width <= 4 * STEP or (width * values.itemsize < 1024 and sums.nbytes <= CACHE_BYTES)
         for cells in all_cells:
             squares[:] = 0
@@ -140,3 +201,14 @@ class SumTask:
                 order = np.argsort(keys.astype(np.min_scalar_type(keys.max())), kind="stable")
                 sum_in_order(values, starts[order], cells[order], groups[order], origin, sums, squares)
         return sums
+
+
+def _add_products(centred: np.ndarray, owners: np.ndarray, grams: np.ndarray) -> None:
+    """Add each row's products to its owner's Gram matrix."""
+    present, parts = owners[:1], [centred]
+    if len(grams) > 1:
+        order = np.argsort(owners, kind="stable")
+        present, starts = np.unique(owners[order], return_index=True)
+        parts = np.split(centred.take(order, axis=0), starts[1:])
+    for owner, rows in zip(present, parts, strict=True):
+        grams[owner] += np.dot(rows.T, rows)  # Unlike @, this frees the GIL for a small result too.

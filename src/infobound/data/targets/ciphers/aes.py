@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from infobound.data.targets.ciphers.cipher import Cipher
 from infobound.errors import DataError
 
 KEY_SIZES = (16, 24, 32)
@@ -32,21 +33,13 @@ INV_SHIFT_ROWS = tuple(map(SHIFT_ROWS.index, range(16)))
 SBOX.flags.writeable = INV_SBOX.flags.writeable = False
 
 
-def hamming_weight(values: Any) -> np.ndarray:
-    """The number of set bits in each non-negative integer, as uint8."""
-    return np.bitwise_count(values)
-
-
-def round_count(key_size: int) -> int:
-    if key_size not in KEY_SIZES:
-        raise DataError(f"An AES key has 16, 24 or 32 bytes, not {key_size}.")
-    return key_size // 4 + 6
-
-
 def key_schedule(key: Any) -> np.ndarray:
     """The round keys: bytes, or an array (..., 16, 24 or 32), gives (..., rounds + 1, 16)."""
     key = np.frombuffer(key, np.uint8) if isinstance(key, bytes) else np.asarray(key, np.uint8)
-    rounds, length = round_count(key.shape[-1]), key.shape[-1] // 4
+    if key.shape[-1] not in KEY_SIZES:
+        raise DataError(f"An AES key has 16, 24 or 32 bytes, not {key.shape[-1]}.")
+    length = key.shape[-1] // 4
+    rounds = length + 6
     words = np.split(key, length, axis=-1)
     constant = 1
     for position in range(length, 4 * rounds + 4):
@@ -59,3 +52,11 @@ def key_schedule(key: Any) -> np.ndarray:
             word = SBOX[word]
         words.append(words[-length] ^ word)
     return np.concatenate(words, axis=-1).reshape(*key.shape[:-1], rounds + 1, 16)
+
+
+AES = Cipher(
+    tables={"sbox": SBOX, "inv_sbox": INV_SBOX},
+    permutations={"shift_rows": SHIFT_ROWS, "inv_shift_rows": INV_SHIFT_ROWS},
+    schedules={"round_key": key_schedule},
+    key_sizes=KEY_SIZES,
+)

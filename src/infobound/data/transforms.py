@@ -1,0 +1,39 @@
+"""Rows that are computed when they are read, so that no pass needs them all at once."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from infobound.data.matrix import Index, Matrix
+
+Transform = Callable[[np.ndarray], np.ndarray]
+
+
+class Transformed(Matrix):
+    """A matrix of `transform(rows)`, which gives `width` float64 values for each finite row of `x`.
+
+    The transform must treat each row alone, and travels to a cluster's workers.
+    """
+
+    addressable = False
+
+    def __init__(self, x: Matrix, transform: Transform, width: int, columns: Index | None = None) -> None:
+        self._inputs, self._transform = x, transform
+        self.source, self.item_shape, self.dtype = x.source, (width,), np.dtype(np.float64)
+        self.row_numbers, self.column_numbers = x.row_numbers, range(width) if columns is None else columns
+
+    def _own_inputs(self) -> Matrix:
+        return self._inputs._window(self.row_numbers, self._inputs.column_numbers)
+
+    def _apply(self, values: np.ndarray) -> np.ndarray:
+        return Matrix(self._transform(values), columns=self.column_numbers).read()
+
+    def _fetch(self) -> np.ndarray:
+        return self._apply(self._own_inputs().read_finite())
+
+    def blocks(self, rows: int) -> Iterator[np.ndarray]:
+        return map(self._apply, self._own_inputs().blocks(rows))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Transformed, (self._own_inputs(), self._transform, *self.item_shape, self.column_numbers)

@@ -1,0 +1,154 @@
+"""The third stage: reading the chosen samples once, into what a model can be fitted to."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from infobound.data.dataset import Dataset, is_constant
+from infobound.data.labels import Target, name_classes
+from infobound.data.matrix import Index, Matrix, as_positions
+from infobound.data.priors import Prior
+from infobound.data.quality.drift import drift
+from infobound.data.ranges import format_indices
+from infobound.data.targets.keys import fixed_key
+from infobound.leakage.profiling.selection import Choice, Selection
+from infobound.statistics.labelled import Labelled
+from infobound.statistics.subsets import Subsets
+
+FEW_TRACES = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """One target. `train` and `test` hold the `samples` that any subset of the rows has chosen.
+
+    picks: for each subset, its own as positions in `samples`; None when nothing is selected.
+    snr: over all candidate samples, on the last subset.
+    """
+
+    target: Target
+    prior: Prior
+    train: Labelled
+    test: Labelled | None
+    samples: np.ndarray
+    picks: Sequence[np.ndarray] | None
+    snr: np.ndarray | None
+
+    def narrowed(self, traces: Labelled, subset: int = -1) -> Labelled:
+        return traces if self.picks is None else traces.take_columns(self.picks[subset])
+
+    @property
+    def final_samples(self) -> np.ndarray:
+        return self.samples if self.picks is None else self.samples[self.picks[-1]]
+
+
+@dataclass(frozen=True, eq=False)
+class Campaign:
+    """The studies of all targets, and what they share."""
+
+    data: Dataset
+    test: Dataset | None
+    candidates: np.ndarray
+    poi: int | None
+    subsets: Subsets
+    studies: Sequence[Study]
+    notes: tuple[str, ...]
+    settings: dict[str, Any]
+
+    @property
+    def classes(self) -> int:
+        return max(len(study.prior.classes) for study in self.studies)
+
+    def notes_with(self, more: Iterable[str]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*self.notes, *more]))
+
+
+def gather(selection: Selection, notes: Sequence[str]) -> Campaign:
+    data, test, choices, candidates = selection.data, selection.test, selection.choices, selection.candidates
+    picks = [pick for choice in choices for pick in choice.picks or ()]
+    used = np.unique(np.concatenate(picks)) if picks else np.arange(len(candidates))
+    columns = as_positions(candidates)[used] if picks else candidates
+    x = data.x.take_columns(columns).gathered()
+    test_x = None if test is None else test.x.take_columns(columns).gathered()
+    studies = [_study(choice, used, as_positions(columns), x, test_x) for choice in choices]
+
+    notes = [*data.notes, *(() if test is None else test.notes), *notes]
+    if test_x is not None and (remark := drift(_some_rows(x), _some_rows(test_x))):
+        notes.append(remark)
+    notes += _label_notes(data, studies)
+    settings = {
+        "data": data.describe(),
+        "test": None if test is None else test.describe(),
+        "samples": format_indices(candidates),
+        "poi": selection.poi,
+        "prior": ", ".join(dict.fromkeys(choice.prior.name for choice in choices)),
+        "shares": [share.name for share in choices[0].shares],
+    }
+    return Campaign(
+        data,
+        test,
+        as_positions(candidates),
+        selection.poi,
+        selection.subsets,
+        studies,
+        tuple(notes),
+        settings,
+    )
+
+
+def _study(choice: Choice, used: np.ndarray, samples: np.ndarray, x: Matrix, test_x: Matrix | None) -> Study:
+    """The columns of `x` and `test_x` are the `samples`, which lie at the positions `used` among the candidates."""
+    own: Index = range(len(used))
+    prior, picks = choice.prior, None
+    if choice.picks is not None:
+        mine = np.unique(np.concatenate(choice.picks))
+        own, picks = np.searchsorted(used, mine), [np.searchsorted(mine, pick) for pick in choice.picks]
+    shares = np.column_stack([share.values for share in choice.shares]) if choice.shares else None
+    train = Labelled(
+        x.take_columns(own), choice.codes, prior.probabilities, prior.classes, prior.reweighted, shares
+    )
+    test = None
+    if test_x is not None and choice.test_target is not None:
+        codes = choice.test_target.codes(prior.classes)
+        test = Labelled(
+            test_x.take_columns(own), codes, prior.probabilities, prior.classes, prior.test_reweighted
+        )
+    return Study(choice.target, prior, train, test, samples[as_positions(own)], picks, choice.snr)
+
+
+def _some_rows(x: Matrix) -> np.ndarray:
+    """Rows from all over the capture, since a file may be sorted by class. Enough to show a plain drift."""
+    return (
+        x.take(slice(None, None, len(x) // 256 + 1))
+        .take_columns(slice(None, None, x.shape[1] // 256 + 1))
+        .read_finite()
+    )
+
+
+def _label_notes(data: Dataset, studies: Sequence[Study]) -> list[str]:
+    notes = [note for study in studies for note in study.prior.notes]
+    for study in studies:
+        counts = study.train.counts()
+        if (few := counts < FEW_TRACES).any():
+            notes.append(
+                f"'{study.target.name}' has fewer than {FEW_TRACES} training traces in "
+                f"{name_classes(study.prior.classes[few])}, which no model can learn well."
+            )
+    if any(fixed_key(study.target, data.fields) is not None for study in studies):
+        notes.append(
+            "The profiling traces have one fixed key, so the target only relabels the plaintext or ciphertext. The "
+            "information includes what that leaks by itself, and a wrong key would show some too. "
+            "Profile with random keys to tell them apart."
+        )
+    elif (
+        any(not study.target.expression for study in studies)
+        and "key" in data.fields
+        and is_constant(data.fields["key"])
+    ):
+        notes.append(
+            "The profiling traces have one fixed key. Labels such as an S-box output then only relabel the "
+            "plaintext or ciphertext, and the information includes what that leaks by itself."
+        )
+    return notes
