@@ -1,5 +1,6 @@
 """The labels of one target, and the law that they should follow."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -19,6 +20,22 @@ class Law:
     name: str
     classes: np.ndarray
     probabilities: np.ndarray
+
+    @property
+    def entropy(self) -> float:
+        """H(Y) in bits."""
+        return float(-self.probabilities @ np.log2(self.probabilities))
+
+
+def uniform_law(classes: np.ndarray) -> Law:
+    return Law("uniform", classes, np.full(len(classes), 1 / len(classes)))
+
+
+def binomial_law(bits: int) -> Law:
+    """That of the Hamming weight of so many uniform bits."""
+    return Law(
+        "binomial", np.arange(bits + 1), np.array([math.comb(bits, k) / 2**bits for k in range(bits + 1)])
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from infobound.checks import one_of
-from infobound.data.labels import Law, Target
+from infobound.data.labels import Law, Target, binomial_law, uniform_law
 from infobound.errors import DataError
 
 PRIORS = ("auto", "uniform", "binomial", "empirical")
@@ -22,11 +22,6 @@ class Prior(Law):
     reweighted: bool = False
     test_reweighted: bool = False
     notes: tuple[str, ...] = ()
-
-    @property
-    def entropy(self) -> float:
-        """H(Y) in bits."""
-        return float(-self.probabilities @ np.log2(self.probabilities))
 
 
 def _counts(target: Target, classes: np.ndarray) -> np.ndarray:
@@ -61,18 +56,13 @@ def _binomial(target: Target, classes: np.ndarray) -> Law:
             f"A binomial prior needs Hamming weights, but '{target.name}' runs from {classes[0]} to {classes[-1]}."
         )
     # The mean weight is half the word's width, which the largest weight seen may not reach.
-    bits = max(int(classes[-1]), round(2 * float(target.values.mean())))
-    return Law(
-        "binomial", np.arange(bits + 1), np.array([math.comb(bits, k) / 2**bits for k in range(bits + 1)])
-    )
+    return binomial_law(max(int(classes[-1]), round(2 * float(target.values.mean()))))
 
 
 def _named_law(target: Target, name: str, classes: np.ndarray) -> Law:
     if target.law is not None and target.law.name == name:
         return target.law
-    if name == "binomial":
-        return _binomial(target, classes)
-    return Law("uniform", classes, np.full(len(classes), 1 / len(classes)))
+    return _binomial(target, classes) if name == "binomial" else uniform_law(classes)
 
 
 def _check_weighable(target: Target, law: Law, which: str) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from infobound.data.labels import MAX_CLASSES, Law
+from infobound.data.labels import MAX_CLASSES, Law, binomial_law
 from infobound.data.targets.tree import Input, Node, Operation, apply, evaluate, inputs_of
 from infobound.errors import DataError
 
@@ -39,11 +39,9 @@ def _name(classes: np.ndarray, probabilities: np.ndarray) -> str:
     if _is_uniform(probabilities):
         return "uniform"
     top = len(classes) - 1
-    if classes[0] == 0 and classes[-1] == top and top < 256:
-        binomial = [math.comb(top, weight) / 2**top for weight in range(top + 1)]
-        if np.allclose(probabilities, binomial, rtol=1e-12, atol=0):
-            return "binomial"
-    return "implied"
+    weights = classes[0] == 0 and classes[-1] == top and top < 256
+    binomial = weights and np.allclose(probabilities, binomial_law(top).probabilities, rtol=1e-12, atol=0)
+    return "binomial" if binomial else "implied"
 
 
 def _merged(values: np.ndarray, weights: np.ndarray) -> Distribution:

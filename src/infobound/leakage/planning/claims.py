@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from infobound.data.labels import Law, binomial_law, uniform_law
 from infobound.errors import DataError
 from infobound.leakage import theorems
-from infobound.leakage.simulation.channel import binomial_law
 from infobound.leakage.theorems.templates import Covariance
 from infobound.results import LN2, Guarantee
 
@@ -42,19 +42,18 @@ class Scenario:
     distance: float | None
 
     @functools.cached_property
-    def law(self) -> np.ndarray:
-        uniform = self.prior == "uniform"
-        return np.full(self.classes, 1 / self.classes) if uniform else binomial_law(self.classes - 1)
-
-    @property
-    def entropy(self) -> float:
-        return float(-self.law @ np.log2(self.law))
+    def law(self) -> Law:
+        return (
+            uniform_law(np.arange(self.classes))
+            if self.prior == "uniform"
+            else binomial_law(self.classes - 1)
+        )
 
     def counts(self, traces: int) -> np.ndarray:
         """The traces of each class, rounded down."""
         if self.prior == "uniform":
             return np.full(self.classes, float(traces // self.classes))
-        return np.floor(self.law * float(traces))
+        return np.floor(self.law.probabilities * float(traces))
 
 
 @dataclass(frozen=True)
@@ -95,7 +94,7 @@ def _half_gap(parameters: float) -> float:
 
 
 def _templates(covariance: Covariance, scenario: Scenario) -> Iterator[Claim]:
-    d, law = scenario.dimensions, scenario.law
+    d, law = scenario.dimensions, scenario.law.probabilities
     source, rate, shape, per_class = {
         "full": ("Cor. 5", "Q D^2 / N", "any covariances", d * (d + 3) // 2),
         "diagonal": ("Cor. 6", "Q D / N", "independent samples", 2 * d),

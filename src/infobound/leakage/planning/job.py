@@ -85,12 +85,12 @@ def plan(
     if not names:
         raise DataError(f"Name at least one model, such as {', '.join(MODELS)}.")
     stated = [(name, claim) for name in names for claim in claims(name, scenario)]
-    row = functools.partial(_row, scenario.entropy, confidence)
+    row = functools.partial(_row, scenario.law.entropy, confidence)
     rows = [row(name, claim, traces=size) for size in sizes for name, claim in stated]
     rows += [row(name, claim, slack=float(value)) for value in slacks for name, claim in stated]
     settings = {"models": names, "traces": sizes, "slack": slacks, "confidence": confidence}
     settings |= {name: value for name, value in dataclasses.asdict(scenario).items() if name != "delta"}
-    return Plan(rows=tuple(rows), entropy=scenario.entropy, settings=settings)
+    return Plan(rows=tuple(rows), entropy=scenario.law.entropy, settings=settings)
 
 
 def traces_needed(bound: Curve, slack: float) -> int | None:

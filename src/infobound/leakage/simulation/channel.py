@@ -10,11 +10,6 @@ CONVERTER_MARGIN = 3.0  # Noise deviations between the extreme signals and the c
 STEP_EXPONENT = 25.0  # The trapezoid rule's error is about exp(-STEP_EXPONENT).
 
 
-def binomial_law(trials: int) -> np.ndarray:
-    """The law of the Hamming weight of `trials` uniform bits."""
-    return np.array([math.comb(trials, count) / 2**trials for count in range(trials + 1)])
-
-
 @dataclass(frozen=True)
 class Channel:
     """A signal from 0 to `top`, plus N(0, sigma^2), rounded to 2^resolution codes if that is given."""

@@ -10,11 +10,11 @@ import numpy as np
 
 from infobound.checks import one_of, whole
 from infobound.data.dataset import Dataset
-from infobound.data.labels import Law, Target
+from infobound.data.labels import Law, Target, binomial_law, uniform_law
 from infobound.data.targets.ciphers.aes import SBOX
 from infobound.errors import DataError
 from infobound.leakage.simulation import exact
-from infobound.leakage.simulation.channel import Channel, binomial_law
+from infobound.leakage.simulation.channel import Channel
 from infobound.results import Estimate
 from infobound.runtime.parallel import ordered_map
 
@@ -86,9 +86,7 @@ class Device:
     @property
     def law(self) -> Law:
         """The law of the labels."""
-        if self.label == "hw":
-            return Law("binomial", np.arange(self.bits + 1), binomial_law(self.bits))
-        return Law("uniform", np.arange(1 << self.bits), np.full(1 << self.bits, 0.5**self.bits))
+        return binomial_law(self.bits) if self.label == "hw" else uniform_law(np.arange(1 << self.bits))
 
     @property
     def expression(self) -> str:

@@ -12,8 +12,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from infobound.data.labels import binomial_law
 from infobound.errors import DataError
-from infobound.leakage.simulation.channel import REACH, Channel, binomial_law
+from infobound.leakage.simulation.channel import REACH, Channel
 from infobound.results import LN2, Estimate
 from infobound.runtime.parallel import ordered_map, spans
 
@@ -36,7 +37,7 @@ class TemplateLimits:
 
 def summed_law(bits: int, shares: int) -> np.ndarray:
     """P(total weight of the shares | h), as classes x signals. Each bit adds an even or an odd count."""
-    counts = 2 * binomial_law(shares)
+    counts = 2 * binomial_law(shares).probabilities
     odd = counts * (np.arange(shares + 1) % 2)
     return _products_by_weight(bits, counts - odd, odd)
 
@@ -67,7 +68,7 @@ def _divergences(lifts: np.ndarray, prior: np.ndarray) -> np.ndarray:
 
 def _summed_divergences(bits: int, shares: int, likelihoods: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mass of each outcome of the single leaking sample, and the information that it gives."""
-    prior, given = binomial_law(bits), summed_law(bits, shares)
+    prior, given = binomial_law(bits).probabilities, summed_law(bits, shares)
     marginal = prior @ given
     masses = likelihoods @ marginal
     lifts = likelihoods @ (given - marginal).T / np.maximum(masses, 1e-300)[:, None]
@@ -78,7 +79,7 @@ def _share_outcomes(bits: int, channel: Channel) -> tuple[np.ndarray, np.ndarray
     """The masses and parity biases of the distinct things that one share's sample can say."""
     likelihoods = channel.outcomes()[1]
     likelihoods = 2 * likelihoods[len(likelihoods) // 2 :]  # Complementing a share changes no entropy.
-    masses = likelihoods @ binomial_law(bits)
+    masses = likelihoods @ binomial_law(bits).probabilities
     kept = masses > 1e-15
     masses, biases = masses[kept], _parity_biases(bits, likelihoods[kept])
     # With little noise most outcomes leave no doubt about the weight, and are all alike.
@@ -116,7 +117,7 @@ def mutual_information(bits: int, shares: int, summed: bool, channel: Channel) -
             f"The exact MI of {shares} separate shares needs {points:.1e} grid points here, and the limit is "
             f"{MAX_TERMS // (bits + 1):.1e}. estimate_information() gives it with a standard error."
         )
-    prior, signs = binomial_law(bits), _krawtchouk(bits)[1:]
+    prior, signs = binomial_law(bits).probabilities, _krawtchouk(bits)[1:]
 
     def total(chunk: tuple[np.ndarray, ...]) -> float:
         return float(chunk[0] @ _divergences(chunk[1] @ signs, prior))
@@ -128,7 +129,7 @@ def sampled_information(
     bits: int, shares: int, summed: bool, channel: Channel, rows: int, seed: int
 ) -> Estimate:
     """The mean of KL(true posterior || prior) over random traces, which is unbiased for the MI."""
-    prior, signs = binomial_law(bits), _krawtchouk(bits)[1:]
+    prior, signs = binomial_law(bits).probabilities, _krawtchouk(bits)[1:]
 
     def sums(span: slice) -> tuple[float, float]:
         random = np.random.default_rng([seed, span.start])
@@ -154,7 +155,7 @@ def template_limits(bits: int, shares: int, channel: Channel) -> TemplateLimits:
     """Score the Gaussians with each class's true moments against the true law (PI) and themselves (HI)."""
     from scipy.special import log_softmax
 
-    prior = binomial_law(bits)
+    prior = binomial_law(bits).probabilities
     values, likelihoods = channel.outcomes(FINE)
     masses = likelihoods @ summed_law(bits, shares).T
     means = values @ masses

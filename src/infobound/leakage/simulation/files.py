@@ -39,8 +39,7 @@ class SimulatedFile(Result):
 
     @property
     def entropy(self) -> float:
-        law = self.simulation.law.probabilities
-        return float(-law @ np.log2(law))
+        return self.simulation.law.entropy
 
     def records(self) -> list[dict[str, Any]]:
         device = self.simulation
