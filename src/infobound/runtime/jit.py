@@ -12,6 +12,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import extending, types
+from numba.core import cgutils
 
 intrinsic: Any = extending.intrinsic  # Untyped, since callers do not pass the typing context.
 
@@ -91,3 +92,18 @@ def larger(_context: Any, first: Any, second: Any) -> Any:
         return builder.call(function, arguments, fastmath=("nnan", "nsz"))
 
     return first(first, first), emit
+
+
+@intrinsic
+def prefetch(_context: Any, values: Any, at: Any) -> Any:
+    """Start to fetch the value at a flat offset. The processor does not foresee a jump to the next row."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = builder.bitcast(
+            vector_pointer(context, builder, values, arguments[0], arguments[1], 1), cgutils.voidptr_t
+        )
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, *map(cgutils.int32_t, (0, 3, 1))])  # To read data, and keep it near.
+
+    return types.none(values, types.int64), emit

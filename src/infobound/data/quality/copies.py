@@ -4,30 +4,34 @@ With few, coarsely quantised samples, equal or all-zero rows occur by chance and
 as copies or blanks only where chance cannot explain them.
 """
 
+import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from infobound.data.counting import count_codes
 from infobound.data.matrix import Matrix
 from infobound.data.spool import collect
-from infobound.runtime.jit import jit, read_only
+from infobound.runtime.jit import jit, prefetch, read_only
 from infobound.runtime.parallel import ordered_map, spans
 
 QUICK_COLUMNS = 16
 SAMPLE_ROWS = 2048
 SAMPLE_COLUMNS = 256
 SALT = np.uint64(0xD6E8FEB86659FD93)
+AHEAD = 32  # Rows. Each is far from the last, in the data or in the table.
 MARGIN = 20  # How many times more than chance would give.
 
 
 @jit
-def _hash_rows(values: np.ndarray) -> np.ndarray:
+def _hash_rows(values: np.ndarray, first: int, count: int) -> np.ndarray:
     """Equal numbers hash equally in any dtype, and a row of zeros hashes to 0."""
     hashes = np.empty(len(values), np.uint64)
     for row in range(len(values)):
-        line, total = values[row], np.uint64(0)
+        line, total = values[row, first : first + count], np.uint64(0)
+        prefetch(values, (row + AHEAD) * values.shape[1] + first)
+        prefetch(values, (row + AHEAD) * values.shape[1] + first + count - 1)
         for column in range(len(line)):
             bits = np.float64(np.float64(line[column]) + 0.0).view(np.uint64)
             bits = (bits ^ bits >> np.uint64(32)) * (
@@ -38,48 +42,37 @@ def _hash_rows(values: np.ndarray) -> np.ndarray:
     return hashes
 
 
-def _hash_window(window: Matrix) -> np.ndarray:
-    return _hash_rows(window.read())
+def _hash_window(columns: slice, window: Matrix) -> np.ndarray:
+    return _hash_rows(*window.read_strip(columns), columns.stop - columns.start)
 
 
-def _is_zero(window: Matrix) -> np.ndarray:
-    return window.read()[:, 0] == 0
-
-
-def _each_row(task: Callable[[Matrix], np.ndarray], x: Matrix, dtype: type) -> np.ndarray:
-    windows = [x.take(span) for span in spans(len(x), min(1 << 17, x.rows_a_read()))]
-    return collect(ordered_map(task, windows, local=not x.stored) if windows else (), (len(x),), dtype)
-
-
-def _hashes(x: Matrix) -> np.ndarray:
-    return _each_row(_hash_window, x, np.uint64)
-
-
-def _middle(x: Matrix, count: int) -> Matrix:
+def _middle(x: Matrix, count: int) -> slice:
     start = max(0, (x.shape[1] - count) // 2)
-    return x.take_columns(slice(start, start + count))
+    return slice(start, min(start + count, x.shape[1]))
+
+
+def _hashes(x: Matrix, count: int | None = None) -> np.ndarray:
+    """Of each row's middle `count` samples, or of all."""
+    columns = _middle(x, count or x.shape[1])
+    windows = [x.take(span) for span in spans(len(x), min(1 << 17, x.take_columns(columns).rows_a_read()))]
+    task = functools.partial(_hash_window, columns)
+    return collect(ordered_map(task, windows, local=not x.stored) if windows else (), (len(x),), np.uint64)
 
 
 def quick_hashes(x: Matrix) -> np.ndarray:
     """A hash of a few neighbouring samples of each row, which rules out nearly every row cheaply."""
-    return _hashes(_middle(x, QUICK_COLUMNS))
+    return _hashes(x, QUICK_COLUMNS)
 
 
-def blank_rows(x: Matrix, hashed: np.ndarray | None = None) -> np.ndarray:
-    """The all-zero rows among traces that are nowhere near zero otherwise."""
-    if x.shape[1] < QUICK_COLUMNS:
-        return np.empty(0, np.intp)
-    if hashed is None:  # One sample is cheaper still.
-        suspects = np.flatnonzero(_each_row(_is_zero, _middle(x, 1), bool))
-        suspects = suspects[quick_hashes(x.take(suspects)) == 0]
-    else:
-        suspects = np.flatnonzero(hashed == 0)
+def blank_rows(x: Matrix, hashed: np.ndarray) -> np.ndarray:
+    """The all-zero rows among traces that are nowhere near zero otherwise, given their quick hashes."""
+    suspects = np.flatnonzero(hashed == 0)
     blank = suspects[_hashes(x.take(suspects)) == 0]
     if len(blank) in (0, len(x)):
         return blank[:0]
     others = x.take(np.setdiff1d(np.arange(min(len(x), len(blank) + 256)), blank)[:256]).read()
     # A noiseless leak is all zero for one class, and then the other rows repeat too.
-    repeating = len(np.unique(_hash_rows(others))) < 0.9 * len(others)
+    repeating = len(np.unique(_hashes(Matrix(others)))) < 0.9 * len(others)
     sparse = np.count_nonzero(others, axis=1).min() < QUICK_COLUMNS // 2
     return blank[:0] if repeating or sparse else blank
 
@@ -88,7 +81,8 @@ def blank_rows(x: Matrix, hashed: np.ndarray | None = None) -> np.ndarray:
 def _occupy(hashes: np.ndarray, codes: np.ndarray, table: np.ndarray, shift: np.uint64) -> None:
     """Each key has a slot of two bits, which say that it was taken, and that it was taken again."""
     for row in range(len(codes)):
-        key = hashes[row] + codes[row] * SALT
+        key, later = hashes[row] + codes[row] * SALT, np.uint64(min(row + AHEAD, len(codes) - 1))
+        prefetch(table, np.int64(hashes[later] + codes[later] * SALT >> shift))
         word, once = table[key >> shift], np.uint64(1) << (key >> np.uint64(8) & np.uint64(62))
         table[key >> shift] = word | once | (word & once) << np.uint64(1)
 
@@ -97,7 +91,8 @@ def _occupy(hashes: np.ndarray, codes: np.ndarray, table: np.ndarray, shift: np.
 def _crowded(hashes: np.ndarray, codes: np.ndarray, table: np.ndarray, shift: np.uint64) -> np.ndarray:
     crowded = np.empty(len(codes), np.bool_)
     for row in range(len(codes)):
-        key = hashes[row] + codes[row] * SALT
+        key, later = hashes[row] + codes[row] * SALT, np.uint64(min(row + AHEAD, len(codes) - 1))
+        prefetch(table, np.int64(hashes[later] + codes[later] * SALT >> shift))
         crowded[row] = table[key >> shift] >> (key >> np.uint64(8) & np.uint64(62)) & np.uint64(2) != 0
     return crowded
 
@@ -155,7 +150,9 @@ def copies_among(
     sample = np.setdiff1d(np.arange(min(len(parts[0]), SAMPLE_ROWS + len(copies))), copies, True)[
         :SAMPLE_ROWS
     ]
-    chance = _chance_of_equality(_middle(parts[0], SAMPLE_COLUMNS).take(sample).read(), codes[sample])
+    chance = _chance_of_equality(
+        parts[0].take_columns(_middle(parts[0], SAMPLE_COLUMNS)).take(sample).read(), codes[sample]
+    )
     pairs = np.square(count_codes(codes, int(codes.max()) + 1).astype(float)).sum() / 2
     return (copies, firsts) if len(copies) > MARGIN * chance * pairs else none
 

@@ -1,14 +1,15 @@
 """How many traces of each class fall in each cell of a grid, kept only for the cells that occur."""
 
 import functools
+import math
 import operator
+from collections.abc import Callable
 
 import numpy as np
 from scipy import sparse
 
 from infobound.data.counting import count_codes
 from infobound.models.histogram.grid import Grid
-from infobound.models.histogram.key_index import KeyIndex
 from infobound.runtime.jit import jit
 from infobound.statistics.labelled import Labelled
 
@@ -58,6 +59,21 @@ def run_starts(values: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.concatenate([[True], values[1:] != values[:-1], [True]]))
 
 
+def _finder(keys: np.ndarray, limit: int) -> Callable[[np.ndarray], np.ndarray]:
+    """From wanted keys to their positions among `keys`, or the number of those. Numbers lie below `limit`."""
+    if keys.dtype.kind == "i" and limit <= 16 * len(keys) + (1 << 20):
+        table = np.full(limit, len(keys), np.uint32)
+        table[keys] = np.arange(len(keys))
+        return table.take
+    order = np.argsort(keys, kind="stable").astype(np.uint32)
+    return functools.partial(_search, keys[order], order)
+
+
+def _search(ordered: np.ndarray, order: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    found = np.minimum(np.searchsorted(ordered, wanted), len(order) - 1)
+    return np.where(ordered[found] == wanted, order[found], len(order))
+
+
 class CellCounts:
     """`counts` has a row for each of the cells with these `keys`, and a last, empty one for any other cell."""
 
@@ -65,22 +81,15 @@ class CellCounts:
         counts = sparse.csr_array(csr, shape=(len(keys) + 1, classes))
         counts.check_format()  # A file may be damaged.
         self.grid, self.keys, self.counts = grid, keys, counts
-        self._cells = KeyIndex(keys, grid.cells) if grid.numbered else None
-        self._order = np.empty(0, np.intp) if grid.numbered else np.argsort(keys, kind="stable")
-        rows, classes = counts.shape
-        pairs = np.repeat(np.arange(rows) * classes, np.diff(counts.indptr)) + counts.indices
-        self._entries = KeyIndex(pairs, rows * classes)
+        pairs = np.repeat(np.arange(len(keys) + 1) * classes, np.diff(counts.indptr)) + counts.indices
+        self._row_of, self._entry_of = _finder(keys, grid.cells), _finder(pairs, math.prod(counts.shape))
 
     def rows(self, x: np.ndarray) -> np.ndarray:
-        wanted = self.grid.keys(x)
-        if self._cells is not None:
-            return self._cells.find(wanted)
-        found = np.take(self._order, np.searchsorted(self.keys, wanted, sorter=self._order), mode="clip")
-        return np.where(self.keys[found] == wanted, found, len(self.keys)).astype(np.uint32)
+        return self._row_of(self.grid.keys(x))
 
     def entries(self, rows: np.ndarray, codes: np.ndarray) -> np.ndarray:
         """The positions in `counts.data`, or its length where the count is 0."""
-        return self._entries.find(rows * np.int64(self.counts.shape[1]) + codes)
+        return self._entry_of(rows * np.int64(self.counts.shape[1]) + codes)
 
 
 @jit

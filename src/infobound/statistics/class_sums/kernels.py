@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from infobound.runtime.jit import intrinsic, jit, vector_of, vector_pointer
+from infobound.runtime.jit import intrinsic, jit, prefetch, vector_of, vector_pointer
 
 STEP = 16  # The columns that `sum_rows` adds at once.
 LANES = 64  # The same for `sum_by_tiles`.
@@ -142,9 +142,9 @@ def sum_rows(
         later = np.uint64(min(row + 2 * AHEAD, len(starts) - 1))
         next_start, next_at = starts[later], cells[later] * width
         for column in range(0, len(origin), STEP):
-            _prefetch(values, next_start + column)
+            prefetch(values, next_start + column)
             if far:
-                _prefetch(sums, next_at + column)
+                prefetch(sums, next_at + column)
             _add_step(values, (start,), column, origin, sums, at, squares, to)
 
 
@@ -167,7 +167,7 @@ def sum_in_order(
             )
             for column in range(0, len(origin), STEP):
                 for start in later:
-                    _prefetch(values, start + column)
+                    prefetch(values, start + column)
                 _add_step(values, four, column, origin, sums, at, squares, to)
             row += 4
         else:
@@ -246,7 +246,7 @@ def sum_by_tiles(
             for row in range(height):
                 source, square = values[top + row, first + left :], squares[groups[top + row], 0, left:]
                 for column in range(0, len(centre) if row + AHEAD < height else 0, 64 // values.itemsize):
-                    _prefetch(values, (top + row + AHEAD) * values.shape[1] + first + left + column)
+                    prefetch(values, (top + row + AHEAD) * values.shape[1] + first + left + column)
                 for column in range(len(centre)):
                     value = _less(source[column], centre[column])
                     tile[row, column] = value
@@ -262,18 +262,3 @@ def sum_by_tiles(
                         ends[cell],
                         ends[cell + 1],
                     )
-
-
-@intrinsic
-def _prefetch(_context: Any, values: Any, at: Any) -> Any:
-    """Start to fetch the value at a flat offset. The processor does not foresee a jump to the next row."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = builder.bitcast(
-            vector_pointer(context, builder, values, arguments[0], arguments[1], 1), cgutils.voidptr_t
-        )
-        kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
-        prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(prefetch, [address, *map(cgutils.int32_t, (0, 3, 1))])  # To read data, and keep it near.
-
-    return types.none(values, types.int64), emit

@@ -158,23 +158,25 @@ class SumTask:
             self.x.take_columns(self.strip).read_finite()
         return [sums[:, :width], squares]
 
-    def _values(self, x: Matrix) -> tuple[np.ndarray, int]:
-        """The rows, and the column at which the strip starts in them."""
-        return (x.read(), self.strip.start) if x.copy_free else (x.take_columns(self.strip).read(), 0)
-
     def _by_tiles(self, x: Matrix, squares: np.ndarray) -> np.ndarray:
         whole, width = self.origin.dtype.kind == "i", len(self.origin)
         sums = _padded(self.cells.starts[-1], width, self.origin.dtype)
         height = min(len(x), TILE_ROWS if whole else TILE_ROWS // 4)
         tile = _padded(height, min(width, TILE_COLUMNS), np.int16 if whole else np.float64)
         sum_by_tiles(
-            *self._values(x), self.cells.numbers(), self.cells.groups, self.origin, sums, squares, tile
+            *x.read_strip(self.strip),
+            self.cells.numbers(),
+            self.cells.groups,
+            self.origin,
+            sums,
+            squares,
+            tile,
         )
         return sums
 
     def _by_values(self, x: Matrix, squares: np.ndarray) -> np.ndarray:
         values, sums = (
-            self._values(x),
+            x.read_strip(self.strip),
             np.zeros((self.cells.starts[-1], len(self.origin)), self.origin.dtype),
         )
         for cells in self.cells.numbers():
@@ -185,7 +187,7 @@ class SumTask:
     def _by_rows(self, x: Matrix, squares: np.ndarray) -> np.ndarray:
         values, rows, first = x.in_place(), x.row_numbers, self.strip.start  # The kernels need no alignment.
         if values is None:
-            (values, first), rows = self._values(x), range(len(x))
+            (values, first), rows = x.read_strip(self.strip), range(len(x))
         values, starts = read_only(values), as_positions(rows) * values.shape[1] + first
         width, groups, all_cells = len(self.origin), self.cells.groups, self.cells.numbers()
         origin = np.zeros(-(-width // STEP) * STEP, self.origin.dtype)
