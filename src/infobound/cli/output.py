@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -17,9 +17,6 @@ from infobound.cli import INTERRUPTED
 from infobound.cli.command_line import recorded_command
 from infobound.cli.files import OutputFile, check_outputs
 from infobound.errors import InfoboundError
-
-if TYPE_CHECKING:
-    from infobound.results import Result
 
 seed_option = click.option(
     "--seed", type=click.IntRange(min=0), default=0, show_default=True, help="Seed of every random choice."
@@ -52,7 +49,7 @@ def guarded(job: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
-def shows_result(job: Callable[..., "Result | list[Result]"]) -> Callable[..., None]:
+def shows_result(job: Callable[..., "ib.Result | list[ib.Result]"]) -> Callable[..., None]:
     """Add the output and computing options to a `guarded` command, and show the result that it returns."""
 
     @functools.wraps(job, updated=())
@@ -67,7 +64,7 @@ def shows_result(job: Callable[..., "Result | list[Result]"]) -> Callable[..., N
         **options: Any,
     ) -> None:
         @guarded
-        def compute() -> "Result | list[Result]":
+        def compute() -> "ib.Result | list[ib.Result]":
             with ib.computing(threads, scheduler, device):
                 return job(**options)
 
@@ -94,7 +91,7 @@ def shows_result(job: Callable[..., "Result | list[Result]"]) -> Callable[..., N
 
 
 def save_outputs(
-    results: Sequence["Result"],
+    results: Sequence["ib.Result"],
     report_file: Path | None,
     plot_file: Path | None,
     csv_file: Path | None,
@@ -120,7 +117,7 @@ def save_outputs(
         raise click.ClickException("\n".join(failures))
 
 
-def print_results(results: Sequence["Result"], as_json: bool = False, several: bool = False) -> None:
+def print_results(results: Sequence["ib.Result"], as_json: bool = False, several: bool = False) -> None:
     from infobound.report.terminal import styled_notes, styled_result
     from infobound.results.saved import collection_json
 

@@ -1,15 +1,12 @@
 """infobound plan"""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import infobound as ib
 from infobound.cli.options.counts import COUNT, Several
 from infobound.cli.output import shows_result
-
-if TYPE_CHECKING:
-    from infobound.results import Result
 
 
 @click.command("plan")
@@ -47,7 +44,7 @@ if TYPE_CHECKING:
 @click.option("--resolution", type=COUNT, metavar="BITS", help="The histogram's bits a sample.  [default: 8]")
 @click.option("--bins", type=COUNT, help="The histogram's bins in all, in place of --resolution.")
 @click.option("--distance", type=float, help="Mahalanobis distance between two classes, for Theorem 11.")
-def command(**options: Any) -> "Result":
+def command(**options: Any) -> "ib.Result":
     """Work out how many profiling traces each model needs, without data.
 
     Shows each proven bound of Masure et al., its assumptions, and the practical 1/N estimate beside it.

@@ -1,7 +1,7 @@
 """infobound simulate"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -9,9 +9,6 @@ import infobound as ib
 from infobound.cli.files import OutputFile
 from infobound.cli.options.counts import COUNT
 from infobound.cli.output import seed_option, shows_result
-
-if TYPE_CHECKING:
-    from infobound.results import Result
 
 
 @click.command("simulate")
@@ -41,7 +38,7 @@ if TYPE_CHECKING:
     help="Label by the secret, or by its Hamming weight.",
 )
 @seed_option
-def command(output: Path, traces: int, seed: int, **device: Any) -> "Result":
+def command(output: Path, traces: int, seed: int, **device: Any) -> "ib.Result":
     """Write traces whose mutual information is known.
 
     Each share of a uniform secret leaks its Hamming weight in Gaussian noise.

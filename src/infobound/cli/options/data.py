@@ -2,14 +2,11 @@
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import infobound as ib
-
-if TYPE_CHECKING:
-    from infobound.data.dataset import Dataset
 
 Command = Callable[..., Any]
 
@@ -73,7 +70,7 @@ def pop_data_options(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in popped.items() if value not in (None, (), {})}
 
 
-def load_from_options(options: dict[str, Any]) -> "Dataset | None":
+def load_from_options(options: dict[str, Any]) -> "ib.Dataset | None":
     """Remove the data options from a command's keywords and load them. None when no DATA is given."""
     given = pop_data_options(options)
     if "y" in given and "target" in given:
@@ -84,25 +81,16 @@ def load_from_options(options: dict[str, Any]) -> "Dataset | None":
     return ib.load(**given) if given else None
 
 
-def takes_data(job: Command) -> Command:
-    """Add DATA and its options to a command, which is called with `data`."""
+def takes_data(job: Command, test: bool = False) -> Command:
+    """Add DATA and its options, and call the command with `data`; with `test`, also with that part or None."""
 
-    @data_options()
+    @data_options(test=test)
     @functools.wraps(job)
     def run(**options: Any) -> Any:
         data = load_from_options(options)
-        return job(data=data, **options)
+        return job(data=data, **options, **({"test": data and data.test} if test else {}))
 
     return run
 
 
-def takes_data_and_test(job: Command) -> Command:
-    """As `takes_data`, and the command also gets the held-out `test`, which may be None."""
-
-    @data_options(test=True)
-    @functools.wraps(job)
-    def run(**options: Any) -> Any:
-        data = load_from_options(options)
-        return job(data=data, test=data and data.test, **options)
-
-    return run
+takes_data_and_test = functools.partial(takes_data, test=True)

@@ -20,7 +20,8 @@ QUICK_COLUMNS = 16
 SAMPLE_ROWS = 2048
 SAMPLE_COLUMNS = 256
 SALT = np.uint64(0xD6E8FEB86659FD93)
-AHEAD = 32  # Rows. Each is far from the last, in the data or in the table.
+SORTED_KEYS = 1 << 22
+AHEAD = 32  # Rows to prefetch.
 MARGIN = 20  # How many times more than chance would give.
 
 
@@ -78,49 +79,36 @@ def blank_rows(x: Matrix, hashed: np.ndarray) -> np.ndarray:
 
 
 @jit
-def _occupy(hashes: np.ndarray, codes: np.ndarray, table: np.ndarray, shift: np.uint64) -> None:
-    """Each key has a slot of two bits, which say that it was taken, and that it was taken again."""
+def _keys(hashes: np.ndarray, codes: np.ndarray, shares: int, share: int) -> np.ndarray:
+    """A key for each row from its hash and its class; only those in one of a power of two of `shares`."""
+    keys, count = np.empty(len(codes), np.uint64), np.uint64(0)
     for row in range(len(codes)):
-        key, later = hashes[row] + codes[row] * SALT, np.uint64(min(row + AHEAD, len(codes) - 1))
-        prefetch(table, np.int64(hashes[later] + codes[later] * SALT >> shift))
-        word, once = table[key >> shift], np.uint64(1) << (key >> np.uint64(8) & np.uint64(62))
-        table[key >> shift] = word | once | (word & once) << np.uint64(1)
-
-
-@jit
-def _crowded(hashes: np.ndarray, codes: np.ndarray, table: np.ndarray, shift: np.uint64) -> np.ndarray:
-    crowded = np.empty(len(codes), np.bool_)
-    for row in range(len(codes)):
-        key, later = hashes[row] + codes[row] * SALT, np.uint64(min(row + AHEAD, len(codes) - 1))
-        prefetch(table, np.int64(hashes[later] + codes[later] * SALT >> shift))
-        crowded[row] = table[key >> shift] >> (key >> np.uint64(8) & np.uint64(62)) & np.uint64(2) != 0
-    return crowded
+        keys[count] = key = hashes[row] + codes[row] * SALT
+        count += np.uint64(key >> np.uint64(32) & np.uint64(shares - 1) == share)
+    return keys[:count].copy()
 
 
 def _repeated(hashes: Sequence[np.ndarray], codes: np.ndarray) -> np.ndarray:
-    """The rows whose quick hash and class occur twice or more. Only those that share a slot need sorting."""
-    bits = (len(codes) // 4 + 1).bit_length()
-    table, shift = np.zeros(1 << bits, np.uint64), np.uint64(64 - bits)
+    """The rows whose quick hash and class occur twice or more."""
     pieces = [
-        (start + span.start, read_only(hashed[span]), codes[start:][span])
+        (read_only(hashed[span]), read_only(codes[start:][span]))
         for hashed, start in zip(hashes, itertools.accumulate(map(len, hashes), initial=0), strict=False)
         for span in spans(len(hashed), 1 << 18)
     ]
-    for _, hashed, own in pieces:
-        _occupy(hashed, own, table, shift)
+    # Equal keys fall in the same share, so the shares are sorted apart: on all threads, and in little memory.
+    shares = 1 << max(len(codes) > 1 << 16, (len(codes) // SORTED_KEYS).bit_length())
 
-    def sift(piece: tuple[int, np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        start, hashed, own = piece
-        rows = np.flatnonzero(_crowded(hashed, own, table, shift))
-        return start + rows, hashed[rows] + own[rows] * SALT
+    def twice(share: int) -> np.ndarray:
+        keys = np.concatenate([_keys(*piece, shares, share) for piece in pieces])
+        keys.sort()
+        return keys[1:][keys[1:] == keys[:-1]]
 
-    sifted = list(ordered_map(sift, pieces, local=True) if len(pieces) > 2 else map(sift, pieces))
-    ordered = np.concatenate([keys for _, keys in sifted])
-    ordered.sort()
-    if len(twice := ordered[1:][ordered[1:] == ordered[:-1]]) == 0:
+    found = np.sort(np.concatenate(list(ordered_map(twice, range(shares), local=True))))
+    if len(found) == 0:
         return np.empty(0, np.intp)
-    return np.concatenate(
-        [rows[twice.take(twice.searchsorted(keys), mode="clip") == keys] for rows, keys in sifted]
+    every = (_keys(*piece, 1, 0) for piece in pieces)
+    return np.flatnonzero(
+        np.concatenate([found.take(found.searchsorted(keys), mode="clip") == keys for keys in every])
     )
 
 

@@ -1,4 +1,5 @@
 """The theorems of Masure et al. in their corrected forms. Every information is in bits."""
+# ruff: noqa: F401
 
 from infobound.leakage.theorems.histogram import (
     ehi_bias_bound,
@@ -26,26 +27,3 @@ from infobound.leakage.theorems.templates import (
     template_regret,
     template_regret_bound,
 )
-
-__all__ = [
-    "ehi_bias_bound",
-    "ehi_bias_limit",
-    "ehi_concentration",
-    "ehi_deviation",
-    "expected_divergence",
-    "expected_ehi",
-    "expected_template_regret",
-    "fast_rate_regret",
-    "gaussian_divergence",
-    "learning_shortfall",
-    "log_determinant_bias",
-    "logistic_regret",
-    "mlp_regret",
-    "polynomial_logit_bound",
-    "pooled_regret_limit",
-    "pseudo_dimension",
-    "template_regret",
-    "template_regret_bound",
-    "uniform_deviation",
-    "uniform_deviation_as_proved",
-]
