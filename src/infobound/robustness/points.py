@@ -11,7 +11,7 @@ from infobound.data.dataset import Dataset
 from infobound.data.labels import Target
 from infobound.data.matrix import Matrix
 from infobound.errors import DataError
-from infobound.robustness.threat import Threat, exact_fraction
+from infobound.robustness.threats.threat import Threat, exact_fraction
 from infobound.runtime.parallel import spans
 
 MAX_POINTS = 1 << 24

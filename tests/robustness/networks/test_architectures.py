@@ -3,7 +3,7 @@ import torch
 
 import infobound as ib
 from infobound.robustness.networks.architectures import ACTIVATION_LAYERS, Network
-from infobound.robustness.recipe import ACTIVATIONS, ARCHITECTURES
+from infobound.robustness.training.recipe import ACTIVATIONS, ARCHITECTURES
 
 
 # The sizes of the ImageNet ResNets, which have a 7 x 7 stem where ours is 3 x 3.

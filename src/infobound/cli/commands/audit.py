@@ -10,7 +10,7 @@ from infobound.cli.options.data import takes_data_and_test
 from infobound.cli.options.model import given, input_shape_option
 from infobound.cli.options.threat import takes_classes, takes_order, takes_threat
 from infobound.cli.output import seed_option, shows_result
-from infobound.robustness.recipe import ATTACKS
+from infobound.robustness.training.recipe import ATTACKS
 
 COUNT = click.IntRange(min=1)
 
@@ -51,7 +51,7 @@ def command(model: str, data: Any, threat: Any, model_classes: str | None, **opt
     \b
     infobound audit model.pt mnist --per-class 500 --epsilon 3,4
     """
-    from infobound.robustness.audit import open_model, trained_threat
+    from infobound.robustness.audit.job import open_model, trained_threat
 
     opened = open_model(model)
     if trained := trained_threat(opened):

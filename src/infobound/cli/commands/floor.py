@@ -13,7 +13,7 @@ from infobound.cli.options.threat import takes_classes, takes_graph, takes_order
 from infobound.cli.output import seed_option, shows_result
 
 if TYPE_CHECKING:
-    from infobound.robustness.floor_result import Floor
+    from infobound.robustness.floor.result import Floor
 
 ONLY_FOR_POINTS = ("norm", "epsilon", "box", "order", "time_limit", "tolerance", "sizes", "repeats", "rows")
 

@@ -10,7 +10,7 @@ from infobound.cli.options.data import takes_data
 from infobound.cli.options.model import given, input_shape_option
 from infobound.cli.options.threat import takes_classes, takes_order, takes_threat
 from infobound.cli.output import seed_option, shows_result
-from infobound.robustness.recipe import ACTIVATIONS, ARCHITECTURES, METHODS, OPTIMIZERS, PRESETS
+from infobound.robustness.training.recipe import ACTIVATIONS, ARCHITECTURES, METHODS, OPTIMIZERS, PRESETS
 
 COUNT = click.IntRange(min=1)
 POSITIVE = click.FloatRange(min=0, min_open=True)

@@ -10,7 +10,7 @@ from infobound.cli.options.threat import takes_graph
 from infobound.cli.output import shows_result
 
 if TYPE_CHECKING:
-    from infobound.robustness.verification import Verification
+    from infobound.robustness.certificates.job import Verification
 
 
 @click.command("verify")

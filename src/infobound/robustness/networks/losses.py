@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from infobound.robustness.networks.borrowing import evaluating
+from infobound.robustness.networks.contexts import evaluating
 from infobound.robustness.networks.pgd import Logits, ascend, at_least_single, even_steps, pgd, random_start
-from infobound.robustness.threat import Threat
+from infobound.robustness.threats.threat import Threat
 
 
 def divergence(clean_logits: Tensor, logits: Tensor) -> Tensor:

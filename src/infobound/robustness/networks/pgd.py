@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from infobound.errors import DataError
-from infobound.robustness.networks.borrowing import evaluating
-from infobound.robustness.recipe import require_count
-from infobound.robustness.threat import Threat
+from infobound.robustness.networks.contexts import evaluating
+from infobound.robustness.threats.threat import Threat
+from infobound.robustness.training.recipe import require_count
 
 Logits = Callable[[Tensor], Tensor]
 

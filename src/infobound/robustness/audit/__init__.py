@@ -1,0 +1,1 @@
+"""A model's loss under attack, beside the floor."""

@@ -1,0 +1,1 @@
+"""Finding and storing the pairs of points that an attacker can make equal."""

@@ -1,0 +1,103 @@
+"""The optimal classifier: a model that predicts anywhere, and attains the floor on the floor's own points."""
+
+from typing import Any
+
+import numpy as np
+
+from infobound.data.matrix import as_matrix
+from infobound.errors import DataError
+from infobound.robustness.points import Points
+from infobound.robustness.threats.threat import Threat
+from infobound.runtime.parallel import ordered_map, spans
+from infobound.runtime.products import product
+
+PAIRS_PER_TASK = 1 << 21
+
+
+class OptimalClassifier:
+    """Gives each class at least the largest q among its points whose balls hold the input.
+
+    Any such classifier attains an exact floor. Most new inputs lie in no ball, so what is left free follows
+    the inverse squared distance to each class's nearest point, which is never 0 or 1. It is optimal on the
+    sample, and claims nothing about fresh data.
+
+    Inputs are rows in the data's own units, before any scale. One that rounding has put just outside a ball
+    counts as inside, unless the balls would then demand more than probability 1.
+    """
+
+    def __init__(self, points: Points, threat: Threat, q: np.ndarray) -> None:
+        self.classes_, self.n_features_in_ = points.classes, points.x.shape[1]
+        self._threat, self._q, self._scale = (
+            threat,
+            np.minimum(q, 1),
+            float(points.scale / (points.grid or 1)),
+        )
+        self._starts = np.cumsum(points.counts) - points.counts
+        inputs = points.inputs()
+        self._centre = inputs.mean(axis=0)
+        self._unit = max(np.abs(inputs - self._centre).max(), float(threat.epsilon)) or 1.0
+        self._radius = float(threat.epsilon) / self._unit
+        self._points = (inputs - self._centre) / self._unit
+        self._squares = np.einsum("ij,ij->i", self._points, self._points)
+
+    def predict_proba(self, x: Any) -> np.ndarray:
+        """Rows x classes."""
+        matrix = as_matrix(x)
+        if matrix.shape[1] != self.n_features_in_:
+            raise DataError(f"Each input must have {self.n_features_in_:,} values, not {matrix.shape[1]:,}.")
+
+        def block(rows: slice) -> np.ndarray:
+            window = matrix.take(rows)
+            values = window.read()
+            window.check_finite(values)
+            return self._probabilities(values)
+
+        blocks = spans(len(matrix), max(1, PAIRS_PER_TASK // len(self._points)))
+        return np.concatenate([np.empty((0, len(self.classes_))), *ordered_map(block, blocks, local=True)])
+
+    def predict(self, x: Any) -> np.ndarray:
+        """The most probable class. A tie goes to the first, which attains the error floor of two classes."""
+        return self.classes_[np.round(self.predict_proba(x), 12).argmax(axis=1)]
+
+    def _probabilities(self, values: np.ndarray) -> np.ndarray:
+        inputs = values.astype(np.float64) / self._scale
+        rounding = np.finfo(values.dtype if values.dtype.kind == "f" else np.float64).eps
+        centred = (inputs - self._centre) / self._unit
+        sizes = self._threat.size(inputs / self._unit)[:, None]
+        strict = self._radius + 1e-15 * (sizes + self._threat.size(centred)[:, None] + 4 * self._radius)
+        loose = strict + 2 * rounding * sizes + 1e-12 * self._radius
+        distances = self._distances(centred, loose)
+        least = self._by_class(np.maximum, np.where(distances <= loose, self._q, 0))
+        crowded = least.sum(axis=1) > 1 + 1e-9
+        least[crowded] = self._by_class(np.maximum, np.where(distances <= strict, self._q, 0)[crowded])
+        nearest = self._by_class(np.minimum, distances)
+        preferred = (nearest / nearest.max(axis=1, keepdims=True).clip(1e-300) + 1e-3) ** -2.0
+        return _raise_to(preferred, least)
+
+    def _by_class(self, reduction: np.ufunc, values: np.ndarray) -> np.ndarray:
+        return reduction.reduceat(values, self._starts, axis=1)
+
+    def _distances(self, inputs: np.ndarray, radii: np.ndarray) -> np.ndarray:
+        if self._threat.norm != "l2":
+            from scipy.spatial.distance import cdist
+
+            return cdist(inputs, self._points, "cityblock" if self._threat.norm == "l1" else "chebyshev")
+        sizes = np.add.outer(np.einsum("ij,ij->i", inputs, inputs), self._squares)
+        squares = sizes - 2 * product(inputs, self._points.T)
+        error = sizes * (inputs.shape[1] + 8) * 2.0**-51
+        # The product form cancels, so pairs at a ball's edge are measured again directly.
+        edge = np.argwhere((squares + error >= self._radius**2) & (squares - error <= radii**2))
+        distances = np.sqrt(squares.clip(0))
+        for part in spans(len(edge), max(1, PAIRS_PER_TASK // inputs.shape[1])):
+            rows, columns = edge[part].T
+            distances[rows, columns] = self._threat.distance(inputs[rows], self._points[columns])
+        return distances
+
+
+def _raise_to(preferred: np.ndarray, least: np.ndarray) -> np.ndarray:
+    """max(least, t * preferred), with the t that makes each row sum to 1. For two classes this is a clamp."""
+    order = np.argsort(-least / preferred, axis=1)
+    fixed, free = (np.take_along_axis(values, order, axis=1) for values in (least, preferred))
+    factors = (1 - (fixed.cumsum(axis=1) - fixed)) / free[:, ::-1].cumsum(axis=1)[:, ::-1]
+    raised = np.maximum(least, factors.min(axis=1, keepdims=True) * preferred)
+    return raised / raised.sum(axis=1, keepdims=True)

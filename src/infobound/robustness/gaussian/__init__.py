@@ -1,0 +1,1 @@
+"""The least robust loss on two Gaussian classes."""

@@ -1,0 +1,1 @@
+"""Whether three or more balls share a point."""

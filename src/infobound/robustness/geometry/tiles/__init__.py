@@ -1,0 +1,1 @@
+"""Comparing a tile of pairs with the conflict rule."""

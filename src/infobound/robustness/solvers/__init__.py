@@ -1,0 +1,1 @@
+"""The optimal probabilities of a conflict graph, with their dual weights."""

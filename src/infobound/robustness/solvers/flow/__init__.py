@@ -1,0 +1,1 @@
+"""The exact two-class solver, by maximum flow."""

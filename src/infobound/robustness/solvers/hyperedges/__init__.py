@@ -1,0 +1,1 @@
+"""Floors from conflicts among three or more classes at once."""

@@ -1,0 +1,210 @@
+"""Constraint generation: solve on a working list of sets, search for violated ones, and go round again.
+
+At every moment each program holds a dual solution and a feasible q, so it can stop anywhere.
+"""
+
+import copy
+import functools
+import itertools
+import math
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from infobound.robustness.conflicts.graph import ConflictGraph
+from infobound.robustness.geometry.centres.intersections import Balls
+from infobound.robustness.points import Points
+from infobound.robustness.solvers.hyperedges.programs import SWEEPS, CrossEntropy, ErrorRate, Program
+from infobound.robustness.solvers.hyperedges.separation import Check, Separator
+from infobound.robustness.solvers.pairs import solve_together
+from infobound.robustness.solvers.solution import Constraints, Optimum, Solution
+from infobound.robustness.threats.threat import Threat
+from infobound.runtime.progress import track
+
+R = TypeVar("R")
+
+TOLERANCE = 1e-3
+PASSING_GAP = 1e-2  # Enough for triples on the way to a higher order.
+CLOSED_GAP = 1e-10
+EXACT_SLACK = 5e-10
+# Work counts steps of the search, not seconds, so that every machine gives the same answer.
+POLISH_WORK = 200_000_000
+CALL_WORK = 20_000
+PATIENCE = 50
+
+
+class _OutOfTimeError(Exception):
+    pass
+
+
+class _Dual(NamedTuple):
+    value: float
+    sets: np.ndarray
+    weights: np.ndarray
+
+
+class _Primal(NamedTuple):
+    order: int
+    q: np.ndarray
+
+
+class _Bracket:
+    """One program's best bounds so far. Each is replaced whole, so an interrupt cannot leave half of one."""
+
+    def __init__(self, kind: type[Program], p: np.ndarray, pairwise: Optimum, alone: np.ndarray) -> None:
+        pairs, weights = pairwise.constraints.pairs, pairwise.constraints.pair_weights
+        sets = np.ascontiguousarray(np.sort(pairs, axis=1)[:, ::-1], np.int32)
+        self.program, self.alone = kind(p, sets, weights, pairwise.q), alone
+        self.dual = _Dual(self.program.bound(), sets, weights)
+        self.primal = _Primal(2, pairwise.q)
+        self.work, self.gaps = 0, [math.inf]
+
+    def feasible(self, order: int) -> np.ndarray:
+        """If q sums to at most 1 on all sets of k, it sums to at most m / k on a set of m."""
+        return np.where(self.alone, 1.0, self.primal.q * (self.primal.order / order))
+
+    def gap(self, order: int) -> float:
+        return self.program.loss(self.feasible(order)) - self.dual.value
+
+    def begin(self, order: int) -> None:
+        self.work, self.gaps = 0, [self.gap(order)]
+
+    def finished(self, tolerance: float, polish: int) -> bool:
+        """The gap must reach the tolerance, and up to `polish` work is spent on closing it altogether."""
+        gap = self.gaps[-1]
+        stalled = len(self.gaps) > PATIENCE and gap > 0.99 * self.gaps[-PATIENCE]
+        return gap <= CLOSED_GAP or stalled or (gap <= tolerance and self.work >= polish)
+
+    def advance(self, separator: Separator, order: int, tolerance: float, polish: int, check: Check) -> None:
+        program, slack = self.program, max(min(self.gaps[-1], 0.2) / 20, CLOSED_GAP / 10)
+        # A search of large sets can be very long. Cutting it short lets the lower bound rise meanwhile.
+        most_work = math.inf if order == 3 else POLISH_WORK + 200 * len(separator.entries) + self.work
+        found = separator.separate(program.q, order, slack, check, most_work)
+        known = [self.feasible(order)]
+        if found.feasible is not None:
+            known.append(np.where(self.alone, 1.0, found.feasible))
+        self.primal = _Primal(order, min(known, key=program.loss))
+        self.work += found.work + 20 * CALL_WORK
+        gap = self.gap(order)
+        if gap > (CLOSED_GAP if polish else tolerance):
+            program.exchange(found.sets)
+            self._ascend(min(gap, slack) if found.feasible is None else gap, found.work, check)
+        self.gaps.append(self.gap(order))
+
+    def _ascend(self, gap: float, search_work: int, check: Check) -> None:
+        """Sweep until the working list is solved well below the gap, or for about as long as a search."""
+        program = self.program
+        step_work = 2 * SWEEPS * program.sets.size + 3 * len(program.p) + CALL_WORK
+        steps = max(search_work // 2 // step_work, 10 * len(self.gaps))
+        for residual in itertools.islice(program.ascend(), min(steps, 400)):
+            check()
+            self.work += step_work
+            if residual < gap / 100:
+                break
+        value, used = program.bound(), program.weights > 0
+        if value > self.dual.value:
+            self.dual = _Dual(value, program.sets[used], program.weights[used])
+
+    def optimum(self, order: int, balls: Balls) -> Optimum:
+        _, sets, weights = self.dual
+        sizes = (sets >= 0).sum(axis=1)
+        pairs, wide = sizes == 2, sizes > 2
+        constraints = Constraints(sets[pairs][:, 1::-1].astype(np.int64), weights[pairs])
+        if wide.any():
+            hyperedges = sets[wide][:, : sizes.max()].astype(np.int64)
+            constraints = replace(constraints, hyperedges=hyperedges, hyperedge_weights=weights[wide])
+        if sizes.max(initial=0) > 3 and balls.norm != "linf":
+            witnesses, denominators = balls.witnesses(sets[sizes > 3])
+            constraints = replace(constraints, witnesses=witnesses, denominators=denominators)
+        return Optimum(self.feasible(order), constraints)
+
+
+class _Rounds:
+    """Both programs, side by side on two threads."""
+
+    def __init__(self, brackets: list[_Bracket], deadline: float) -> None:
+        self.brackets, self.deadline = brackets, deadline
+
+    def check(self, stop: threading.Event | None = None) -> None:
+        if time.monotonic() >= self.deadline or (stop is not None and stop.is_set()):
+            raise _OutOfTimeError
+
+    def each(self, job: Callable[[_Bracket, Check], R], brackets: list[_Bracket]) -> list[R]:
+        return solve_together(lambda one, stop: job(one, functools.partial(self.check, stop)), brackets)
+
+    def solve(self, separator: Separator, order: int, tolerance: float, polish: int) -> None:
+        for bracket in self.brackets:
+            bracket.begin(order)
+        for _ in track(itertools.count(), f"Adding conflicts of {order} classes"):
+            unfinished = [one for one in self.brackets if not one.finished(tolerance, polish)]
+            if not unfinished:
+                return
+            self.each(lambda one, check: one.advance(separator, order, tolerance, polish, check), unfinished)
+
+    def satisfied(self, separator: Separator, order: int, slack: float) -> bool:
+        work = 5 * POLISH_WORK + 200 * len(separator.entries)
+        return all(separator.satisfies(one.primal.q, order, slack, self.check, work) for one in self.brackets)
+
+    def climb(self, separator: Separator, order: int, classes: int, tolerance: float) -> bool:
+        """Returns whether it is exact. Triples come first, since they are cheap and prune the rest."""
+        if order > 3:
+            self.solve(separator, 3, max(tolerance, PASSING_GAP), polish=0)
+        # With sets of every size in play, a closed gap makes the floor exact, which is worth more work.
+        self.solve(separator, order, tolerance, polish=POLISH_WORK * (5 if order == classes else 1))
+        if not separator.complete or max(one.gap(order) for one in self.brackets) > EXACT_SLACK:
+            return False
+        return order == classes or self.satisfied(separator, classes, EXACT_SLACK)
+
+
+def tighten(
+    points: Points,
+    threat: Threat,
+    graph: ConflictGraph,
+    solution: Solution,
+    order: int,
+    time_limit: float | None = None,
+    tolerance: float = TOLERANCE,
+) -> Solution:
+    """Raise the pairwise `solution` with the conflict sets of up to `order` classes.
+
+    It ends when both gaps are within `tolerance`, after `time_limit` seconds, or at Ctrl-C. The dual value is
+    never below the pairwise one, and q is feasible at the order returned.
+    """
+    deadline = math.inf if time_limit is None else time.monotonic() + time_limit
+    classes = len(points.classes)
+    order = min(order, classes)
+    if order < 3 or solution.exact or solution.stopped:
+        return solution
+    balls = Balls(points.x, threat.norm, threat.epsilon * points.scale)
+    rounds, exact, stopped, complete = _Rounds([], deadline), False, None, True
+    try:
+        # A least mass keeps reciprocals finite, and is far below rounding in either loss.
+        p, alone = np.maximum(points.probabilities, 1e-100), (graph.degrees == 0) & graph.complete
+        starts = (CrossEntropy, solution.cross_entropy), (ErrorRate, solution.error_rate)
+        rounds.brackets = [_Bracket(kind, p, start, alone) for kind, start in starts]
+        separator = Separator.build(balls, graph, rounds.check)
+        complete = separator.complete
+        if rounds.satisfied(separator, classes, CLOSED_GAP):
+            return replace(solution, order=order, exact=True)
+        exact = rounds.climb(separator, order, classes, tolerance)
+        if not complete:
+            stopped = "too many conflicts to search them all"
+        elif max(one.gap(order) for one in rounds.brackets) > max(tolerance, CLOSED_GAP):
+            stopped = "no progress"
+    except _OutOfTimeError:
+        stopped = "time limit"
+    except KeyboardInterrupt:
+        stopped = "interrupted"
+    brackets = [copy.copy(one) for one in rounds.brackets]  # A thread may still be ending its step.
+    reached = max((one.primal.order for one in brackets), default=2) if stopped else order
+    if reached == 2:
+        return replace(solution, stopped=stopped)
+    if not complete:  # Only the pairwise q are known to respect the conflicts that were left out.
+        for bracket, start in zip(brackets, (solution.cross_entropy, solution.error_rate), strict=True):
+            bracket.primal = _Primal(2, start.q)
+    cross_entropy, error_rate = (one.optimum(reached, balls) for one in brackets)
+    return Solution(cross_entropy, error_rate, reached, exact, stopped)

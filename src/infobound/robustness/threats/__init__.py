@@ -1,0 +1,1 @@
+"""What an attacker may do: a threat, and one class for each norm."""

@@ -1,0 +1,220 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from oracles.attacks import ORDER, blobs, linear_model, margin_losses, worst_margins
+from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
+from torch import nn
+
+import infobound as ib
+from infobound.robustness.audit import autoattack
+from infobound.robustness.audit.worst_case import WorstCase
+
+QUICK = {"steps": 5, "restarts": 1, "queries": 10}
+
+
+class Function(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def nearest_neighbour(data, sharpness=8.0):
+    """Nearly perfect on the clean points, and without any gradient."""
+    x, votes = torch.tensor(np.asarray(data.x)).float(), torch.eye(data.y.max() + 1)[data.y.astype(int)]
+    return Function(lambda points: sharpness * votes[torch.cdist(points, x).argmin(1)])
+
+
+def image_model(classes, shape=(1, 8, 8)):
+    return nn.Sequential(nn.Flatten(), linear_model(int(np.prod(shape)), classes, gain=0.3))
+
+
+def labelled_by(model, x):
+    """Data that the model classifies without fault, so that every attack has labels to flip."""
+    return ib.Dataset(x, model(torch.tensor(x).float()).argmax(1).numpy())
+
+
+@pytest.mark.parametrize("norm", list(ORDER))
+def test_a_linear_model_audits_at_its_exact_worst_case(norm):
+    data, test, model = blobs(shape=(20,)), blobs(15, shape=(20,), seed=1), linear_model(20, gain=0.3)
+    audit = ib.audit(model, data, ib.Threat(norm, [0, 0.1, 1]), test=test, steps=30, restarts=1)
+    assert len(audit.scores) == 6
+    for score in audit.scores:
+        part = data if score.split == "train" else test
+        clean, worst = (
+            worst_margins(model, part.x, part.y, norm, float(size)) for size in (0, score.epsilon)
+        )
+        assert score.clean_cross_entropy == pytest.approx(margin_losses(clean).mean(), rel=1e-5)
+        assert score.robust_cross_entropy == pytest.approx(margin_losses(worst).mean(), rel=0.005)
+        assert score.robust_cross_entropy <= margin_losses(worst).mean() * (1 + 1e-5)
+        assert (score.clean_error_rate, score.robust_error_rate) == ((clean < 0).mean(), (worst < 0).mean())
+
+
+@pytest.mark.parametrize("attack", ["pgd", "apgd-ce"])
+def test_a_point_that_cannot_be_flipped_counts_with_its_worst_loss(attack):
+    model = linear_model(5)
+    x = 2 * np.random.default_rng(0).normal(size=(100, 5))
+    data = labelled_by(model, x[np.abs(worst_margins(model, x, 1, "l2", 0)) > 2])
+    audit = ib.audit(model, data, ib.Threat("l2", 0.3), attacks=attack, steps=30)
+    exact = margin_losses(worst_margins(model, data.x, data.y, "l2", 0.3))
+    assert audit.score().robust_error_rate == 0
+    np.testing.assert_allclose(audit.score().losses, exact[audit.score().rows], rtol=1e-3, atol=1e-9)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize(("norm", "epsilon"), [("l2", 0.7), ("linf", 0.5), ("l1", 1.0)])
+def test_masked_gradients_never_audit_below_the_floor(norm, epsilon, classes):
+    data = blobs(25, classes, (3,))
+    fitted = ib.train(data, ib.Threat(norm, 0), "mlp", epochs=30, attack_steps=1, learning_rate=0.01).network
+    rounded = nn.Sequential(Function(lambda x: (8 * x).round() / 8), fitted)
+    floor = ib.loss_floor(data, ib.Threat(norm, epsilon))
+    assert floor.cross_entropy > 0.15
+    for model in (rounded, nearest_neighbour(data), KNeighborsClassifier(15).fit(np.asarray(data.x), data.y)):
+        score = ib.audit(model, data, floor.threat, **QUICK).score()
+        assert score.robust_cross_entropy >= score.floor == floor.cross_entropy
+        assert score.robust_error_rate >= floor.error_rate - 1e-12
+
+
+def test_the_certificate_alone_holds_a_model_to_the_floor(monkeypatch):
+    monkeypatch.setattr("infobound.robustness.audit.job.toward_rivals", lambda *_: ())
+    data, threat = blobs(25, shape=(3,)), ib.Threat("l2", 0.7)
+    audit = ib.audit(nearest_neighbour(data), data, threat, **QUICK)
+    assert audit.score().clean_cross_entropy < 0.001 < 0.15 < audit.score().floor
+    assert any("No gradient attack" in note for note in audit.notes)
+    monkeypatch.setattr(WorstCase, "offer_common", lambda *_: None)
+    with pytest.raises(ib.AuditError, match="below the floor"):
+        ib.audit(nearest_neighbour(data), data, threat, **QUICK)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_optimal_classifier_audits_at_the_floor(classes):
+    data, threat = blobs(40, classes, (3,)), ib.Threat("l2", 0.7)
+    floor = ib.loss_floor(data, threat)
+    score = ib.audit(floor.classifier, data, threat).score()
+    assert score.robust_cross_entropy <= floor.cross_entropy + floor.certificate.gap + 1e-6
+
+
+@pytest.mark.parametrize("norm", list(ORDER))
+@pytest.mark.parametrize(("classes", "extra"), [(2, ()), (3, ("apgd-dlr",)), (4, ("apgd-t",))])
+def test_every_attack_that_suits_the_class_count_runs_on_standardised_inputs(norm, classes, extra):
+    model = image_model(classes)
+    x = 3 * np.random.default_rng(0).normal(size=(20, 1, 8, 8))
+    data, seen = labelled_by(model, x), []
+    model.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].detach().flatten(1)))
+    score = ib.audit(model, data, ib.Threat(norm, 0.02), **QUICK).score()
+    assert score.attacks == ("certificate", "rival", "pgd", "apgd-ce", *extra, "fab-t", "square")
+    assert score.robust_cross_entropy > score.clean_cross_entropy
+    last_query = torch.cdist(seen[-1].double(), torch.tensor(x).flatten(1), ORDER[norm]).min(1).values
+    assert last_query.max() < 0.0201
+
+
+@pytest.mark.parametrize("part", ["apgd-ce", "apgd-dlr", "apgd-t", "fab-t", "square"])
+@pytest.mark.parametrize("box", [None, (-10, 10)])
+def test_each_part_of_autoattack_flips_labels_within_the_budget_outside_the_unit_box(part, box):
+    model = image_model(4).double().requires_grad_(False)
+    torch.manual_seed(0)
+    x = (3 * torch.randn(20, 1, 8, 8, dtype=torch.float64)).clip(-10, 10)
+    labels = model(x).argmax(1)
+    found = autoattack.attack(part, model, x, labels, ib.Threat("linf", 0.5, box), 4, 20)[-1]
+    assert (found - x).abs().max() < 0.50001
+    assert (model(found).argmax(1) != labels).sum() >= 5
+
+
+@pytest.mark.parametrize(("shift", "message"), [(0.11, "beyond the budget"), (-0.05, "left the box")])
+def test_an_attack_that_breaks_the_rules_is_caught(monkeypatch, shift, message):
+    monkeypatch.setattr(autoattack, "attack", lambda part, model, x, *_: [x + shift])
+    data = ib.Dataset(np.eye(2), [0, 1])
+    with pytest.raises(ib.AuditError, match=message):
+        ib.audit(linear_model(2), data, ib.Threat("linf", 0.1, (0, 1)), **QUICK)
+
+
+def test_colour_images_work_with_the_channels_last():
+    x = np.random.default_rng(0).integers(0, 256, (12, 8, 8, 3), np.uint8)
+    model = image_model(2, (8, 8, 3))
+    model[1].bias.data -= model(torch.tensor(x / 255).float()).mean(0).detach()
+    data = ib.Dataset(x, labelled_by(model, x / 255).y, scale=255)
+    score = ib.audit(model, data, ib.Threat("linf", 1 / 255), **QUICK).score()
+    assert "square" in score.attacks
+    assert score.clean_error_rate == 0
+
+
+def test_a_model_in_training_mode_is_audited_in_eval_mode_and_handed_back_as_it_came():
+    model = nn.Sequential(linear_model(5, 6), nn.BatchNorm1d(6), nn.Dropout(), nn.ReLU(), linear_model(6))
+    model[3].eval()
+    model[0].bias.requires_grad_(False)
+    state, generator = {name: v.clone() for name, v in model.state_dict().items()}, torch.get_rng_state()
+    audit = ib.audit(model, blobs(), ib.Threat("l2", 0.5), **QUICK)
+    assert [part.training for part in model] == [True, True, True, False, True]
+    assert [parameter.requires_grad for parameter in model.parameters()] == [True, False, *[True] * 4]
+    assert all(parameter.grad is None for parameter in model.parameters())
+    torch.testing.assert_close(model.state_dict(), state, rtol=0, atol=0)
+    assert torch.equal(generator, torch.get_rng_state())
+    assert audit.to_json() == ib.audit(model.eval(), blobs(), ib.Threat("l2", 0.5), **QUICK).to_json()
+
+
+def test_threads_get_the_same_answer():
+    model = nn.Sequential(linear_model(5, 6), nn.Tanh(), linear_model(6))
+    with ThreadPoolExecutor(3) as pool:
+        answers = pool.map(
+            lambda _: ib.audit(model, blobs(), ib.Threat("l2", 2), steps=3).to_json(), range(3)
+        )
+        assert len(set(answers)) == 1
+
+
+def test_outputs_are_matched_to_classes():
+    data, threat, wide = blobs(), ib.Threat("l2", 0.5), linear_model(5, 10)
+    digits = ib.Dataset(data.x, np.where(data.y, 7, 3))
+    logits = wide(torch.tensor(np.asarray(data.x)).float())
+    clean = nn.functional.cross_entropy(logits, torch.tensor(digits.y).long()).item()
+    assert ib.audit(wide, digits, threat, **QUICK).score().clean_cross_entropy == pytest.approx(clean)
+    swapped = ib.audit(linear_model(5), digits, threat, model_classes=(7, 3), **QUICK).score()
+    expected = margin_losses(worst_margins(linear_model(5), data.x, 1 - data.y, "l2", 0)).mean()
+    assert swapped.clean_cross_entropy == pytest.approx(expected)
+    with pytest.raises(ib.DataError, match="--model-classes"):
+        ib.audit(linear_model(5, 3), digits, threat)
+
+
+def test_a_predictor_gets_the_datas_own_units_and_may_be_certain():
+    x = np.clip(128 + 30 * np.asarray(blobs().x), 0, 255).astype(np.uint8)
+    data = ib.Dataset(x, np.repeat(["cat", "horse"], 40), scale=255)
+    model = LogisticRegression(max_iter=1000).fit(x, data.y)
+    assert (
+        ib.audit(model, data, ib.Threat("l2", 0.1)).score().clean_error_rate
+        == (model.predict(x) != data.y).mean()
+    )
+    certain = ib.audit(KNeighborsClassifier(1).fit(x, data.y), data, ib.Threat("l2", 0.2))
+    assert (certain.score().clean_cross_entropy, certain.score().robust_cross_entropy) == (0, np.inf)
+    assert json.loads(certain.to_json())["results"][0]["robust_cross_entropy"] is None
+    assert "infinite" in repr(certain)
+    assert certain.plot().axes
+
+
+def test_a_random_model_is_named_as_such():
+    noisy = nn.Sequential(Function(lambda x: x + torch.randn_like(x)), linear_model(5))
+    assert any("is random" in note for note in ib.audit(noisy, blobs(), ib.Threat("l2", 1), **QUICK).notes)
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "message"),
+    [
+        (linear_model(4), {}, "--input-shape"),
+        (linear_model(5, 1), {}, "single logit"),
+        (nn.Sequential(linear_model(5), nn.Softmax(1)), {}, "returns probabilities"),
+        (Function(lambda x: x[:, :2] * np.nan), {}, "NaN"),
+        (object(), {}, "cannot be audited"),
+        ("missing.pt", {}, "no file"),
+        (linear_model(5), {"attacks": ["fgsm"]}, "must be one of"),
+        (linear_model(5), {"steps": 0}, "steps"),
+        (linear_model(5), {"threat": None}, "--epsilon"),
+        (linear_model(5), {"test": blobs(shape=(4,))}, "4 values"),
+    ],
+)
+def test_bad_input_gets_a_message(model, options, message):
+    with pytest.raises(ib.DataError, match=message):
+        ib.audit(model, blobs(), **{"threat": ib.Threat("l2", 1)} | options)
