@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import infobound as ib
-from infobound.robustness.points import pick_points
+from infobound.robustness.selection import pick_points
 
 THREAT = ib.Threat("l2", 1)
 X = np.arange(16.0).reshape(8, 2) * np.pi

@@ -82,7 +82,7 @@ def test_masked_gradients_never_audit_below_the_floor(norm, epsilon, classes):
 
 
 def test_the_certificate_alone_holds_a_model_to_the_floor(monkeypatch):
-    monkeypatch.setattr("infobound.robustness.audit.job.toward_rivals", lambda *_: ())
+    monkeypatch.setattr("infobound.robustness.audit.job.toward_other_classes", lambda *_: ())
     data, threat = blobs(25, shape=(3,)), ib.Threat("l2", 0.7)
     audit = ib.audit(nearest_neighbour(data), data, threat, **QUICK)
     assert audit.score().clean_cross_entropy < 0.001 < 0.15 < audit.score().floor

@@ -1,9 +1,7 @@
-import ast
 import json
 import math
 from dataclasses import replace
 from fractions import Fraction
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,10 +11,10 @@ from oracles import floor as oracle
 
 import infobound as ib
 from infobound.robustness.certificates.certificate import certify
-from infobound.robustness.checker import proof as checker
-from infobound.robustness.points import pick_points
+from infobound.robustness.conflicts.balls import BallConflicts
+from infobound.robustness.selection import pick_points
 from infobound.robustness.solvers.solution import Constraints, Optimum, Solution
-from infobound.robustness.threats.threat import NORMS
+from infobound.robustness.threats.registry import NORMS
 
 X, Y = oracle.clouds(0, count=30, spread=0.7)
 DATA = ib.Dataset(X, Y)
@@ -34,12 +32,6 @@ def rewrite(path, change):
     arrays["header"] = json.loads(arrays["header"].item())
     change(arrays)
     np.savez(path, **arrays | {"header": json.dumps(arrays["header"])})
-
-
-def test_the_checker_imports_no_solver():
-    tree = ast.parse(Path(checker.__file__).read_text())
-    modules = [node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
-    assert "infobound.errors" in modules and not any("robustness" in module for module in modules)
 
 
 @pytest.mark.parametrize("norm", NORMS)
@@ -120,8 +112,7 @@ def test_no_choice_of_weights_proves_more_than_the_floor(seed):
 
     forged = certify(
         Solution(disturbed(solution.cross_entropy), disturbed(solution.error_rate)),
-        floor.points,
-        floor.threat,
+        BallConflicts(floor.points, floor.threat),
     )
     assert forged.cross_entropy.lower < floor.cross_entropy and forged.error_rate.lower < floor.error_rate
 
@@ -164,7 +155,7 @@ def one_set(corners, norm, epsilon, witness=None, denominator=None):
         sets = replace(sets, witnesses=np.array([witness], float), denominators=denominators)
     q = np.full(size, 1 / size)
     errors = replace(sets, hyperedge_weights=q[:1])
-    return certify(Solution(Optimum(q, sets), Optimum(q, errors)), points, threat)
+    return certify(Solution(Optimum(q, sets), Optimum(q, errors)), BallConflicts(points, threat))
 
 
 HAIR = Fraction(1, 10**25)

@@ -9,11 +9,12 @@ from oracles import floor as oracle
 from scipy.spatial.distance import cdist
 
 import infobound as ib
-from infobound.robustness.conflicts import search as conflicts
+from infobound.robustness.conflicts import search
+from infobound.robustness.conflicts.balls import BallConflicts
 from infobound.robustness.conflicts.bitrows import from_pairs
 from infobound.robustness.conflicts.graph import ConflictGraph
-from infobound.robustness.points import pick_points
-from infobound.robustness.threats.threat import NORMS
+from infobound.robustness.selection import pick_points
+from infobound.robustness.threats.registry import NORMS
 
 METRICS = {"l2": "sqeuclidean", "linf": "chebyshev", "l1": "cityblock"}
 
@@ -57,8 +58,8 @@ def test_conflicts_are_exact(kind, norm):
     measured = oracle.measures(x, y, norm)
     radii = radii_at_ties(measured, norm)
     data = ib.Dataset(x, y, scale=1)
-    points, _ = pick_points(data, ib.Threat(norm))
-    graphs = next(conflicts.ConflictFinder(points, norm).graphs(radii))
+    points, threat = pick_points(data, ib.Threat(norm, radii))
+    graphs = next(BallConflicts(points, threat).graphs())
     expected = [oracle.within(measured, norm, radius) for radius in radii]
     assert [row_pairs(points, graph) for graph in graphs] == expected
     # The checker has its own arithmetic, and must accept every tie that the solver used.
@@ -70,7 +71,7 @@ def test_conflicts_are_exact(kind, norm):
 @pytest.mark.parametrize("dtype", [np.uint8, np.int16])
 @pytest.mark.parametrize("classes", [2, 3, 40])
 def test_many_tiles_of_wide_points(monkeypatch, norm, dtype, classes):
-    monkeypatch.setattr(conflicts, "TILE", (48, 128))
+    monkeypatch.setattr(search, "TILE", (48, 128))
     random = np.random.default_rng(classes)
     y = np.sort(random.integers(classes, size=333))
     x = (random.integers(256, size=(333, 300)) * random.random((333, 1))).astype(dtype)
@@ -79,15 +80,15 @@ def test_many_tiles_of_wide_points(monkeypatch, norm, dtype, classes):
     distances = np.sqrt(measured) if norm == "l2" else measured
     radii = np.floor(np.quantile(distances[distances < np.inf], [0.01, 0.3])) / 2
     points, threat = pick_points(ib.Dataset(x, y, scale=1), ib.Threat(norm, [0, *radii]))
-    finder = conflicts.ConflictFinder(points, norm)
-    for radius, graph in zip(threat.budgets, next(finder.graphs(threat.budgets)), strict=True):
+    conflicts = BallConflicts(points, threat)
+    for radius, graph in zip(threat.budgets, next(conflicts.graphs()), strict=True):
         assert row_pairs(points, graph) == set(
             map(tuple, np.argwhere(distances <= 2 * float(radius)).tolist())
         )
     # Early exits must not hide the nearest pair, even when it lies beyond every budget.
-    alone = conflicts.ConflictFinder(points, norm)
-    next(alone.graphs([Fraction(0)]))
-    for first in (finder.first_conflict, alone.first_conflict):
+    alone = BallConflicts(points, threat.at(0))
+    next(alone.graphs())
+    for first in (conflicts.first_conflict(), alone.first_conflict()):
         assert 2 * first.epsilon == pytest.approx(distances.min()) == distances[first.rows]
 
 
@@ -126,9 +127,9 @@ def test_a_graph_too_large_to_hold_gives_the_same_floor(monkeypatch, classes, no
     data = ib.Dataset(*oracle.clouds(3, count=400, classes=classes, spread=1.2))
     threat = ib.Threat(norm, [0.3, 0.8])
     whole = ib.loss_floor(data, threat, order=2)
-    monkeypatch.setattr(conflicts, "GRAPH_WORDS", 1200)
+    monkeypatch.setattr(search, "GRAPH_WORDS", 1200)
     points, _ = pick_points(data, threat)
-    assert not conflicts.conflict_graph(points, threat.at(0.8)).complete
+    assert not next(BallConflicts(points, threat.at(0.8)).graphs())[0].complete
     thinned = ib.loss_floor(data, threat, order=2)
     np.testing.assert_array_equal(thinned.conflicts, whole.conflicts)
     np.testing.assert_array_equal(thinned.at(0.8).q, whole.at(0.8).q)
@@ -149,8 +150,8 @@ def test_ctrl_c_in_a_later_round_leaves_a_true_bound(monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(conflicts, "GRAPH_WORDS", 400)
-    monkeypatch.setattr(conflicts.ConflictFinder, "_missing", interrupt)
+    monkeypatch.setattr(search, "GRAPH_WORDS", 400)
+    monkeypatch.setattr(search.PairSearch, "_missing", interrupt)
     floor = ib.loss_floor(data, threat)
     assert 0 < floor.cross_entropy < exact and floor.settings["interrupted"]
 
@@ -169,7 +170,7 @@ class Shipping(ThreadPoolExecutor):
 
 @pytest.mark.parametrize("norm", NORMS)
 def test_workers_read_their_own_rows_and_a_device_agrees(tmp_path, monkeypatch, norm):
-    monkeypatch.setattr(conflicts, "REMOTE_TILE", (128, 192))
+    monkeypatch.setattr(search, "REMOTE_TILE", (128, 192))
     x, y = oracle.clouds(0, count=300, width=500, spread=0.05)
     np.save(tmp_path / "x.npy", np.rint(np.clip(128 + 40 * x, 0, 255)) / 255)
     np.save(tmp_path / "y.npy", y)

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from oracles import floor as oracle
 
 import infobound as ib
-from infobound.robustness.threats.threat import NORMS
+from infobound.robustness.threats.registry import NORMS
 
-seeds, norms = st.integers(0, 10**6), st.sampled_from(NORMS)
+seeds, norms = st.integers(0, 10**6), st.sampled_from(list(NORMS))
 
 
 def worst_probabilities(floor, scale=1, dtype=np.float64):
@@ -22,7 +22,10 @@ def worst_probabilities(floor, scale=1, dtype=np.float64):
         answers = model.predict_proba((inputs * scale).astype(dtype))
         sets, places = np.nonzero(members >= 0)
         served = members[sets, places]
-        assert floor.threat.distance(inputs[sets], points.inputs(served)).max() <= floor.threat.epsilon + 1e-9
+        assert (
+            floor.threat.norm.distance(inputs[sets], points.inputs(served)).max()
+            <= floor.threat.epsilon + 1e-9
+        )
         np.minimum.at(worst, served, answers[sets, points.labels[served]])
     return worst
 

@@ -14,14 +14,13 @@ from oracles import floor as oracle
 
 import infobound as ib
 from infobound.results.views import Gallery, HeatMap
-from infobound.robustness.conflicts import given as given_graph
-from infobound.robustness.floor import job as floor_module
+from infobound.robustness.floor import job, solving
 from infobound.robustness.threats import threat
-from infobound.robustness.threats.threat import NORMS
+from infobound.robustness.threats.registry import NORMS
 
 PUBLISHED = json.loads(Path(__file__).with_name("published_floors.json").read_text())
 SAMPLES = sorted({(row["data"], row["per_class"], row["norm"]) for row in PUBLISHED["two_class"]})
-seeds, norms = st.integers(0, 10**6), st.sampled_from(NORMS)
+seeds, norms = st.integers(0, 10**6), st.sampled_from(list(NORMS))
 
 
 @pytest.fixture(scope="module")
@@ -238,14 +237,14 @@ def test_threads_and_concurrent_callers_get_one_answer():
 
 
 def test_ctrl_c_keeps_the_budgets_that_are_done(monkeypatch):
-    solve = floor_module.solve_budget
+    solve = solving.solve_graph
 
-    def interrupted_at_the_second(points, graph, attack, *others):
-        if attack.epsilon == 2:
+    def interrupted_at_the_second(conflicts, *others):
+        if conflicts.threat.epsilon == 2:
             raise KeyboardInterrupt
-        return solve(points, graph, attack, *others)
+        return solve(conflicts, *others)
 
-    monkeypatch.setattr(floor_module, "solve_budget", interrupted_at_the_second)
+    monkeypatch.setattr(solving, "solve_graph", interrupted_at_the_second)
     floor = ib.loss_floor(ib.Dataset(*oracle.clouds(0, classes=3)), ib.Threat("l2", [1, 2]), order=2)
     assert floor.budgets == (1,) and floor.settings["interrupted"] and "1 of 2" in floor.notes[-1]
 
@@ -274,7 +273,7 @@ def test_a_sweep_asks_for_one_budget_where_it_needs_one():
         floor.at(3)
 
 
-@pytest.mark.parametrize("module", [floor_module, given_graph, threat])
+@pytest.mark.parametrize("module", [job, threat])
 def test_docstring_examples(module):
     outcome = doctest.testmod(module)
     assert outcome.attempted and not outcome.failed

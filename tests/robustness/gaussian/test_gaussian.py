@@ -10,7 +10,7 @@ from scipy import integrate, stats
 
 import infobound as ib
 from infobound.robustness.gaussian import margin as gaussian_margin
-from infobound.robustness.gaussian.job import losses_at_margin
+from infobound.robustness.gaussian.margin import losses_at_margin
 from infobound.robustness.gaussian.pair import GaussianPair
 
 NORMS = {"l2": 2, "linf": np.inf, "l1": 1}

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from oracles.hyperedges import l1_radius, l2_radius_squared
 
-from infobound.robustness.geometry.centres.exact import exact_common_point
-from infobound.robustness.geometry.centres.intersections import Balls
+import infobound as ib
+from infobound.robustness.geometry.centres import exact
 
 HAIR = Fraction(1, 10**30)
 TETRAHEDRON = [[0, 0, 0], [1, 1, 0], [1, 0, 1], [0, 1, 1]]
@@ -15,7 +15,10 @@ def judged(rows, norm, radius):
     """Whether all the rows' balls meet, and whether that is provable. A witness is checked exactly."""
     x = np.array(rows, np.float64)
     x.flags.writeable = False
-    balls, sets = Balls(x, norm, Fraction(radius)), np.array([[*range(len(x)), -1]], np.int32)
+    balls, sets = (
+        ib.Threat(norm).norm.intersections(x, Fraction(radius)),
+        np.array([[*range(len(x)), -1]], np.int32),
+    )
     meets, provable = balls.judge(sets, lambda: None)
     if provable[0] and len(x) > 3:
         (numerators,), (denominator,) = balls.witnesses(sets)
@@ -44,7 +47,7 @@ def test_l2_is_decided_on_both_sides_of_the_enclosing_radius(seed):
     for scale in (0.9, 1 - 1e-7, 1 - 1e-15, 1, 1 + 1e-15, 1 + 1e-7, 1.1):
         tried = radius * Fraction(scale)
         assert judged(rows, "l2", tried)[0] == (square <= tried**2)
-        centre = exact_common_point(rows, "l2", tried)
+        centre = exact.common_point(rows, tried, exact.l2_point)
         assert (centre is not None) == (square <= tried**2)
         if centre is not None:
             assert_holds(centre, rows, "l2", tried)

@@ -3,8 +3,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import infobound as ib
-from infobound.robustness.conflicts import search as conflicts
-from infobound.robustness.geometry.tiles import products as projection
+from infobound.robustness.geometry.tiles import products
 
 
 @pytest.mark.parametrize("rank", [3, 12, 300])
@@ -18,14 +17,14 @@ def test_ruling_pairs_out_loses_no_conflict_even_on_a_tie(monkeypatch, rank, dty
     second = np.vstack([first[:200] + 2 * directions[0], rng.integers(-900, 900, (200, rank)) @ directions])
     distances = cdist(first, second, "sqeuclidean")
     reach = 4 * directions[0].sum()
-    frames = []
-    monkeypatch.setattr(projection, "MIN_PAIRS", 0)
-    monkeypatch.setattr(projection, "MAX_OPEN_SHARE", 1)
+    bases, lay_out = [], products.ProductFrame.lay_out
+    monkeypatch.setattr(products, "MIN_PAIRS", 0)
+    monkeypatch.setattr(products, "MAX_OPEN_SHARE", 1)
     monkeypatch.setattr(
-        conflicts, "projected", lambda *given: frames.append(projection.projected(*given)) or frames[-1]
+        products.ProductFrame, "lay_out", lambda frame, x: bases.append(frame.basis) or lay_out(frame, x)
     )
     data = ib.Dataset((np.vstack([first, second]) + offset).astype(dtype), np.arange(800) // 400)
     floor = ib.loss_floor(data, ib.Threat("l2", reach**0.5 / 2))
-    assert frames[0].basis is not None
+    assert bases[0] is not None
     assert floor.conflicts == np.count_nonzero(distances <= reach) >= 200
     assert floor.first_conflict.epsilon == pytest.approx(distances.min() ** 0.5 / 2)

@@ -1,3 +1,4 @@
+import pickle
 from fractions import Fraction
 
 import numpy as np
@@ -7,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import infobound as ib
-from infobound.robustness.threats.threat import NORMS, exact_fraction, format_budget
+from infobound.robustness.threats.budgets import exact_fraction, format_budget
+from infobound.robustness.threats.registry import NORMS
 
 
 @pytest.mark.parametrize(
@@ -84,22 +86,30 @@ def test_arrays_and_tensors_agree_and_stay_legal(norm, epsilon):
     threat = ib.Threat(norm, epsilon, (0, 1))
     projected = threat.project(clean, moved)
     assert projected.min() >= 0 and projected.max() <= 1
-    assert threat.distance(clean, projected).max() <= epsilon + 1e-12
+    assert threat.norm.distance(clean, projected).max() <= epsilon + 1e-12
     tensors = torch.tensor(clean), torch.tensor(moved)
     np.testing.assert_allclose(threat.project(*tensors), projected, atol=1e-12)
-    np.testing.assert_allclose(threat.distance(*tensors), threat.distance(clean, moved))
-    np.testing.assert_allclose(threat.dual_norm(tensors[1]), threat.dual_norm(moved))
+    np.testing.assert_allclose(threat.norm.distance(*tensors), threat.norm.distance(clean, moved))
+    np.testing.assert_allclose(threat.norm.dual_size(tensors[1]), threat.norm.dual_size(moved))
 
 
 def test_norms_and_their_duals():
     vector = np.array([[3, -4]])
-    assert [ib.Threat(norm).size(vector)[0] for norm in NORMS] == [5, 4, 7]
-    assert [ib.Threat(norm).dual_norm(vector)[0] for norm in NORMS] == [5, 7, 4]
-    assert ib.Threat("l1").distance(np.uint8([[0]]), np.uint8([[255]])) == 255
+    assert [ib.Threat(norm).norm.size(vector)[0] for norm in NORMS] == [5, 4, 7]
+    assert [ib.Threat(norm).norm.dual_size(vector)[0] for norm in NORMS] == [5, 7, 4]
+    assert ib.Threat("l1").norm.distance(np.uint8([[0]]), np.uint8([[255]])) == 255
 
 
 def test_the_conflict_rule_is_exact_at_a_tie():
-    assert ib.Threat("linf", 8 / 255).conflicts(np.uint8([3, 9]), np.uint8([19, 0]), 255)
-    assert not ib.Threat("linf", 8 / 255).conflicts(np.uint8([3, 9]), np.uint8([20, 0]), 255)
-    assert ib.Threat("l2", 2.5).conflicts(np.array([0.0, 0, 0]), np.array([3.0, 4, 0]))
-    assert not ib.Threat("l2", 2.5).conflicts(np.array([0.0, 0, 0]), np.array([3.0, 4, 1e-200]))
+    linf, l2 = ib.Threat("linf").norm, ib.Threat("l2").norm
+    assert linf.measure(np.uint8([3, 9]), np.uint8([19, 0])) == linf.reach(Fraction(8)) == 16
+    assert l2.measure(np.zeros(3), np.array([3.0, 4, 0])) == l2.reach(Fraction(5, 2)) == 25
+    assert l2.measure(np.zeros(3), np.array([3.0, 4, 1e-200])) > 25
+
+
+def test_a_norm_equals_its_name_and_is_stored_as_it():
+    threat = ib.Threat("l2", 5)
+    assert threat.norm == "l2" != ib.Threat("l1").norm
+    assert type(threat.describe()["norm"]) is str
+    assert repr(threat) == "Threat('l2', '5', box='auto')"
+    assert pickle.loads(pickle.dumps(threat)).norm.size(np.array([[3, 4]])) == 5

@@ -10,7 +10,7 @@ from infobound.cli.options.data import takes_data_and_test
 from infobound.cli.options.model import given, input_shape_option
 from infobound.cli.options.threat import takes_classes, takes_order, takes_threat
 from infobound.cli.output import seed_option, shows_result
-from infobound.robustness.training.recipe import ATTACKS
+from infobound.robustness.audit.effort import ATTACKS
 
 COUNT = click.IntRange(min=1)
 

@@ -1,7 +1,7 @@
 """infobound floor"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 from click.core import ParameterSource
@@ -11,9 +11,6 @@ from infobound.cli.files import OutputFile, names_a_path
 from infobound.cli.options.data import data_options, load_from_options
 from infobound.cli.options.threat import takes_classes, takes_graph, takes_order, takes_threat
 from infobound.cli.output import seed_option, shows_result
-
-if TYPE_CHECKING:
-    from infobound.robustness.floor.result import Floor
 
 ONLY_FOR_POINTS = ("norm", "epsilon", "box", "order", "time_limit", "tolerance", "sizes", "repeats", "rows")
 
@@ -60,7 +57,7 @@ def command(
     soft_labels: Path | None,
     certificate: Path | None,
     **options: Any,
-) -> "Floor":
+) -> "ib.Floor":
     """The least loss that any classifier can have under attack.
 
     Gives the optimal cross-entropy and error rate on the points of DATA, with a proof. Without --epsilon it
@@ -77,7 +74,7 @@ def command(
         options["fields"], weights = {**(options["fields"] or {}), "weights": weights}, "weights"
     data = load_from_options(options)
     if data is not None and graph is None:
-        floor = ib.loss_floor(data, threat, weights=weights, **options)
+        floor: ib.Floor = ib.loss_floor(data, threat, weights=weights, **options)
     else:
         shared = {name: options[name] for name in ("classes", "per_class", "confidence")}
         masses = weights if data is None else data.fields.get(weights or "", weights)

@@ -1,7 +1,7 @@
 """infobound gaussian-floor"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -10,9 +10,6 @@ from infobound.cli.files import OutputFile
 from infobound.cli.options.data import data_options, load_from_options
 from infobound.cli.options.threat import takes_classes, takes_threat
 from infobound.cli.output import shows_result
-
-if TYPE_CHECKING:
-    from infobound.results import Result
 
 PARAMETERS = ("mean", "other_mean", "covariance", "probability")
 
@@ -40,7 +37,7 @@ PARAMETERS = ("mean", "other_mean", "covariance", "probability")
 @click.option(
     "-o", "--output", type=OutputFile(".npz"), help="Save the best classifiers and the worst shifts."
 )
-def command(output: Path | None, **options: Any) -> "Result":
+def command(output: Path | None, **options: Any) -> "ib.GaussianFloor":
     """Find the least robust loss on two Gaussian classes, from parameters or fitted to DATA.
 
     \b

@@ -1,6 +1,6 @@
 """infobound verify"""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -8,9 +8,6 @@ import infobound as ib
 from infobound.cli.options.data import data_options, load_from_options
 from infobound.cli.options.threat import takes_graph
 from infobound.cli.output import shows_result
-
-if TYPE_CHECKING:
-    from infobound.robustness.certificates.job import Verification
 
 
 @click.command("verify")
@@ -21,7 +18,7 @@ if TYPE_CHECKING:
 @click.option("--lower-only", is_flag=True, help="Check the floor, but not that a classifier attains it.")
 def command(
     certificate: str, graph: str | None, labels: str | None, lower_only: bool, **options: Any
-) -> "Verification":
+) -> "ib.Verification":
     """Check a floor's certificate against the data.
 
     Nothing is solved again, and the checker shares no code with the solver. A certificate that does not

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 import infobound as ib
+from infobound.robustness.threats.registry import NORMS
 
 Command = Callable[..., Any]
 
@@ -14,7 +15,7 @@ Command = Callable[..., Any]
 def takes_threat(job: Command) -> Command:
     """Add --norm, --epsilon and --box, and call the command with `threat`."""
 
-    @click.option("--norm", type=click.Choice(["l2", "linf", "l1"]), default="l2", show_default=True)
+    @click.option("--norm", type=click.Choice(list(NORMS)), default="l2", show_default=True)
     @click.option(
         "--epsilon",
         metavar="3,4,8/255",

@@ -38,9 +38,10 @@ def attack(
     """One or more candidates for each row of the float64 `x`. For Square, `steps` counts queries."""
     epsilon = float(threat.epsilon)
     # One shift and one scale map the box, or a cube that holds every ball, to [0, 1] and keep balls as balls.
-    low, high = float(x.min()) - epsilon, float(x.max()) + epsilon
-    if isinstance(threat.box, tuple):
-        low, high = max(low, float(threat.box[0])), min(high, float(threat.box[1]))
+    low, high = (
+        max(float(x.min()) - epsilon, threat.bounds[0]),
+        min(float(x.max()) + epsilon, threat.bounds[1]),
+    )
     width = high - low
     unit = ((x - low) / width).float()
 
@@ -49,7 +50,7 @@ def attack(
         return model(points.nan_to_num(0.5).double() * width + low).float().clone()
 
     common = {
-        "norm": {"l2": "L2", "linf": "Linf", "l1": "L1"}[threat.norm],
+        "norm": threat.norm.autoattack_name(),
         "eps": epsilon / width,
         "seed": int(torch.randint(1 << 31, ())),
         "device": x.device,

@@ -1,6 +1,5 @@
 """A model's loss under attack, beside the least that any model can have on the same points."""
 
-import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -8,21 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from infobound.data.dataset import Dataset
-from infobound.errors import DataError
+from infobound.checks import one_of, whole
+from infobound.data.dataset import Dataset, require_dataset
+from infobound.errors import DataError, import_extra
+from infobound.robustness.audit.effort import ATTACKS, Effort
+from infobound.robustness.audit.model import AuditedModel, Predictor
 from infobound.robustness.audit.result import Audit, Score
-from infobound.robustness.audit.worst_case import (
-    AuditError,
-    Effort,
-    Predictor,
-    Subject,
-    WorstCase,
-    toward_rivals,
-)
-from infobound.robustness.floor.job import loss_floor
-from infobound.robustness.points import Points, pick_points
-from infobound.robustness.threats.threat import Threat, format_budget
-from infobound.robustness.training.recipe import ATTACKS, require_count
+from infobound.robustness.audit.worst_case import AuditError, WorstCase, toward_other_classes
+from infobound.robustness.floor.job import finished_floor
+from infobound.robustness.floor.result import Floor
+from infobound.robustness.points import Points
+from infobound.robustness.selection import pick_points
+from infobound.robustness.threats.budgets import format_budget
+from infobound.robustness.threats.threat import Threat, require_threat
 
 FLOOR_TOLERANCE = 1e-6
 PROBE_ROWS = 16
@@ -65,55 +62,62 @@ def audit(
 
     The measured loss is a lower estimate: a stronger attack may find more. It cannot be below the floor.
     """
-    require_count("seed", seed, 0)
-    if split not in ("train", "test"):
-        raise DataError(f"The split must be 'train' or 'test', not '{split}'.")
-    wanted = [attacks] if isinstance(attacks, str) else attacks
-    effort = Effort(tuple(dict.fromkeys(wanted)), steps, restarts, queries, batch_size)
+    data, seed = require_dataset(data), whole("seed", seed, 0)
+    one_of("The split", split, ("train", "test"))
+    attacks = tuple(dict.fromkeys([attacks] if isinstance(attacks, str) else attacks))
+    for attack in attacks:
+        one_of("The attack", attack, ATTACKS)
+    counts = {"steps": steps, "restarts": restarts, "queries": queries, "batch_size": batch_size}
+    effort = Effort(attacks, **{name: whole(name, count, 1) for name, count in counts.items()})
     model = open_model(model)
-    threat = threat or trained_threat(model)
+    threat = trained_threat(model) if threat is None else require_threat(threat)
     if threat is None or not threat.budgets:
         raise DataError("Give the budgets to audit at (--epsilon), as in Threat('l2', [3, 4]).")
-    if trained_threat(model) and isinstance(data, Dataset):
+    if trained_threat(model):
         classes = model.classes if classes is None else classes
         if per_class is None and model.trained_with.get("fingerprint") == data.describe()["fingerprint"]:
             per_class = model.trained_with["per_class"]  # Other rows of this data are no training points.
     points, threat = pick_points(data, threat, classes, per_class)
     parts = {split: data.take(np.sort(points.positions))}
-    test = data.test if test is None else test
+    test = data.test if test is None else require_dataset(test)
     if test is not None:
         parts["held-out" if split == "test" else "test"] = _held_out(test, data, points, threat, per_class)
 
-    sample = points.inputs(np.linspace(0, len(points) - 1, PROBE_ROWS).astype(int))
+    probes = points.inputs(np.linspace(0, len(points) - 1, PROBE_ROWS).astype(int))
     scores: list[Score] = []
-    with _subject(model, data, sample, points, input_shape, batch_size, seed) as subject:
-        first = subject.logits(sample)
-        outputs = _output_classes(subject, first, points.classes, model_classes)
+    opened: AbstractContextManager[AuditedModel] = nullcontext(Predictor(model, data.scale))
+    if hasattr(model, "forward"):
+        from infobound.robustness.audit.torch_model import under_audit
+
+        opened = under_audit(model, points, probes, input_shape, effort.batch_size, seed)
+    with opened as audited:
+        first = audited.logits(probes)
+        outputs = _output_classes(audited, first, points.classes, model_classes)
         notes = [*points.notes]
-        if not np.allclose(first, subject.logits(sample), rtol=1e-4, atol=1e-4, equal_nan=True):
+        if not np.allclose(first, audited.logits(probes), rtol=1e-4, atol=1e-4, equal_nan=True):
             notes.append(
                 "The model is random: it answers the same input differently. Each point's worst draw was "
                 "kept, so the measured losses are no lower estimates of its expected loss."
             )
         for name, part in parts.items():
-            floors = loss_floor(part, threat, order=order, time_limit=time_limit)
-            if floors.settings.get("interrupted"):
-                raise KeyboardInterrupt
-            scores += _scores(name, subject, outputs, floors, effort, seed)
+            scores += _scores(
+                name, audited, outputs, finished_floor(part, threat, order, time_limit), effort, seed
+            )
 
     settings = {
         "data": data.describe(),
         **({} if test is None else {"test": test.describe()}),
-        "model": subject.name,
-        "weights": subject.fingerprint,
+        "model": audited.name,
+        "weights": audited.fingerprint,
         "threat": threat.describe(),
         "scale": data.scale,
         "classes": points.classes,
         "per_class": per_class,
-        **dataclasses.asdict(effort),
+        "attacks": attacks,
+        **counts,
         "order": order,
         "time_limit": time_limit,
-        "device": str(subject.device),
+        "device": str(audited.device),
         "seed": seed,
     }
     return Audit(scores=tuple(scores), settings=settings, notes=(*data.notes, *notes, *_notes(scores)))
@@ -124,6 +128,7 @@ def open_model(model: Any) -> Any:
     model = getattr(model, "network", model) if hasattr(model, "to_json") else model
     if hasattr(model, "predict_proba") and not hasattr(model, "forward"):
         return model
+    import_extra("torch", "torch")
     from infobound.robustness.audit.torch_model import as_module
 
     return as_module(model)
@@ -132,16 +137,6 @@ def open_model(model: Any) -> Any:
 def trained_threat(model: Any) -> Threat | None:
     recorded = getattr(model, "trained_with", {}).get("threat")
     return Threat(**recorded) if recorded else None
-
-
-def _subject(
-    model: Any, data: Dataset, sample: np.ndarray, points: Points, shape: Any, batch_size: int, seed: int
-) -> AbstractContextManager[Subject]:
-    if not hasattr(model, "forward"):
-        return nullcontext(Predictor(model, data.scale))
-    from infobound.robustness.audit.torch_model import under_audit
-
-    return under_audit(model, sample, points.item_shape, shape, batch_size, seed)
 
 
 def _held_out(test: Dataset, data: Dataset, points: Points, threat: Threat, per_class: int | None) -> Dataset:
@@ -159,11 +154,11 @@ def _held_out(test: Dataset, data: Dataset, points: Points, threat: Threat, per_
     return chosen
 
 
-def _output_classes(subject: Subject, logits: np.ndarray, classes: np.ndarray, given: Any) -> list[str]:
+def _output_classes(audited: AuditedModel, logits: np.ndarray, classes: np.ndarray, given: Any) -> list[str]:
     if logits.shape[:1] != (PROBE_ROWS,) or logits.ndim != 2:
         raise DataError(f"The model must return rows x classes, but {PROBE_ROWS} rows gave {logits.shape}.")
     count = logits.shape[1]
-    named = subject.classes if given is None else given
+    named = audited.classes if given is None else given
     if named is None:
         named = classes if count == len(classes) else range(count)
     names = [str(name).strip().removesuffix(".0") for name in named]
@@ -177,21 +172,20 @@ def _output_classes(subject: Subject, logits: np.ndarray, classes: np.ndarray, g
 
 
 def _scores(
-    split: str, subject: Subject, outputs: list[str], floors: Any, effort: Effort, seed: int
+    split: str, audited: AuditedModel, outputs: list[str], floors: Floor[Points], effort: Effort, seed: int
 ) -> Iterator[Score]:
     """The budgets rise, and share one record: an attack within a smaller budget is within a larger one."""
-    points = floors.points
+    points, threat = floors.points, require_threat(floors.threat)
     codes = np.array([outputs.index(str(name)) for name in points.classes])[points.labels]
-    worst = WorstCase(subject, points, codes, floors.threat)
+    worst = WorstCase(audited.logits, points, codes, threat)
     clean_loss, clean_error = float(worst.losses.mean()), float(worst.wrong.mean())
-    for epsilon in floors.threat.budgets:
-        floor = floors.at(epsilon)
-        worst.threat = floor.threat
+    for epsilon, floor in zip(floors.budgets, floors.entries, strict=True):
+        worst.threat = threat.at(epsilon)
         for candidates, members in floor.certificate.common_points(points):
             worst.offer_common(candidates, members)
-        for chosen, candidates in toward_rivals(points, floor.threat, seed):
+        for chosen, candidates in toward_other_classes(points, worst.threat, seed):
             worst.offer("rival", chosen, candidates)
-        searches = subject.search(worst, effort)
+        searches = audited.search(worst, effort)
         score = Score(
             split=split,
             epsilon=epsilon,
@@ -199,8 +193,8 @@ def _scores(
             clean_error_rate=clean_error,
             robust_cross_entropy=float(worst.losses.mean()),
             robust_error_rate=float(worst.wrong.mean()),
-            floor=float(floor.cross_entropy),
-            floor_error_rate=float(floor.error_rate),
+            floor=floor.cross_entropy,
+            floor_error_rate=floor.error_rate,
             guarantee=floor.guarantee,
             attacks=("certificate", "rival", *searches),
             worst_found_by=dict(Counter(worst.found_by).most_common()),

@@ -1,10 +1,11 @@
 """What an audit found."""
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Any, ClassVar
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,12 @@ from infobound.errors import DataError
 from infobound.results import Guarantee, Limit, Result
 from infobound.results.rounding import rounded_down
 from infobound.results.views import Cell, Column, LineChart, NamedLimit, Series, Table, View
-from infobound.robustness.threats.threat import exact_fraction, format_budget
+from infobound.robustness.threats.budgets import exact_fraction, format_budget
+
+FIGURES = (
+    "split", "epsilon", "clean_cross_entropy", "clean_error_rate", "robust_cross_entropy", "robust_error_rate",
+    "floor", "floor_error_rate", "guarantee", "attacks", "worst_found_by",
+)  # fmt: skip
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,16 +56,12 @@ class Score:
         return Limit(self.floor, self.guarantee, covers)
 
 
-def _cell(loss: float) -> Cell:
-    return loss if math.isfinite(loss) else "infinite"
-
-
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Audit(Result):
-    """One `Score` for each part of the data and each budget."""
+    """A model's losses under attack beside the floor: one `Score` for each part of the data and each budget."""
 
-    kind: ClassVar[str] = "audit"
-    unit: ClassVar[str] = "nat"
+    kind = "audit"
+    unit = "nat"
 
     scores: tuple[Score, ...]
 
@@ -75,7 +77,7 @@ class Audit(Result):
 
     def records(self) -> list[dict[str, Any]]:
         return [
-            {entry.name: getattr(score, entry.name) for entry in fields(score) if entry.repr}
+            {name: getattr(score, name) for name in FIGURES}
             | {"points": len(score.rows), "gap": score.gap, "measured": "lower estimate"}
             for score in self.scores
         ]
@@ -95,39 +97,33 @@ class Audit(Result):
             "attack may raise it."
         )
 
-    def _series(self, measured: str, floor: str) -> Iterator[Series]:
+    def _table(self, title: str, columns: list[Column], cells: Callable[[Score], Iterable[Cell]]) -> Table:
+        rows = [(score.split, format_budget(score.epsilon), *cells(score)) for score in self.scores]
+        shown = [["infinite" if cell == math.inf else cell for cell in row] for row in rows]
+        return Table(title, [Column("Data"), Column("Epsilon"), *columns], shown)
+
+    def _chart(self, title: str, label: str, measured: str, floor: str) -> LineChart:
+        series = []
         for split in dict.fromkeys(score.split for score in self.scores):
             scores = [score for score in self.scores if score.split == split]
             budgets = [float(score.epsilon) for score in scores]
             values = {name: [getattr(score, name) for score in scores] for name in (measured, floor)}
-            yield Series(f"model, {split} (lower estimate)", budgets, values[measured], group=split)
-            yield Series(f"floor, {split}", budgets, values[floor], style="dashed", group=split)
+            series.append(Series(f"model, {split} (lower estimate)", budgets, values[measured], group=split))
+            series.append(Series(f"floor, {split}", budgets, values[floor], style="dashed", group=split))
+        return LineChart(title, f"Budget epsilon ({self.settings['threat']['norm']})", label, series)
 
     def view(self) -> View:
-        threat, places = self.settings["threat"], [Column("Data"), Column("Epsilon")]
-        losses: list[tuple[Cell, ...]] = []
-        errors: list[tuple[Cell, ...]] = []
-        finders: list[tuple[Cell, ...]] = []
-        for score in self.scores:
-            place = score.split, format_budget(score.epsilon)
-            measured = score.clean_cross_entropy, score.robust_cross_entropy, score.floor, score.gap
-            losses.append((*place, *map(_cell, measured)))
-            errors.append((*place, score.clean_error_rate, score.robust_error_rate, score.floor_error_rate))
-            finders.append(
-                (*place, *(score.worst_found_by.get(name, 0) for name in ("clean", *score.attacks)))
-            )
-        headings = "Clean", "Robust (lower estimate)", "Floor"
-        x_label = f"Budget epsilon ({threat['norm']})"
+        settings, threat, finders = self.settings, self.settings["threat"], ("clean", *self.scores[0].attacks)
         box = "none" if threat["box"] is None else "[{:g}, {:g}]".format(*threat["box"])
+        columns = [Column(name, 4) for name in ("Clean", "Robust (lower estimate)", "Floor")]
+        losses = attrgetter("clean_cross_entropy", "robust_cross_entropy", "floor", "gap")
+        errors = attrgetter("clean_error_rate", "robust_error_rate", "floor_error_rate")
         return View(
             title="Audit against the floor",
             conclusion=self._conclusion(),
             facts=[
-                (
-                    "Model",
-                    ", weights ".join(filter(None, (self.settings["model"], self.settings["weights"]))),
-                ),
-                ("Classes", ", ".join(map(str, self.settings["classes"]))),
+                ("Model", ", weights ".join(filter(None, (settings["model"], settings["weights"])))),
+                ("Classes", ", ".join(map(str, settings["classes"]))),
                 ("Threat", f"{threat['norm']}, box {box}"),
                 ("Attacks", ", ".join(self.scores[0].attacks)),
             ],
@@ -136,21 +132,16 @@ class Audit(Result):
                 for score in self.scores
             ],
             tables=[
-                Table(
-                    "Cross-entropy (nat)", places + [Column(name, 4) for name in (*headings, "Gap")], losses
-                ),
-                Table("Error rate", places + [Column(name, 4) for name in headings], errors),
-                Table(
+                self._table("Cross-entropy (nat)", [*columns, Column("Gap", 4)], losses),
+                self._table("Error rate", columns, errors),
+                self._table(
                     "Points at which each attack found the worst loss",
-                    places + [Column(name) for name in ("clean", *self.scores[0].attacks)],
-                    finders,
+                    list(map(Column, finders)),
+                    lambda score: [score.worst_found_by.get(name, 0) for name in finders],
                 ),
             ],
             charts=[
-                LineChart(title, x_label, y_label, list(self._series(*names)))
-                for title, y_label, *names in (
-                    ("Robust cross-entropy", "Cross-entropy (nat)", "robust_cross_entropy", "floor"),
-                    ("Robust error rate", "Error rate", "robust_error_rate", "floor_error_rate"),
-                )
+                self._chart("Robust cross-entropy", "Cross-entropy (nat)", "robust_cross_entropy", "floor"),
+                self._chart("Robust error rate", "Error rate", "robust_error_rate", "floor_error_rate"),
             ],
         )

@@ -1,6 +1,5 @@
 """A torch model under audit."""
 
-import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,15 +11,19 @@ from torch import Tensor, nn
 
 from infobound.errors import DataError
 from infobound.robustness.audit import autoattack
-from infobound.robustness.audit.worst_case import Effort, Subject, WorstCase
-from infobound.robustness.networks.architectures import Network, batch_shape, has_channels_last
-from infobound.robustness.networks.contexts import evaluating, frozen, input_dtype, moved, seeded
+from infobound.robustness.audit.effort import Effort
+from infobound.robustness.audit.model import AuditedModel
+from infobound.robustness.audit.worst_case import WorstCase
+from infobound.robustness.networks.architectures import Network
+from infobound.robustness.networks.contexts import evaluating, frozen, on_device
 from infobound.robustness.networks.exported import adopt_program, is_exported, load_program
+from infobound.robustness.networks.inputs import checked_logits, has_channels_last, input_dtype, point_shape
 from infobound.robustness.networks.pgd import ascend, random_start, shrinking_steps
 from infobound.robustness.networks.storage import digest, load_network
-from infobound.robustness.threats.threat import Threat, format_budget
+from infobound.robustness.points import Points
+from infobound.robustness.threats.budgets import format_budget
+from infobound.robustness.threats.threat import Threat
 from infobound.runtime.parallel import spans
-from infobound.runtime.products import torch_device
 from infobound.runtime.progress import track
 
 # These stop at the first changed label, so they are spent only on points whose label still holds.
@@ -40,54 +43,8 @@ def as_module(model: Any) -> nn.Module:
     )
 
 
-def point_shape(item_shape: Sequence[int], wanted: Sequence[int] | None) -> tuple[int, ...]:
-    """The shape in which a model gets each point. It must keep the order of the values."""
-    stored = batch_shape(item_shape)
-    if wanted is None:
-        return stored
-    if math.prod(wanted) != math.prod(stored) or min(wanted, default=0) < 1:
-        raise DataError(f"The model takes the shape {tuple(wanted)}, but a point of the data has {stored}.")
-    if len(wanted) == len(stored) == 3 and tuple(wanted) != stored and 1 not in stored:
-        raise DataError(
-            f"The model takes images of the shape {tuple(wanted)}, but the data's are {stored}. "
-            "Transpose the data to match."
-        )
-    return tuple(wanted)
-
-
-def checked_logits(module: nn.Module, x: Tensor) -> Tensor:
-    """A first call, with a message when the module and the data do not fit each other."""
-    try:
-        logits = module(x)
-    except torch.OutOfMemoryError:
-        raise
-    except (RuntimeError, ValueError, IndexError, AssertionError) as error:
-        raise DataError(
-            f"The model fails on a batch of the shape {tuple(x.shape)}: {error}\n"
-            "Name the shape of one input (--input-shape)"
-            + (", or run it on the CPU (--device cpu)." if x.is_cuda else ".")
-        ) from error
-    if not isinstance(logits, Tensor) or logits.ndim != 2 or len(logits) != len(x) or logits.shape[1] < 2:
-        found = f"the shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else type(logits).__name__
-        raise DataError(
-            f"The model must return rows x classes logits, but for {len(x)} rows it returned {found}. "
-            "For a single logit z, return the pair (0, z)."
-        )
-    return logits
-
-
-@contextmanager
-def on_device(module: nn.Module, seed: int) -> Iterator[torch.device]:
-    device = torch_device()
-    try:
-        with seeded(seed, device), moved(module, device):
-            yield device
-    except torch.OutOfMemoryError as error:
-        raise DataError(f"The device {device} is out of memory. Lower --batch-size.") from error
-
-
-class TorchSubject(Subject):
-    def __init__(self, module: nn.Module, sample: np.ndarray, shape: tuple[int, ...], device: Any, rows: int):
+class AuditedModule(AuditedModel):
+    def __init__(self, module: nn.Module, probes: np.ndarray, shape: tuple[int, ...], device: Any, rows: int):
         self.module, self.shape, self.device, self.rows = module, shape, device, rows
         self.dtype = input_dtype(module)
         self.name = type(module).__name__
@@ -95,7 +52,7 @@ class TorchSubject(Subject):
             self.name, self.classes = module.architecture or type(module.body).__name__, module.classes
         tensors = (*module.parameters(), *module.buffers())
         self.fingerprint = digest(tensor.detach().cpu().to_dense().double().numpy() for tensor in tensors)
-        self.outputs = self._probe(self._tensor(sample).to(self.dtype).requires_grad_())
+        self.outputs = self._probe(self._tensor(probes).to(self.dtype).requires_grad_())
 
     def _probe(self, x: Tensor) -> int:
         with torch.no_grad():
@@ -132,15 +89,12 @@ class TorchSubject(Subject):
         self, part: str, x: Tensor, labels: Tensor, threat: Threat, effort: Effort
     ) -> list[Tensor]:
         there, back = ((0, 3, 1, 2), (0, 2, 3, 1)) if has_channels_last(self.shape) else (range(x.ndim),) * 2
-        found = autoattack.attack(
-            part,
-            lambda images: self._forward(images.permute(*back).contiguous()),
-            x.permute(*there).contiguous(),
-            labels,
-            threat,
-            self.outputs,
-            effort.queries if part == "square" else effort.steps,
-        )
+        x, steps = x.permute(*there).contiguous(), effort.queries if part == "square" else effort.steps
+
+        def model(images: Tensor) -> Tensor:
+            return self._forward(images.permute(*back).contiguous())
+
+        found = autoattack.attack(part, model, x, labels, threat, self.outputs, steps)
         return [images.permute(*back) for images in found]
 
     def search(self, worst: WorstCase, effort: Effort) -> list[str]:
@@ -164,14 +118,9 @@ class TorchSubject(Subject):
 
 @contextmanager
 def under_audit(
-    module: nn.Module,
-    sample: np.ndarray,
-    item_shape: Sequence[int],
-    input_shape: Sequence[int] | None,
-    batch_size: int,
-    seed: int,
-) -> Iterator[TorchSubject]:
-    """Lend the module to an audit in eval mode, and hand it back as it came."""
-    shape = point_shape(item_shape, input_shape or getattr(module, "input_shape", None))
+    module: nn.Module, points: Points, probes: np.ndarray, shape: Sequence[int] | None, rows: int, seed: int
+) -> Iterator[AuditedModule]:
+    """The module in eval mode, on `rows` inputs at a time. Afterwards it is as it came."""
+    shape = point_shape(points.item_shape, shape or getattr(module, "input_shape", None))
     with on_device(module, seed) as device, evaluating(module), frozen(module):
-        yield TorchSubject(module, sample, shape, device, batch_size)
+        yield AuditedModule(module, probes, shape, device, rows)

@@ -1,21 +1,17 @@
 """The worst that any attack has done to each point, and the attacks that need no gradients."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from infobound.errors import DataError, InfoboundError
 from infobound.robustness.points import Points
 from infobound.robustness.threats.threat import Threat
-from infobound.robustness.training.recipe import ATTACKS, require_choice, require_count
 from infobound.runtime.parallel import spans
 from infobound.runtime.products import product
 from infobound.statistics.loss import log_likelihoods
 
-MOST_RIVALS = 4096
+MOST_TARGETS = 4096
 BLOCK_ROWS = 1024
 BUDGET_ROUNDING = 1e-4
 COORDINATE_ROUNDING = 4 * float(np.finfo(np.float32).eps)
@@ -25,54 +21,6 @@ class AuditError(InfoboundError):
     """An audit measured something impossible, so none of its numbers can be trusted."""
 
 
-@dataclass(frozen=True)
-class Effort:
-    """How hard the searching attacks try."""
-
-    attacks: tuple[str, ...]
-    steps: int
-    restarts: int
-    queries: int
-    batch_size: int
-
-    def __post_init__(self) -> None:
-        for attack in self.attacks:
-            require_choice("attack", attack, ATTACKS)
-        for name in ("steps", "restarts", "queries", "batch_size"):
-            require_count(name, getattr(self, name))
-
-
-class Subject(ABC):
-    """A model under audit. `classes` names its outputs, if it knows them; `fingerprint`, its weights."""
-
-    name: str
-    classes: Sequence[Any] | None = None
-    fingerprint: str | None = None
-    device: Any = "cpu"
-
-    @abstractmethod
-    def logits(self, inputs: np.ndarray) -> np.ndarray:
-        """Rows x outputs, for flat float64 rows in units of x / scale. A probability of 0 is -inf."""
-
-    def search(self, worst: "WorstCase", effort: Effort) -> list[str]:
-        """Run the attacks of `effort` that suit this model, and return their names."""
-        return []
-
-
-class Predictor(Subject):
-    """Anything with scikit-learn's `predict_proba`. It gets flat rows in the data's own units."""
-
-    def __init__(self, model: Any, scale: float | None) -> None:
-        self.model, self.scale = model, scale or 1
-        self.name, self.classes = type(model).__name__, getattr(model, "classes_", None)
-
-    def logits(self, inputs: np.ndarray) -> np.ndarray:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            if hasattr(self.model, "predict_log_proba"):
-                return np.asarray(self.model.predict_log_proba(inputs * self.scale), np.float64)
-            return np.log(np.asarray(self.model.predict_proba(inputs * self.scale), np.float64))
-
-
 class WorstCase:
     """Each point's highest loss so far, the attack that found it, and whether any attack changed its label.
 
@@ -80,13 +28,13 @@ class WorstCase:
     when `threat` is replaced by a larger budget.
     """
 
-    def __init__(self, subject: Subject, points: Points, codes: np.ndarray, threat: Threat) -> None:
-        self.subject, self.points, self.codes, self.threat = subject, points, codes, threat
+    def __init__(self, logits: Callable, points: Points, codes: np.ndarray, threat: Threat) -> None:
+        self.logits, self.points, self.codes, self.threat = logits, points, codes, threat
         self.losses = np.full(len(points), -np.inf)
         self.wrong = np.zeros(len(points), bool)
         self.found_by = np.full(len(points), "", object)
         for block in self.blocks(BLOCK_ROWS):
-            self._record("clean", block, subject.logits(points.inputs(block)))
+            self._record("clean", block, logits(points.inputs(block)))
 
     def blocks(self, size: int, only_unflipped: bool = False) -> list[np.ndarray]:
         chosen = np.flatnonzero(~self.wrong) if only_unflipped else np.arange(len(self.points))
@@ -96,7 +44,7 @@ class WorstCase:
         """Score one candidate for each chosen point."""
         clean = self.points.inputs(chosen)
         self._check(attack, chosen, clean, candidates)
-        self._record(attack, chosen, self.subject.logits(self.threat.project(clean, candidates)))
+        self._record(attack, chosen, self.logits(self.threat.project(clean, candidates)))
 
     def offer_common(self, candidates: np.ndarray, members: np.ndarray) -> None:
         """Score points that several balls share. Members are padded with -1.
@@ -104,7 +52,7 @@ class WorstCase:
         The model answers once for all members. Their probabilities then sum to at most 1, whatever the
         model does, and that is the constraint from which the floor follows.
         """
-        logits = self.subject.logits(candidates)
+        logits = self.logits(candidates)
         for column in members.T:
             real = column >= 0
             if real.any():
@@ -114,9 +62,9 @@ class WorstCase:
     def _check(self, attack: str, chosen: np.ndarray, clean: np.ndarray, candidates: np.ndarray) -> None:
         threat, epsilon = self.threat, float(self.threat.epsilon)
         rounding = COORDINATE_ROUNDING * (float(np.abs(clean).max()) + epsilon)
-        allowed = epsilon * (1 + BUDGET_ROUNDING) + rounding * threat.size(np.ones_like(clean[:1]))[0]
-        distances = threat.distance(candidates, clean)
-        low, high = threat.box if isinstance(threat.box, tuple) else (-np.inf, np.inf)
+        allowed = epsilon * (1 + BUDGET_ROUNDING) + rounding * threat.norm.size(np.ones_like(clean[:1]))[0]
+        distances = threat.norm.distance(candidates, clean)
+        low, high = threat.bounds
         boxed = (candidates.min(1) >= low - rounding) & (candidates.max(1) <= high + rounding)
         for index in np.flatnonzero(~(boxed & (distances <= allowed)))[:1]:
             fault = f"moved it by {distances[index]:.6g}, beyond the budget of {epsilon:.6g}"
@@ -142,15 +90,17 @@ class WorstCase:
         self.wrong[chosen[logits.argmax(1) != codes]] = True
 
 
-def toward_rivals(points: Points, threat: Threat, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def toward_other_classes(
+    points: Points, threat: Threat, seed: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Each point moved as far as allowed toward the nearest point of another class, in a seeded sample."""
-    rivals = np.random.default_rng(seed).permutation(len(points))[:MOST_RIVALS]
-    targets = points.inputs(rivals)
+    drawn = np.random.default_rng(seed).permutation(len(points))[:MOST_TARGETS]
+    targets = points.inputs(drawn)
     centre = targets.mean(0)  # Without it, the products below would cancel on data with an offset.
     centred = targets - centre
     halves = (centred**2).sum(1) / 2
     for block in spans(len(points), BLOCK_ROWS):
         clean = points.inputs(block)
         remoteness = halves - product(clean - centre, centred.T)
-        remoteness[points.labels[block, None] == points.labels[rivals]] = np.inf
+        remoteness[points.labels[block, None] == points.labels[drawn]] = np.inf
         yield np.arange(len(points))[block], threat.project(clean, targets[remoteness.argmin(1)])

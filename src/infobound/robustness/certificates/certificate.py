@@ -4,41 +4,30 @@ import json
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from infobound.errors import DataError
-from infobound.robustness.checker import proof as checker
-from infobound.robustness.checker.proof import Bracket
-from infobound.robustness.points import Points
+from infobound.robustness.checker.proof import Bracket, bracket, check_sets
+from infobound.robustness.conflicts.base import Conflicts
+from infobound.robustness.points import Points, Sample
 from infobound.robustness.solvers.solution import Constraints, Optimum, Solution
-from infobound.robustness.threats.threat import Threat, exact_fraction
+from infobound.robustness.threats.budgets import exact_fraction
+from infobound.robustness.threats.threat import Threat
 from infobound.runtime.output import PathLike, atomic_output
 from infobound.runtime.parallel import spans
 
 FORMAT = 1
 KIND = "infobound certificate"
+# The file's keys, which no renaming in the code may change.
 PROGRAMS = ("cross_entropy", "error_rate")
+SET_ARRAYS = ("pairs", "pair_weights", "hyperedges", "hyperedge_weights", "witnesses", "denominators")
 MAX_EXPANSION = 2000  # Deflate cannot exceed about 1,030.
-
-
-@dataclass(frozen=True, eq=False)
-class Sample:
-    """Which points a certificate is about: their rows in the source, and each one's class and weight."""
-
-    rows: np.ndarray
-    labels: np.ndarray
-    classes: tuple[Any, ...]
-    weights: np.ndarray
-    scale: float | None
-
-    @classmethod
-    def of(cls, points: Points) -> "Sample":
-        scale = float(points.scale / (points.grid or 1))
-        return cls(points.rows, points.labels, tuple(points.classes.tolist()), points.weights, scale)
+DAMAGE = (ValueError, LookupError, TypeError, AttributeError, EOFError, zipfile.BadZipFile, zlib.error)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +45,10 @@ class Certificate:
     error_rate: Bracket
 
     @property
+    def epsilon(self) -> Fraction | None:
+        return None if self.threat is None else self.threat.epsilon
+
+    @property
     def gap(self) -> float:
         """The most, in nats, by which the best floor of this order can exceed the proven one."""
         return max(0.0, self.cross_entropy.upper - self.cross_entropy.lower)
@@ -66,6 +59,20 @@ class Certificate:
 
     def __repr__(self) -> str:
         return f"<Certificate of {self.cross_entropy.lower:.10g} nat for {self.threat}, gap {self.gap:.1e}>"
+
+    def facts(self) -> list[tuple[str, str]]:
+        """What it is about, for a view."""
+        sample, threat = self.sample, self.threat
+        classes = [f"{name} ({count:,})" for name, count in zip(sample.classes, sample.counts, strict=True)]
+        facts = [
+            ("Points", f"{len(sample):,}" + ", weighted" * sample.weighted),
+            ("Classes", ", ".join(classes) if len(classes) <= 12 else f"{len(classes):,}"),
+        ]
+        if threat is not None:
+            inputs = "x" if sample.data_scale == 1 else f"x / {sample.data_scale:g}"
+            box = ", inside [{:g}, {:g}]".format(*threat.bounds) if isinstance(threat.box, tuple) else ""
+            facts.append(("Attack", f"{threat.norm} on {inputs}{box}"))
+        return facts
 
     def save(self, path: PathLike) -> None:
         """Write a .npz file that `infobound verify` checks against the data."""
@@ -79,71 +86,29 @@ class Certificate:
         """
         if self.threat is None:
             raise DataError("A floor from a graph has no inputs to attack.")
-        threat, constraints = self.threat, [getattr(self.solution, name).constraints for name in PROGRAMS]
-
-        def finished(inputs: np.ndarray) -> np.ndarray:
-            return inputs.clip(*threat.box) if isinstance(threat.box, tuple) else inputs
-
-        groups = [[sets.pairs for sets in constraints]]
-        for size in range(3, 1 + max(sets.hyperedges.shape[1] for sets in constraints)):
-            if size == 3 or threat.norm == "linf":
-                groups.append([_of_size(sets.hyperedges, size) for sets in constraints])
-        for group in groups:
-            members = np.unique(np.sort(np.concatenate(group), axis=1), axis=0)
+        threat, constraints = self.threat, [optimum.constraints for optimum in self.solution.optima]
+        witnessed = [sets for sets in constraints if len(sets.witnesses)]
+        for size in range(2, 1 + (3 if witnessed else max(sets.hyperedges.shape[1] for sets in constraints))):
+            members = np.unique(np.sort(np.concatenate([sets.of_size(size) for sets in constraints])), axis=0)
             for part in spans(len(members), batch):
-                yield finished(_centres(points.inputs(members[part]), threat.norm)), members[part]
-        for sets in constraints if threat.norm != "linf" else ():
-            members = sets.hyperedges[(sets.hyperedges >= 0).sum(axis=1) > 3]
+                yield threat.clip(threat.norm.centres(points.inputs(members[part]))), members[part]
+        for sets in witnessed:
+            members = sets.hyperedges[sets.hyperedges[:, 3] >= 0]
             for part in spans(len(members), batch):
                 divisor = 1 if sets.denominators is None else sets.denominators[part, None]
-                yield finished(sets.witnesses[part] / divisor / float(points.scale)), members[part]
+                yield threat.clip(sets.witnesses[part] / divisor / float(points.scale)), members[part]
 
 
-def _of_size(hyperedges: np.ndarray, size: int) -> np.ndarray:
-    return hyperedges[(hyperedges >= 0).sum(axis=1) == size, :size].reshape(-1, size)
-
-
-def _centres(corners: np.ndarray, norm: str) -> np.ndarray:
-    """The centre of the smallest ball around each set: sets x members x values. Over three needs linf."""
-    if norm == "linf" or corners.shape[1] == 2:
-        return (corners.min(axis=1) + corners.max(axis=1)) / 2
-    sets = np.arange(len(corners))
-    if norm == "l1":
-        # Walk from the median towards the farthest member, until the second farthest is as far.
-        median = np.median(corners, axis=1)
-        lengths = np.abs(corners - median[:, None]).sum(axis=2)
-        _, second, longest = np.sort(lengths, axis=1).T
-        step = (longest - second) / (2 * np.where(longest > 0, longest, 1))
-        return median + step[:, None] * (corners[sets, lengths.argmax(axis=1)] - median)
-    edges = np.roll(corners, 1, axis=1) - np.roll(corners, 2, axis=1)
-    opposite = np.square(edges / np.abs(edges).max(axis=(1, 2), keepdims=True).clip(1e-300)).sum(axis=2)
-    shares = opposite * (opposite.sum(axis=1, keepdims=True) - 2 * opposite)  # Of the circumcentre.
-    flat = shares.min(axis=1) <= 0
-    shares[flat] = np.arange(3) != opposite[flat].argmax(axis=1)[:, None]  # The middle of the longest side.
-    shares /= shares.sum(axis=1, keepdims=True)
-    return corners[:, 0] + np.einsum("sm,smv->sv", shares, corners - corners[:, :1])
-
-
-def balls_of(points: Points, threat: Threat) -> checker.Balls:
-    return checker.Balls(points.x, threat.norm, threat.epsilon * points.scale, points.whole)
-
-
-def certify(solution: Solution, points: Points, conflicts: Threat | np.ndarray) -> Certificate:
-    """Have the checker prove a solution's floors, against a threat or against a list of edges."""
-    threat = conflicts if isinstance(conflicts, Threat) else None
-    balls = None if threat is None else balls_of(points, threat)
-    meet = checker.listed_in(np.asarray(conflicts), len(points)) if balls is None else balls.meet
-    first, second = solution.cross_entropy.constraints, solution.error_rate.constraints
-    checker.check_sets(first, points.labels, points.rows, meet, balls)
+def certify(solution: Solution, conflicts: Conflicts) -> Certificate:
+    """Have the checker prove a solution's floors, against the conflicts at one budget."""
+    points, relation = conflicts.points, conflicts.relation()
+    first, second = (optimum.constraints for optimum in solution.optima)
+    check_sets(first, points.labels, points.rows, relation)
     if second.pairs is not first.pairs or second.hyperedges.size:
-        checker.check_sets(second, points.labels, points.rows, meet, balls)
-    return Certificate(
-        threat,
-        Sample.of(points),
-        solution,
-        checker.bracket(solution.cross_entropy, points.weights, logarithmic=True),
-        checker.bracket(solution.error_rate, points.weights, logarithmic=False),
-    )
+        check_sets(second, points.labels, points.rows, relation)
+    cross_entropy = bracket(solution.cross_entropy, points.weights, logarithmic=True)
+    error_rate = bracket(solution.error_rate, points.weights, logarithmic=False)
+    return Certificate(conflicts.threat, points, solution, cross_entropy, error_rate)
 
 
 def save_certificates(
@@ -151,19 +116,19 @@ def save_certificates(
 ) -> None:
     """Write the certificates of one sample as arrays and one JSON entry, with nothing pickled."""
     sample = certificates[0].sample
-    arrays: dict[str, Any] = {name: getattr(sample, name) for name in ("rows", "labels", "weights")}
+    arrays: dict[str, Any] = {"rows": sample.rows, "labels": sample.labels, "weights": sample.weights}
     budgets = []
     for index, certificate in enumerate(certificates):
         solution, threat = certificate.solution, certificate.threat
-        entry = {name: getattr(solution, name) for name in ("order", "exact", "stopped")}
-        claims = {name: getattr(certificate, name) for name in PROGRAMS}
-        budgets.append({"threat": threat and threat.describe(), **entry, **claims})
-        for name in PROGRAMS:
-            optimum = getattr(solution, name)
-            for field, values in {"q": optimum.q, **vars(optimum.constraints)}.items():
-                if values is not None:
-                    arrays[f"{index}.{name}.{field}"] = values
-    header = {"kind": KIND, "format": FORMAT, "classes": sample.classes, "scale": sample.scale}
+        search = {"order": solution.order, "exact": solution.exact, "stopped": solution.stopped}
+        claims = {"cross_entropy": certificate.cross_entropy, "error_rate": certificate.error_rate}
+        budgets.append({"threat": threat and threat.describe(), **search, **claims})
+        for name, optimum in zip(PROGRAMS, solution.optima, strict=True):
+            arrays[f"{index}.{name}.q"] = optimum.q
+            for key in SET_ARRAYS:
+                if (values := getattr(optimum.constraints, key)) is not None:
+                    arrays[f"{index}.{name}.{key}"] = values
+    header = {"kind": KIND, "format": FORMAT, "classes": sample.classes.tolist(), "scale": sample.data_scale}
     text = json.dumps({**header, "budgets": budgets}, default=lambda value: value.item())
     with atomic_output(path, inputs) as draft, draft.open("wb") as file:
         np.savez_compressed(file, header=np.array(text), **arrays)
@@ -177,11 +142,9 @@ def load_certificates(path: PathLike) -> list[Certificate]:
         )
     try:
         with zipfile.ZipFile(path) as archive:
-            if (
-                sum(entry.file_size for entry in archive.infolist())
-                > MAX_EXPANSION * Path(path).stat().st_size
-            ):
-                raise ValueError("its entries claim impossible sizes")
+            expanded = sum(entry.file_size for entry in archive.infolist())
+        if expanded > MAX_EXPANSION * Path(path).stat().st_size:
+            raise ValueError("its entries claim impossible sizes")
         with np.load(path, allow_pickle=False) as arrays:
             header = json.loads(arrays["header"].item())
             if header["kind"] != KIND:
@@ -194,15 +157,7 @@ def load_certificates(path: PathLike) -> list[Certificate]:
             return _certificates(header, arrays)
     except DataError:
         raise
-    except (
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        EOFError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+    except DAMAGE as error:
         raise DataError(
             f"{path} is not a certificate from infobound floor, or is damaged: {error}"
         ) from error
@@ -214,14 +169,16 @@ def _certificates(header: dict[str, Any], arrays: Any) -> list[Certificate]:
         return arrays[key].astype(np.int64 if whole else np.float64, casting="safe")
 
     scale = float(exact_fraction(header["scale"], "The certificate's scale"))
-    sample = Sample(read("rows"), read("labels"), tuple(header["classes"]), read("weights"), scale)
+    sample = Sample(
+        read("rows"), read("labels"), np.fromiter(header["classes"], object), read("weights"), scale
+    )
     if not sample.rows.shape == sample.labels.shape == sample.weights.shape == (len(sample.rows),):
         raise ValueError("its rows, labels and weights differ in shape")
     certificates = []
     for index, entry in enumerate(header["budgets"]):
         optima = []
         for name in PROGRAMS:
-            keys = {field.name: f"{index}.{name}.{field.name}" for field in fields(Constraints)}
+            keys = {field: f"{index}.{name}.{field}" for field in SET_ARRAYS}
             constraints = Constraints(**{field: read(key) for field, key in keys.items() if key in arrays})
             optima.append(Optimum(read(f"{index}.{name}.q"), constraints))
         solution = Solution(optima[0], optima[1], int(entry["order"]), bool(entry["exact"]), entry["stopped"])

@@ -33,13 +33,12 @@ class BitRows(NamedTuple):
 
     def margins(self) -> tuple[np.ndarray, np.ndarray]:
         """The number of set bits in each row, and the columns that have any."""
-        counts, occupied = np.empty(self.size, np.int64), np.zeros(-(-self.size // 64), np.uint64)
-        _count_rows(*self, counts, occupied)
+        counts, occupied = _count_rows(self)
         return counts, np.flatnonzero(np.unpackbits(occupied.view(np.uint8), bitorder="little"))
 
     def columns(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The set columns of these rows, in order: where each row starts, and the columns."""
-        return _list_columns(*self, np.asarray(rows, np.int64))
+        return _list_columns(self, np.asarray(rows, np.int64))
 
     def restricted(self, rows: np.ndarray, columns: np.ndarray) -> "BitRows":
         """A copy that keeps only these rows and columns, with their numbers unchanged."""
@@ -47,20 +46,20 @@ class BitRows(NamedTuple):
         kept[rows] = mask[columns] = True
         room = int(np.diff(self.starts)[kept].sum()) + 1
         copy = _empty(self.size, room)
-        _restrict(*self, kept, np.packbits(mask, bitorder="little").view(np.uint64), *copy)
+        _restrict(self, kept, np.packbits(mask, bitorder="little").view(np.uint64), copy)
         return _trimmed(copy)
 
     def union(self, other: "BitRows") -> "BitRows":
         merged = _empty(self.size, len(self.words) + len(other.words))
-        _merge(*self, *other, *merged)
+        _merge(self, other, merged)
         return _trimmed(merged)
 
     def transposed(self) -> "BitRows":
         starts = np.zeros(self.size + 1, np.int64)
-        _transpose(*self, starts[1:], np.empty(0, np.int32), np.empty(0, np.uint64), False)
+        _transpose(self, starts[1:], np.empty(0, np.int32), np.empty(0, np.uint64))
         np.cumsum(starts, out=starts)
         _, slots, words = _empty(0, starts[-1])
-        _transpose(*self, starts[:-1].copy(), slots, words, True)
+        _transpose(self, starts[:-1].copy(), slots, words)
         return BitRows(starts, slots, words)
 
 
@@ -93,9 +92,8 @@ class RowCollector:
             levels = (share // THINNING - np.cumsum(ascending) + ascending) // np.arange(len(rows), 0, -1)
             kept = np.minimum(lengths, max(1, levels.max()))
             self.partial += rows[kept < lengths].tolist()
-        starts, slots, words = self._rows
-        _fill_band(dense, first_slot, rows, lengths, kept, slots[self._end :], words[self._end :])
-        starts[rows + 1] = kept
+        self._rows.starts[rows + 1] = kept
+        _fill_band(dense, first_slot, rows, lengths, self._rows, self._end)
         self._end += int(kept.sum())
         self._room -= min(share, int(lengths.sum()))
         self._words_left -= dense.size
@@ -129,22 +127,18 @@ def _measure_band(dense: np.ndarray) -> tuple[np.ndarray, int]:
 
 @jit
 def _fill_band(
-    dense: np.ndarray,
-    first_slot: int,
-    rows: np.ndarray,
-    lengths: np.ndarray,
-    kept: np.ndarray,
-    slots: np.ndarray,
-    words: np.ndarray,
+    dense: np.ndarray, first_slot: int, rows: np.ndarray, lengths: np.ndarray, out: BitRows, end: int
 ) -> None:
-    end = 0
+    """Write from `end` on. `out.starts` is not summed yet, and says how many words each row keeps."""
+    counts, slots, words = out
     for row in range(len(dense)):
-        stop, slot = end + kept[row], 0
+        kept = counts[rows[row] + 1]
+        stop, slot = end + kept, 0
         # Each row starts its spread elsewhere, so that every column keeps some of its bits.
         credit = rows[row] * 2654435761 % max(lengths[row], 1)
         while end < stop:
             slots[end], words[end] = first_slot + slot, dense[row, slot]
-            credit += kept[row] * (dense[row, slot] != 0)
+            credit += kept * (dense[row, slot] != 0)
             due = credit >= lengths[row]
             credit -= lengths[row] * due
             end += due
@@ -152,21 +146,21 @@ def _fill_band(
 
 
 @jit
-def _count_rows(
-    starts: np.ndarray, slots: np.ndarray, words: np.ndarray, counts: np.ndarray, occupied: np.ndarray
-) -> None:
+def _count_rows(matrix: BitRows) -> tuple[np.ndarray, np.ndarray]:
+    starts, slots, words = matrix
+    counts, occupied = np.empty(len(starts) - 1, np.int64), np.zeros(len(starts) // 64 + 1, np.uint64)
     for row in range(len(counts)):
         total = 0
         for at in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
             total += count_bits(words[at])
             occupied[np.uint32(slots[at])] |= words[at]
         counts[row] = total
+    return counts, occupied
 
 
 @jit
-def _list_columns(
-    starts: np.ndarray, slots: np.ndarray, words: np.ndarray, rows: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _list_columns(matrix: BitRows, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    starts, slots, words = matrix
     ends = np.zeros(len(rows) + 1, np.int64)
     for place, row in enumerate(rows):
         ends[place + 1] = ends[place]
@@ -184,16 +178,8 @@ def _list_columns(
 
 
 @jit
-def _restrict(
-    starts: np.ndarray,
-    slots: np.ndarray,
-    words: np.ndarray,
-    kept: np.ndarray,
-    mask: np.ndarray,
-    new_starts: np.ndarray,
-    new_slots: np.ndarray,
-    new_words: np.ndarray,
-) -> None:
+def _restrict(matrix: BitRows, kept: np.ndarray, mask: np.ndarray, out: BitRows) -> None:
+    (starts, slots, words), (new_starts, new_slots, new_words) = matrix, out
     end = 0
     for row in range(len(kept)):
         if kept[row]:
@@ -205,17 +191,9 @@ def _restrict(
 
 
 @jit
-def _merge(
-    starts: np.ndarray,
-    slots: np.ndarray,
-    words: np.ndarray,
-    other_starts: np.ndarray,
-    other_slots: np.ndarray,
-    other_words: np.ndarray,
-    new_starts: np.ndarray,
-    new_slots: np.ndarray,
-    new_words: np.ndarray,
-) -> None:
+def _merge(first: BitRows, second: BitRows, out: BitRows) -> None:
+    (starts, slots, words), (other_starts, other_slots, other_words) = first, second
+    new_starts, new_slots, new_words = out
     end = at = other = 0
     for row in range(1, len(starts)):
         while at < starts[row] or other < other_starts[row]:
@@ -233,17 +211,10 @@ def _merge(
 
 
 @jit
-def _transpose(
-    starts: np.ndarray,
-    slots: np.ndarray,
-    words: np.ndarray,
-    ends: np.ndarray,
-    new_slots: np.ndarray,
-    new_words: np.ndarray,
-    fill: bool,
-) -> None:
-    """Turn 64 rows at a time into one word a column. Without `fill`, only count the words in `ends`."""
-    size = len(starts) - 1
+def _transpose(matrix: BitRows, ends: np.ndarray, new_slots: np.ndarray, new_words: np.ndarray) -> None:
+    """Turn 64 rows at a time into one word a column. Without room for them, only count them in `ends`."""
+    starts, slots, words = matrix
+    size, fill = len(starts) - 1, len(new_words) > 0
     squares = np.zeros((size // 64 + 1, 64), np.uint64)
     occupied = np.zeros(len(squares), np.uint64)
     for group in range((size + 63) // 64):

@@ -1,97 +1,45 @@
-"""The floor of a user's own conflict graph, for threats that are not norm balls."""
+"""A user's own conflict graph, for threats that are not norm balls."""
 
 import os
 import re
 import zipfile
 from collections.abc import Iterator
-from fractions import Fraction
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import numpy as np
 
-from infobound.checks import check_confidence
 from infobound.data.dataset import Dataset
 from infobound.data.labels import Target, clean_labels
 from infobound.data.loading.fields import given_fields
-from infobound.data.matrix import Matrix
 from infobound.errors import DataError
+from infobound.robustness.checker.proof import EdgeList, Relation
+from infobound.robustness.conflicts.base import Conflicts
 from infobound.robustness.conflicts.graph import ConflictGraph
-from infobound.robustness.floor.job import Search, sample_notes, solve_budget
-from infobound.robustness.floor.result import Floor
-from infobound.robustness.points import Points, checked_weights, pick_rows
+from infobound.robustness.points import Sample
 
 _SEPARATORS = re.compile(r"[\s,;\"]+")
 
 
-class GivenGraph(NamedTuple):
-    """Edges (m x 2) between vertices counted from 0, each vertex's label, and the files that were read."""
+class GraphConflicts(Conflicts[Sample]):
+    """The `edges` (m x 2) between so many `vertices` that join two classes of the `points`, whose rows they name."""
 
-    edges: np.ndarray
-    labels: np.ndarray
-    files: tuple[str, ...]
+    def __init__(self, points: Sample, edges: np.ndarray, vertices: int) -> None:
+        places = np.full(vertices, -1)
+        places[points.rows] = np.arange(len(points))
+        first, second = places[edges.T]
+        kept = (first >= 0) & (second >= 0) & (points.labels[first] != points.labels[second])
+        self.points, self._pairs = points, np.column_stack([first[kept], second[kept]])
 
-    def pick(
-        self, weights: np.ndarray, classes: Any = None, per_class: int | None = None
-    ) -> tuple[Points, np.ndarray]:
-        """The chosen vertices, and the conflicts among them as positions in those points."""
-        names, rows, labels = pick_rows(Target("labels", self.labels), weights, classes, per_class)
-        x = np.empty((len(rows), 0), np.uint8)
-        points = Points(x, labels, names, weights[rows], rows, rows, Fraction(1), True, (0,), Matrix(x))
-        places = np.full(len(self.labels), -1)
-        places[rows] = np.arange(len(rows))
-        first, second = places[self.edges.T]
-        kept = (first >= 0) & (second >= 0) & (labels[first] != labels[second])
-        return points, np.column_stack([first[kept], second[kept]])
+    def graphs(self) -> Iterator[list[ConflictGraph]]:
+        yield [ConflictGraph.from_edges(self.points.labels, *self._pairs.T)]
 
+    def take(self, chosen: np.ndarray) -> Self:
+        rows = self.points.rows
+        return type(self)(self.points.take(chosen), rows[self._pairs], rows.max() + 1)
 
-def graph_floor(
-    graph: Any,
-    labels: Any = None,
-    *,
-    classes: Any = None,
-    per_class: int | None = None,
-    weights: Any = None,
-    confidence: float = 0.95,
-) -> Floor:
-    """The optimal losses when the attacker can make the two ends of each edge look the same.
-
-    graph: pairs of vertices counted from 0, in any direction and with any repeats; a SciPy sparse matrix or
-        a boolean array; or a file of these (text, .npy, .npz from `scipy.sparse.save_npz`, or .mtx).
-    labels: one for each vertex, as an array, a file or a Dataset. Without labels a matrix's rows are class 0
-        and its columns are class 1, numbered after the rows.
-    weights: one for each vertex, as an array or a file.
-
-    Edges say nothing of larger conflict sets, so with more than two classes this is the pairwise bound.
-
-    >>> round(graph_floor([(0, 1), (0, 2), (0, 3)], [0, 1, 1, 1]).cross_entropy, 6)
-    0.562335
-    """
-    check_confidence(confidence)
-    given = read_graph(graph, labels)
-    weights, files = column_from(weights, "weights")
-    points, edges = given.pick(checked_weights(weights, len(given.labels)), classes, per_class)
-    entry = solve_budget(points, ConflictGraph.from_edges(points.labels, *edges.T), edges, Search())
-    alike = int((given.labels[given.edges[:, 0]] == given.labels[given.edges[:, 1]]).sum())
-    notes = [f"{alike:,} edges join vertices of one class. They are no conflicts, and were left out."] * bool(
-        alike
-    )
-    settings = {
-        "graph": {"files": (*given.files, *files), "vertices": len(given.labels), "edges": len(given.edges)},
-        "classes": points.classes.tolist(),
-        "counts": points.counts.tolist(),
-        "per_class": per_class,
-        "weights": weights is not None,
-        "confidence": confidence,
-    }
-    return Floor(
-        points=points,
-        threat=None,
-        entries=(entry,),
-        confidence=confidence,
-        settings=settings,
-        notes=(*notes, *sample_notes(points)),
-    )
+    def relation(self) -> Relation:
+        return EdgeList(self._pairs, len(self.points))
 
 
 def column_from(source: Any, name: str) -> tuple[Any, tuple[str, ...]]:
@@ -104,12 +52,12 @@ def column_from(source: Any, name: str) -> tuple[Any, tuple[str, ...]]:
     return fields[name], tuple(map(str, files))
 
 
-def read_graph(graph: Any, labels: Any) -> GivenGraph:
-    labels, files = (
-        (labels.only_target().values, labels.files)
-        if isinstance(labels, Dataset)
-        else column_from(labels, "labels")
-    )
+def read_graph(graph: Any, labels: Any) -> tuple[np.ndarray, Target, tuple[str, ...]]:
+    """Edges (m x 2) between vertices counted from 0, each vertex's label, and the files that were read."""
+    if isinstance(labels, Dataset):
+        labels, files = labels.only_target().values, labels.files
+    else:
+        labels, files = column_from(labels, "labels")
     if isinstance(graph, str | os.PathLike):
         graph, files = _read_file(Path(graph)), (os.fspath(graph), *files)
     if not hasattr(graph, "tocoo"):
@@ -127,7 +75,7 @@ def read_graph(graph: Any, labels: Any) -> GivenGraph:
     labels = np.asarray(labels)
     if labels.ndim == 0 or labels.size != len(labels) or labels.size == 0:
         raise DataError(f"Give one label for each vertex, not an array of the shape {labels.shape}.")
-    return GivenGraph(_checked_edges(edges, len(labels)), clean_labels(labels.ravel(), "labels"), files)
+    return _checked_edges(edges, len(labels)), Target("labels", clean_labels(labels.ravel(), "labels")), files
 
 
 def _matrix_edges(matrix: Any, labels: Any) -> tuple[np.ndarray, Any]:

@@ -3,18 +3,15 @@
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
 
 from infobound.robustness.conflicts.bitrows import BitRows, RowCollector
 from infobound.robustness.conflicts.graph import ConflictGraph
-from infobound.robustness.geometry.tiles.compiled import LANES, Block, Frame, Tile, conflicts_in
-from infobound.robustness.geometry.tiles.kernels import measure_pair
-from infobound.robustness.geometry.tiles.products import projected
+from infobound.robustness.geometry.tiles.frame import LANES, Block, Frame, Nearest, Tile
 from infobound.robustness.points import Points
-from infobound.robustness.threats.threat import NORMS, Threat
+from infobound.robustness.threats.norm import Norm
 from infobound.runtime.parallel import ordered_map, resources, spans
 from infobound.runtime.progress import track
 
@@ -24,40 +21,33 @@ REMOTE_TILE = 4096, 8192  # Larger, because a worker or a device first has to fe
 TILE_WORK = 1 << 32  # Pairs x values at most, which keeps a task short for wide points.
 
 
-@dataclass(frozen=True)
-class FirstConflict:
-    """The least budget at which any two differently labelled points conflict, and their rows."""
+class PairSearch:
+    """Builds the conflict graphs of one set of points in one norm. Radii and distances are in units of x."""
 
-    epsilon: float
-    rows: tuple[int, int]
-
-
-class ConflictFinder:
-    """Builds the conflict graphs of one set of points in one norm."""
-
-    def __init__(self, points: Points, norm: str) -> None:
-        self.points = points
-        self.frame = Frame.of(points, norm)
+    def __init__(self, points: Points, norm: Norm) -> None:
+        self.points, self.norm = points, norm
         self._block: Block | None = None
+        self._nearest: Nearest | None = None
         # A point is paired with those of later classes only.
         self._first_columns = np.cumsum(points.counts)[points.labels]
         self._rows = np.flatnonzero(self._first_columns < len(points))
-        self._nearest = self._measure(0, len(points) - 1), 0, len(points) - 1
-        self._nearest_known = False
 
-    @property
-    def first_conflict(self) -> FirstConflict:
-        if not self._nearest_known:
+    @functools.cached_property
+    def _frame(self) -> Frame:
+        return self.norm.frame(self.points)
+
+    def nearest(self) -> tuple[float, list[int]]:
+        """The least distance between differently labelled points, and their positions."""
+        while self._nearest is None:
             self._scan((), self._rows)
         measure, *pair = self._nearest
-        first, second = self.points.rows[pair].tolist()
-        return FirstConflict(self.frame.distance(measure) / 2 / float(self.points.scale), (first, second))
+        return measure ** (1 / self.norm.power) / self._frame.unit, pair
 
-    def graphs(self, budgets: Sequence[Fraction]) -> Iterator[list[ConflictGraph]]:
-        """The graph of each budget, in batches that fit in memory. A batch shares one pass."""
+    def graphs(self, radii: Sequence[Fraction]) -> Iterator[list[ConflictGraph]]:
+        """The graph of each radius, in batches that fit in memory. A batch shares one pass."""
         words = int((len(self.points) - self._first_columns[self._rows]).sum()) // LANES + len(self._rows)
-        for batch in spans(len(budgets), min(64, max(1, 2 * GRAPH_WORDS // words))):
-            reaches = tuple(Threat(self.frame.norm, one).reach(self.points.scale) for one in budgets[batch])
+        for batch in spans(len(radii), min(64, max(1, 2 * GRAPH_WORDS // words))):
+            reaches = tuple(map(self.norm.reach, radii[batch]))
             yield list(map(self._graph, reaches, self._scan(reaches, self._rows)))
 
     def _graph(self, reach: Fraction, found: RowCollector) -> ConflictGraph:
@@ -70,15 +60,11 @@ class ConflictFinder:
         ranks[0] -= 1
         return self._scan((reach,), rows[ranks[0, rows] >= 0], ranks, GRAPH_WORDS // 4)[0].finish()
 
-    def _measure(self, first: int, second: int) -> float:
-        x, norm = self.points.x, NORMS.index(self.frame.norm)
-        return max(0.0, measure_pair(x, first, x, second, norm, self.frame.unit))
-
     def _prepared(self, reaches: tuple[Fraction, ...]) -> Block:
-        frame = projected(self.frame, self.points, max(self.frame.limits(reaches)[0], default=0.0))
+        points, frame = self.points, self._frame.projected(self.points, reaches)
         if self._block is None or (self._block.frame.basis is None) != (frame.basis is None):
             self._block = None  # Freed first, since it is as large as the points.
-            self._block = Block.prepare(frame, self.points.source, self.points.x)
+            self._block = Block(frame, points.source, points.grid, points.x, *frame.lay_out(points.x))
         return self._block
 
     def _layout(self, rows: np.ndarray) -> list[tuple[np.ndarray, list[slice]]]:
@@ -103,30 +89,39 @@ class ConflictFinder:
     ) -> list[RowCollector]:
         block, layout, size = self._prepared(reaches), self._layout(rows), len(self.points)
         left_ranks, right_ranks = np.zeros((2, size), np.float32) if ranks is None else ranks
+        nearest = self._nearest or (self._frame.measure(self.points.x, 0, size - 1), 0, size - 1)
 
         def tile(place: tuple[np.ndarray, slice]) -> Tile:
             band, run = place
             left, right, first = block.rows(band), block.columns(run), self._first_columns[band]
-            nearest = 0.0 if self._nearest_known else self._nearest[0]
-            return Tile(left, right, first - run.start, left_ranks[band], right_ranks[run], reaches, nearest)
+            to_beat = 0.0 if self._nearest else nearest[0]
+            return Tile(left, right, first - run.start, left_ranks[band], right_ranks[run], reaches, to_beat)
 
         places = [(band, run) for band, runs in layout for run in runs]
-        results = ordered_map(conflicts_in, map(tile, places))
+        results = ordered_map(functools.partial(_conflicts_in, self.norm), map(tile, places))
         words = sum(len(band) * -((run.start - run.stop) // LANES) for band, run in places)
         collectors = [RowCollector(size, words, room or GRAPH_WORDS) for _ in reaches]
         for band, runs in track(layout, "Finding conflicts", len(layout)):
             parts = []
             for run, (bits, (measure, row, column)) in zip(runs, results, strict=False):
                 parts.append(bits)
-                if row >= 0 and measure < self._nearest[0]:
-                    self._nearest = measure, int(band[row]), run.start + column
+                if row >= 0 and measure < nearest[0]:
+                    nearest = measure, int(band[row]), run.start + column
             for budget, collector in enumerate(collectors):
                 collector.add(band, np.hstack([bits[budget] for bits in parts]), runs[0].start // LANES)
         next(results, None)  # Lets the map finish.
-        self._nearest_known = True
+        self._nearest = nearest
         return collectors
 
 
-def conflict_graph(points: Points, threat: Threat) -> ConflictGraph:
-    """The graph at the threat's one budget."""
-    return next(ConflictFinder(points, threat.norm).graphs([threat.epsilon]))[0]
+def _conflicts_in(norm: Norm, tile: Tile) -> tuple[np.ndarray, Nearest]:
+    """The bits, as reaches x rows x words, and the nearest pair. Fractions decide what the frame cannot."""
+    left, right = tile.left, tile.right
+    bits = np.zeros((len(tile.reaches) + 1, len(left.x), -(-len(right.x) // LANES)), np.uint64)
+    nearest, octets = left.frame.compare(tile, bits), bits.view(np.uint8)
+    if bits[-1].any():
+        for row, column in np.argwhere(np.unpackbits(octets[-1], axis=1, bitorder="little")).tolist():
+            measure = norm.measure(left.x[row], right.x[column])
+            for budget, reach in enumerate(tile.reaches):
+                octets[budget, row, column >> 3] |= (measure <= reach) << (column & 7)
+    return bits[:-1], nearest

@@ -9,7 +9,6 @@ from infobound.errors import DataError
 from infobound.robustness.points import Points
 from infobound.robustness.threats.threat import Threat
 from infobound.runtime.parallel import ordered_map, spans
-from infobound.runtime.products import product
 
 PAIRS_PER_TASK = 1 << 21
 
@@ -27,18 +26,13 @@ class OptimalClassifier:
 
     def __init__(self, points: Points, threat: Threat, q: np.ndarray) -> None:
         self.classes_, self.n_features_in_ = points.classes, points.x.shape[1]
-        self._threat, self._q, self._scale = (
-            threat,
-            np.minimum(q, 1),
-            float(points.scale / (points.grid or 1)),
-        )
+        self._norm, self._q, self._scale = threat.norm, np.minimum(q, 1), points.data_scale
         self._starts = np.cumsum(points.counts) - points.counts
         inputs = points.inputs()
         self._centre = inputs.mean(axis=0)
         self._unit = max(np.abs(inputs - self._centre).max(), float(threat.epsilon)) or 1.0
         self._radius = float(threat.epsilon) / self._unit
-        self._points = (inputs - self._centre) / self._unit
-        self._squares = np.einsum("ij,ij->i", self._points, self._points)
+        self._distances = threat.norm.distances_to((inputs - self._centre) / self._unit, self._radius)
 
     def predict_proba(self, x: Any) -> np.ndarray:
         """Rows x classes."""
@@ -52,7 +46,7 @@ class OptimalClassifier:
             window.check_finite(values)
             return self._probabilities(values)
 
-        blocks = spans(len(matrix), max(1, PAIRS_PER_TASK // len(self._points)))
+        blocks = spans(len(matrix), max(1, PAIRS_PER_TASK // len(self._q)))
         return np.concatenate([np.empty((0, len(self.classes_))), *ordered_map(block, blocks, local=True)])
 
     def predict(self, x: Any) -> np.ndarray:
@@ -63,8 +57,8 @@ class OptimalClassifier:
         inputs = values.astype(np.float64) / self._scale
         rounding = np.finfo(values.dtype if values.dtype.kind == "f" else np.float64).eps
         centred = (inputs - self._centre) / self._unit
-        sizes = self._threat.size(inputs / self._unit)[:, None]
-        strict = self._radius + 1e-15 * (sizes + self._threat.size(centred)[:, None] + 4 * self._radius)
+        sizes = self._norm.size(inputs / self._unit)[:, None]
+        strict = self._radius + 1e-15 * (sizes + self._norm.size(centred)[:, None] + 4 * self._radius)
         loose = strict + 2 * rounding * sizes + 1e-12 * self._radius
         distances = self._distances(centred, loose)
         least = self._by_class(np.maximum, np.where(distances <= loose, self._q, 0))
@@ -76,22 +70,6 @@ class OptimalClassifier:
 
     def _by_class(self, reduction: np.ufunc, values: np.ndarray) -> np.ndarray:
         return reduction.reduceat(values, self._starts, axis=1)
-
-    def _distances(self, inputs: np.ndarray, radii: np.ndarray) -> np.ndarray:
-        if self._threat.norm != "l2":
-            from scipy.spatial.distance import cdist
-
-            return cdist(inputs, self._points, "cityblock" if self._threat.norm == "l1" else "chebyshev")
-        sizes = np.add.outer(np.einsum("ij,ij->i", inputs, inputs), self._squares)
-        squares = sizes - 2 * product(inputs, self._points.T)
-        error = sizes * (inputs.shape[1] + 8) * 2.0**-51
-        # The product form cancels, so pairs at a ball's edge are measured again directly.
-        edge = np.argwhere((squares + error >= self._radius**2) & (squares - error <= radii**2))
-        distances = np.sqrt(squares.clip(0))
-        for part in spans(len(edge), max(1, PAIRS_PER_TASK // inputs.shape[1])):
-            rows, columns = edge[part].T
-            distances[rows, columns] = self._threat.distance(inputs[rows], self._points[columns])
-        return distances
 
 
 def _raise_to(preferred: np.ndarray, least: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 
 from infobound.results.views import Gallery, Picture
 from infobound.robustness.floor.soft_labels import partners
-from infobound.robustness.points import Points
+from infobound.robustness.points import Points, Sample
 from infobound.robustness.solvers.solution import Optimum
 
 PARTNERS = 4
@@ -36,7 +36,7 @@ def _hardest(optimum: Optimum, count: int) -> list[list[int]]:
     return groups
 
 
-def hardest_points(points: Points, optimum: Optimum, count: int) -> list[HardPoint]:
+def hardest_points(points: Sample, optimum: Optimum, count: int) -> list[HardPoint]:
     return [
         HardPoint(
             int(points.rows[hard]),
@@ -48,15 +48,14 @@ def hardest_points(points: Points, optimum: Optimum, count: int) -> list[HardPoi
     ]
 
 
-def hardest_gallery(title: str, points: Points, optimum: Optimum, count: int) -> Gallery | None:
+def hardest_gallery(title: str, points: Sample, optimum: Optimum, count: int) -> Gallery | None:
     """Pictures of the hardest points and their partners, or None when the points are not images."""
     groups = [group[: 1 + PARTNERS] for group in _hardest(optimum, count)]
-    if not groups or _as_image(points.x[0], points.item_shape) is None:
+    if not groups or not isinstance(points, Points) or _as_image(points.x[0], points.item_shape) is None:
         return None
     shown = points.x[np.concatenate(groups)]
-    low, high = (
-        (0.0, 255.0) if points.scale == 255 and shown.dtype == np.uint8 else (shown.min(), shown.max())
-    )
+    full_range = points.scale == 255 and shown.dtype == np.uint8
+    low, high = (0.0, 255.0) if full_range else (shown.min(), shown.max())
 
     def picture(point: int) -> Picture:
         grey = (points.x[point].astype(np.float64) - low) / ((float(high) - float(low)) or 1)

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from infobound.errors import DataError
-from infobound.robustness.points import Points
+from infobound.robustness.points import Sample
 from infobound.robustness.solvers.solution import Optimum
 from infobound.runtime.output import PathLike, atomic_output
 
 FORMAT = 1
+ARRAYS = ("rows", "labels", "classes", "probabilities", "clipped")  # The keys of a .npz file.
 CLIPPED = 0.6
 
 
@@ -33,17 +34,17 @@ class SoftLabels:
     clipped: np.ndarray
 
     @classmethod
-    def of(cls, points: Points, optimum: Optimum) -> "SoftLabels":
+    def of(cls, points: Sample, optimum: Optimum) -> "SoftLabels":
         own = np.arange(len(points)), points.labels
-        rivals = np.zeros((len(points), len(points.classes)))
+        others = np.zeros((len(points), len(points.classes)))
         point, partner, weight = partners(optimum)
-        np.add.at(rivals, (point, points.labels[partner]), weight)
-        rivals[rivals.sum(axis=1) == 0] = 1
-        rivals[own] = 0
-        rivals /= rivals.sum(axis=1, keepdims=True)
+        np.add.at(others, (point, points.labels[partner]), weight)
+        others[others.sum(axis=1) == 0] = 1
+        others[own] = 0
+        others /= others.sum(axis=1, keepdims=True)
 
         def spread(q: np.ndarray) -> np.ndarray:
-            targets = rivals * (1 - q)[:, None]
+            targets = others * (1 - q)[:, None]
             targets[own] = q
             return targets
 
@@ -66,7 +67,7 @@ class SoftLabels:
         with atomic_output(path, inputs) as draft:
             if suffix == ".npz":
                 with draft.open("wb") as file:
-                    np.savez_compressed(file, format=FORMAT, **vars(self))
+                    np.savez_compressed(file, format=FORMAT, **{key: getattr(self, key) for key in ARRAYS})
                 return
             with draft.open("w", newline="", encoding="utf-8") as text:
                 self._write_table(csv.writer(text, quoting=csv.QUOTE_NONNUMERIC))

@@ -1,4 +1,4 @@
-"""What the floors share: one entry a budget, and figures that are rounded down."""
+"""What the floors share: one entry a budget."""
 
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -8,17 +8,36 @@ import numpy as np
 
 from infobound.errors import DataError
 from infobound.results import Result
-from infobound.robustness.threats.threat import Number, Threat, exact_fraction, format_budget
+from infobound.robustness.threats.budgets import Number, exact_fraction, format_budget
+from infobound.robustness.threats.threat import Threat
+
+
+def at_each_budget(name: str) -> Any:
+    """A property that gives the entries' attribute: as it is with one budget, and as an array with several."""
+
+    def read(sweep: "Sweep") -> Any:
+        values = [getattr(entry, name) for entry in sweep.entries]
+        return values[0] if len(values) == 1 else np.array(values)
+
+    return property(read)
+
+
+def at_one_budget(name: str) -> Any:
+    """A property that gives the attribute of the only entry."""
+    return property(lambda sweep: getattr(sweep._only_entry(), name))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Sweep(Result):
-    """A floor with one entry a budget. Its figures are numbers with one budget, and arrays with several."""
+    """A floor with one entry a budget."""
 
     unit = "nat"
 
     threat: Threat | None
     entries: tuple[Any, ...]
+
+    cross_entropy = at_each_budget("cross_entropy")
+    error_rate = at_each_budget("error_rate")
 
     @property
     def budgets(self) -> tuple[Fraction, ...]:
@@ -33,18 +52,7 @@ class Sweep(Result):
         threat, entry = self.threat.at(wanted), self.entries[self.budgets.index(wanted)]
         return replace(self, threat=threat, entries=(entry,), settings={**self.settings, **threat.describe()})
 
-    def _require_one_budget(self) -> None:
+    def _only_entry(self) -> Any:
         if len(self.entries) > 1:
             raise DataError(f"This floor has {len(self.entries)} budgets. Choose one with .at(epsilon).")
-
-    def _each(self, name: str) -> Any:
-        values = [getattr(entry, name) for entry in self.entries]
-        return values[0] if len(values) == 1 else np.array(values)
-
-    @property
-    def cross_entropy(self) -> Any:
-        return self._each("cross_entropy")
-
-    @property
-    def error_rate(self) -> Any:
-        return self._each("error_rate")
+        return self.entries[0]

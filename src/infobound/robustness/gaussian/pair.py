@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from infobound.checks import whole
 from infobound.data.dataset import Dataset
 from infobound.data.matrix import Matrix
 from infobound.errors import DataError
@@ -83,11 +84,9 @@ class GaussianPair:
 
     def sample(self, rows: int, seed: int = 0) -> Dataset:
         """Independent points, each with a random class."""
-        if rows < 1 or rows % 1:
-            raise DataError(f"rows must be a whole number of at least 1, not {rows}.")
-        random = np.random.default_rng(seed)
-        first = random.random(int(rows)) < self.probability
-        noise = self.spread.draw(random, int(rows))
+        rows, random = whole("rows", rows, 1), np.random.default_rng(seed)
+        first = random.random(rows) < self.probability
+        noise = self.spread.draw(random, rows)
         noise += np.where(first[:, None], self.mean, self.other_mean)
         return Dataset(noise, np.array(self.classes)[first.astype(np.intp)])
 

@@ -8,14 +8,17 @@ import numpy as np
 
 from infobound.errors import DataError
 from infobound.results import Guarantee, Limit
+from infobound.results.rounding import rounded_down, rounded_up
 from infobound.results.views import Cell, Column, LineChart, NamedLimit, Series, Table, View
-from infobound.robustness.floor.sweep import Sweep
+from infobound.robustness.floor.sweep import Sweep, at_each_budget, at_one_budget
 from infobound.robustness.gaussian.pair import GaussianPair
-from infobound.robustness.threats.threat import Threat, format_budget
+from infobound.robustness.threats.budgets import format_budget
+from infobound.robustness.threats.threat import Threat
 from infobound.runtime.output import PathLike, atomic_output
 
 TIGHT = 1e-8  # The largest gap that counts as rounding.
 SHOWN_DIMENSIONS = 10
+FIGURES = ("epsilon", "cross_entropy", "error_rate", "margin", "classifier", "shift")
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,8 +68,9 @@ class GaussianBudget:
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class GaussianFloor(Sweep):
-    """One entry a budget. The figures are numbers with one budget, and arrays with several.
+    """The least loss that any classifier can have on a Gaussian pair under attack, in nats.
 
+    The figures are numbers with one budget, and arrays with several. `at(epsilon)` picks one budget.
     `saturation` is the budget from which the attacker makes the classes identical.
     """
 
@@ -76,24 +80,15 @@ class GaussianFloor(Sweep):
     threat: Threat
     entries: tuple[GaussianBudget, ...]
     saturation: float
-    fitted: bool
+
+    margin = at_each_budget("margin")
+    gap = at_each_budget("gap")
+    shift = at_each_budget("shift")
+    classifier = at_one_budget("classifier")
 
     @property
-    def margin(self) -> Any:
-        return self._each("margin")
-
-    @property
-    def gap(self) -> Any:
-        return self._each("gap")
-
-    @property
-    def shift(self) -> np.ndarray:
-        return self._each("shift")
-
-    @property
-    def classifier(self) -> LinearClassifier:
-        self._require_one_budget()
-        return self.entries[0].classifier
+    def fitted(self) -> bool:
+        return "data" in self.settings
 
     @property
     def guarantee(self) -> Guarantee:
@@ -115,7 +110,7 @@ class GaussianFloor(Sweep):
 
     def records(self) -> list[dict[str, Any]]:
         return [
-            {name: value for name, value in vars(entry).items() if name != "gap"}
+            {name: getattr(entry, name) for name in FIGURES}
             | {"guarantee": self.guarantee, "certificate": {"gap": entry.gap}}
             for entry in self.entries
         ]
@@ -127,6 +122,10 @@ class GaussianFloor(Sweep):
         which = "the fitted" if self.fitted else "this"
         covers = f"every classifier on {which} Gaussian pair, under {self.threat.norm} attack"
         source = f"fitted to {self.settings['points']:,} points" if self.fitted else "from parameters"
+        limits = {
+            f"Least cross-entropy {at} (nat)": featured.cross_entropy,
+            f"Least error rate {at}": featured.error_rate,
+        }
         return View(
             title="Gaussian loss floor",
             conclusion=self._conclusion(featured, at),
@@ -135,66 +134,49 @@ class GaussianFloor(Sweep):
                 ("Classes", f"{other} ({1 - pair.probability:.4g}) and {first} ({pair.probability:.4g})"),
                 ("Threat", f"{self.threat.norm}, with no box"),
             ],
-            limits=[
-                NamedLimit(
-                    f"Least cross-entropy {at} (nat)", Limit(featured.cross_entropy, self.guarantee, covers)
-                ),
-                NamedLimit(f"Least error rate {at}", Limit(featured.error_rate, self.guarantee, covers)),
-            ],
+            limits=[NamedLimit(name, Limit(value, self.guarantee, covers)) for name, value in limits.items()],
             tables=[self._budget_table(), self._classifier_table(featured, at)],
             charts=[
-                LineChart(
-                    f"Least {measure} of the Gaussian pair",
-                    f"Budget ({self.threat.norm})",
-                    label,
-                    [
-                        Series(
-                            self.guarantee,
-                            np.array(self.budgets, float),
-                            np.atleast_1d(values),
-                            style="line" if len(self.entries) > 1 else "points",
-                        )
-                    ],
-                )
-                for measure, label, values in (
-                    ("cross-entropy", "Cross-entropy (nat)", self.cross_entropy),
-                    ("error rate", "Error rate", self.error_rate),
-                )
+                self._chart("cross-entropy", "Cross-entropy (nat)", self.cross_entropy),
+                self._chart("error rate", "Error rate", self.error_rate),
             ],
+        )
+
+    def _chart(self, measure: str, label: str, values: Any) -> LineChart:
+        x, y = np.array(self.budgets, float), np.atleast_1d(values)
+        series = [Series(self.guarantee, x, y, style="line" if len(x) > 1 else "points")]
+        return LineChart(
+            f"Least {measure} of the Gaussian pair", f"Budget ({self.threat.norm})", label, series
         )
 
     def _conclusion(self, entry: GaussianBudget, at: str) -> str:
-        figures = (
-            f"a cross-entropy of {entry.cross_entropy:.5g} nat and an error rate of {entry.error_rate:.5g}"
+        figures, floors = (
+            "a cross-entropy of {} nat and an error rate of {}",
+            (entry.cross_entropy, entry.error_rate),
         )
-        attack = f"Under {self.threat.norm} attack {at}"
-        answer = f"{attack}, the best classifier has {figures}. It is linear."
         if entry.gap > TIGHT:
-            answer = f"{attack}, no classifier beats {figures}."
+            answer = f"no classifier beats {figures.format(*(rounded_down(floor, 5) for floor in floors))}."
         elif entry.margin == np.inf:
-            answer = f"{attack}, the floor is 0: a direction without variance parts the classes."
+            answer = "the floor is 0: a direction without variance parts the classes."
+        else:
+            answer = f"the best classifier has {figures.format(*map('{:.5g}'.format, floors))}. It is linear."
         caveat = " This estimate holds for the fitted Gaussians, and is no bound on the data." * self.fitted
-        return f"{answer} From epsilon {self.saturation:.6g} on, no classifier beats the prior.{caveat}"
+        return (
+            f"Under {self.threat.norm} attack {at}, {answer} From epsilon "
+            f"{float(rounded_up(self.saturation, 6, 0)):.15g} on, no classifier beats the prior.{caveat}"
+        )
 
     def _budget_table(self) -> Table:
-        columns = [
-            Column("Epsilon"),
-            Column("Cross-entropy (nat)", 5),
-            Column("Error rate", 5),
-            Column("Margin", 4),
-            Column("Gap", 1),
-        ]
-        rows: list[list[Cell]] = [
-            [
-                format_budget(e.epsilon),
-                e.cross_entropy,
-                e.error_rate,
-                "unbounded" if e.margin == np.inf else e.margin,
-                e.gap,
-            ]
-            for e in self.entries
-        ]
-        return Table("Floor by budget", columns, rows)
+        floors = Column("Cross-entropy (nat)", 5), Column("Error rate", 5)
+        rows: list[list[Cell]] = []
+        for entry in self.entries:
+            margin: Cell = "unbounded" if entry.margin == np.inf else entry.margin
+            rows.append(
+                [format_budget(entry.epsilon), entry.cross_entropy, entry.error_rate, margin, entry.gap]
+            )
+        return Table(
+            "Floor by budget", [Column("Epsilon"), *floors, Column("Margin", 4), Column("Gap", 1)], rows
+        )
 
     def _classifier_table(self, entry: GaussianBudget, at: str) -> Table:
         weights = entry.classifier.weights
@@ -205,8 +187,5 @@ class GaussianFloor(Sweep):
         part = f", the {len(shown)} largest weights" if len(shown) < len(weights) else ""
         other, first = self.pair.classes
         columns = [Column("Dimension"), Column(f"Log-odds of {first}"), Column(f"Shift of {other}")]
-        return Table(
-            f"Best classifier and worst shift {at}{part}",
-            columns,
-            [*rows, ["bias", entry.classifier.bias, None]],
-        )
+        rows.append(["bias", entry.classifier.bias, None])
+        return Table(f"Best classifier and worst shift {at}{part}", columns, rows)

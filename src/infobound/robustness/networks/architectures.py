@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from infobound.errors import DataError
+from infobound.robustness.networks.inputs import has_channels_last
 
 Activation = Callable[[], nn.Module]
 
@@ -21,15 +22,6 @@ ACTIVATION_LAYERS: dict[str, Activation] = {
 RESNET_BLOCKS = {"resnet18": (2, 2, 2, 2), "resnet50": (3, 4, 6, 3), "resnet101": (3, 4, 23, 3)}
 MLP_WIDTH = 256
 SMALLEST_IMAGE = 4
-
-
-def batch_shape(item_shape: Sequence[int]) -> tuple[int, ...]:
-    """The shape in which a module gets one point: as stored, but a grey image gains a channel axis."""
-    return (1, *item_shape) if len(item_shape) == 2 else tuple(item_shape) or (1,)
-
-
-def has_channels_last(shape: Sequence[int]) -> bool:
-    return len(shape) == 3 and shape[2] in (1, 3) and shape[0] not in (1, 3)
 
 
 class Network(nn.Module):

@@ -9,22 +9,14 @@ from contextlib import contextmanager, suppress
 import torch
 from torch import nn
 
+from infobound.errors import DataError
 from infobound.runtime.parallel import resources
+from infobound.runtime.products import torch_device
 
-
-class _Turns:
-    """Torch has one random generator a process, so seeded jobs from several threads take turns."""
-
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        self.lock = threading.RLock()
-
-
-_turns = _Turns()
+# Torch has one random generator a process, so seeded jobs from several threads take turns.
+_locks = {"generator": threading.RLock()}
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_turns.reset)
+    os.register_at_fork(after_in_child=lambda: _locks.update(generator=threading.RLock()))
 
 
 @contextmanager
@@ -32,7 +24,12 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Run on a seeded generator, with gradients on, within the thread limit of the `computing` block."""
     gpus = range(torch.cuda.device_count()) if device.type == "cuda" else ()
     threads = torch.get_num_threads()
-    with _turns.lock, torch.random.fork_rng(devices=gpus), torch.inference_mode(False), torch.enable_grad():
+    with (
+        _locks["generator"],
+        torch.random.fork_rng(devices=gpus),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+    ):
         torch.default_generator.manual_seed(seed)
         if gpus:
             torch.cuda.manual_seed_all(seed)
@@ -62,14 +59,18 @@ def evaluating(model: object) -> Iterator[None]:
 
 
 @contextmanager
-def moved(module: nn.Module, device: torch.device) -> Iterator[None]:
-    first = next(itertools.chain(module.parameters(), module.buffers()), None)
+def on_device(module: nn.Module, seed: int) -> Iterator[torch.device]:
+    """Run `seeded`, with the module on the device of the `computing` block."""
+    device, first = torch_device(), next(itertools.chain(module.parameters(), module.buffers()), None)
     home = device if first is None else first.device
-    try:
-        module.to(device)
-        yield
-    finally:
-        module.to(home)
+    with seeded(seed, device):
+        try:
+            module.to(device)
+            yield device
+        except torch.OutOfMemoryError as error:
+            raise DataError(f"The device {device} is out of memory. Lower --batch-size.") from error
+        finally:
+            module.to(home)
 
 
 @contextmanager
@@ -83,8 +84,3 @@ def frozen(module: nn.Module) -> Iterator[None]:
     finally:
         for parameter in learning:
             parameter.requires_grad_(True)
-
-
-def input_dtype(module: nn.Module) -> torch.dtype:
-    tensors = itertools.chain(module.parameters(), module.buffers())
-    return next((tensor.dtype for tensor in tensors if tensor.is_floating_point()), torch.float32)

@@ -157,9 +157,8 @@ class _Graph(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         values = dict(zip(self.names, self._buffers.values(), strict=True)) | {self.input: x}
         for operation, inputs, outputs in self.steps:
-            result = operation(
-                **{entry["name"]: _argument(entry["arg"], values, x.device) for entry in inputs}
-            )
+            arguments = {entry["name"]: _argument(entry["arg"], values, x.device) for entry in inputs}
+            result = operation(**arguments)
             for output, part in zip(outputs, result if len(outputs) > 1 else [result], strict=False):
                 _store(output, part, values)
         return _argument(self.output, values, x.device)

@@ -1,5 +1,6 @@
 """Projected gradient ascent within a threat. No step waits for the device, so it fits in a CUDA graph."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -7,10 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from infobound.errors import DataError
+from infobound.checks import positive, whole
 from infobound.robustness.networks.contexts import evaluating
 from infobound.robustness.threats.threat import Threat
-from infobound.robustness.training.recipe import require_count
 
 Logits = Callable[[Tensor], Tensor]
 
@@ -19,31 +19,9 @@ def at_least_single(values: Tensor) -> Tensor:
     return values.to(torch.promote_types(values.dtype, torch.float32))
 
 
-def _row_norms(values: Tensor, order: float) -> Tensor:
-    norms = torch.linalg.vector_norm(values, order, dim=tuple(range(1, values.ndim)), keepdim=True)
-    return norms.clamp_min(torch.finfo(values.dtype).tiny)
-
-
 def random_start(x: Tensor, threat: Threat) -> Tensor:
     """A random point within the budget and the box."""
-    epsilon = float(threat.epsilon)
-    if threat.norm == "linf":
-        return threat.project(x, x + torch.empty_like(x).uniform_(-epsilon, epsilon))
-    noise = torch.randn_like(x)
-    norms = _row_norms(noise, 2 if threat.norm == "l2" else 1)
-    return threat.project(x, x + noise * (epsilon * torch.rand_like(norms) / norms))
-
-
-def _stepper(x: Tensor, threat: Threat) -> Callable[[Tensor, Tensor, float], Tensor]:
-    """A function that takes one step along a gradient, and projects."""
-    if threat.norm == "linf":  # The ball is a box, so its corners are found once.
-        low, high = (threat.project(x, x + end) for end in (-math.inf, math.inf))
-        return lambda points, gradient, size: points.add(gradient.sign(), alpha=size).clamp_(low, high)
-    # In l1 the largest coordinate moves by the whole step, and the projection then thins out the others.
-    order = 2 if threat.norm == "l2" else math.inf
-    return lambda points, gradient, size: threat.project(
-        x, points.addcdiv(gradient, _row_norms(gradient, order), value=size)
-    )
+    return threat.project(x, x + threat.norm.random_shifts(x, float(threat.epsilon)))
 
 
 def _uphill(logits: Tensor, targets: Tensor) -> Tensor:
@@ -65,7 +43,7 @@ def ascend(
     `targets` are int64 labels, or rows x classes probabilities.
     """
     points = best = start
-    step, row_shape = _stepper(x, threat), (-1, *[1] * (x.ndim - 1))
+    step, row_shape = threat.norm.stepper(x, functools.partial(threat.project, x)), (-1, *[1] * (x.ndim - 1))
     highest = torch.full((len(x),), -math.inf, device=x.device)
     for size in (*sizes, None):
         with torch.set_grad_enabled(size is not None):
@@ -82,9 +60,9 @@ def ascend(
 
 
 def even_steps(threat: Threat, steps: int, step_size: float | None) -> list[float]:
-    require_count("steps", steps)
-    if step_size is not None and not 0 < step_size < math.inf:
-        raise DataError(f"step_size must be a positive number, not {step_size}.")
+    steps = whole("steps", steps, 1)
+    if step_size is not None:
+        positive(step_size=step_size)
     return [float(step_size or 2.5 * threat.epsilon / steps)] * steps
 
 

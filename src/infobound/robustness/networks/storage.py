@@ -18,6 +18,7 @@ from infobound.robustness.networks.architectures import Network
 from infobound.runtime.output import PathLike, atomic_output
 
 FORMAT = 1
+ABOUT = ("architecture", "activation", "input_shape", "classes", "trained_with")  # Keys of a network's file.
 
 
 def digest(arrays: Iterable[np.ndarray]) -> str:
@@ -57,9 +58,8 @@ def read_record(path: PathLike, kind: str) -> dict[str, Any]:
 
 def save_network(network: Network, path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
     """Write a network atomically. `inputs` are files that it must not replace."""
-    names = ("architecture", "activation", "input_shape", "classes", "trained_with")
     weights = {name: values.cpu() for name, values in network.state_dict().items()}
-    write_record(path, "network", {name: getattr(network, name) for name in names}, inputs, weights=weights)
+    write_record(path, "network", {name: getattr(network, name) for name in ABOUT}, inputs, weights=weights)
 
 
 def load_network(path: PathLike, module: nn.Module | None = None) -> Network:

@@ -12,7 +12,7 @@ import numpy as np
 from infobound.robustness.conflicts.graph import ConflictGraph
 from infobound.robustness.solvers.flow.blocks import MAX_MASS, Balance, balance
 from infobound.robustness.solvers.solution import Constraints, Optimum, Solution
-from infobound.robustness.threats.threat import exact_fraction
+from infobound.robustness.threats.budgets import exact_fraction
 from infobound.runtime.parallel import ordered_map
 
 T = TypeVar("T")
@@ -100,8 +100,7 @@ def _solution(graph: ConflictGraph, flow: Balance, masses: np.ndarray) -> Soluti
 
 def _unfinished(solution: Solution, reason: str) -> Solution:
     """Capping q at a half satisfies the conflicts that were never seen."""
-    optima = (solution.cross_entropy, solution.error_rate)
-    cross_entropy, error_rate = (replace(one, q=np.minimum(one.q, 0.5)) for one in optima)
+    cross_entropy, error_rate = (replace(one, q=np.minimum(one.q, 0.5)) for one in solution.optima)
     return Solution(cross_entropy, error_rate, stopped=reason)
 
 
@@ -113,9 +112,8 @@ def one_against_one(
     flow = balance(graph.upper, left, right, whole_masses(weights), stop)
     q = np.concatenate([_left_share(flow.left[left]), _left_share(flow.right[right, ::-1])])
     masses = weights[np.concatenate([left, right])]
-    return -np.average(np.log(q), weights=masses) + 0.0, np.average(
-        0.5 - np.sign(q - 0.5) / 2, weights=masses
-    )
+    wrong = 0.5 - np.sign(q - 0.5) / 2
+    return -np.average(np.log(q), weights=masses) + 0.0, np.average(wrong, weights=masses)
 
 
 def solve_together(job: Callable[[T, threading.Event], R], items: Iterable[T]) -> list[R]:

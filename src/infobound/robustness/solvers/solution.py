@@ -14,14 +14,30 @@ and the best weights close the gap. Weights are in units of p, which sums to 1. 
 program c = p / q wherever q < 1.
 """
 
-from dataclasses import dataclass, field
+import math
+import time
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 
+@dataclass(frozen=True)
+class Search:
+    """How far to look for constraints: the largest set, the end by `time.monotonic`, and a gap that will do."""
+
+    order: int = 2
+    deadline: float = math.inf
+    tolerance: float = 1e-3
+
+    def share(self, parts: int) -> "Search":
+        """The search with its fair part of the time that is left."""
+        now = time.monotonic()
+        return replace(self, deadline=now + (self.deadline - now) / parts)
+
+
 @dataclass(frozen=True, eq=False)
 class Constraints:
-    """The conflict sets with positive dual weight. Members are positions in `Points`.
+    """The conflict sets with positive dual weight. Members are positions in the `Sample`.
 
     pairs: m x 2 int64, with `pair_weights`.
     hyperedges: h x width int64, three or more members a row and then -1s, with `hyperedge_weights`.
@@ -37,6 +53,10 @@ class Constraints:
     hyperedge_weights: np.ndarray = field(default_factory=lambda: np.empty(0))
     witnesses: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
     denominators: np.ndarray | None = None
+
+    def of_size(self, size: int) -> np.ndarray:
+        sets = self.pairs if size == 2 else self.hyperedges
+        return sets[(sets >= 0).sum(axis=1) == size, :size].reshape(-1, size)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,3 +84,7 @@ class Solution:
     order: int = 2
     exact: bool = False
     stopped: str | None = None
+
+    @property
+    def optima(self) -> tuple[Optimum, Optimum]:
+        return self.cross_entropy, self.error_rate

@@ -1,17 +1,20 @@
-"""The settings of a training run, the named presets, and the names of the attacks."""
+"""The settings of a training run, and the named presets."""
 
 import math
-import numbers
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
-from infobound.errors import DataError
+from infobound.checks import at_least, one_of, positive, whole
 
 ARCHITECTURES = ("linear", "mlp", "cnn", "resnet18", "resnet50", "resnet101")
 ACTIVATIONS = ("relu", "elu", "tanh", "leaky-relu", "selu")
 METHODS = ("hard", "soft", "clipped", "trades")
 OPTIMIZERS = ("adam", "sgd")
-ATTACKS = ("pgd", "apgd-ce", "apgd-dlr", "apgd-t", "fab-t", "square")
+# The keys under which networks and checkpoints record a recipe. A checkpoint resumes only if all are equal.
+SETTINGS = (
+    "architecture", "activation", "method", "beta", "epochs", "batch_size", "optimizer", "learning_rate",
+    "weight_decay", "attack_steps", "step_size", "mixed_precision",
+)  # fmt: skip
 
 PRESETS: dict[str, dict[str, Any]] = {
     # Bhagoji et al. (2021). The step of 0.4 is meant for l2 budgets on images in [0, 1].
@@ -26,16 +29,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "step_size": 0.4,
     },
 }
-
-
-def require_choice(name: str, value: Any, choices: Any) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise DataError(f"The {name} must be one of {', '.join(choices)}, not {value!r}.")
-
-
-def require_count(name: str, value: Any, least: int = 1) -> None:
-    if not isinstance(value, numbers.Integral) or int(value) < least:
-        raise DataError(f"{name} must be a whole number of at least {least}, not {value!r}.")
 
 
 @dataclass(frozen=True)
@@ -64,19 +57,15 @@ class Recipe:
 
     def __post_init__(self) -> None:
         if self.architecture is not None:
-            require_choice("architecture", self.architecture, ARCHITECTURES)
-        require_choice("activation", self.activation, ACTIVATIONS)
-        require_choice("method", self.method, METHODS)
-        require_choice("optimizer", self.optimizer, OPTIMIZERS)
+            one_of("The architecture", self.architecture, ARCHITECTURES)
+        one_of("The activation", self.activation, ACTIVATIONS)
+        one_of("The method", self.method, METHODS)
+        one_of("The optimizer", self.optimizer, OPTIMIZERS)
         for name in ("epochs", "batch_size", "attack_steps"):
-            require_count(name, getattr(self, name))
-        for name in ("learning_rate", "step_size"):
-            value = getattr(self, name)
-            if value is not None and not 0 < value < math.inf:
-                raise DataError(f"{name} must be a positive number, not {value}.")
-        for name in ("beta", "weight_decay"):
-            if not 0 <= getattr(self, name) < math.inf:
-                raise DataError(f"{name} must be 0 or a positive number, not {getattr(self, name)}.")
+            object.__setattr__(self, name, whole(name, getattr(self, name), 1))
+        optional = {"learning_rate": self.learning_rate, "step_size": self.step_size}
+        positive(**{name: value for name, value in optional.items() if value is not None})
+        at_least(0, beta=self.beta, weight_decay=self.weight_decay)
 
     def initial_rate(self, inputs: int) -> float:
         # Adam moves every weight by about the rate, and a linear model with few weights needs large ones.
@@ -86,9 +75,8 @@ class Recipe:
 
 def make_recipe(preset: str | None, settings: dict[str, Any]) -> Recipe:
     """The defaults, then the preset, then the caller's own settings."""
-    known = [entry.name for entry in fields(Recipe)]
     for name in settings:
-        require_choice("name of a training setting", name, known)
+        one_of("The name of a training setting", name, SETTINGS)
     if preset is not None:
-        require_choice("preset", preset, PRESETS)
+        one_of("The preset", preset, PRESETS)
     return Recipe(**(PRESETS[preset] if preset else {}) | settings)

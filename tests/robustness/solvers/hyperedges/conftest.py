@@ -1,21 +1,20 @@
 import numpy as np
 import pytest
 
-from infobound.data.dataset import Dataset
-from infobound.robustness.conflicts.search import conflict_graph
-from infobound.robustness.points import pick_points
+import infobound as ib
+from infobound.robustness.conflicts.balls import BallConflicts
+from infobound.robustness.selection import pick_points
 from infobound.robustness.solvers.pairs import solve_pairs
-from infobound.robustness.threats.threat import Threat
 
 
 @pytest.fixture
 def problem():
-    """The arguments of `tighten`, up to the pairwise solution."""
+    """The points and the threat, with their graph and its pairwise solution."""
 
     def prepare(x, y, norm, epsilon, weights=None):
-        data = Dataset(np.asarray(x, np.float64), y)
-        points, threat = pick_points(data, Threat(norm, epsilon), weights=weights)
-        graph = conflict_graph(points, threat)
+        data = ib.Dataset(np.asarray(x, np.float64), y)
+        points, threat = pick_points(data, ib.Threat(norm, epsilon), weights=weights)
+        ((graph,),) = BallConflicts(points, threat).graphs()
         return points, threat, graph, solve_pairs(graph, points.weights)
 
     return prepare

@@ -8,15 +8,20 @@ from oracles.hyperedges import conflict_sets, optimal_losses
 
 import infobound as ib
 from infobound.robustness.certificates.certificate import certify
-from infobound.robustness.geometry.centres.intersections import Balls
+from infobound.robustness.conflicts.balls import BallConflicts
 from infobound.robustness.solvers.hyperedges import rounds, separation
-from infobound.robustness.solvers.hyperedges.rounds import tighten
+from infobound.robustness.solvers.solution import Search
 from infobound.runtime.parallel import computing
+
+
+def tighten(points, threat, graph, pairwise, order, deadline=math.inf):
+    balls = BallConflicts(points, threat).intersections()
+    return rounds.tighten(pairwise, graph, balls, points.probabilities, Search(order, deadline))
 
 
 def brackets(solution, points, threat):
     """What the independent checker makes of a solution."""
-    certificate = certify(solution, points, threat)
+    certificate = certify(solution, BallConflicts(points, threat))
     return certificate.cross_entropy, certificate.error_rate
 
 
@@ -85,7 +90,7 @@ def test_mnist_matches_dai_et_al(test_data, per_class, epsilon, counts, error_ra
     pairs = np.argwhere(near[0])
     pair, third = np.nonzero(near[1][pairs[:, 0]] & near[2][pairs[:, 1]])
     triangles = np.column_stack([pairs[pair], third]) + per_class * np.arange(3)
-    triples = Balls(x, "l2", radius).judge(triangles, lambda: None)[0].sum()
+    triples = floor.threat.norm.intersections(x, radius).judge(triangles, lambda: None)[0].sum()
     assert (floor.conflicts, len(triangles), triples) == counts
 
 
@@ -154,7 +159,7 @@ def test_stopping_at_any_moment_leaves_true_bounds(problem, monkeypatch, error, 
 
 def test_no_time_gives_the_pairwise_floor(problem):
     *arguments, pairwise = problem(*clouds(), "l2", 1)
-    solution = tighten(*arguments, pairwise, 3, time_limit=0)
+    solution = tighten(*arguments, pairwise, 3, deadline=-math.inf)
     assert (solution.order, solution.stopped) == (2, "time limit")
     assert solution.cross_entropy is pairwise.cross_entropy
 

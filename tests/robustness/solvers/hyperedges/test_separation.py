@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from oracles.hyperedges import conflict_sets
 
-from infobound.robustness.geometry.centres.intersections import Balls
 from infobound.robustness.solvers.hyperedges import separation
 
 
@@ -14,7 +13,9 @@ def test_a_search_finds_only_real_violated_sets_and_leaves_none(problem, monkeyp
             monkeypatch.setattr(separation, name, 2)
     random = np.random.default_rng(1)
     points, threat, graph, _ = problem(random.integers(0, 5, (20, 3)), np.arange(20) % 5, norm, epsilon)
-    separator = separation.Separator.build(Balls(points.x, norm, threat.epsilon), graph, lambda: None)
+    separator = separation.Separator.build(
+        threat.norm.intersections(points.x, threat.epsilon), graph, lambda: None
+    )
     real = conflict_sets(points.x.astype(float), points.labels, norm, epsilon, 5)
     assert max(map(len, real)) >= 4
     for order in (3, 4, 5):
@@ -33,14 +34,18 @@ def test_a_search_finds_only_real_violated_sets_and_leaves_none(problem, monkeyp
 
 def test_a_search_that_runs_out_of_work_shows_nothing(problem):
     points, threat, graph, _ = problem(np.zeros((6, 1)), np.arange(6) % 3, "l2", 1)
-    separator = separation.Separator.build(Balls(points.x, "l2", threat.epsilon), graph, lambda: None)
+    separator = separation.Separator.build(
+        threat.norm.intersections(points.x, threat.epsilon), graph, lambda: None
+    )
     assert separator.satisfies(np.full(6, 0.3), 3, 0.0, lambda: None, 10**6)
     assert not separator.satisfies(np.full(6, 0.3), 3, 0.0, lambda: None, 1)
 
 
 def test_a_search_cut_short_gives_its_sets_and_claims_no_feasible_q(problem):
     points, threat, graph, _ = problem(np.zeros((6, 1)), np.arange(6) % 3, "l2", 1)
-    separator = separation.Separator.build(Balls(points.x, "l2", threat.epsilon), graph, lambda: None)
+    separator = separation.Separator.build(
+        threat.norm.intersections(points.x, threat.epsilon), graph, lambda: None
+    )
     found, feasible, _ = separator.separate(np.full(6, 0.5), 3, 0.0, lambda: None, most_work=1)
     assert len(found) > 0
     assert feasible is None

@@ -1,7 +1,9 @@
 """The centre of the smallest enclosing ball in rational arithmetic, for sets too close to call in floats."""
 
 import math
+from collections.abc import Callable
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -10,8 +12,8 @@ from infobound.robustness.geometry.centres.kernels import cross_splits, find_spl
 _fractions = np.frompyfunc(Fraction, 1, 1)
 
 
-def exact_common_point(rows: np.ndarray, norm: str, radius: Fraction) -> np.ndarray | None:
-    """Fractions within `radius` of every row in l2 or l1, or None if there is no such point."""
+def common_point(rows: np.ndarray, radius: Fraction, solve: Callable[..., Any]) -> np.ndarray | None:
+    """Fractions within `radius` of every row, or None if there are none. `solve` is `l2_point` or `l1_point`."""
     rows = rows.astype(np.float64)
     varying = np.flatnonzero((rows != rows[0]).any(axis=0))
     centre = _fractions(rows[0])
@@ -21,7 +23,7 @@ def exact_common_point(rows: np.ndarray, norm: str, radius: Fraction) -> np.ndar
     ratios = [value.as_integer_ratio() for value in rows.ravel().tolist()]
     scale = max(bottom for _, bottom in ratios)  # Whole numbers are many times quicker than Fractions.
     whole = np.array([top * (scale // bottom) for top, bottom in ratios], object).reshape(rows.shape)
-    found = _l2_point(whole, radius * scale) if norm == "l2" else _l1_point(rows, whole, radius * scale)
+    found = solve(rows, whole, radius * scale)
     if found is None:
         return None
     centre[varying] = found * Fraction(1, scale)
@@ -39,13 +41,12 @@ def as_witness(centre: np.ndarray) -> tuple[np.ndarray, float]:
     return centre.astype(np.float64), 1.0
 
 
-def is_witness(witness: tuple[np.ndarray, float], rows: np.ndarray, norm: str, radius: Fraction) -> bool:
+def is_witness(witness: tuple[np.ndarray, float], rows: np.ndarray, power: int, radius: Fraction) -> bool:
     gaps = abs(_fractions(rows.astype(np.float64)) - _fractions(witness[0]) / int(witness[1]))
-    power = 2 if norm == "l2" else 1
     return max((gaps**power).sum(axis=1)) <= radius**power
 
 
-def _l2_point(whole: np.ndarray, radius: Fraction) -> np.ndarray | None:
+def l2_point(_rows: np.ndarray, whole: np.ndarray, radius: Fraction) -> np.ndarray | None:
     """An active-set ascent on convex weights, whose variance is the squared radius at the optimum."""
     shifted = whole - whole[0]
     gram = shifted @ shifted.T
@@ -93,7 +94,7 @@ def _solve(augmented: list[list[int]]) -> np.ndarray:
     return table[:, -1]
 
 
-def _l1_point(rows: np.ndarray, whole: np.ndarray, radius: Fraction) -> np.ndarray | None:
+def l1_point(rows: np.ndarray, whole: np.ndarray, radius: Fraction) -> np.ndarray | None:
     ascending, numbers, sides = find_splits(rows)
     values = np.take_along_axis(whole.T, ascending, axis=1)
     gaps = np.diff(values, axis=1)
@@ -103,9 +104,8 @@ def _l1_point(rows: np.ndarray, whole: np.ndarray, radius: Fraction) -> np.ndarr
     if max(np.where(sides.T, lengths - crossed, crossed).sum(axis=1)) > radius:
         return None
     centre = values[:, 0].copy()
-    for column, gap in np.argwhere(
-        numbers >= 0
-    ).tolist():  # Whole gaps first, which keeps denominators small.
+    # Whole gaps come first, which keeps denominators small.
+    for column, gap in np.argwhere(numbers >= 0).tolist():
         step = min(gaps[column, gap], crossed[numbers[column, gap]])
         centre[column] += step
         crossed[numbers[column, gap]] -= step

@@ -1,7 +1,7 @@
 """The kernels that turn a tile of pairs into bits, 64 columns at a time.
 
-A pair's measure is its distance, squared for l2. Kernels first bound it in float32, and measure in float64
-only the pairs that those bounds leave open.
+A pair's measure is a `reduction` of its gaps: the sum of their squares, the largest, or their sum. Kernels
+first bound it in float32, and measure in float64 only the pairs that those bounds leave open.
 """
 
 import functools
@@ -12,10 +12,10 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from infobound.robustness.geometry.tiles.frame import LANES
 from infobound.runtime.jit import intrinsic, jit, jit_sums, larger, lowest_bit, vector_of, vector_pointer
 
-L2, LINF, L1 = range(3)
-LANES = 64
+SQUARES, LARGEST, SUM = range(3)
 STRIDE = 64  # Values summed between tests for an early exit. At most 257, so that 16-bit sums cannot wrap.
 ONE = np.uint64(1)
 
@@ -93,9 +93,9 @@ _add_gaps, _largest_gaps = _accumulator(add=True), _accumulator(add=False)
 
 @jit
 def fill_distances(
-    rows: np.ndarray, panels: np.ndarray, norm: int, cutoff: float, slack: np.ndarray, out: np.ndarray
+    rows: np.ndarray, panels: np.ndarray, reduction: int, cutoff: float, slack: np.ndarray, out: np.ndarray
 ) -> None:
-    """Add the linf or l1 distances from `rows` to the points of `panels` (count x values x 64) to `out`.
+    """Add the largest or summed gaps from `rows` to the points of `panels` (count x values x 64) to `out`.
 
     A panel is left unfinished once all its distances are over `cutoff` by more than the row's `slack`.
     """
@@ -104,12 +104,9 @@ def fill_distances(
         for row in range(len(rows)):
             at = row * out.shape[1] + panel * LANES
             for start in range(0, width, STRIDE):
-                own, others, count = (
-                    row * width + start,
-                    (panel * width + start) * LANES,
-                    min(STRIDE, width - start),
-                )
-                if norm == L1:
+                own, others = row * width + start, (panel * width + start) * LANES
+                count = min(STRIDE, width - start)
+                if reduction == SUM:
                     _add_gaps(rows, own, panels, others, count, out, at)
                 else:
                     _largest_gaps(rows, own, panels, others, count, out, at)
@@ -124,8 +121,9 @@ def _gap(first: Any, second: Any, unit: float) -> float:
 
 
 @jit_sums
-def centre_rows(x: np.ndarray, centre: np.ndarray, unit: float, out: np.ndarray, squares: np.ndarray) -> None:
-    """Set `out` to (x - centre) * unit, and `squares` to each row's sum of squares."""
+def centre_rows(x: np.ndarray, centre: np.ndarray, unit: float, out: np.ndarray) -> np.ndarray:
+    """Set `out` to (x - centre) * unit, and return each row's sum of squares."""
+    squares = np.empty(len(x))
     for row in range(len(x)):
         total = 0.0
         for column in range(x.shape[1]):
@@ -133,10 +131,13 @@ def centre_rows(x: np.ndarray, centre: np.ndarray, unit: float, out: np.ndarray,
             out[row, column] = value
             total += value * value
         squares[row] = total
+    return squares
 
 
 @jit_sums
-def measure_pair(left: np.ndarray, row: int, right: np.ndarray, column: int, norm: int, unit: float) -> float:
+def measure_pair(
+    left: np.ndarray, row: int, right: np.ndarray, column: int, reduction: int, unit: float
+) -> float:
     """The measure in float64; or -1 for equal points, since underflow could make others look equal."""
     squares = gaps = largest = 0.0
     for at in range(left.shape[1]):
@@ -149,39 +150,28 @@ def measure_pair(left: np.ndarray, row: int, right: np.ndarray, column: int, nor
         for at in range(left.shape[1]):
             differences += left[row, at] != right[column, at]
         return 0.0 if differences else -1.0
-    return squares if norm == L2 else gaps if norm == L1 else largest
+    return squares if reduction == SQUARES else gaps if reduction == SUM else largest
 
 
 @jit
 def decide_tile(
-    tile: np.ndarray,
-    left: np.ndarray,
-    left_bounds: np.ndarray,
-    right: np.ndarray,
-    right_bounds: np.ndarray,
-    first_columns: np.ndarray,
-    left_ranks: np.ndarray,
-    right_ranks: np.ndarray,
-    norm: int,
-    unit: float,
-    limits: np.ndarray,
-    margins: np.ndarray,
-    nearest: float,
-    bits: np.ndarray,
-) -> tuple[float, int, int, int]:
+    tile: np.ndarray, sides: tuple, rule: tuple, nearest: float, bits: np.ndarray
+) -> tuple[float, int, int]:
     """Set `bits[budget, row]` to the columns whose measure is within that budget's entry of `limits`.
 
-    The measure lies between the tile's entry (times -2 for l2) plus the low bounds of both points, and the
+    The measure lies between the tile's entry (times -2 for squares) plus the low bounds of both points, and the
     same plus their high bounds. A row counts only columns from its first on whose rank is at most its own.
     A pair within its budget's margin of the limit even in float64 is marked in `bits[-1]`, for exact
-    arithmetic. Returns the least measure below `nearest` with its row and column, and the count of marks.
+    arithmetic. Returns the least measure below `nearest` with its row and column.
     """
+    left, left_bounds, left_ranks, first_columns, right, right_bounds, right_ranks = sides
+    reduction, unit, limits, margins = rule
     columns, words = len(right), bits.shape[2]
     low, high = np.empty(words * LANES, np.float32), np.empty(words * LANES, np.float32)
     for column in range(columns, words * LANES):
         low[column] = high[column] = np.nan
-    factor = np.float32(-2 if norm == L2 else 1)
-    nearest_row, nearest_column, doubts = -1, -1, 0
+    factor = np.float32(-2 if reduction == SQUARES else 1)
+    nearest_row = nearest_column = -1
     for row in range(len(left)):
         for column in range(columns):
             low[column] = factor * tile[row, column] + right_bounds[0, column]
@@ -196,7 +186,7 @@ def decide_tile(
                 column = at + lowest_bit(nearer)
                 nearer &= nearer - ONE
                 if np.float64(low[column]) + row_low < nearest:
-                    measure = max(0.0, measure_pair(left, row, right, column, norm, unit))
+                    measure = max(0.0, measure_pair(left, row, right, column, reduction, unit))
                     if measure < nearest:
                         nearest, nearest_row, nearest_column = measure, row, column
         for budget in range(len(limits)):
@@ -210,11 +200,10 @@ def decide_tile(
                 while undecided:
                     bit = lowest_bit(undecided)
                     undecided &= undecided - ONE
-                    measure = measure_pair(left, row, right, at + bit, norm, unit)
+                    measure = measure_pair(left, row, right, at + bit, reduction, unit)
                     if measure <= limit - margins[budget]:
                         found |= ONE << np.uint64(bit)
                     elif measure <= limit + margins[budget]:
                         bits[-1, row, word] |= ONE << np.uint64(bit)
-                        doubts += 1
                 bits[budget, row, word] = found
-    return nearest, nearest_row, nearest_column, doubts
+    return nearest, nearest_row, nearest_column

@@ -16,7 +16,7 @@ SWEEPS = 4
 IDLE_ROUNDS = 2
 
 
-class Program(ABC):
+class DualProgram(ABC):
     """sets: rows of members, largest first and padded with -1. q: the solution that their weights imply."""
 
     def __init__(self, p: np.ndarray, sets: np.ndarray, weights: np.ndarray, q: np.ndarray) -> None:
@@ -53,7 +53,7 @@ class Program(ABC):
         )
 
 
-class CrossEntropy(Program):
+class CrossEntropy(DualProgram):
     """Sweeps with Nesterov's momentum, which starts again whenever it stops helping."""
 
     def loss(self, q: np.ndarray) -> float:
@@ -78,7 +78,7 @@ class CrossEntropy(Program):
             yield residual
 
 
-class ErrorRate(Program):
+class ErrorRate(DualProgram):
     """Proximal points: each step pays sum p (q - last q)^2 / 2 for moving, which smooths the dual."""
 
     def loss(self, q: np.ndarray) -> float:

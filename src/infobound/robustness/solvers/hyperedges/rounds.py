@@ -16,18 +16,15 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from infobound.robustness.conflicts.graph import ConflictGraph
-from infobound.robustness.geometry.centres.intersections import Balls
-from infobound.robustness.points import Points
-from infobound.robustness.solvers.hyperedges.programs import SWEEPS, CrossEntropy, ErrorRate, Program
+from infobound.robustness.geometry.centres.intersections import Intersections
+from infobound.robustness.solvers.hyperedges.programs import SWEEPS, CrossEntropy, DualProgram, ErrorRate
 from infobound.robustness.solvers.hyperedges.separation import Check, Separator
 from infobound.robustness.solvers.pairs import solve_together
-from infobound.robustness.solvers.solution import Constraints, Optimum, Solution
-from infobound.robustness.threats.threat import Threat
+from infobound.robustness.solvers.solution import Constraints, Optimum, Search, Solution
 from infobound.runtime.progress import track
 
 R = TypeVar("R")
 
-TOLERANCE = 1e-3
 PASSING_GAP = 1e-2  # Enough for triples on the way to a higher order.
 CLOSED_GAP = 1e-10
 EXACT_SLACK = 5e-10
@@ -52,10 +49,10 @@ class _Primal(NamedTuple):
     q: np.ndarray
 
 
-class _Bracket:
+class _Bounds:
     """One program's best bounds so far. Each is replaced whole, so an interrupt cannot leave half of one."""
 
-    def __init__(self, kind: type[Program], p: np.ndarray, pairwise: Optimum, alone: np.ndarray) -> None:
+    def __init__(self, kind: type[DualProgram], p: np.ndarray, pairwise: Optimum, alone: np.ndarray) -> None:
         pairs, weights = pairwise.constraints.pairs, pairwise.constraints.pair_weights
         sets = np.ascontiguousarray(np.sort(pairs, axis=1)[:, ::-1], np.int32)
         self.program, self.alone = kind(p, sets, weights, pairwise.q), alone
@@ -109,7 +106,7 @@ class _Bracket:
         if value > self.dual.value:
             self.dual = _Dual(value, program.sets[used], program.weights[used])
 
-    def optimum(self, order: int, balls: Balls) -> Optimum:
+    def optimum(self, order: int, balls: Intersections) -> Optimum:
         _, sets, weights = self.dual
         sizes = (sets >= 0).sum(axis=1)
         pairs, wide = sizes == 2, sizes > 2
@@ -117,7 +114,7 @@ class _Bracket:
         if wide.any():
             hyperedges = sets[wide][:, : sizes.max()].astype(np.int64)
             constraints = replace(constraints, hyperedges=hyperedges, hyperedge_weights=weights[wide])
-        if sizes.max(initial=0) > 3 and balls.norm != "linf":
+        if sizes.max(initial=0) > 3 and balls.witnessed:
             witnesses, denominators = balls.witnesses(sets[sizes > 3])
             constraints = replace(constraints, witnesses=witnesses, denominators=denominators)
         return Optimum(self.feasible(order), constraints)
@@ -126,28 +123,28 @@ class _Bracket:
 class _Rounds:
     """Both programs, side by side on two threads."""
 
-    def __init__(self, brackets: list[_Bracket], deadline: float) -> None:
-        self.brackets, self.deadline = brackets, deadline
+    def __init__(self, both: list[_Bounds], deadline: float) -> None:
+        self.both, self.deadline = both, deadline
 
     def check(self, stop: threading.Event | None = None) -> None:
         if time.monotonic() >= self.deadline or (stop is not None and stop.is_set()):
             raise _OutOfTimeError
 
-    def each(self, job: Callable[[_Bracket, Check], R], brackets: list[_Bracket]) -> list[R]:
-        return solve_together(lambda one, stop: job(one, functools.partial(self.check, stop)), brackets)
+    def each(self, job: Callable[[_Bounds, Check], R], both: list[_Bounds]) -> list[R]:
+        return solve_together(lambda one, stop: job(one, functools.partial(self.check, stop)), both)
 
     def solve(self, separator: Separator, order: int, tolerance: float, polish: int) -> None:
-        for bracket in self.brackets:
-            bracket.begin(order)
+        for bounds in self.both:
+            bounds.begin(order)
         for _ in track(itertools.count(), f"Adding conflicts of {order} classes"):
-            unfinished = [one for one in self.brackets if not one.finished(tolerance, polish)]
+            unfinished = [one for one in self.both if not one.finished(tolerance, polish)]
             if not unfinished:
                 return
             self.each(lambda one, check: one.advance(separator, order, tolerance, polish, check), unfinished)
 
     def satisfied(self, separator: Separator, order: int, slack: float) -> bool:
         work = 5 * POLISH_WORK + 200 * len(separator.entries)
-        return all(separator.satisfies(one.primal.q, order, slack, self.check, work) for one in self.brackets)
+        return all(separator.satisfies(one.primal.q, order, slack, self.check, work) for one in self.both)
 
     def climb(self, separator: Separator, order: int, classes: int, tolerance: float) -> bool:
         """Returns whether it is exact. Triples come first, since they are cheap and prune the rest."""
@@ -155,37 +152,27 @@ class _Rounds:
             self.solve(separator, 3, max(tolerance, PASSING_GAP), polish=0)
         # With sets of every size in play, a closed gap makes the floor exact, which is worth more work.
         self.solve(separator, order, tolerance, polish=POLISH_WORK * (5 if order == classes else 1))
-        if not separator.complete or max(one.gap(order) for one in self.brackets) > EXACT_SLACK:
+        if not separator.complete or max(one.gap(order) for one in self.both) > EXACT_SLACK:
             return False
         return order == classes or self.satisfied(separator, classes, EXACT_SLACK)
 
 
 def tighten(
-    points: Points,
-    threat: Threat,
-    graph: ConflictGraph,
-    solution: Solution,
-    order: int,
-    time_limit: float | None = None,
-    tolerance: float = TOLERANCE,
+    solution: Solution, graph: ConflictGraph, balls: Intersections, p: np.ndarray, search: Search
 ) -> Solution:
-    """Raise the pairwise `solution` with the conflict sets of up to `order` classes.
+    """Raise a finished pairwise `solution`, for points of the probabilities p, with larger conflict sets.
 
-    It ends when both gaps are within `tolerance`, after `time_limit` seconds, or at Ctrl-C. The dual value is
-    never below the pairwise one, and q is feasible at the order returned.
+    It ends when both gaps are within the tolerance, at the deadline, or at Ctrl-C. The dual value is never
+    below the pairwise one, and q is feasible at the order returned.
     """
-    deadline = math.inf if time_limit is None else time.monotonic() + time_limit
-    classes = len(points.classes)
-    order = min(order, classes)
-    if order < 3 or solution.exact or solution.stopped:
-        return solution
-    balls = Balls(points.x, threat.norm, threat.epsilon * points.scale)
-    rounds, exact, stopped, complete = _Rounds([], deadline), False, None, True
+    classes, tolerance = int(graph.labels[-1]) + 1, search.tolerance
+    order = min(search.order, classes)
+    rounds, exact, stopped, complete = _Rounds([], search.deadline), False, None, True
     try:
         # A least mass keeps reciprocals finite, and is far below rounding in either loss.
-        p, alone = np.maximum(points.probabilities, 1e-100), (graph.degrees == 0) & graph.complete
+        p, alone = np.maximum(p, 1e-100), graph.degrees == 0
         starts = (CrossEntropy, solution.cross_entropy), (ErrorRate, solution.error_rate)
-        rounds.brackets = [_Bracket(kind, p, start, alone) for kind, start in starts]
+        rounds.both = [_Bounds(kind, p, start, alone) for kind, start in starts]
         separator = Separator.build(balls, graph, rounds.check)
         complete = separator.complete
         if rounds.satisfied(separator, classes, CLOSED_GAP):
@@ -193,18 +180,18 @@ def tighten(
         exact = rounds.climb(separator, order, classes, tolerance)
         if not complete:
             stopped = "too many conflicts to search them all"
-        elif max(one.gap(order) for one in rounds.brackets) > max(tolerance, CLOSED_GAP):
+        elif max(one.gap(order) for one in rounds.both) > max(tolerance, CLOSED_GAP):
             stopped = "no progress"
     except _OutOfTimeError:
         stopped = "time limit"
     except KeyboardInterrupt:
         stopped = "interrupted"
-    brackets = [copy.copy(one) for one in rounds.brackets]  # A thread may still be ending its step.
-    reached = max((one.primal.order for one in brackets), default=2) if stopped else order
+    both = [copy.copy(one) for one in rounds.both]  # A thread may still be ending its step.
+    reached = max((one.primal.order for one in both), default=2) if stopped else order
     if reached == 2:
         return replace(solution, stopped=stopped)
     if not complete:  # Only the pairwise q are known to respect the conflicts that were left out.
-        for bracket, start in zip(brackets, (solution.cross_entropy, solution.error_rate), strict=True):
-            bracket.primal = _Primal(2, start.q)
-    cross_entropy, error_rate = (one.optimum(reached, balls) for one in brackets)
+        for bounds, start in zip(both, solution.optima, strict=True):
+            bounds.primal = _Primal(2, start.q)
+    cross_entropy, error_rate = (one.optimum(reached, balls) for one in both)
     return Solution(cross_entropy, error_rate, reached, exact, stopped)

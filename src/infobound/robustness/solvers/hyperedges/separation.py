@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from infobound.robustness.conflicts.graph import ConflictGraph
-from infobound.robustness.geometry.centres.intersections import Balls
+from infobound.robustness.geometry.centres.intersections import Intersections
 from infobound.robustness.solvers.hyperedges.search_kernels import Walk, deal_edges, repair, search
 from infobound.runtime.parallel import ordered_map, spans
 
@@ -44,7 +44,7 @@ class Separator:
     complete: whether these are all the conflicts. If not, no search shows that a solution is feasible.
     """
 
-    balls: Balls
+    balls: Intersections
     labels: np.ndarray
     starts: np.ndarray
     entries: np.ndarray
@@ -52,8 +52,8 @@ class Separator:
     complete: bool
 
     @classmethod
-    def build(cls, balls: Balls, graph: ConflictGraph, check: Check) -> "Separator":
-        """Past `MAX_EDGES`, points are dealt into groups, and only conflicts inside a group are kept."""
+    def build(cls, balls: Intersections, graph: ConflictGraph, check: Check) -> "Separator":
+        """From a complete graph. Past `MAX_EDGES`, only the conflicts inside groups of points are kept."""
         shift = min(ANGLE_BITS, 32 - (graph.size - 1).bit_length())
         groups = math.ceil(graph.upper.counts().sum() / MAX_EDGES)
         degrees, blocks = np.zeros(graph.size, np.int64), [np.empty(0, np.uint32)]
@@ -66,7 +66,7 @@ class Separator:
             blocks.append((second << shift).astype(np.uint32))
             if balls.curved:
                 _add_angles(blocks[-1], balls, first, second, shift, check)
-        starts, complete = np.concatenate([[0], np.cumsum(degrees)]), graph.complete and groups <= 1
+        starts, complete = np.concatenate([[0], np.cumsum(degrees)]), groups <= 1
         return cls(balls, graph.labels, starts, np.concatenate(blocks), shift, complete)
 
     def separate(
@@ -169,7 +169,7 @@ def _renamed(sets: np.ndarray, names: np.ndarray) -> np.ndarray:
 
 
 def _add_angles(
-    entries: np.ndarray, balls: Balls, first: np.ndarray, second: np.ndarray, shift: int, check: Check
+    entries: np.ndarray, balls: Intersections, first: np.ndarray, second: np.ndarray, shift: int, check: Check
 ) -> None:
     parts = spans(len(entries), max(1, min(1 << 15, VALUES_PER_CALL // balls.x.shape[1])))
     measured = ordered_map(lambda part: balls.angles(first[part], second[part]), parts, local=True)

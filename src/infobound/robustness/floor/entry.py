@@ -1,0 +1,98 @@
+"""The floor at one budget."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from infobound.results import LN2, Guarantee, Limit
+from infobound.results.slack import sample_optimum_slack
+from infobound.robustness.certificates.certificate import Certificate
+
+
+@dataclass(frozen=True, eq=False)
+class Subsamples:
+    """The floors of repeated draws of `size` points a class, one value a draw."""
+
+    size: int
+    cross_entropy: np.ndarray
+    error_rate: np.ndarray
+    collision_probability: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class ClassPairs:
+    """The exact two-class floors of each pair of classes: classes x classes, with NaN on the diagonal."""
+
+    cross_entropy: np.ndarray
+    error_rate: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class BudgetFloor:
+    """The floor at one `epsilon`, which is None for a user's own graph."""
+
+    conflicts: int
+    certificate: Certificate
+    one_against_one: ClassPairs | None = None
+    subsamples: tuple[Subsamples, ...] = ()
+
+    @property
+    def epsilon(self) -> Fraction | None:
+        return self.certificate.epsilon
+
+    @property
+    def collision_probability(self) -> float:
+        return self.conflicts / self.certificate.sample.cross_pairs
+
+    @property
+    def cross_entropy(self) -> float:
+        return self.certificate.cross_entropy.lower
+
+    @property
+    def error_rate(self) -> float:
+        return self.certificate.error_rate.lower
+
+    @property
+    def errors(self) -> float:
+        """The error rate times the number of points, which whole weights count as repeats."""
+        weights = self.certificate.sample.weights
+        points = weights.sum() if (weights == np.rint(weights)).all() else len(weights)
+        count = round(self.error_rate * float(points), 6)
+        return int(count) if count.is_integer() else count
+
+    @property
+    def order(self) -> int:
+        return self.certificate.solution.order
+
+    @property
+    def guarantee(self) -> Guarantee:
+        """A floor that larger sets might raise is a proven bound, but only estimates the exact one."""
+        return "exact" if self.certificate.solution.exact else "estimate"
+
+    @property
+    def capped(self) -> bool:
+        """Whether the order is what holds the floor down: sets of k points never force a loss over ln k."""
+        sample, solution = self.certificate.sample, self.certificate.solution
+        if solution.exact or solution.stopped or self.order >= len(sample.classes):
+            return False
+        stuck = np.average(np.abs(solution.cross_entropy.q * self.order - 1) < 1e-3, weights=sample.weights)
+        return bool(stuck >= 0.5 or self.cross_entropy >= 0.95 * math.log(self.order))
+
+    def population_limits(self, confidence: float) -> tuple[Limit, Limit] | tuple[None, None]:
+        """The least loss and the most PI on the population. They hold given the class counts, which may be chosen."""
+        sample = self.certificate.sample
+        if sample.weighted:
+            return None, None
+        loss = max(
+            0.0, self.cross_entropy - sample_optimum_slack(len(sample.classes), len(sample), 1 - confidence)
+        )
+        covers = (
+            "every classifier under this attack, on the population from which these points were drawn "
+            "independently, with these class proportions"
+        )
+        information = (sample.entropy - loss) / LN2
+        return Limit(loss, "confidence", covers, confidence), Limit(
+            information, "confidence", covers, confidence
+        )

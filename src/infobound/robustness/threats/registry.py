@@ -1,0 +1,7 @@
+"""The class of each norm, by name. They load on first use, so the command line lists them without NumPy."""
+
+NORMS = {
+    "l2": "infobound.robustness.threats.l2:L2",
+    "linf": "infobound.robustness.threats.linf:Linf",
+    "l1": "infobound.robustness.threats.l1:L1",
+}
