@@ -100,9 +100,8 @@ def audit(
                 "kept, so the measured losses are no lower estimates of its expected loss."
             )
         for name, part in parts.items():
-            scores += _scores(
-                name, audited, outputs, finished_floor(part, threat, order, time_limit), effort, seed
-            )
+            floors = finished_floor(part, threat, order, time_limit)
+            scores += _scores(name, audited, outputs, floors, effort, seed)
 
     settings = {
         "data": data.describe(),

@@ -169,9 +169,8 @@ def _certificates(header: dict[str, Any], arrays: Any) -> list[Certificate]:
         return arrays[key].astype(np.int64 if whole else np.float64, casting="safe")
 
     scale = float(exact_fraction(header["scale"], "The certificate's scale"))
-    sample = Sample(
-        read("rows"), read("labels"), np.fromiter(header["classes"], object), read("weights"), scale
-    )
+    classes = np.fromiter(header["classes"], object)
+    sample = Sample(read("rows"), read("labels"), classes, read("weights"), scale)
     if not sample.rows.shape == sample.labels.shape == sample.weights.shape == (len(sample.rows),):
         raise ValueError("its rows, labels and weights differ in shape")
     certificates = []

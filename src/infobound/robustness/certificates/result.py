@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from infobound.results import Limit, Result
-from infobound.results.views import Cell, Column, NamedLimit, Table, View
+from infobound.results.views import Column, NamedLimit, Table, View
 from infobound.robustness.certificates.certificate import Certificate
 from infobound.robustness.threats.budgets import format_budget
 
@@ -37,22 +37,17 @@ class Verification(Result):
 
     def view(self) -> View:
         covers = "every classifier under this attack, on these points; the floor is proven"
-        limits, first = [], self.certificates[0]
-        rows: list[list[Cell]] = []
-        for record in self.records():
+        limits, rows, first = [], [], self.certificates[0]
+        for record, attained in zip(self.records(), self.attained, strict=True):
             budget = "graph" if first.threat is None else format_budget(record["epsilon"])
             place = "" if first.threat is None else f"epsilon {budget}: "
-            reach = " and attained" if record["attained"] else ", and the exact one may be higher"
+            reach = " and attained" if attained else ", and the exact one may be higher"
             limit = Limit(record["cross_entropy"], record["guarantee"], covers + reach)
             limits.append(NamedLimit(f"{place}cross-entropy at least (nat)", limit))
-            rows.append(
-                [budget, limit.value, record["error_rate"], "yes" if record["attained"] else "not shown"]
-            )
-        floors = Column("Cross-entropy (nat)", 10), Column("Error rate", 6)
+            rows.append((budget, limit.value, record["error_rate"], "yes" if attained else "not shown"))
+        floors, count = (Column("Cross-entropy (nat)", 10), Column("Error rate", 6)), len(first.sample)
         table = Table("Proven floors", [Column("Epsilon"), *floors, Column("Attained")], rows)
-        conclusion = (
-            f"The certificate holds: no classifier can do better on these {len(first.sample):,} points."
-        )
+        conclusion = f"The certificate holds: no classifier can do better on these {count:,} points."
         if all(self.attained):
             conclusion += " Every pair was checked, and a classifier attains these floors."
         return View("Certificate check", conclusion, first.facts(), limits, [table])

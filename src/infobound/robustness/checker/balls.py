@@ -112,11 +112,9 @@ class Balls(Relation):
 
     def nearby(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """A mask of first x second that holds every pair that meets, and few others."""
-        left, right = (
-            np.subtract(self.x[rows], self.x[first[0]], dtype=np.float64) for rows in (first, second)
-        )
+        origin = self.x[first[0]].astype(np.float64)
         with np.errstate(over="ignore", invalid="ignore"):
-            left, right = left * self.unit, right * self.unit
+            left, right = ((self.x[rows] - origin) * self.unit for rows in (first, second))
             if self.order == 2:
                 sizes = np.add.outer(np.einsum("ij,ij->i", left, left), np.einsum("ij,ij->i", right, right))
                 measures = sizes - 2 * (left @ right.T)
@@ -136,11 +134,9 @@ class Balls(Relation):
             require(self.triples_meet(triples), "the balls of the rows {} share no point", rows[triples])
         if len(witnessed) == 0:
             return
-        witnesses = sets.witnesses
+        witnesses, width = sets.witnesses, self.x.shape[1]
         denominators = np.ones(len(witnessed)) if sets.denominators is None else sets.denominators
-        require(
-            witnesses.shape == (len(witnessed), self.x.shape[1]), "a set of four or more lacks its witness"
-        )
+        require(witnesses.shape == (len(witnessed), width), "a set of four or more lacks its witness")
         require(denominators.shape == (len(witnessed),), "a witness lacks its denominator")
         require(np.isfinite(witnesses).all() and (denominators >= 1).all(), "a witness is not a point")
         require(np.isfinite(denominators), "a witness is not a point")

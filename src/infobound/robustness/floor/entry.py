@@ -1,7 +1,7 @@
 """The floor at one budget."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
@@ -85,14 +85,10 @@ class BudgetFloor:
         sample = self.certificate.sample
         if sample.weighted:
             return None, None
-        loss = max(
-            0.0, self.cross_entropy - sample_optimum_slack(len(sample.classes), len(sample), 1 - confidence)
-        )
+        slack = sample_optimum_slack(len(sample.classes), len(sample), 1 - confidence)
         covers = (
             "every classifier under this attack, on the population from which these points were drawn "
             "independently, with these class proportions"
         )
-        information = (sample.entropy - loss) / LN2
-        return Limit(loss, "confidence", covers, confidence), Limit(
-            information, "confidence", covers, confidence
-        )
+        loss = Limit(max(0.0, self.cross_entropy - slack), "confidence", covers, confidence)
+        return loss, replace(loss, value=(sample.entropy - loss.value) / LN2)

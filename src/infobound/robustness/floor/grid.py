@@ -39,9 +39,8 @@ def _saturation(conflicts: BallConflicts, low: float) -> float:
     pilot = conflicts.take(np.concatenate([group[:: -(-len(group) // share)] for group in groups]))
     shifts, weights = pilot.points.inputs() - pilot.points.inputs(slice(0, 1)), pilot.points.weights
     unit = np.abs(shifts).max() or 1.0
-    high = float(pilot.threat.norm.size(shifts / unit).max() * unit) * (
-        1 + 1e-9
-    )  # Every pair conflicts here.
+    widest = float(pilot.threat.norm.size(shifts / unit).max() * unit)
+    high = widest * (1 + 1e-9)  # Every pair conflicts here.
     if high <= low:
         return low
     top = None

@@ -14,13 +14,15 @@ from infobound.robustness.conflicts.base import Conflicts, S
 from infobound.robustness.conflicts.given import GraphConflicts, column_from, read_graph
 from infobound.robustness.floor.grid import budget_grid
 from infobound.robustness.floor.result import Floor
-from infobound.robustness.floor.solving import MAX_MATRIX_CLASSES, solve_budgets, with_subsamples
+from infobound.robustness.floor.solving import solve_budgets, with_subsamples
 from infobound.robustness.points import Points, Sample
 from infobound.robustness.selection import pick_points, pick_rows
 from infobound.robustness.solvers.solution import Search
 from infobound.robustness.threats.threat import Threat
 
+MAX_MATRIX_CLASSES = 32
 WEIGHTED = "The points are weighted, so there is no limit on the population: that needs independent draws."
+NO_MATRIX = f"One-against-one floors are left out above {MAX_MATRIX_CLASSES} classes. Use --classes."
 
 
 def loss_floor(
@@ -146,10 +148,8 @@ def _floor(
     if points.weighted:
         notes.append(WEIGHTED)
     if len(points.classes) > MAX_MATRIX_CLASSES:
-        notes.append(
-            f"One-against-one floors are left out above {MAX_MATRIX_CLASSES} classes. Use --classes."
-        )
-    entries, interrupted = solve_budgets(conflicts, search)
+        notes.append(NO_MATRIX)
+    entries, interrupted = solve_budgets(conflicts, search, MAX_MATRIX_CLASSES)
     if settings.get("sizes") and not interrupted:
         draws = settings["sizes"], settings["repeats"], settings["seed"]
         try:

@@ -15,12 +15,13 @@ from infobound.robustness.floor.classifier import OptimalClassifier
 from infobound.robustness.floor.entry import BudgetFloor
 from infobound.robustness.floor.hardest import HardPoint, hardest_points
 from infobound.robustness.floor.soft_labels import SoftLabels
-from infobound.robustness.floor.sweep import Sweep, at_each_budget, at_one_budget
+from infobound.robustness.floor.sweep import Sweep, at_each_budget, at_one_budget, keyed
 from infobound.robustness.floor.view import FloorView
 from infobound.robustness.points import Points
 from infobound.runtime.output import PathLike
 
 FIGURES = ("epsilon", "conflicts", "collision_probability", "cross_entropy", "error_rate", "errors")
+SUBSAMPLE_FIGURES = ("size", "cross_entropy", "error_rate", "collision_probability")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -114,11 +115,11 @@ class Floor(Sweep, Generic[S]):
                 "error_gap": certificate.error_gap,
                 "stopped": certificate.solution.stopped,
             },
-            "first_conflict": self.first_conflict,
+            "first_conflict": keyed(self.first_conflict, "epsilon", "rows"),
             "population": population,
             "robust_pi": robust_pi,
-            "one_against_one": entry.one_against_one,
-            "subsamples": entry.subsamples,
+            "one_against_one": keyed(entry.one_against_one, "cross_entropy", "error_rate"),
+            "subsamples": [keyed(draws, *SUBSAMPLE_FIGURES) for draws in entry.subsamples],
         }
 
     def view(self) -> View:

@@ -17,20 +17,16 @@ from infobound.robustness.solvers.pairs import one_against_one, solve_pairs, sol
 from infobound.robustness.solvers.solution import Search
 from infobound.runtime.progress import track
 
-MAX_MATRIX_CLASSES = 32
-
-Job = tuple[Conflicts, ConflictGraph]
-
 
 def solve_budgets(
-    conflicts: Conflicts, search: Search, matrix: bool = True
+    conflicts: Conflicts, search: Search, most_classes: int = 2
 ) -> tuple[list[BudgetFloor], bool]:
-    """The floor at each budget, and whether Ctrl-C ended the work. `matrix` adds each pair of classes."""
+    """The floor at each budget, and whether Ctrl-C ended the work. Up to `most_classes`, each pair is solved too."""
     budgets = conflicts.by_budget()
     entries: list[BudgetFloor] = []
 
-    def solve(job: Job, stop: threading.Event | None = None) -> BudgetFloor:
-        return solve_graph(*job, search.share(len(budgets) - len(entries)), matrix, stop)
+    def solve(job: tuple[Conflicts, ConflictGraph], stop: threading.Event | None = None) -> BudgetFloor:
+        return solve_graph(*job, search.share(len(budgets) - len(entries)), most_classes, stop)
 
     try:
         for graphs in conflicts.graphs():
@@ -51,14 +47,16 @@ def solve_budgets(
 
 
 def solve_graph(
-    conflicts: Conflicts, graph: ConflictGraph, search: Search, matrix: bool, stop: threading.Event | None
+    conflicts: Conflicts,
+    graph: ConflictGraph,
+    search: Search,
+    most_classes: int,
+    stop: threading.Event | None,
 ) -> BudgetFloor:
     """Solve the graph of one budget, and have the checker test the answer."""
     points, count = conflicts.points, len(conflicts.points.classes)
     balls = conflicts.intersections() if min(count, search.order) > 2 else None
-    pairs = (
-        list(itertools.combinations(range(count), 2)) if matrix and 2 < count <= MAX_MATRIX_CLASSES else []
-    )
+    pairs = list(itertools.combinations(range(count), 2)) if 2 < count <= most_classes else []
 
     def job(pair: tuple[int, int] | None, stop: threading.Event | None) -> Any:
         if pair is None:
@@ -75,14 +73,13 @@ def solve_graph(
             solution = tighten(solution, graph, balls, points.probabilities, search)
         else:
             solution = replace(solution, stopped="too many conflicts to hold for larger sets")
-    return BudgetFloor(
-        graph.count, certify(solution, conflicts), _class_pairs(count, floors) if floors else None
-    )
+    matrices = _class_pairs(count, floors) if floors else None
+    return BudgetFloor(graph.count, certify(solution, conflicts), matrices)
 
 
 def _two_classes(conflicts: Conflicts, pair: tuple[int, int]) -> tuple[float, float]:
     part = conflicts.take(np.flatnonzero(np.isin(conflicts.points.labels, pair)))
-    entry = solve_graph(part, next(part.graphs())[0], Search(), False, None)
+    entry = solve_graph(part, next(part.graphs())[0], Search(), 2, None)
     return entry.cross_entropy, entry.error_rate
 
 
@@ -104,13 +101,12 @@ def with_subsamples(
     """Add the floors of draws of each size. Draws are without replacement, in the classes' proportions."""
     points, groups = conflicts.points, conflicts.points.by_class()
     for size in track(sizes, "Subsamples", len(sizes)):
-        counts = (
-            np.rint(points.counts * (size * len(groups) / len(points))).astype(int).clip(1, points.counts)
-        )
+        share = size * len(groups) / len(points)
+        counts = np.rint(points.counts * share).astype(int).clip(1, points.counts)
         random, values = np.random.default_rng([seed, size]), []
         for _ in range(repeats):
             chosen = [random.choice(*both, replace=False) for both in zip(groups, counts, strict=True)]
-            drawn, interrupted = solve_budgets(conflicts.take(np.sort(np.concatenate(chosen))), search, False)
+            drawn, interrupted = solve_budgets(conflicts.take(np.sort(np.concatenate(chosen))), search)
             if interrupted:
                 raise KeyboardInterrupt
             values.append([(e.cross_entropy, e.error_rate, e.collision_probability) for e in drawn])

@@ -12,6 +12,11 @@ from infobound.robustness.threats.budgets import Number, exact_fraction, format_
 from infobound.robustness.threats.threat import Threat
 
 
+def keyed(value: Any, *keys: str) -> dict[str, Any] | None:
+    """Attributes for the JSON form. Its keys are spelled out, so that no new or renamed field changes it."""
+    return None if value is None else {key: getattr(value, key) for key in keys}
+
+
 def at_each_budget(name: str) -> Any:
     """A property that gives the entries' attribute: as it is with one budget, and as an array with several."""
 

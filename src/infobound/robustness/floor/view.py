@@ -31,10 +31,10 @@ class FloorView:
         self, entries: Sequence[BudgetFloor], first: FirstConflict | None, confidence: float
     ) -> None:
         self.entries, self.first_conflict, self.confidence = entries, first, confidence
+        self.level = f"{100 * confidence:g}%"
         telling = [entry for entry in entries if entry.conflicts] or entries[-1:]
-        self.featured = min(
-            telling, key=lambda entry: abs(entry.cross_entropy - entries[-1].cross_entropy / 2)
-        )
+        half = entries[-1].cross_entropy / 2
+        self.featured = min(telling, key=lambda entry: abs(entry.cross_entropy - half))
         self.points, self.threat = self.featured.certificate.sample, self.featured.certificate.threat
         self.optimum, self.at = self.featured.certificate.solution.cross_entropy, _at(self.featured)
         self.inexact = [entry for entry in (self.featured, *entries) if entry.guarantee != "exact"]
@@ -122,7 +122,7 @@ class FloorView:
         yield Table("Floor on these points", [EPSILON, *columns.values(), Column("Gap (nat)", 10)], rows)
         limits = zip(self.entries, self.population, strict=False)
         yield Table(
-            f"Limits on the population, each at {100 * self.confidence:g}% confidence",
+            f"Limits on the population, each at {self.level} confidence",
             [EPSILON, Column("Cross-entropy at least (nat)", 6), Column("Robust PI at most (bit)", 6)],
             [[_budget(entry), loss.value, pi.value] for entry, (loss, pi) in limits if loss and pi],
         )
@@ -160,10 +160,8 @@ class FloorView:
             yield from (self._budget_chart(name, self.threat.norm) for name in MEASURES)
         elif not featured.subsamples:
             yield self._budget_chart("cross_entropy", self.threat.norm)
-        if featured.subsamples:
-            sizes, draws = zip(
-                *((part.size, part.cross_entropy) for part in featured.subsamples), strict=True
-            )
+        if parts := featured.subsamples:
+            sizes, draws = [part.size for part in parts], [part.cross_entropy for part in parts]
             series = [
                 _band("subsamples (mean and range)", sizes, draws),
                 Series(
@@ -191,9 +189,7 @@ class FloorView:
         values, everything = [getattr(entry, name) for entry in entries], f"all {len(self.points):,} points"
         series.append(Series(everything, budgets, values, style="line" if len(budgets) > 1 else "points"))
         if name == "cross_entropy" and (lowest := [loss.value for loss, _ in self.population if loss]):
-            series.append(
-                Series(f"population, {100 * self.confidence:g}% limit", budgets, lowest, style="dashed")
-            )
+            series.append(Series(f"population, {self.level} limit", budgets, lowest, style="dashed"))
         title = label if name == "collision_probability" else f"{label.removesuffix(' (nat)')} floor"
         return LineChart(title, f"Budget ({norm})", label, series)
 

@@ -10,7 +10,7 @@ from infobound.errors import DataError
 from infobound.results import Guarantee, Limit
 from infobound.results.rounding import rounded_down, rounded_up
 from infobound.results.views import Cell, Column, LineChart, NamedLimit, Series, Table, View
-from infobound.robustness.floor.sweep import Sweep, at_each_budget, at_one_budget
+from infobound.robustness.floor.sweep import Sweep, at_each_budget, at_one_budget, keyed
 from infobound.robustness.gaussian.pair import GaussianPair
 from infobound.robustness.threats.budgets import format_budget
 from infobound.robustness.threats.threat import Threat
@@ -18,7 +18,6 @@ from infobound.runtime.output import PathLike, atomic_output
 
 TIGHT = 1e-8  # The largest gap that counts as rounding.
 SHOWN_DIMENSIONS = 10
-FIGURES = ("epsilon", "cross_entropy", "error_rate", "margin", "classifier", "shift")
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +109,8 @@ class GaussianFloor(Sweep):
 
     def records(self) -> list[dict[str, Any]]:
         return [
-            {name: getattr(entry, name) for name in FIGURES}
+            {name: getattr(entry, name) for name in ("epsilon", "cross_entropy", "error_rate", "margin")}
+            | {"classifier": keyed(entry.classifier, "weights", "bias", "classes"), "shift": entry.shift}
             | {"guarantee": self.guarantee, "certificate": {"gap": entry.gap}}
             for entry in self.entries
         ]
@@ -144,16 +144,13 @@ class GaussianFloor(Sweep):
 
     def _chart(self, measure: str, label: str, values: Any) -> LineChart:
         x, y = np.array(self.budgets, float), np.atleast_1d(values)
-        series = [Series(self.guarantee, x, y, style="line" if len(x) > 1 else "points")]
-        return LineChart(
-            f"Least {measure} of the Gaussian pair", f"Budget ({self.threat.norm})", label, series
-        )
+        series = Series(self.guarantee, x, y, style="line" if len(x) > 1 else "points")
+        title = f"Least {measure} of the Gaussian pair"
+        return LineChart(title, f"Budget ({self.threat.norm})", label, [series])
 
     def _conclusion(self, entry: GaussianBudget, at: str) -> str:
-        figures, floors = (
-            "a cross-entropy of {} nat and an error rate of {}",
-            (entry.cross_entropy, entry.error_rate),
-        )
+        figures = "a cross-entropy of {} nat and an error rate of {}"
+        floors = entry.cross_entropy, entry.error_rate
         if entry.gap > TIGHT:
             answer = f"no classifier beats {figures.format(*(rounded_down(floor, 5) for floor in floors))}."
         elif entry.margin == np.inf:
@@ -167,16 +164,12 @@ class GaussianFloor(Sweep):
         )
 
     def _budget_table(self) -> Table:
-        floors = Column("Cross-entropy (nat)", 5), Column("Error rate", 5)
+        columns = Column("Cross-entropy (nat)", 5), Column("Error rate", 5), Column("Margin", 4)
         rows: list[list[Cell]] = []
-        for entry in self.entries:
-            margin: Cell = "unbounded" if entry.margin == np.inf else entry.margin
-            rows.append(
-                [format_budget(entry.epsilon), entry.cross_entropy, entry.error_rate, margin, entry.gap]
-            )
-        return Table(
-            "Floor by budget", [Column("Epsilon"), *floors, Column("Margin", 4), Column("Gap", 1)], rows
-        )
+        for one in self.entries:
+            margin: Cell = "unbounded" if one.margin == np.inf else one.margin
+            rows.append([format_budget(one.epsilon), one.cross_entropy, one.error_rate, margin, one.gap])
+        return Table("Floor by budget", [Column("Epsilon"), *columns, Column("Gap", 1)], rows)
 
     def _classifier_table(self, entry: GaussianBudget, at: str) -> Table:
         weights = entry.classifier.weights

@@ -16,9 +16,8 @@ def has_channels_last(shape: Sequence[int]) -> bool:
 
 def point_shape(item_shape: Sequence[int], wanted: Sequence[int] | None) -> tuple[int, ...]:
     """The shape in which a model gets each point. It must keep the order of the values."""
-    stored = (
-        (1, *item_shape) if len(item_shape) == 2 else tuple(item_shape) or (1,)
-    )  # Grey images gain a channel.
+    # A grey image gains a channel axis.
+    stored = (1, *item_shape) if len(item_shape) == 2 else tuple(item_shape) or (1,)
     if wanted is None:
         return stored
     if math.prod(wanted) != math.prod(stored) or min(wanted, default=0) < 1:

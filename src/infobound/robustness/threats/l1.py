@@ -16,9 +16,7 @@ from infobound.robustness.threats.norm import library
 
 class L1(Lp):
     order, dual_order, whole_distances = 1, math.inf, True
-    step_order = (
-        math.inf
-    )  # The largest coordinate moves by the whole step, and projection thins out the others.
+    step_order = math.inf  # The largest value moves by the whole step, and projection thins out the rest.
 
     def frame(self, points: Points) -> Frame:
         from infobound.robustness.geometry.tiles.panels import SumFrame
@@ -46,9 +44,8 @@ class L1(Lp):
         ascending = arrays.sort(-sizes)
         descending = -(ascending if arrays is np else ascending.values)
         thresholds = (descending.cumsum(-1) - radius) / arrays.ones_like(sizes).cumsum(-1)
-        return arrays.sign(shifts) * (sizes - arrays.amax(thresholds, -1).clip(0, None)[:, None]).clip(
-            0, None
-        )
+        threshold = arrays.amax(thresholds, -1).clip(0, None)[:, None]
+        return arrays.sign(shifts) * (sizes - threshold).clip(0, None)
 
     def autoattack_name(self) -> str:
         return "L1"

@@ -74,11 +74,8 @@ def train(
     }
     checkpoint = None
     if output is not None:
-        identity = {
-            **record,
-            "data": storage.digest([points.x, points.labels]),
-            "module": repr(architecture) * own,
-        }
+        digest = storage.digest([points.x, points.labels])
+        identity = record | {"data": digest, "module": repr(architecture) * own}
         checkpoint = Checkpoint(Path(f"{output}.checkpoint"), identity, checkpoint_every)
         for path in (output, checkpoint.path):
             check_output(path, data.files)

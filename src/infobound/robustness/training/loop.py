@@ -79,9 +79,8 @@ class Fit:
         batch = self.network, self.x[rows], self.labels[rows], self.threat
         attack: dict[str, Any] = {"steps": recipe.attack_steps, "step_size": recipe.step_size}
         self.optimizer.zero_grad()
-        with torch.autocast(
-            "cuda" if self.on_gpu else "cpu", torch.bfloat16, self.mixed, cache_enabled=False
-        ):
+        device = "cuda" if self.on_gpu else "cpu"
+        with torch.autocast(device, torch.bfloat16, self.mixed, cache_enabled=False):
             if recipe.method == "trades":
                 loss = trades_loss(*batch, beta=recipe.beta, **attack)
             else:

@@ -37,6 +37,7 @@ class Training(Result):
         shown = np.unique(np.linspace(0, len(epochs) - 1, 6).astype(int))
         rows = [(int(epochs[index]), float(self.objective[index])) for index in shown]
         label, classes = "Objective (nat)", ", ".join(map(str, settings["classes"]))
+        curve = Series(method, epochs, self.objective)
         return View(
             title="Robust training",
             conclusion=(
@@ -52,7 +53,5 @@ class Training(Result):
                 *([("Saved as", settings["output"])] if settings["output"] else []),
             ],
             tables=[Table("Progress", [Column("Epoch"), Column(label, 4)], rows)],
-            charts=[
-                LineChart("Training objective", "Epoch", label, [Series(method, epochs, self.objective)])
-            ],
+            charts=[LineChart("Training objective", "Epoch", label, [curve])],
         )

@@ -96,9 +96,8 @@ class Frame:
         Returns the least measure, or any that is no less than `tile.nearest`.
         """
         with np.errstate(over="ignore"):
-            measures = (
-                np.array([self.size(tile.right.values - row) for row in tile.left.values]) ** self.power
-            )
+            distances = np.array([self.size(tile.right.values - row) for row in tile.left.values])
+            measures = distances**self.power
         paired = np.arange(measures.shape[1]) >= tile.first_columns[:, None]
         allowed = paired & (tile.right_ranks <= tile.left_ranks[:, None])
         limits = np.array([float(min(reach, Fraction(10**300))) for reach in tile.reaches])[:, None, None]

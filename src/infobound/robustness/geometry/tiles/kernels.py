@@ -44,9 +44,8 @@ def _at_most(_context: Any, values: Any, offset: Any, limit: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         lanes = builder.load(_lanes(context, builder, values, *arguments[:2]), align=1)
-        return builder.bitcast(
-            builder.fcmp_ordered("<=", lanes, _repeated(builder, arguments[2])), ir.IntType(64)
-        )
+        within = builder.fcmp_ordered("<=", lanes, _repeated(builder, arguments[2]))
+        return builder.bitcast(within, ir.IntType(64))
 
     return types.uint64(values, types.int64, types.float32), emit
 
@@ -79,9 +78,8 @@ def _accumulator(add: bool) -> Any:
             part = builder.uitofp(builder.load(total), _FLOATS) if whole else builder.load(total)
             target = _lanes(context, builder, out, *arguments[5:7])
             before = builder.load(target, align=1)
-            builder.store(
-                builder.fadd(before, part) if add else _greater(builder, before, part), target, align=1
-            )
+            after = builder.fadd(before, part) if add else _greater(builder, before, part)
+            builder.store(after, target, align=1)
 
         return types.void(rows, types.int64, panels, types.int64, types.int64, out, types.int64), emit
 

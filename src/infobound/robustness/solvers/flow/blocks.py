@@ -70,9 +70,8 @@ def balance(
         if state[kernels.PHASES] in SLOW_PHASES:
             whole = len(left) + len(right) == size
             columns = columns or (graph if whole else graph.restricted(left, right)).transposed()
-            _hasten(
-                blocks[state[kernels.BLOCKS] - 1], rows, columns, sides, edges, left_heads, scratch, state
-            )
+            block = blocks[state[kernels.BLOCKS] - 1]
+            _hasten(block, rows, columns, sides, edges, left_heads, scratch, state)
         kernels.advance(blocks, masses, rows, *sides, edges, scratch, state, STEPS, SLOW_PHASES.start)
     used = np.flatnonzero(edges.flow)
     pairs = np.column_stack([edges.left[used], edges.right[used]])

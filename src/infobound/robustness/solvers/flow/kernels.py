@@ -127,9 +127,8 @@ def search(
             continue
         left.cursor[u] = starts[u]
         work += stops[u] - starts[u]
-        for at in range(
-            np.uint64(starts[u]), np.uint64(stops[u])
-        ):  # Unsigned indices skip numba's wrap-around.
+        # Unsigned indices skip numba's wrap-around.
+        for at in range(np.uint64(starts[u]), np.uint64(stops[u])):
             slot = np.uint32(slots[at])
             fresh = words[at] & unseen[slot]
             if fresh == 0:

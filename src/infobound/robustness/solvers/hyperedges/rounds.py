@@ -9,9 +9,8 @@ import itertools
 import math
 import threading
 import time
-from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,8 +21,6 @@ from infobound.robustness.solvers.hyperedges.separation import Check, Separator
 from infobound.robustness.solvers.pairs import solve_together
 from infobound.robustness.solvers.solution import Constraints, Optimum, Search, Solution
 from infobound.runtime.progress import track
-
-R = TypeVar("R")
 
 PASSING_GAP = 1e-2  # Enough for triples on the way to a higher order.
 CLOSED_GAP = 1e-10
@@ -66,9 +63,6 @@ class _Bounds:
 
     def gap(self, order: int) -> float:
         return self.program.loss(self.feasible(order)) - self.dual.value
-
-    def begin(self, order: int) -> None:
-        self.work, self.gaps = 0, [self.gap(order)]
 
     def finished(self, tolerance: float, polish: int) -> bool:
         """The gap must reach the tolerance, and up to `polish` work is spent on closing it altogether."""
@@ -123,24 +117,25 @@ class _Bounds:
 class _Rounds:
     """Both programs, side by side on two threads."""
 
-    def __init__(self, both: list[_Bounds], deadline: float) -> None:
-        self.both, self.deadline = both, deadline
+    def __init__(self, deadline: float) -> None:
+        self.both: list[_Bounds] = []
+        self.deadline = deadline
 
     def check(self, stop: threading.Event | None = None) -> None:
         if time.monotonic() >= self.deadline or (stop is not None and stop.is_set()):
             raise _OutOfTimeError
 
-    def each(self, job: Callable[[_Bounds, Check], R], both: list[_Bounds]) -> list[R]:
-        return solve_together(lambda one, stop: job(one, functools.partial(self.check, stop)), both)
-
     def solve(self, separator: Separator, order: int, tolerance: float, polish: int) -> None:
+        def advance(bounds: _Bounds, stop: threading.Event) -> None:
+            bounds.advance(separator, order, tolerance, polish, functools.partial(self.check, stop))
+
         for bounds in self.both:
-            bounds.begin(order)
+            bounds.work, bounds.gaps = 0, [bounds.gap(order)]
         for _ in track(itertools.count(), f"Adding conflicts of {order} classes"):
             unfinished = [one for one in self.both if not one.finished(tolerance, polish)]
             if not unfinished:
                 return
-            self.each(lambda one, check: one.advance(separator, order, tolerance, polish, check), unfinished)
+            solve_together(advance, unfinished)
 
     def satisfied(self, separator: Separator, order: int, slack: float) -> bool:
         work = 5 * POLISH_WORK + 200 * len(separator.entries)
@@ -167,7 +162,7 @@ def tighten(
     """
     classes, tolerance = int(graph.labels[-1]) + 1, search.tolerance
     order = min(search.order, classes)
-    rounds, exact, stopped, complete = _Rounds([], search.deadline), False, None, True
+    rounds, exact, stopped, complete = _Rounds(search.deadline), False, None, True
     try:
         # A least mass keeps reciprocals finite, and is far below rounding in either loss.
         p, alone = np.maximum(p, 1e-100), graph.degrees == 0

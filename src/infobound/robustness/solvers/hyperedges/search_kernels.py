@@ -40,20 +40,13 @@ class Walk(NamedTuple):
 
 @jit
 def deal_edges(
-    starts: np.ndarray,
-    entries: np.ndarray,
-    shift: int,
-    first_row: int,
-    last_row: int,
-    ranks: np.ndarray,
-    to_later: bool,
-    cursors: np.ndarray,
-    dealt: np.ndarray,
+    lists: tuple, rows: tuple, ranks: np.ndarray, to_later: bool, cursors: np.ndarray, dealt: np.ndarray
 ) -> None:
     """One pass of a counting sort: file each edge under its later or its earlier end, renumbered by rank.
 
     With an empty `dealt` it only counts, in the two rows of `cursors`: by earlier and by later end.
     """
+    (starts, entries, shift), (first_row, last_row) = lists, rows
     mask = (1 << shift) - 1
     for row in range(first_row, last_row):
         own = ranks[row]
@@ -107,19 +100,7 @@ def _next_close(
 
 @jit
 def search(
-    starts: np.ndarray,
-    entries: np.ndarray,
-    shift: int,
-    labels: np.ndarray,
-    ceilings: np.ndarray,
-    squares: np.ndarray,
-    clique_limit: int,
-    limit: float,
-    q: np.ndarray,
-    walk: Walk,
-    sure: np.ndarray,
-    doubtful: np.ndarray,
-    steps: int,
+    graph: tuple, rule: tuple, q: np.ndarray, walk: Walk, sure: np.ndarray, doubtful: np.ndarray, steps: int
 ) -> tuple[int, int, int]:
     """Go on with the walk until an output is full or `steps` are spent. Returns how much of each was used.
 
@@ -128,6 +109,8 @@ def search(
     `ceilings` is q as it was at the start, in falling order. `squares` bounds each angle's squared sine from
     below.
     """
+    starts, entries, shift, labels, ceilings = graph
+    clique_limit, curved, squares, limit = rule
     place, members, candidates, counts, taken, depths, angles = walk
     order, mask = sure.shape[1], (1 << shift) - 1
     anchor, size = place[0], place[1]
@@ -149,7 +132,7 @@ def search(
         else:
             if size > 1 and total > limit:
                 certain = size <= clique_limit
-                if size == 3 and not certain:
+                if size == 3 and curved:
                     third = members[2]
                     certain = angles[0, members[1]] + angles[0, third] + angles[1, third] <= surely
                 output = sure[found] if certain else doubtful[doubts]

@@ -102,13 +102,14 @@ class Separator:
         """
         top = (1 << self.shift) - 1
         squares = np.sin((np.arange(top + 1) - 1).clip(0) * (np.pi / 2 / top)) ** 2
+        rule = self.balls.clique_limit, self.balls.curved, squares, limit
         names, done, ranking_work = np.arange(len(q)), 0, 6 * len(self.entries)
         while done < len(q):
             names[done:] = names[done:][np.argsort(-q[names[done:]], kind="stable")]
             starts, entries = self._ranked(names, check)
             degree = int(np.diff(starts).max())
             ceilings, lowered, labels = q[names], q[names], self.labels[names].astype(np.int32)
-            fixed = starts, entries, self.shift, labels, ceilings, squares, self.balls.clique_limit, limit
+            graph = starts, entries, self.shift, labels, ceilings
             width = min(order, degree + 2)
             walk = Walk.start(len(q), width, degree, done)
             sure = np.empty((SETS_PER_CALL, width), np.int32)
@@ -117,7 +118,7 @@ class Separator:
             searched = 0
             while done < len(q):
                 check()
-                count, doubts, work = search(*fixed, lowered, walk, sure, doubtful, STEPS_PER_CALL)
+                count, doubts, work = search(graph, rule, lowered, walk, sure, doubtful, STEPS_PER_CALL)
                 found, violated = _renamed(sure[:count], names), count > 0
                 if doubts:
                     sets = _renamed(doubtful[:doubts], names)
@@ -144,9 +145,9 @@ class Separator:
         ) -> np.ndarray:
             dealt = np.empty(room, np.uint32)
             cuts = np.searchsorted(starts, np.arange(0, len(entries), EDGES_PER_CALL)).tolist()
-            for first, last in zip(cuts, [*cuts[1:], len(names)], strict=False):
+            for rows in zip(cuts, [*cuts[1:], len(names)], strict=False):
                 check()
-                deal_edges(starts, entries, self.shift, first, last, ranks, to_later, cursors, dealt)
+                deal_edges((starts, entries, self.shift), rows, ranks, to_later, cursors, dealt)
             return dealt
 
         deal(self.starts, self.entries, ranks, True, 0)
