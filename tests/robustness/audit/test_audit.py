@@ -12,6 +12,7 @@ from torch import nn
 import infobound as ib
 from infobound.robustness.audit import autoattack
 from infobound.robustness.audit.worst_case import WorstCase
+from infobound.robustness.floor.entry import BudgetFloor
 
 QUICK = {"steps": 5, "restarts": 1, "queries": 10}
 
@@ -92,6 +93,21 @@ def test_the_certificate_alone_holds_a_model_to_the_floor(monkeypatch):
         ib.audit(nearest_neighbour(data), data, threat, **QUICK)
 
 
+@pytest.mark.parametrize(
+    ("name", "words"), [("cross_entropy", "cross-entropy"), ("error_rate", "error rate")]
+)
+def test_a_floor_a_little_above_what_was_measured_is_a_fault(monkeypatch, name, words):
+    """On two equal points, the optimal classifier loses exactly ln 2 and errs on exactly one."""
+    data, threat = ib.Dataset([[0], [0]], [0, 1]), ib.Threat("l2", 1)
+    model = ib.loss_floor(data, threat).classifier
+    score = ib.audit(model, data, threat).score()
+    assert (score.floor, score.floor_error_rate, score.gap) == pytest.approx((np.log(2), 0.5, 0))
+    true = getattr(BudgetFloor, name).fget
+    monkeypatch.setattr(BudgetFloor, name, property(lambda entry: true(entry) + 1e-5))
+    with pytest.raises(ib.AuditError, match=f"robust {words} .* below the floor"):
+        ib.audit(model, data, threat)
+
+
 @pytest.mark.parametrize("classes", [2, 3])
 def test_the_optimal_classifier_audits_at_the_floor(classes):
     data, threat = blobs(40, classes, (3,)), ib.Threat("l2", 0.7)
@@ -126,7 +142,7 @@ def test_each_part_of_autoattack_flips_labels_within_the_budget_outside_the_unit
     assert (model(found).argmax(1) != labels).sum() >= 5
 
 
-@pytest.mark.parametrize(("shift", "message"), [(0.11, "beyond the budget"), (-0.05, "left the box")])
+@pytest.mark.parametrize(("shift", "message"), [(0.1001, "beyond the budget"), (-0.05, "left the box")])
 def test_an_attack_that_breaks_the_rules_is_caught(monkeypatch, shift, message):
     monkeypatch.setattr(autoattack, "attack", lambda part, model, x, *_: [x + shift])
     data = ib.Dataset(np.eye(2), [0, 1])

@@ -1,7 +1,6 @@
 import json
 import math
 from dataclasses import replace
-from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -145,57 +144,34 @@ def test_damaged_foreign_and_newer_files_get_a_message(saved, tmp_path):
         ib.verify(saved, DATA)
 
 
-def one_set(corners, norm, epsilon, witness=None, denominator=None):
-    """The floor that the checker grants for one hyperedge over all these points."""
-    size = len(corners)
-    points, threat = pick_points(ib.Dataset(np.array(corners), np.arange(size)), ib.Threat(norm, epsilon))
-    sets = Constraints(hyperedges=np.arange(size)[None], hyperedge_weights=np.ones(1))
-    if witness is not None:
-        denominators = None if denominator is None else np.array([float(denominator)])
-        sets = replace(sets, witnesses=np.array([witness], float), denominators=denominators)
-    q = np.full(size, 1 / size)
-    errors = replace(sets, hyperedge_weights=q[:1])
-    return certify(Solution(Optimum(q, sets), Optimum(q, errors)), BallConflicts(points, threat))
+def two_points(q=(0.5, 0.5), correct=(1, 0), weight=1.0, error_weight=0.5):
+    """A certificate for two equal points, whose floors are ln 2 and 1/2, and its data."""
+    data, pair = ib.Dataset([[0], [0]], [0, 1]), np.array([[0, 1]])
+    optima = (
+        Optimum(np.array(values, float), Constraints(pair, np.array([z])))
+        for values, z in ((q, weight), (correct, error_weight))
+    )
+    return certify(Solution(*optima), BallConflicts(*pick_points(data, ib.Threat("l2", 1)))), data
 
 
-HAIR = Fraction(1, 10**25)
-TETRAHEDRON = [[0, 0, 0], [1, 1, 0], [1, 0, 1], [0, 1, 1]]
+def test_a_floor_is_attained_only_when_both_gaps_are_closed():
+    assert ib.verify(*two_points()).attained == (True,)
+    loose, data = two_points(q=(0.49, 0.51))
+    assert (loose.gap, loose.error_gap) == pytest.approx((-math.log(4 * 0.49 * 0.51) / 2, 0))
+    assert ib.verify(loose, data).attained == (False,)
+    loose, data = two_points(error_weight=0.499)
+    assert (loose.gap, loose.error_gap) == pytest.approx((0, 0.001))
+    assert ib.verify(loose, data).attained == (False,)
 
 
-@pytest.mark.parametrize(
-    ("corners", "norm", "least", "witness", "denominator"),
-    [
-        ([[5, 0], [-3, 4], [-3, -4]], "l2", 5, None, None),
-        (
-            [[5 * 2.0**-40, 0], [-3 * 2.0**-40, 4 * 2.0**-40], [-3 * 2.0**-40, -4 * 2.0**-40]],
-            "l2",
-            Fraction(5, 2**40),
-            None,
-            None,
-        ),
-        ([[0, 0], [10, 0], [5, 1]], "l2", 5, None, None),
-        ([[0, 0], [6, 0], [0, 8]], "l2", 5, None, None),
-        ([[5, 0], [-3, 4], [-3, -4], [0, 5]], "l2", 5, [0, 0], None),
-        ([[-4, 0], [4, 0], [0, 6], [0, 1]], "l2", Fraction(13, 3), [0, 5], 3),
-        (TETRAHEDRON[:3], "l1", 1, None, None),
-        (TETRAHEDRON, "l1", Fraction(3, 2), [0.5, 0.5, 0.5], None),
-        (TETRAHEDRON, "linf", Fraction(1, 2), None, None),
-    ],
-)
-def test_larger_sets_are_accepted_at_their_least_radius_and_no_lower(
-    corners, norm, least, witness, denominator
-):
-    certificate = one_set(corners, norm, least, witness, denominator)
-    assert certificate.cross_entropy.lower == pytest.approx(math.log(len(corners)))
-    assert certificate.error_rate.lower == pytest.approx(1 - 1 / len(corners))
-    with pytest.raises(ib.CertificateError):
-        one_set(corners, norm, least * (1 - HAIR), witness, denominator)
+@pytest.mark.parametrize("answers", [{"q": (0.5, 0.5000001)}, {"correct": (1, 1e-7)}])
+def test_probabilities_a_little_over_one_are_rejected(answers):
+    with pytest.raises(ib.CertificateError, match="sum to over 1"):
+        ib.verify(*two_points(**answers))
 
 
-@pytest.mark.parametrize(
-    ("witness", "denominator"),
-    [(None, None), ([np.nan] * 3, None), ([0.5, 0.5, 0.5], 0), ([2, 0.5, 0.5], None)],
-)
-def test_a_bad_witness_is_rejected(witness, denominator):
-    with pytest.raises(ib.CertificateError, match="witness"):
-        one_set(TETRAHEDRON, "l1", 1.5, witness, denominator)
+def test_a_claim_a_little_too_high_is_rejected():
+    certificate, data = two_points()
+    claim = certificate.cross_entropy._replace(lower=math.log(2) + 1e-7)
+    with pytest.raises(ib.CertificateError, match=r"claims 0\.6931472"):
+        ib.verify(replace(certificate, cross_entropy=claim), data)

@@ -4,6 +4,8 @@ import scipy.io
 import scipy.sparse
 
 import infobound as ib
+from infobound.robustness.conflicts.given import GraphConflicts, read_graph
+from infobound.robustness.selection import pick_rows
 
 LABELS = [0, 1, 1, 1, 0]
 STAR = np.array([(0, 1), (0, 2), (0, 3)])
@@ -113,3 +115,10 @@ def test_a_graphs_certificate_is_checked_against_the_graph(tmp_path):
             ib.verify(tmp_path / "proof.npz", graph=other, labels=LABELS)
     with pytest.raises(ib.DataError, match="--graph"):
         ib.verify(tmp_path / "proof.npz", ib.Dataset(np.zeros((5, 1)), LABELS))
+
+
+def test_a_part_of_a_graph_keeps_the_edges_among_its_points():
+    points = pick_rows(read_graph(STAR, LABELS)[1], None)
+    assert points.rows.tolist() == [0, 4, 1, 2, 3]
+    ((graph,),) = GraphConflicts(points, STAR, 5).take(np.array([0, 2, 4])).graphs()
+    assert np.hstack(list(graph.edges())).T.tolist() == [[0, 1], [0, 2]]

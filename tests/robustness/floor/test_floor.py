@@ -11,10 +11,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from oracles import floor as oracle
+from oracles.hyperedges import conflict_sets, optimal_losses
 
 import infobound as ib
 from infobound.results.views import Gallery, HeatMap
 from infobound.robustness.floor import job, solving
+from infobound.robustness.solvers.hyperedges import rounds
 from infobound.robustness.threats import threat
 from infobound.robustness.threats.registry import NORMS
 
@@ -209,6 +211,22 @@ def test_the_population_limit_covers(by_design):
     assert floor.population.value == pytest.approx(floor.cross_entropy - math.sqrt(8 * math.log(5) / 800))
     assert floor.robust_pi.value == pytest.approx((floor.entropy - floor.population.value) / math.log(2))
     assert (floor.robust_pi.guarantee, floor.robust_pi.level) == ("confidence", 0.8)
+
+
+def test_the_population_limit_allows_for_the_number_of_classes():
+    """Equal points of three classes have the floor ln 3. The slack's factor is sqrt(8 (3 - 1)) = 4."""
+    floor = ib.loss_floor(ib.Dataset(np.zeros((90, 1)), np.arange(90) % 3), ib.Threat("linf", 1))
+    assert floor.population.value == pytest.approx(math.log(3) - 4 * math.sqrt(math.log(20) / 180))
+
+
+def test_a_search_that_ends_early_reports_the_lower_end_of_each_gap(monkeypatch):
+    monkeypatch.setattr(rounds, "POLISH_WORK", 0)
+    x, y = oracle.clouds(0, count=10, classes=3, spread=0.3)
+    floor = ib.loss_floor(ib.Dataset(x, y), ib.Threat("linf", 0.6), tolerance=0.04)
+    loss, error_rate = optimal_losses(conflict_sets(x, y, "linf", 0.6, 3), np.full(30, 1 / 30))
+    assert floor.cross_entropy < loss - 1e-6 and loss < floor.cross_entropy + floor.certificate.gap
+    assert floor.error_rate <= error_rate + 1e-9 < floor.error_rate + floor.certificate.error_gap - 1e-6
+    assert floor.guarantee == "estimate"
 
 
 @pytest.mark.parametrize(

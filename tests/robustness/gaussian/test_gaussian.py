@@ -1,5 +1,6 @@
 import json
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -234,3 +235,18 @@ def test_what_the_theorem_does_not_cover_is_refused():
         ib.gaussian_floor(GaussianPair([1]), ib.Threat("l2", 0.1, box=(0, 1)))
     with pytest.raises(ib.DataError, match="between 0 and 1"):
         GaussianPair([1], probability=1)
+
+
+def test_sentences_round_each_limit_outwards():
+    """The classes coincide from sqrt(2) = 1.4142136 on. At a margin of 1 the error rate is 0.15865525."""
+    floor = ib.gaussian_floor(GaussianPair([1, 1], 2), ib.Threat("l2", 0))
+    assert "From epsilon 1.41422 on" in floor.conclusion
+    unfinished = replace(floor, entries=(replace(floor.entries[0], gap=0.1),))
+    assert "an error rate of 0.15865." in unfinished.conclusion
+
+
+def test_the_shift_stays_within_a_budget_far_below_the_mean():
+    mean, factor = problem("full", 10861)
+    budgets = np.abs(mean).sum() * np.geomspace(1e-13, 1e-7, 7)
+    floor = ib.gaussian_floor(GaussianPair(mean, factor @ factor.T), ib.Threat("l1", budgets))
+    assert (np.abs(floor.shift).sum(axis=1) <= budgets * (1 + 1e-12)).all()
