@@ -49,7 +49,7 @@ def balance(
     `masses` are positive int64 that sum to at most `MAX_MASS`. Setting `stop` cancels a solve on a thread.
     """
     size, own = graph.size, graph.restricted(left, right)
-    rows = kernels.Rows(own.starts, own.starts[1:].copy(), own.slots, own.words)
+    rows = kernels.Neighbours(own.starts, own.starts[1:].copy(), own.slots, own.words)
     degrees, occupied = own.margins()
     # The first phase is greedy, and errs least when vertices with few choices go first.
     linked = left[degrees[left] > 0]
@@ -81,7 +81,7 @@ def balance(
 
 def _hasten(
     block: np.ndarray,
-    rows: kernels.Rows,
+    rows: kernels.Neighbours,
     columns: BitRows,
     sides: tuple[kernels.Side, kernels.Side],
     edges: kernels.Edges,
@@ -107,7 +107,7 @@ def _hasten(
 
     phase(block, rows, left, right, edges, scratch)
     mirrored = kernels.Edges(left_heads, edges.following, edges.right, edges.left, edges.flow)
-    swapped = kernels.Rows(columns.starts, columns.starts[1:], columns.slots, columns.words)
+    swapped = kernels.Neighbours(columns.starts, columns.starts[1:], columns.slots, columns.words)
     # These rows reach outside the block, so no bit of another block may be left in the sets.
     clean = scratch._replace(unseen=np.zeros_like(scratch.unseen), layers=np.zeros_like(scratch.layers))
     kernels.relink(right.order[block[2] : block[3]], edges, left_heads)

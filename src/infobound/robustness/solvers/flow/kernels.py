@@ -39,7 +39,7 @@ class Edges(NamedTuple):
     flow: np.ndarray
 
 
-class Rows(NamedTuple):
+class Neighbours(NamedTuple):
     """Each left vertex's neighbours within its own block. A split shortens rows in place."""
 
     starts: np.ndarray
@@ -87,7 +87,7 @@ def _start(
 @jit
 def search(
     block: np.ndarray,
-    rows: Rows,
+    rows: Neighbours,
     left: Side,
     right: Side,
     edges: Edges,
@@ -161,7 +161,7 @@ def search(
 @jit
 def push(
     sources: int,
-    rows: Rows,
+    rows: Neighbours,
     left: Side,
     right: Side,
     edges: Edges,
@@ -267,7 +267,7 @@ def _reached_first(side: Side, start: int, stop: int, buffer: np.ndarray) -> int
 def advance(
     blocks: np.ndarray,
     masses: np.ndarray,
-    rows: Rows,
+    rows: Neighbours,
     left: Side,
     right: Side,
     edges: Edges,

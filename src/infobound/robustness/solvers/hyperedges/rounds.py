@@ -46,7 +46,7 @@ class _Primal(NamedTuple):
     q: np.ndarray
 
 
-class _Bounds:
+class _BestSoFar:
     """One program's best bounds so far. Each is replaced whole, so an interrupt cannot leave half of one."""
 
     def __init__(self, kind: type[DualProgram], p: np.ndarray, pairwise: Optimum, alone: np.ndarray) -> None:
@@ -118,7 +118,7 @@ class _Rounds:
     """Both programs, side by side on two threads."""
 
     def __init__(self, deadline: float) -> None:
-        self.both: list[_Bounds] = []
+        self.both: list[_BestSoFar] = []
         self.deadline = deadline
 
     def check(self, stop: threading.Event | None = None) -> None:
@@ -126,7 +126,7 @@ class _Rounds:
             raise _OutOfTimeError
 
     def solve(self, separator: Separator, order: int, tolerance: float, polish: int) -> None:
-        def advance(bounds: _Bounds, stop: threading.Event) -> None:
+        def advance(bounds: _BestSoFar, stop: threading.Event) -> None:
             bounds.advance(separator, order, tolerance, polish, functools.partial(self.check, stop))
 
         for bounds in self.both:
@@ -167,7 +167,7 @@ def tighten(
         # A least mass keeps reciprocals finite, and is far below rounding in either loss.
         p, alone = np.maximum(p, 1e-100), graph.degrees == 0
         starts = (CrossEntropy, solution.cross_entropy), (ErrorRate, solution.error_rate)
-        rounds.both = [_Bounds(kind, p, start, alone) for kind, start in starts]
+        rounds.both = [_BestSoFar(kind, p, start, alone) for kind, start in starts]
         separator = Separator.build(balls, graph, rounds.check)
         complete = separator.complete
         if rounds.satisfied(separator, classes, CLOSED_GAP):
