@@ -24,7 +24,10 @@ class PanelFrame(CompiledFrame):
             values[part] = (x if as_bytes else values)[part].take(self.order, axis=1)
 
         fill_in_parts(fill, x)
-        return values[:count], bounds, values.reshape(-1, LANES, width).transpose(0, 2, 1).copy()
+        room = np.empty(values.nbytes + 64, np.uint8)  # Loads are faster when they start on a cache line.
+        panels = np.ndarray((len(values) // LANES, width, LANES), values.dtype, room, -room.ctypes.data % 64)
+        panels[:] = values.reshape(-1, LANES, width).transpose(0, 2, 1)
+        return values[:count], bounds, panels
 
     def rough(self, tile: Tile, limits: np.ndarray) -> np.ndarray:
         left, right, cutoff = tile.left, tile.right, max([tile.nearest, *limits])
