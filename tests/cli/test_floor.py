@@ -95,7 +95,7 @@ def test_a_users_graph(cli, points, tmp_path):
         ("points.npz --epsilon 1 --box 0,1", 1, "outside the box"),
         ("points.npz --epsilon 1 --certificate points.npz", 1, "also an input"),
         ("points.npz --epsilon 1,2 --soft-labels soft.csv", 2, "one --epsilon"),
-        ("points.npz --sizes many", 2, "whole numbers"),
+        ("points.npz --sizes many", 2, "not a whole number"),
         ("points.npz --labels labels.csv", 2, "--y"),
         ("--graph edges.csv --epsilon 1", 2, "does not apply"),
         ("--epsilon 1", 2, "Give DATA"),

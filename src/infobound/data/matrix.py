@@ -209,8 +209,9 @@ class Matrix:
             values[group] = block(start, int(rows[group[-1]]) + 1)[rows[group] - start]
         return values
 
-    def check_finite(self, values: np.ndarray) -> None:
-        """Refuse NaN and infinity in `values`, which this window has read."""
+    def read_finite(self) -> np.ndarray:
+        """`read`, which refuses NaN and infinity."""
+        values = self.read()
         if values.dtype.kind == "f" and not np.isfinite(values).all():
             row, column = np.argwhere(~np.isfinite(values))[0]
             value = "NaN" if np.isnan(values[row, column]) else values[row, column]
@@ -218,10 +219,6 @@ class Matrix:
                 f"The data holds {value} at row {self.row_numbers[row]}, column "
                 f"{self.column_numbers[column]} (counted from 0). Mend that value, or leave out its row or column."
             )
-
-    def read_finite(self) -> np.ndarray:
-        values = self.read()
-        self.check_finite(values)
         return values
 
     def read_strip(self, columns: slice) -> tuple[np.ndarray, int]:

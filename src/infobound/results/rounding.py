@@ -1,8 +1,12 @@
 """Limits in words, rounded outwards so that they still hold."""
 
 import math
+from decimal import Decimal
+from fractions import Fraction
 
-NOISE = 1e-7  # In units of the last digit. No float is exactly 0.3, which must not read as 0.2999.
+NOISE = Fraction(
+    1, 10**7
+)  # In units of the last digit. No float is exactly 0.3, which must not read as 0.2999.
 
 
 def rounded_down(value: float, digits: int = 4, decimals: int = 4) -> str:
@@ -19,4 +23,5 @@ def _rounded(value: float, digits: int, decimals: int, direction: int) -> str:
     if value <= 0:
         return "0"
     places = max(decimals, digits - 1 - math.floor(math.log10(value)))
-    return f"{direction * math.ceil(direction * value * 10**places - NOISE) / 10**places:.{places}f}"
+    units = direction * math.ceil(direction * Fraction(float(value)) * 10**places - NOISE)
+    return f"{Decimal(f'{units}e-{places}'):f}"

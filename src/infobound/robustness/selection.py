@@ -39,8 +39,7 @@ def pick_points(
         weights = data.fields[weights]
     sample = pick_rows(data.only_target(), weights, classes, per_class)
     source = data.x.take(sample.rows)
-    values = source.read()
-    source.check_finite(values)
+    values = source.read_finite()
     threat, scale = threat.for_scale(data.scale), exact_fraction(data.scale or 1, "The scale")
     low, high = values.min().item(), values.max().item()
     _check_range(threat, values.dtype, low, high, float(scale))

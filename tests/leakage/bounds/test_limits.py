@@ -177,3 +177,8 @@ def test_an_absent_class_earns_no_credit_and_may_leak_fully():
     z = stats.norm.isf(MISS)
     assert result.lower.value == pytest.approx(result.pi.value - ruling_out - z * result.pi.se, abs=1e-3)
     assert result.upper.value == pytest.approx(result.ti.value + own_share + z * result.ti.se, abs=1e-3)
+
+
+@pytest.mark.parametrize("value", [1.23456e-305, 5e-324, 1.23456e300])
+def test_rounding_holds_at_the_ends_of_the_floats(value):
+    assert 0.999 * value <= float(rounded_down(value)) <= value <= float(rounded_up(value)) <= 1.001 * value

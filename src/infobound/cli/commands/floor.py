@@ -8,18 +8,12 @@ from click.core import ParameterSource
 
 import infobound as ib
 from infobound.cli.files import OutputFile, names_a_path
+from infobound.cli.options.counts import COUNT, Several
 from infobound.cli.options.data import data_options, load_from_options
 from infobound.cli.options.threat import takes_classes, takes_graph, takes_order, takes_threat
 from infobound.cli.output import seed_option, shows_result
 
 ONLY_FOR_POINTS = ("norm", "epsilon", "box", "order", "time_limit", "tolerance", "sizes", "repeats", "rows")
-
-
-def _sizes(_: click.Context, __: click.Parameter, text: str | None) -> list[int]:
-    try:
-        return [] if text is None else [int(size) for size in text.split(",")]
-    except ValueError as error:
-        raise click.BadParameter(f"{text!r} is not a list of whole numbers, such as 200,500,1000.") from error
 
 
 @click.command("floor")
@@ -34,7 +28,11 @@ def _sizes(_: click.Context, __: click.Parameter, text: str | None) -> list[int]
 @click.option("--weights", metavar="FIELD|FILE", help="One weight a row.")
 @takes_graph
 @click.option(
-    "--sizes", metavar="200,500", callback=_sizes, help="Also solve subsamples of these sizes a class."
+    "--sizes",
+    metavar="200,500",
+    type=Several(COUNT),
+    default=(),
+    help="Also solve subsamples of these sizes a class.",
 )
 @click.option(
     "--repeats", type=click.IntRange(min=1), default=5, show_default=True, help="Draws of each size."

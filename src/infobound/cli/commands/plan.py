@@ -6,6 +6,7 @@ import click
 
 import infobound as ib
 from infobound.cli.options.counts import COUNT, Several
+from infobound.cli.options.model import given
 from infobound.cli.output import shows_result
 
 
@@ -55,4 +56,4 @@ def command(**options: Any) -> "ib.Result":
     """
     if options["traces"] is None and options["slack"] is None:
         raise click.UsageError("Give --traces to find the slack, or --slack to find the traces.")
-    return ib.plan(**{name: value for name, value in options.items() if value not in (None, ())})
+    return ib.plan(**given(options))

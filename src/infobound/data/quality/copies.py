@@ -21,6 +21,7 @@ SAMPLE_ROWS = 2048
 SAMPLE_COLUMNS = 256
 SALT = np.uint64(0xD6E8FEB86659FD93)
 SORTED_KEYS = 1 << 22
+MOST_SHARES = 32  # Each takes a pass over all the hashes.
 AHEAD = 32  # Rows to prefetch.
 MARGIN = 20  # How many times more than chance would give.
 
@@ -96,7 +97,7 @@ def _repeated(hashes: Sequence[np.ndarray], codes: np.ndarray) -> np.ndarray:
         for span in spans(len(hashed), 1 << 18)
     ]
     # Equal keys fall in the same share, so the shares are sorted apart: on all threads, and in little memory.
-    shares = 1 << max(len(codes) > 1 << 16, (len(codes) // SORTED_KEYS).bit_length())
+    shares = min(MOST_SHARES, 1 << max(len(codes) > 1 << 16, (len(codes) // SORTED_KEYS).bit_length()))
 
     def twice(share: int) -> np.ndarray:
         keys = np.concatenate([_keys(*piece, shares, share) for piece in pieces])

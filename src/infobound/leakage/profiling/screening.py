@@ -80,7 +80,12 @@ def screen(
         hashes[index] = take_rows(seen, _all_but(blank, len(seen))) if len(blank) else seen
     targets = [part.targets[0] for part in sets]
     classes = functools.reduce(np.union1d, (target.observed[0] for target in targets))
-    codes = np.concatenate([target.codes(classes) for target in targets])
+    are_codes = targets[0].values.dtype.kind == "u" and classes[0] == 0 and classes[-1] == len(classes) - 1
+    codes = (
+        targets[0].values
+        if are_codes and test is None
+        else np.concatenate([t.codes(classes) for t in targets])
+    )
     repeats, _ = copies_among([part.x.take_columns(slice(width)) for part in sets], codes, hashes)
     if len(repeats) == 0:
         return sets[0], None if test is None else sets[1]

@@ -41,10 +41,7 @@ class OptimalClassifier:
             raise DataError(f"Each input must have {self.n_features_in_:,} values, not {matrix.shape[1]:,}.")
 
         def block(rows: slice) -> np.ndarray:
-            window = matrix.take(rows)
-            values = window.read()
-            window.check_finite(values)
-            return self._probabilities(values)
+            return self._probabilities(matrix.take(rows).read_finite())
 
         blocks = spans(len(matrix), max(1, PAIRS_PER_TASK // len(self._q)))
         return np.concatenate([np.empty((0, len(self.classes_))), *ordered_map(block, blocks, local=True)])
