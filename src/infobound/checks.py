@@ -25,15 +25,18 @@ def one_of(name: str, value: Any, choices: Collection[str]) -> None:
         raise DataError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
 
 
+def proper_fraction(name: str, value: float, least: float = 0) -> None:
+    if not (0 < value < 1 and value >= least):
+        raise DataError(f"{name} must lie between {least:g} and 1, not {value}.")
+
+
 def check_confidence(confidence: float, least: float = 0) -> None:
-    if not (0 < confidence < 1 and confidence >= least):
-        raise DataError(f"The confidence must lie between {least:g} and 1, such as 0.95, not {confidence}.")
+    proper_fraction("The confidence, such as 0.95,", confidence, least)
 
 
 def surprise(delta: float) -> float:
     """ln(1 / delta), for a failure probability."""
-    if not 0 < delta < 1:
-        raise DataError(f"delta, the failure probability, must lie between 0 and 1, not {delta}.")
+    proper_fraction("delta, the failure probability,", delta)
     return -math.log(delta)
 
 

@@ -56,3 +56,24 @@ def test_an_array_in_place_of_a_dataset_gets_a_message(job):
     if job is not ib.snr:
         with pytest.raises(ib.DataError, match="must be a Dataset"):
             job(DEVICE.sample(100), test=np.zeros((50, 1)))
+
+
+def test_the_test_part_is_never_left_behind_in_silence():
+    data = DEVICE.sample(50).replace(test=DEVICE.sample(20, seed=1))
+    assert data.replace(scale=255).test.scale == 255
+    assert data.replace(y=data.y[::-1]).test is data.test
+    for changes in {"x": np.zeros((50, 1))}, {"fields": data.fields}:
+        with pytest.raises(ib.DataError, match="Replace test too"):
+            data.replace(**changes)
+        assert data.replace(**changes, test=None).test is None
+
+
+def test_other_wrong_types_get_a_message():
+    data = DEVICE.sample(50)
+    for call in (
+        lambda: ib.Dataset(data.x, test=np.eye(2)),
+        lambda: ib.inspect(data),
+        lambda: ib.model_named(3),
+    ):
+        with pytest.raises(ib.DataError):
+            call()

@@ -47,3 +47,8 @@ def test_a_foreign_model_is_not_saved_and_leaves_no_file(tmp_path):
 def test_an_option_that_would_do_nothing_is_refused(model):
     with pytest.raises(ib.DataError, match="epoch"):
         ib.as_model(model, epoch=3)
+
+
+def test_a_limit_behind_two_reductions_names_both():
+    result = ib.information_bounds(MASKED.sample(500), ib.Reduced(ib.Histogram(4), "lda", 1), reduce="pca:2")
+    assert "this LDA projection of this PCA projection of samples 0:4" in result.upper.covers

@@ -87,3 +87,16 @@ def test_a_transform_names_the_bad_value_of_its_source():
     x[7, 3] = np.nan
     with pytest.raises(ib.DataError, match="NaN at row 7, column 3"):
         Transformed(Matrix(x), neighbours_product, 3).take(slice(5, None)).read()
+
+
+def test_higher_powers_come_in_strips(monkeypatch):
+    monkeypatch.setattr("infobound.statistics.class_sums.summation.SUM_BYTES", 1)
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(300, 40)), rng.integers(3, size=300, dtype=np.uint16)
+    strips = ClassSums(Matrix(x), [y], [3], wanted=Wanted("diagonal", 4)).run(lambda each: each, None)
+    for ((moments,),), columns in zip(strips, np.split(x, [16, 32], axis=1), strict=True):
+        check(moments, columns, y, 4)
+
+
+def test_a_transform_of_bytes_does_not_wrap():
+    assert Transformed(Matrix(np.int8([[100, 100]])), np.square, 2).read().tolist() == [[1e4, 1e4]]

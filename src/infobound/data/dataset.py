@@ -52,7 +52,7 @@ class Dataset:
             raise DataError("Give either labels or a target expression, not both.")
         self.scale = scale
         self.fields = {name: _per_row(name, values, len(self.x)) for name, values in (fields or {}).items()}
-        self.test = test
+        self.test = None if test is None else require_dataset(test)
         self.files = tuple(files)
         self.notes = tuple(notes)
         self.targets = _label_columns(y, len(self.x)) if target is None else self.evaluate(target)
@@ -91,7 +91,8 @@ class Dataset:
     def replace(self, **changes: Any) -> "Dataset":
         """A copy with other arguments of the constructor, or other `targets`.
 
-        Labels that are computed from the fields follow new `fields`. A new `target` holds for `test` too.
+        Labels that are computed from the fields follow new `fields`. A new `target` or `scale` holds for the test
+        part too. With new `x` or `fields`, say what becomes of that part by giving `test`.
         """
         for name in changes:
             one_of("What is replaced", name, (*CHECKED, "targets", "test", "files", "notes"))
@@ -113,8 +114,13 @@ class Dataset:
             raise DataError(
                 f"The new x has {len(new):,} rows, but there are {len(self):,} labels. Replace y too."
             )
-        if "target" in changes and "test" not in changes and self.test is not None:
-            changed = changed._with(test=self.test.replace(target=changes["target"]))
+        if "test" not in changes and changes.keys() & CHECKED != {"y"} and self.test is not None:
+            if changes.keys() & {"x", "fields"}:
+                raise DataError(
+                    "The data has a test part, which would stay as it was. Replace test too, or give test=None."
+                )
+            shared = {name: changes[name] for name in ("target", "scale") if name in changes}
+            changed = changed._with(test=self.test.replace(**shared))
         return changed._with(x=new.x, scale=new.scale, fields=new.fields, targets=targets)
 
     def _with(self, **attributes: Any) -> "Dataset":

@@ -11,7 +11,7 @@ Transform = Callable[[np.ndarray], np.ndarray]
 
 
 class Transformed(Matrix):
-    """A matrix of `transform(rows)`, which gives `width` float64 values for each finite row of `x`.
+    """A matrix of `transform(rows)`, which gives `width` values for each finite row of `x`, all in float64.
 
     The transform must treat each row alone, and travels to a cluster's workers.
     """
@@ -27,7 +27,8 @@ class Transformed(Matrix):
         return self._inputs._window(self.row_numbers, self._inputs.column_numbers)
 
     def _apply(self, values: np.ndarray) -> np.ndarray:
-        return Matrix(self._transform(values), columns=self.column_numbers).read()
+        rows = self._transform(values.astype(np.float64))  # A product of 8-bit samples would wrap.
+        return Matrix(np.asarray(rows, np.float64), columns=self.column_numbers).read()
 
     def _fetch(self) -> np.ndarray:
         return self._apply(self._own_inputs().read_finite())

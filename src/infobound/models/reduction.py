@@ -105,7 +105,7 @@ class Reduced(Model, stored_as="Reduced"):
         return self.fitted_.binning()
 
     def scope(self, samples: str) -> str:
-        return f"this {self.method.upper()} projection of {samples}"
+        return self.fitted_.scope(f"this {self.method.upper()} projection of {samples}")
 
     def hypothetical_information(self, seed: int) -> Estimate | None:
         return self.fitted_.hypothetical_information(seed)

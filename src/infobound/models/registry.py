@@ -43,7 +43,7 @@ def model_names() -> str:
 def model_named(name: str, seed: int = 0) -> "Model":
     """The unfitted model that `--model` takes this name for, such as "pooled", "lr2" or "mlp:200x100"."""
     for kind in map(pkgutil.resolve_name, MODELS):
-        if (model := kind.named(name.strip().lower(), seed)) is not None:
+        if (model := kind.named(str(name).strip().lower(), seed)) is not None:
             return model
     raise DataError(f"There is no model '{name}'. Choose from {model_names()}.")
 

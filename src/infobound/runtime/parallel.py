@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from infobound.checks import whole
 from infobound.errors import DataError, import_extra
 from infobound.runtime.progress import track
 
@@ -59,11 +60,10 @@ def computing(threads: int | None = None, cluster: Any = None, device: str | Non
     """Choose where the jobs in this block run. The answers stay the same.
 
     threads: how many local threads; all cores by default.
-    cluster: a Dask client, a Dask scheduler's address, or any `concurrent.futures.Executor`.
+    cluster: a Dask client, a Dask scheduler's address, or a `concurrent.futures.Executor` that can send closures.
     device: a torch device, such as "cuda", for the matrix products and for training.
     """
-    if threads is not None and threads < 1:
-        raise DataError(f"threads must be at least 1, not {threads}.")
+    threads = None if threads is None else whole("threads", threads, 1)
     outer = resources()
     with ExitStack() as stack:
         if isinstance(cluster, str):

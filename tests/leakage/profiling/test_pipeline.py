@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from oracles import profiling
 from sklearn.ensemble import RandomForestClassifier
 
 import infobound as ib
@@ -55,3 +56,35 @@ def test_an_unfitted_ensemble_ranks_keys():
 def test_an_unknown_option_is_refused():
     with pytest.raises(TypeError, match="pois"):
         ib.information_bounds(DEVICE.sample(100), pois=3)
+
+
+def test_the_fixed_class_of_a_noiseless_simulation_is_no_set_of_copies():
+    rng = np.random.default_rng(0)
+    values, group = rng.integers(256, size=(2000, 64), dtype=np.uint8), rng.integers(2, size=2000)
+    values[group == 0] = values[0]
+    data = ib.Dataset(np.bitwise_count(values).astype(float), group)
+    np.testing.assert_allclose(ib.snr(data).values[0], profiling.snr(data.x.read(), group))
+    assert ib.information_bounds(data, poi=5).lower.value > 0.5
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_noiseless_trace_for_each_value_keeps_its_rows(order):
+    rng = np.random.default_rng(0)
+    value = rng.integers(256, size=1500)
+    result = ib.snr(
+        ib.Dataset(rng.normal(size=(256, 64))[value], np.c_[np.bitwise_count(value), value][:, ::order])
+    )
+    assert result.settings["data"]["rows"] == 1500 and result.values.max() > 1e9
+
+
+@pytest.mark.parametrize("classes", [2, 256, 4096])
+@pytest.mark.parametrize("fault", ["stacked 30 times", "drawn with replacement", "a stuck scope"])
+def test_real_copies_go_also_where_they_fill_a_class(fault, classes):
+    rng = np.random.default_rng(1)
+    x, y = rng.normal(size=(600, 40)), rng.integers(classes, size=600)
+    if fault == "a stuck scope":
+        x, y = np.r_[x, np.tile(x[0], (9000, 1))], np.r_[y, rng.choice(y[:100], 9000)]
+    else:
+        rows = np.tile(np.arange(600), 30) if fault == "stacked 30 times" else rng.integers(600, size=1200)
+        x, y = x[rows], y[rows]
+    assert ib.snr(ib.Dataset(x, y)).settings["data"]["rows"] == len(np.unique(np.c_[x, y], axis=0))

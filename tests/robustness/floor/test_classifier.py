@@ -1,4 +1,5 @@
 import csv
+import pickle
 
 import numpy as np
 import pytest
@@ -113,3 +114,11 @@ def test_soft_labels_are_saved_with_their_rows(tmp_path):
     ]
     with pytest.raises(ib.DataError, match=r"\.npz or \.csv"):
         labels.save(tmp_path / "soft.txt")
+
+
+@pytest.mark.parametrize("norm", ["l2", "linf", "l1"])
+def test_a_floor_and_its_classifier_can_be_sent_to_another_process(norm):
+    x = np.random.default_rng(0).normal(size=(20, 2))
+    floor = ib.loss_floor(ib.Dataset(x, np.arange(20) % 2), ib.Threat(norm, 0.3))
+    expected = floor.classifier.predict_proba(x)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(floor)).classifier.predict_proba(x), expected)

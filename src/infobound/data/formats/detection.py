@@ -19,10 +19,10 @@ class Format(NamedTuple):
     reader: str
     suffixes: tuple[str, ...]
     magic: tuple[bytes, ...] = ()
+    zipped: bool = False  # Whether its files are zip archives, which otherwise go by what they hold.
 
 
 ZIP_MAGIC = b"PK\3\4"
-SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
 TEXTS = (".csv", ".tsv", ".txt", ".tab")
 FORMATS = [
     Format(".npy", "npy:read_npy", (".npy",), (b"\x93NUMPY",)),
@@ -32,7 +32,7 @@ FORMATS = [
     Format(".mat", "matlab:read", (".mat",), (b"MATLAB",)),
     Format("CSV, TSV", "tables.delimited:read", (*TEXTS, *(f"{suffix}.gz" for suffix in TEXTS))),
     Format("Parquet", "tables.parquet:read", (".parquet", ".pq"), (b"PAR1",)),
-    Format("xlsx", "tables.spreadsheet:read", SPREADSHEETS),
+    Format("xlsx", "tables.spreadsheet:read", (".xlsx", ".xlsm", ".xls", ".ods"), zipped=True),
     Format("CIFAR-10's .bin", "images:read_cifar", (".bin",)),
 ]
 
@@ -63,9 +63,8 @@ def _read_file(path: Path) -> Contents:
         raise DataError(f"{path} is only a Git LFS pointer. Fetch the data with: git lfs pull")
     by_magic = [known for known in FORMATS if head.startswith(known.magic)]
     by_name = [known for known in FORMATS if path.name.lower().endswith(known.suffixes)]
-    if not by_magic and (
-        suffix in (".npz", ".zip") or (head.startswith(ZIP_MAGIC) and suffix not in SPREADSHEETS)
-    ):
+    zipped = head.startswith(ZIP_MAGIC) and not any(known.zipped for known in by_name)
+    if not by_magic and (zipped or suffix in (".npz", ".zip")):
         return _read_zip(path)
     if found := by_magic or by_name:
         return _reader(found[0].reader)(path)

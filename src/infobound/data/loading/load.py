@@ -1,12 +1,13 @@
 """From files to a `Dataset`."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from infobound.checks import one_of
 from infobound.data.dataset import Dataset
 from infobound.data.formats import names
 from infobound.data.loading.capture import Request
@@ -61,8 +62,8 @@ def part_spec(
 ) -> PartSpec:
     if y is not None and target is not None:
         raise DataError("Give either labels (--y) or a target expression (--target), not both.")
-    if split not in (None, "train", "test"):
-        raise DataError(f"The split must be 'train' or 'test', not '{split}'.")
+    if split is not None:
+        one_of("The split", split, ("train", "test"))
     fields = dict(fields or {})
     if y is not None and not _names_an_array(y):
         fields["y"], y = y, "y"
@@ -130,7 +131,7 @@ def _names_an_array(y: Any) -> bool:
 
 
 def _as_paths(paths: Paths) -> tuple[Path, ...]:
-    listed = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    listed = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
     if not listed or not all(isinstance(path, str | os.PathLike) and os.fspath(path) for path in listed):
         raise DataError(
             "Give the path of a file or folder, or a list of them. For arrays, use Dataset(x, y)."

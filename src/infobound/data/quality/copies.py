@@ -146,6 +146,25 @@ def copies_among(
     return (copies, firsts) if len(copies) > MARGIN * chance * pairs else none
 
 
+def explained_by_class(x: Matrix, codes: np.ndarray, firsts: np.ndarray) -> np.ndarray:
+    """Which of the copies of the rows `firsts` are no copies, but a noiseless device given the same input again.
+
+    That is so where each class has one trace, seen several times; and for a trace that fills most of its class
+    alone, and repeats far more than others do, as the fixed class of a simulation. `x` has the first rows.
+    """
+    originals, sizes = np.unique(firsts, return_counts=True)
+    sizes, distinct, classes = sizes + 1, len(codes) - len(firsts), count_codes(codes, int(codes.max()) + 1)
+    if distinct == np.count_nonzero(classes):
+        return np.full(len(firsts), len(codes) >= 3 * distinct)
+    filling = 2 * sizes > classes[codes[originals]]
+    usual_size = (len(codes) - sizes[filling].sum()) / (distinct - filling.sum())
+    own = originals[filling & (sizes >= MARGIN * usual_size) & (originals < len(x))]
+    stuck = len(np.unique(_hashes(x.take(own)))) < len(
+        own
+    )  # One trace in several classes is a fault of the scope.
+    return np.isin(firsts, own) & (not stuck)
+
+
 def _equal_by_chance(x: Matrix, codes: np.ndarray) -> bool:
     """Whether the first rows show that chance alone repeats most rows, which spares reading them all."""
     if x.shape[1] > QUICK_COLUMNS or len(codes) < 16 * SAMPLE_ROWS:

@@ -9,7 +9,13 @@ import numpy as np
 
 from infobound.data.dataset import Dataset
 from infobound.data.matrix import Index
-from infobound.data.quality.copies import QUICK_COLUMNS, blank_rows, copies_among, quick_hashes
+from infobound.data.quality.copies import (
+    QUICK_COLUMNS,
+    blank_rows,
+    copies_among,
+    explained_by_class,
+    quick_hashes,
+)
 from infobound.data.ranges import format_indices
 from infobound.data.spool import Spool, has_room, take_rows
 from infobound.errors import DataError
@@ -50,7 +56,8 @@ def _without(data: Dataset, rows: np.ndarray, what: str) -> Dataset:
     if len(rows) == 0:
         return data
     numbers = format_indices([data.x.row_numbers[row] for row in rows[:1000]])
-    shown = numbers if len(numbers) <= 40 else numbers[:40].rpartition(",")[0] + " and more"
+    shown = numbers if len(numbers) <= 40 else numbers[:40].rpartition(",")[0]
+    shown += " and more" * (len(numbers) > 40 or len(rows) > 1000)
     note = f"Left out {len(rows):,} {what} (rows {shown})."
     kept = _all_but(rows, len(data))
     start, stop = int(kept.argmax()), len(kept) - int(kept[::-1].argmax())
@@ -78,7 +85,8 @@ def screen(
         blank = blank_rows(part.x, seen)
         sets[index] = _without(part, blank, f"all-zero {which}traces")
         hashes[index] = take_rows(seen, _all_but(blank, len(seen))) if len(blank) else seen
-    targets = [part.targets[0] for part in sets]
+    finest = int(np.argmax([len(target.observed[0]) for target in data.targets]))
+    targets = [part.targets[finest] for part in sets]
     classes = functools.reduce(np.union1d, (target.observed[0] for target in targets))
     are_codes = targets[0].values.dtype.kind == "u" and classes[0] == 0 and classes[-1] == len(classes) - 1
     codes = (
@@ -86,7 +94,9 @@ def screen(
         if are_codes and test is None
         else np.concatenate([t.codes(classes) for t in targets])
     )
-    repeats, _ = copies_among([part.x.take_columns(slice(width)) for part in sets], codes, hashes)
+    repeats, firsts = copies_among([part.x.take_columns(slice(width)) for part in sets], codes, hashes)
+    if len(repeats):
+        repeats = repeats[~explained_by_class(sets[0].x, codes, firsts)]
     if len(repeats) == 0:
         return sets[0], None if test is None else sets[1]
     rows = len(sets[0])

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from infobound.checks import at_least, surprise
+from infobound.checks import at_least, one_of, surprise
 from infobound.errors import DataError
 from infobound.results import LN2
 
@@ -73,8 +73,7 @@ def expected_template_regret(
     `counts` holds the traces of each class. With n in each, it is about D (D + 3) / (4 n) nats for "full"
     (Corollary 5), D / n for "diagonal" (Corollary 6), and D / (2 n) + D (D + 1) / (4 N) for "pooled".
     """
-    if covariance not in ("full", "diagonal", "pooled"):
-        raise DataError(f"covariance must be 'full', 'diagonal' or 'pooled', not {covariance!r}.")
+    one_of("covariance", covariance, ("full", "diagonal", "pooled"))
     traces = np.asarray(counts, float)
     if traces.ndim != 1 or len(traces) < 2 or not (traces >= 0).all():
         raise DataError("counts must list the number of traces of each class, for at least 2 classes.")

@@ -148,7 +148,7 @@ def _held_out(test: Dataset, data: Dataset, points: Points, threat: Threat, per_
     rows = [np.flatnonzero(labels == str(name))[:per_class] for name in points.classes]
     if sum(len(found) > 0 for found in rows) < 2:
         raise DataError("The test data has fewer than two of the audited classes. Check its labels.")
-    chosen = test.replace(scale=data.scale).take(np.sort(np.concatenate(rows)))
+    chosen = test.replace(scale=data.scale, test=None).take(np.sort(np.concatenate(rows)))
     pick_points(chosen, threat)  # Bad values are refused now, not after the attacks on the training points.
     return chosen
 

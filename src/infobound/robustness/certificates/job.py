@@ -102,5 +102,5 @@ def _points(sample: Sample, data: Dataset, threat: Threat) -> Points:
         raise rejection(f"its budgets are for the scale {scale:g}, and the data's is {data.scale:g}")
     if scale <= 0:
         raise rejection("its scale is not positive")
-    chosen = data.replace(scale=scale).take(_positions(sample, data.x.row_numbers))
+    chosen = data.replace(scale=scale, test=None).take(_positions(sample, data.x.row_numbers))
     return pick_points(chosen, threat, weights=sample.weights)[0]

@@ -7,6 +7,7 @@ import numpy as np
 from infobound.data.matrix import as_matrix
 from infobound.errors import DataError
 from infobound.robustness.points import Points
+from infobound.robustness.threats.norm import Distances
 from infobound.robustness.threats.threat import Threat
 from infobound.runtime.parallel import ordered_map, spans
 
@@ -32,7 +33,7 @@ class OptimalClassifier:
         self._centre = inputs.mean(axis=0)
         self._unit = max(np.abs(inputs - self._centre).max(), float(threat.epsilon)) or 1.0
         self._radius = float(threat.epsilon) / self._unit
-        self._distances = threat.norm.distances_to((inputs - self._centre) / self._unit, self._radius)
+        self._points = (inputs - self._centre) / self._unit
 
     def predict_proba(self, x: Any) -> np.ndarray:
         """Rows x classes."""
@@ -40,8 +41,10 @@ class OptimalClassifier:
         if matrix.shape[1] != self.n_features_in_:
             raise DataError(f"Each input must have {self.n_features_in_:,} values, not {matrix.shape[1]:,}.")
 
+        distances_to = self._norm.distances_to(self._points, self._radius)
+
         def block(rows: slice) -> np.ndarray:
-            return self._probabilities(matrix.take(rows).read_finite())
+            return self._probabilities(matrix.take(rows).read_finite(), distances_to)
 
         blocks = spans(len(matrix), max(1, PAIRS_PER_TASK // len(self._q)))
         return np.concatenate([np.empty((0, len(self.classes_))), *ordered_map(block, blocks, local=True)])
@@ -50,14 +53,14 @@ class OptimalClassifier:
         """The most probable class. A tie goes to the first, which attains the error floor of two classes."""
         return self.classes_[np.round(self.predict_proba(x), 12).argmax(axis=1)]
 
-    def _probabilities(self, values: np.ndarray) -> np.ndarray:
+    def _probabilities(self, values: np.ndarray, distances_to: Distances) -> np.ndarray:
         inputs = values.astype(np.float64) / self._scale
         rounding = np.finfo(values.dtype if values.dtype.kind == "f" else np.float64).eps
         centred = (inputs - self._centre) / self._unit
         sizes = self._norm.size(inputs / self._unit)[:, None]
         strict = self._radius + 1e-15 * (sizes + self._norm.size(centred)[:, None] + 4 * self._radius)
         loose = strict + 2 * rounding * sizes + 1e-12 * self._radius
-        distances = self._distances(centred, loose)
+        distances = distances_to(centred, loose)
         least = self._by_class(np.maximum, np.where(distances <= loose, self._q, 0))
         crowded = least.sum(axis=1) > 1 + 1e-9
         least[crowded] = self._by_class(np.maximum, np.where(distances <= strict, self._q, 0)[crowded])

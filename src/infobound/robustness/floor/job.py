@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from infobound.checks import check_confidence, whole
+from infobound.checks import check_confidence, proper_fraction, whole
 from infobound.data.dataset import Dataset
 from infobound.errors import DataError
 from infobound.robustness.checker.balls import ORDERS
@@ -128,8 +128,7 @@ def finished_floor(data: Dataset, threat: Threat, order: int, time_limit: float 
 def _search(order: int, time_limit: float | None, tolerance: float) -> Search:
     if time_limit is not None and not time_limit >= 0:
         raise DataError(f"The time limit (--time-limit) must be 0 or more seconds, not {time_limit}.")
-    if not 0 < tolerance < 1:
-        raise DataError(f"The tolerance (--tolerance) must lie between 0 and 1, not {tolerance}.")
+    proper_fraction("The tolerance (--tolerance)", tolerance)
     deadline = math.inf if time_limit is None else time.monotonic() + time_limit
     return Search(whole("The order (--order)", order, 2), deadline, tolerance)
 

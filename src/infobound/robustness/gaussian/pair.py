@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from infobound.checks import whole
+from infobound.checks import proper_fraction, whole
 from infobound.data.dataset import Dataset
 from infobound.data.matrix import Matrix
 from infobound.errors import DataError
@@ -51,8 +51,7 @@ class GaussianPair:
         second = -first if other_mean is None else _vector(other_mean, "other mean")
         if len(first) != len(second):
             raise DataError(f"The mean has {len(first):,} values, but the other mean has {len(second):,}.")
-        if not 0 < probability < 1:
-            raise DataError(f"The probability of a class must lie between 0 and 1, not {probability}.")
+        proper_fraction("The probability of a class", probability)
         spread = _numbers(covariance, "covariance").squeeze()
         if spread.shape not in ((), first.shape, first.shape * 2):
             raise DataError(

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from infobound.checks import positive, whole
 from infobound.robustness.networks.contexts import evaluating
-from infobound.robustness.threats.threat import Threat
+from infobound.robustness.threats.threat import Threat, require_threat
 
 Logits = Callable[[Tensor], Tensor]
 
@@ -60,7 +60,7 @@ def ascend(
 
 
 def even_steps(threat: Threat, steps: int, step_size: float | None) -> list[float]:
-    steps = whole("steps", steps, 1)
+    threat, steps = require_threat(threat), whole("steps", steps, 1)
     if step_size is not None:
         positive(step_size=step_size)
     return [float(step_size or 2.5 * threat.epsilon / steps)] * steps

@@ -62,7 +62,7 @@ class ClassSums:
     x: any matrix, also a `Transformed` one.
     codes, classes: for each target, its rows' codes and how many classes it has.
     subsets: the sets of rows that each get their own moments; by default all rows.
-    in_strips: plain sums may come a strip of samples at a time, which bounds their memory.
+    in_strips: sums without a Gram matrix come a strip of samples at a time, which bounds their memory.
     """
 
     def __init__(
@@ -88,10 +88,13 @@ class ClassSums:
             for start, stop in itertools.pairwise(self.starts)
         ]
         self.sum_dtype, self.strips = np.dtype(np.float64), [slice(0, x.shape[1])]
-        self.rows = self._plan_plain(in_strips) if wanted.plain else self._plan_blocks()
+        if in_strips and not wanted.products:  # Narrow ones keep the sums in cache.
+            columns = SUM_BYTES // (8 * self.starts[-1] * (wanted.order - 1))
+            self.strips = spans(x.shape[1], columns // LANES * LANES if columns > LANES else STEP)
+        self.rows = self._plan_plain() if wanted.plain else self._plan_blocks()
 
     def _plan_blocks(self) -> list[slice]:
-        wanted, width, cells = self.wanted, self.x.shape[1], self.starts[-1]
+        wanted, width, cells = self.wanted, self.strips[0].stop, self.starts[-1]
         squares = (cells if wanted.by_class else self.cells.group_count) * width ** (1 + wanted.products)
         size = max(squares, cells * width * (wanted.order - 1))
         if size > MAX_VALUES or (wanted.products and width > MAX_MATRIX_SIDE):
@@ -103,16 +106,13 @@ class ClassSums:
         least_rows = min(1 << 16, max(4096, 4 * size // width))
         return task_spans(self.x, width * (64 + width * wanted.products), least_rows)
 
-    def _plan_plain(self, in_strips: bool) -> list[slice]:
+    def _plan_plain(self) -> list[slice]:
         x, targets = self.x, len(self.counts)
         if (
             self.origin.dtype.kind == "i"
             and max(count.sum(axis=0).max() for count in self.counts) <= MAX_TERMS
         ):
             self.sum_dtype = self.origin.dtype
-        if in_strips:  # Narrow ones keep the sums in cache.
-            columns = SUM_BYTES // (8 * self.starts[-1])
-            self.strips = spans(x.shape[1], columns // LANES * LANES if columns > LANES else STEP)
         if reread := len(self.strips) > 1 and not x.addressable:
             self.x = x.gathered()
         row_bytes = (self.strips[0].stop if x.resident else x.shape[1]) * x.dtype.itemsize
@@ -133,7 +133,7 @@ class ClassSums:
             tables = ordered_map(lambda strip: self._pass([strip], finish), strips, label, local=True)
         else:
             # A file beyond memory is read as few times as its sums allow.
-            strip_bytes = self.starts[-1] * strips[0].stop * self.sum_dtype.itemsize
+            strip_bytes = self.starts[-1] * strips[0].stop * self.sum_dtype.itemsize * (self.wanted.order - 1)
             passes = spans(len(strips), 1 if self.x.resident else max(1, PASS_BYTES // strip_bytes))
             tables = (self._pass(strips[some], finish, label, hashes) for some in passes)
         return list(itertools.chain.from_iterable(tables))

@@ -117,7 +117,7 @@ class SumTask:
         x = self.x
         if self.hashing and len(self.origin) == x.shape[1] and not x.addressable:
             x = Matrix(x.read())
-        sums = self._plain(x) if self.wanted.plain else self._by_blocks(x)
+        sums = self._plain(x) if self.wanted.plain else self._by_blocks(x.take_columns(self.strip))
         return sums, quick_hashes(x) if self.hashing else None
 
     def _by_blocks(self, x: Matrix) -> list[np.ndarray]:
