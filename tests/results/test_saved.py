@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import infobound as ib
-from infobound.results.saved import collection_json, load_results
+from infobound.results.result import collection_json
+from infobound.results.saved import load_results
 
 SAMPLE = Path(__file__).parents[1] / "stored/0.1.0/results/example.json"
 

@@ -119,7 +119,7 @@ def save_outputs(
 
 def print_results(results: Sequence["ib.Result"], as_json: bool = False, several: bool = False) -> None:
     from infobound.report.terminal import styled_notes, styled_result
-    from infobound.results.saved import collection_json
+    from infobound.results.result import collection_json
 
     for index, result in enumerate(results):
         if index and not as_json:

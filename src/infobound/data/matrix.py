@@ -166,16 +166,24 @@ class Matrix:
         if 0 in self.shape:
             return np.empty(self.shape, self.dtype)
         if isinstance(array, np.ndarray) and array.ndim == 2:
-            # `take` is several times quicker than indexing, but it would copy all of an unaligned array.
-            plain = array.flags.c_contiguous and array.flags.aligned
-            if plain and (isinstance(rows, range) or array.shape[1] <= max(64, 2 * len(columns))):
-                whole = array[_as_key(rows)] if isinstance(rows, range) else array.take(rows, axis=0)
-                return (
-                    whole[:, _as_key(columns)] if isinstance(columns, range) else whole.take(columns, axis=1)
-                )
-            if isinstance(rows, range) or isinstance(columns, range):
+            # Both are several times quicker than indexing, but `take` would copy all of an unaligned array.
+            plain = array.flags.c_contiguous and array.flags.aligned and array.itemsize <= 8
+            if (
+                plain
+                and not isinstance(rows, range)
+                and isinstance(columns, range)
+                and len(columns) == array.shape[1]
+            ):
+                return array.take(rows, axis=0)
+            if plain and len(rows) >= 4096 and not (isinstance(rows, range) and isinstance(columns, range)):
+                from infobound.data.picking import pick  # Only here, so that small jobs need no compiler.
+
+                return pick(array, as_positions(rows), as_positions(columns))
+            if isinstance(columns, range):
                 return array[_as_key(rows), _as_key(columns)]
-            return array[rows[:, None], columns]
+            return (
+                array[_as_key(rows)][:, columns] if isinstance(rows, range) else array[rows[:, None], columns]
+            )
         if isinstance(array, np.ndarray):
             return array[_as_key(rows)].reshape(len(rows), -1)[:, _as_key(columns)]
         return self._fetch_in_blocks(array)

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import PurePath
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 FORMAT = 1
+COLLECTION = "collection"
 
 
 def plain(value: Any) -> Any:
@@ -107,3 +108,9 @@ class Result(ABC):
         from infobound.report.page import as_fragment
 
         return as_fragment(self)
+
+
+def collection_json(results: Sequence[Result]) -> str:
+    """Several results as one JSON object, which `load_results` reads."""
+    stored = [result.to_dict() for result in results]
+    return json.dumps({"format": FORMAT, "kind": COLLECTION, "results": stored}, allow_nan=False)

@@ -3,7 +3,7 @@
 import json
 import math
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, is_dataclass
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,9 @@ import numpy as np
 from infobound.checks import one_of
 from infobound.errors import DataError
 from infobound.results import views
-from infobound.results.result import FORMAT, Result, plain
+from infobound.results.result import COLLECTION, FORMAT, Result, plain
 from infobound.runtime.output import PathLike
 
-COLLECTION = "collection"
 CHARTS = {chart.__name__: chart for chart in typing.get_args(views.Chart)}
 JSON_NAMES = {dict: "an object", list: "a list", str: "text", bool: "true or false", int: "a whole number"}
 
@@ -45,12 +44,6 @@ class SavedResult(Result):
 
     def to_dict(self) -> dict[str, Any]:
         return {**self.stored, "settings": plain(self.settings), "notes": list(self.notes)}
-
-
-def collection_json(results: Sequence[Result]) -> str:
-    """Several results as one JSON object, which `load_results` reads."""
-    stored = [result.to_dict() for result in results]
-    return json.dumps({"format": FORMAT, "kind": COLLECTION, "results": stored}, allow_nan=False)
 
 
 def load_result(path: PathLike) -> Result:
