@@ -20,6 +20,7 @@ from infobound.runtime.output import PathLike, atomic_output, check_output
 
 GUARANTEES = {
     "exact": "Proved for what it covers. No sampling error is involved.",
+    "proven": "A true bound for what it covers, which may not be attained.",
     "confidence": "Holds at the stated level. At 95%, up to about one fresh measurement in twenty may miss.",
     "expectation": "Holds on average over fresh measurements. A single one can fall on the wrong side.",
     "estimate": "An approximation. It is no bound, unless the words beside it say so.",

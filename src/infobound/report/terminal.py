@@ -20,7 +20,13 @@ from infobound.results.views import View
 
 PROSE_WIDTH = 100
 ENTRY_GAP = "   "
-GUARANTEE_STYLES = {"exact": "green", "confidence": "cyan", "expectation": "yellow", "estimate": "magenta"}
+GUARANTEE_STYLES = {
+    "exact": "green",
+    "proven": "green",
+    "confidence": "cyan",
+    "expectation": "yellow",
+    "estimate": "magenta",
+}
 
 
 def as_text(result: Result, width: int | None = None) -> str:

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from infobound.results.numbers import Limit
-from infobound.results.views import Cell, NamedLimit, Table
+from infobound.results.rounding import outwards
+from infobound.results.views import Cell, NamedLimit, Side, Table
 
 MISSING = "-"
 LIMIT_DECIMALS = 5
@@ -44,7 +45,7 @@ def passages(text: str) -> list[tuple[str, bool]]:
     return found
 
 
-def format_cell(cell: Cell, decimals: int | None = None) -> str:
+def format_cell(cell: Cell, decimals: int | None = None, side: Side | None = None) -> str:
     """A value too small for its decimals shows in scientific form, so that only zero reads as zero."""
     if isinstance(cell, str):
         return visible(cell)
@@ -53,14 +54,21 @@ def format_cell(cell: Cell, decimals: int | None = None) -> str:
     if cell is None or math.isnan(cell):
         return MISSING
     value = float(cell) + 0.0  # Adding zero drops the sign of -0.0.
-    if decimals is None or abs(value) >= 1e15:
-        return f"{value:,.6g}"
-    return f"{value:.1e}" if value and not round(value, decimals) else f"{value:,.{decimals}f}"
+    places = None if abs(value) >= 1e15 else decimals
+    tiny = places is not None and value != 0 and not round(value, places)
+    if side and value and math.isfinite(value):
+        by_digits = (1 if tiny else 5) - math.floor(math.log10(abs(value)))
+        kept = by_digits if places is None or tiny else places
+        value = float(outwards(value, kept, 1 if side == "upper" else -1))
+    return f"{value:,.6g}" if places is None else f"{value:.1e}" if tiny else f"{value:,.{places}f}"
 
 
 def format_rows(table: Table) -> list[list[str]]:
     return [
-        [format_cell(cell, column.decimals) for cell, column in zip(row, table.columns, strict=True)]
+        [
+            format_cell(cell, column.decimals, column.side)
+            for cell, column in zip(row, table.columns, strict=True)
+        ]
         for row in table.rows
     ]
 
@@ -117,7 +125,7 @@ def group_limits(limits: Sequence[NamedLimit]) -> list[LimitGroup]:
     for named in limits:
         limit = named.limit
         is_count = isinstance(limit.value, numbers.Integral) and limit.value != 0
-        value = format_cell(limit.value, None if is_count else LIMIT_DECIMALS)
+        value = format_cell(limit.value, None if is_count else LIMIT_DECIMALS, named.side)
         key = (limit.guarantee, guarantee_name(limit), visible(limit.covers))
         groups.setdefault(key, []).append((visible(named.name), value))
     return [LimitGroup(*key, entries) for key, entries in groups.items()]

@@ -6,7 +6,7 @@ from typing import Literal
 
 LN2 = math.log(2)  # Nats per bit.
 
-Guarantee = Literal["exact", "confidence", "expectation", "estimate"]
+Guarantee = Literal["exact", "proven", "confidence", "expectation", "estimate"]
 
 
 @dataclass(frozen=True)

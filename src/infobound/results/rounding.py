@@ -23,5 +23,10 @@ def _rounded(value: float, digits: int, decimals: int, direction: int) -> str:
     if value <= 0:
         return "0"
     places = max(decimals, digits - 1 - math.floor(math.log10(value)))
-    units = direction * math.ceil(direction * Fraction(float(value)) * 10**places - NOISE)
-    return f"{Decimal(f'{units}e-{places}'):f}"
+    return f"{outwards(value, places, direction):f}"
+
+
+def outwards(value: float, places: int, direction: int) -> Decimal:
+    """The value to so many decimal `places`: up for the `direction` 1, and down for -1."""
+    units = direction * math.ceil(direction * Fraction(float(value)) * Fraction(10) ** places - NOISE)
+    return Decimal(f"{units}e{-places}")

@@ -10,6 +10,7 @@ from infobound.results.numbers import Limit
 
 Numbers = Sequence[float] | np.ndarray
 Cell = str | int | float | None
+Side = Literal["lower", "upper"]  # Which end a limit is, so that it shows rounded outwards.
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Column:
 
     heading: str
     decimals: int | None = None
+    side: Side | None = None
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,7 @@ Chart = LineChart | IntervalChart | HeatMap | Gallery
 class NamedLimit:
     name: str
     limit: Limit
+    side: Side | None = None
 
 
 @dataclass(frozen=True)
