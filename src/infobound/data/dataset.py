@@ -17,7 +17,15 @@ from infobound.errors import DataError
 from infobound.runtime.parallel import ordered_map, spans
 
 FINGERPRINT_BYTES = 1 << 18
-CHECKED = ("x", "y", "scale", "fields", "target")  # The arguments that depend on each other.
+CHECKED = (
+    "x",
+    "y",
+    "scale",
+    "fields",
+    "target",
+    "columns",
+    "text",
+)  # The arguments that depend on each other.
 
 
 class Dataset:
@@ -29,6 +37,8 @@ class Dataset:
     fields: metadata by name, each with one row a trace (a constant is broadcast).
     target: expressions over the fields, in place of `y`.
     test: the held-out part, when the source has its own split.
+    columns: a name for each value of a row, by which a `Threat` can choose features.
+    text: a table's columns of text, by name. A floor holds them fixed.
     """
 
     def __init__(
@@ -40,6 +50,8 @@ class Dataset:
         fields: Mapping[str, Any] | None = None,
         target: str | Sequence[str] | None = None,
         test: "Dataset | None" = None,
+        columns: Sequence[str] = (),
+        text: Mapping[str, Any] | None = None,
         files: Sequence[str] = (),
         notes: Sequence[str] = (),
     ) -> None:
@@ -50,7 +62,10 @@ class Dataset:
             positive(scale=scale)
         if y is not None and target is not None:
             raise DataError("Give either labels or a target expression, not both.")
-        self.scale = scale
+        if len(columns) not in (0, self.x.shape[1]):
+            raise DataError(f"A row has {self.x.shape[1]:,} values, but {len(columns):,} columns are named.")
+        self.scale, self.columns = scale, tuple(map(str, columns))
+        self.text = {name: _text_column(name, cells, len(self.x)) for name, cells in (text or {}).items()}
         self.fields = {name: _per_row(name, values, len(self.x)) for name, values in (fields or {}).items()}
         self.test = None if test is None else require_dataset(test)
         self.files = tuple(files)
@@ -105,6 +120,8 @@ class Dataset:
             "scale": self.scale,
             "fields": self.fields,
             "target": None,
+            "columns": () if "x" in changes else self.columns,
+            "text": self.text,
         } | changes
         new = Dataset(**{name: arguments[name] for name in CHECKED})
         targets = new.targets if changes.keys() & {"y", "target"} else changed.targets
@@ -114,14 +131,19 @@ class Dataset:
             raise DataError(
                 f"The new x has {len(new):,} rows, but there are {len(self):,} labels. Replace y too."
             )
-        if "test" not in changes and changes.keys() & CHECKED != {"y"} and self.test is not None:
+        if (
+            "test" not in changes
+            and changes.keys() & {"x", "fields", "target", "scale"}
+            and self.test is not None
+        ):
             if changes.keys() & {"x", "fields"}:
                 raise DataError(
                     "The data has a test part, which would stay as it was. Replace test too, or give test=None."
                 )
             shared = {name: changes[name] for name in ("target", "scale") if name in changes}
             changed = changed._with(test=self.test.replace(**shared))
-        return changed._with(x=new.x, scale=new.scale, fields=new.fields, targets=targets)
+        checked = {name: getattr(new, name) for name in ("x", "scale", "fields", "columns", "text")}
+        return changed._with(**checked, targets=targets)
 
     def _with(self, **attributes: Any) -> "Dataset":
         changed = copy.copy(self)
@@ -137,6 +159,7 @@ class Dataset:
             x=x,
             targets=tuple(target.take(rows) for target in self.targets),
             fields={name: _take_field(values, rows, len(x)) for name, values in self.fields.items()},
+            text={name: cells[rows] for name, cells in self.text.items()},
         )
 
     def describe(self) -> dict[str, Any]:
@@ -176,6 +199,12 @@ def _per_row(name: str, values: Any, rows: int) -> np.ndarray:
     if len(array) != rows:
         raise DataError(f"The field '{name}' has {len(array):,} rows, but the data has {rows:,}.")
     return array
+
+
+def _text_column(name: str, cells: Any, rows: int) -> np.ndarray:
+    if (column := np.asarray(cells)).shape != (rows,):
+        raise DataError(f"The column '{name}' has the shape {column.shape}, but the data has {rows:,} rows.")
+    return column
 
 
 def _take_field(values: np.ndarray, rows: Any, count: int) -> np.ndarray:
