@@ -53,7 +53,7 @@ def _middle(x: Matrix, count: int) -> slice:
     return slice(start, min(start + count, x.shape[1]))
 
 
-def _hashes(x: Matrix, count: int | None = None) -> np.ndarray:
+def row_hashes(x: Matrix, count: int | None = None) -> np.ndarray:
     """Of each row's middle `count` samples, or of all."""
     columns = _middle(x, count or x.shape[1])
     windows = [x.take(span) for span in spans(len(x), min(1 << 17, x.take_columns(columns).rows_a_read()))]
@@ -63,18 +63,18 @@ def _hashes(x: Matrix, count: int | None = None) -> np.ndarray:
 
 def quick_hashes(x: Matrix) -> np.ndarray:
     """A hash of a few neighbouring samples of each row, which rules out nearly every row cheaply."""
-    return _hashes(x, QUICK_COLUMNS)
+    return row_hashes(x, QUICK_COLUMNS)
 
 
 def blank_rows(x: Matrix, hashed: np.ndarray) -> np.ndarray:
     """The all-zero rows among traces that are nowhere near zero otherwise, given their quick hashes."""
     suspects = np.flatnonzero(hashed == 0)
-    blank = suspects[_hashes(x.take(suspects)) == 0]
+    blank = suspects[row_hashes(x.take(suspects)) == 0]
     if len(blank) in (0, len(x)):
         return blank[:0]
     others = x.take(np.setdiff1d(np.arange(min(len(x), len(blank) + 256)), blank)[:256]).read()
     # A noiseless leak is all zero for one class, and then the other rows repeat too.
-    repeating = len(np.unique(_hashes(Matrix(others)))) < 0.9 * len(others)
+    repeating = len(np.unique(row_hashes(Matrix(others)))) < 0.9 * len(others)
     sparse = np.count_nonzero(others, axis=1).min() < QUICK_COLUMNS // 2
     return blank[:0] if repeating or sparse else blank
 
@@ -128,7 +128,7 @@ def copies_among(
         return none
     starts = np.cumsum([0, *map(len, parts)])
     whole = [
-        _hashes(part.take(suspects[(start <= suspects) & (suspects < stop)] - start))
+        row_hashes(part.take(suspects[(start <= suspects) & (suspects < stop)] - start))
         for part, start, stop in zip(parts, starts, starts[1:], strict=False)
     ]
     _, earliest, groups = np.unique(
@@ -159,7 +159,7 @@ def explained_by_class(x: Matrix, codes: np.ndarray, firsts: np.ndarray) -> np.n
     filling = 2 * sizes > classes[codes[originals]]
     usual_size = (len(codes) - sizes[filling].sum()) / (distinct - filling.sum())
     own = originals[filling & (sizes >= MARGIN * usual_size) & (originals < len(x))]
-    stuck = len(np.unique(_hashes(x.take(own)))) < len(
+    stuck = len(np.unique(row_hashes(x.take(own)))) < len(
         own
     )  # One trace in several classes is a fault of the scope.
     return np.isin(firsts, own) & (not stuck)
