@@ -58,7 +58,7 @@ def test_the_result_goes_to_stdout_and_the_rest_to_stderr():
 def test_json_is_one_strict_object_that_records_the_command():
     stored = json.loads(run("my traces.h5", "--json").stdout, parse_constant=pytest.fail)
     assert (stored["format"], stored["kind"]) == (1, "example")
-    assert stored["settings"]["command"] == "infobound job 'my traces.h5' --json"
+    assert stored["settings"]["command"] == 'infobound job "my traces.h5" --json'
 
 
 def test_threads_reach_the_job():

@@ -3,14 +3,19 @@
 These files import only click and `infobound` itself at the top, so that `--help` starts at once.
 """
 
+import contextlib
 import importlib
 import os
+import signal
 import sys
 from typing import Any
 
 import click
 
 from infobound.errors import InfoboundError
+from infobound.runtime.interrupts import never_lost
+from infobound.runtime.mappings import exit_on_bus_error
+from infobound.runtime.output import held
 from infobound.version import __version__
 
 INTERRUPTED = 130
@@ -48,7 +53,8 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with never_lost():
+                return super().invoke(ctx)
         except InfoboundError as error:
             raise click.ClickException(str(error)) from error
         except KeyboardInterrupt:
@@ -63,11 +69,27 @@ def main() -> None:
 
 
 def run() -> None:
-    """The program's entry point. After Ctrl-C it waits for no thread, which may be compiling or stuck on a lock."""
+    """The program's entry point. After Ctrl-C it waits for no thread, which may be compiling."""
+    status: Any = 0
     try:
-        main()
-    except SystemExit as ending:
-        if ending.code == INTERRUPTED:
+        try:
+            exit_on_bus_error()
+            held.active = True
+            with never_lost():
+                main()
+        except SystemExit as ending:
+            status = ending.code
+        finally:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)  # From here on the outcome stands.
+    except KeyboardInterrupt:
+        status = INTERRUPTED
+    finally:
+        if status != INTERRUPTED:
+            held.replace_old()
+    if status == INTERRUPTED:
+        for old, new in held.keep_old():
+            click.echo(f"Kept the old {old}. What this run wrote is in {new.name}.", err=True)
+        with contextlib.suppress(OSError):
             sys.stdout.flush()
-            os._exit(INTERRUPTED)
-        raise
+        os._exit(INTERRUPTED)
+    sys.exit(status)

@@ -1,11 +1,11 @@
 """The command line as a result records it. Results get passed around, so it holds no key."""
 
 import re
-import shlex
 from collections.abc import Sequence
 from typing import Any
 
 from infobound.cli.files import names_a_path
+from infobound.runtime import shell
 
 SECRET_OPTIONS = ("--field", "--test-field", "--key")
 
@@ -21,17 +21,17 @@ def recorded_command(arguments: Sequence[str]) -> dict[str, Any]:
         elif option in SECRET_OPTIONS and attached:
             words += [option, _masked(option, attached, secrets)]
         else:
-            words.append(shlex.quote(argument))
+            words.append(shell.quote(argument))
     return {"command": " ".join(words)} | ({"withheld": list(secrets)} if secrets else {})
 
 
 def _masked(option: str, text: str, secrets: dict[str, str]) -> str:
-    """Any value but a file's name is withheld: a field's name does not say whether it is secret."""
+    """Any value but a file's name or a slice is withheld: a field's name does not say whether it is secret."""
     name, equals, value = text.partition("=") if "=" in text else ("", "", text)
-    if names_a_path(value):
-        return shlex.quote(text)
+    if names_a_path(value) or re.fullmatch(r"\s*\w+\s*\[[-\d:\s]+\]\s*", value):
+        return shell.quote(text)
     prefix = "INFOBOUND_TEST_" if option.startswith("--test") else "INFOBOUND_"
     variable = prefix + re.sub(r"\W", "_", name or "key", flags=re.ASCII).upper()
     while secrets.setdefault(variable, value) != value:
         variable += "_"
-    return (shlex.quote(name + equals) if equals else "") + f'"${variable}"'
+    return (shell.quote(name + equals) if equals else "") + shell.variable(variable)

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from infobound.errors import DataError
-from infobound.runtime.output import check_output
+from infobound.runtime.output import check_output, held
 
 NEVER_DATA = (".html", ".htm", ".png", ".svg", ".pdf")
 
@@ -48,6 +48,7 @@ def check_outputs(ctx: click.Context) -> None:
                 raise DataError(f"Cannot write {path}: the folder {final.parent} is read-only.")
             if final.exists() and final.suffix.lower() not in NEVER_DATA:
                 _check_outside(path, inputs)
+            held.add(path)
 
 
 def _check_outside(path: Path, inputs: list[Path]) -> None:

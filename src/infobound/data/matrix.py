@@ -10,6 +10,7 @@ import numpy as np
 
 from infobound.data.spool import NoRoomError, collect, has_room
 from infobound.errors import DataError
+from infobound.runtime import mappings
 from infobound.runtime.parallel import ordered_map, resources, spans
 
 CHUNK_BYTES = 16 << 20
@@ -117,11 +118,11 @@ class Matrix:
     def resident(self) -> bool:
         """Whether the source can be taken to stay in memory, so that another pass over it is cheap."""
         array = self._array
-        return self.addressable and (array.nbytes <= RESIDENT_BYTES or not _mapped(array))
+        return self.addressable and (array.nbytes <= RESIDENT_BYTES or _mapping(array) is None)
 
     def in_place(self) -> np.ndarray | None:
         """All rows of the source, if this matrix is some of them just as they lie. They may be unaligned."""
-        array = self._array
+        array = still_whole(self._array)
         whole = isinstance(self.column_numbers, range) and self.shape[1] == math.prod(self.item_shape)
         if whole and self.addressable and array.flags.c_contiguous and array.dtype == self.dtype:
             return array.reshape(len(array), self.shape[1])
@@ -162,7 +163,7 @@ class Matrix:
         return values
 
     def _fetch(self) -> np.ndarray:
-        array, rows, columns = self._array, self.row_numbers, self.column_numbers
+        array, rows, columns = still_whole(self._array), self.row_numbers, self.column_numbers
         if 0 in self.shape:
             return np.empty(self.shape, self.dtype)
         if isinstance(array, np.ndarray) and array.ndim == 2:
@@ -278,8 +279,15 @@ class Matrix:
         return Matrix, (self.read(),)  # Only this window travels to a worker.
 
 
-def _mapped(array: Any) -> bool:
-    return array is not None and (isinstance(array, mmap.mmap) or _mapped(getattr(array, "base", None)))
+def _mapping(array: Any) -> mmap.mmap | None:
+    return array if array is None or isinstance(array, mmap.mmap) else _mapping(getattr(array, "base", None))
+
+
+def still_whole(array: Any) -> Any:
+    """The array, unless the file that it maps has shrunk."""
+    if (mapping := _mapping(array)) is not None:
+        mappings.check(mapping)
+    return array
 
 
 def as_positions(index: Index) -> np.ndarray:

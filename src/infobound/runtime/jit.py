@@ -5,22 +5,54 @@ a change in another file. Kernels check no bounds: callers validate indices firs
 """
 
 import contextlib
+import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-import numba
-import numpy as np
-from llvmlite import ir
-from numba import extending, types
-from numba.core import cgutils
+from infobound.runtime.interrupts import deferred, sheltered
+
+with deferred():
+    import numba
+    import numpy as np
+    from llvmlite import ir
+    from numba import extending, types
+    from numba.core import caching, cgutils
+    from numba.core.compiler_lock import global_compiler_lock
 
 intrinsic: Any = extending.intrinsic  # Untyped, since callers do not pass the typing context.
 
 
+class _Cache(caching.FunctionCache):
+    """A cache only saves time, so a full or corrupt one must not stop a job."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # Unpickling damaged bytes can raise anything.
+            with contextlib.suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        try:
+            super().save_overload(signature, compiled)
+        except Exception:
+            # The index is written first, and may now point to the code of an older version.
+            with contextlib.suppress(OSError):
+                Path(self._cache_file._index_path).unlink()
+
+
+def _load_sheltered(load: Callable[..., Any], *arguments: Any) -> Any:
+    """Ctrl-C inside llvmlite would leave its lock held, and the caller's next job would wait for ever."""
+    return load(*arguments) if global_compiler_lock.is_locked() else sheltered(lambda: load(*arguments))
+
+
 def _compile(function: Callable[..., Any], fastmath: set[str] | bool) -> Any:
-    kernel = numba.njit(function, nogil=True, fastmath=fastmath, error_model="numpy")
-    with contextlib.suppress(RuntimeError):  # Raised when no cache folder is writable.
-        kernel.enable_caching()
+    kernel: Any = numba.njit(function, nogil=True, fastmath=fastmath, error_model="numpy")
+    with contextlib.suppress(RuntimeError, OSError):  # No cache folder is writable.
+        kernel._cache = _Cache(function)
+    kernel._compile_for_args = functools.partial(_load_sheltered, kernel._compile_for_args)
     return kernel
 
 

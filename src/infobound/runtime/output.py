@@ -1,5 +1,6 @@
 """Writing files without losing any."""
 
+import itertools
 import os
 import secrets
 import shutil
@@ -8,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from infobound.errors import DataError
+from infobound.runtime.interrupts import never_lost
 
 PathLike = str | os.PathLike[str]
 
@@ -33,13 +35,44 @@ def atomic_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[P
     final = Path(path).resolve()
     draft = final.with_name(f".{final.stem[:100]}.{secrets.token_hex(4)}{final.suffix}")
     try:
-        yield draft
-        with draft.open("rb+") as written:
-            os.fsync(written.fileno())
+        with never_lost():
+            yield draft
+            with draft.open("rb+") as written:
+                os.fsync(written.fileno())
         if final.exists():
             shutil.copymode(final, draft)
-        draft.replace(final)
+        if final in held.paths and final.exists():
+            held.drafts[draft] = final
+        else:
+            draft.replace(final)
     except OSError as error:
         raise DataError(f"Cannot write {path}: {error.strerror or error}.") from error
     finally:
-        draft.unlink(missing_ok=True)
+        if draft not in held.drafts:
+            draft.unlink(missing_ok=True)
+
+
+class HeldOutputs:
+    """Old files that stay until the whole command has run, so that Ctrl-C at any moment keeps them."""
+
+    def __init__(self) -> None:
+        self.active = False
+        self.paths: set[Path] = set()
+        self.drafts: dict[Path, Path] = {}
+
+    def add(self, path: Path) -> None:
+        if self.active:
+            self.paths.add(path.resolve())
+
+    def replace_old(self) -> None:
+        for draft, final in self.drafts.items():
+            draft.replace(final)
+
+    def keep_old(self) -> Iterator[tuple[Path, Path]]:
+        """Put each whole new file beside its old one, and give both."""
+        for draft, final in self.drafts.items():
+            names = (f"{final.stem[:100]}.interrupted{n or ''}{final.suffix}" for n in itertools.count())
+            yield final, draft.replace(next(p for p in map(final.with_name, names) if not p.exists()))
+
+
+held = HeldOutputs()

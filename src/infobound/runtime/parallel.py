@@ -18,7 +18,8 @@ from typing import Any, TypeVar
 from threadpoolctl import ThreadpoolController
 
 from infobound.checks import whole
-from infobound.errors import DataError, import_extra
+from infobound.runtime.cluster import Cluster, connected
+from infobound.runtime.interrupts import free_llvm
 from infobound.runtime.progress import track
 
 T = TypeVar("T")
@@ -67,19 +68,12 @@ def computing(threads: int | None = None, cluster: Any = None, device: str | Non
     outer = resources()
     with ExitStack() as stack:
         if isinstance(cluster, str):
-            cluster = stack.enter_context(_connect(cluster))
+            cluster = stack.enter_context(connected(cluster))
         if hasattr(cluster, "get_executor"):
-            cluster = cluster.get_executor(pure=False)
+            cluster = Cluster(cluster)
         chosen = Resources(threads or outer.threads, cluster or outer.executor, device or outer.device)
         stack.enter_context(_using(chosen))
         yield
-
-
-def _connect(address: str) -> Any:
-    try:
-        return import_extra("distributed", "cluster").Client(address, set_as_default=False, timeout=10)
-    except (OSError, ValueError) as error:
-        raise DataError(f"No Dask scheduler answers at {address}: {error}") from error
 
 
 class _SingleThreadedBlas(ContextDecorator):
@@ -148,6 +142,8 @@ def _results(
         executor = chosen.executor or _pool(chosen.threads)
         window = 2 * chosen.threads if chosen.executor is None else 64  # Bounds the results held at once.
         pending: deque[Future[R]] = deque()
+        result = executor.result if isinstance(executor, Cluster) else lambda future: future.result()
+        free_llvm()
         try:
             if chosen.executor is None and count and count <= chosen.threads:
                 # Waking a thread can take as long as a short task, so the caller does one instead of sleeping.
@@ -158,9 +154,9 @@ def _results(
             for item in items:
                 pending.append(executor.submit(task, item))
                 if len(pending) > window:
-                    yield pending.popleft().result()
+                    yield result(pending.popleft())
             while pending:
-                yield pending.popleft().result()
+                yield result(pending.popleft())
         finally:
             abandoned.set()
             for future in pending:

@@ -15,6 +15,7 @@ import numpy as np
 from infobound.data.matrix import Stored
 from infobound.data.spool import Spool
 from infobound.errors import DataError, InfoboundError
+from infobound.runtime import mappings
 
 COPY_BYTES = 4 << 20
 _FAULTS: tuple[type[Exception], ...] = (
@@ -104,7 +105,9 @@ def _map(path: Path, offset: int, shape: tuple[int, ...], dtype: np.dtype) -> np
     if byte_size(shape, dtype) == 0:
         return np.empty(shape, dtype)
     with reading(path, "an array"):
-        return np.asarray(np.memmap(path, dtype, "r", offset, (math.prod(shape),))).reshape(shape)
+        values: Any = np.memmap(path, dtype, "r", offset, (math.prod(shape),))
+    mappings.watch(values.base, path, offset + values.nbytes)
+    return np.asarray(values).reshape(shape)
 
 
 def mapped(path: Path, offset: int, shape: Sequence[int], dtype: np.dtype) -> Array:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from infobound.data.formats.contents import Array
+from infobound.data.matrix import still_whole
 
 
 class Sliced:
@@ -49,7 +50,9 @@ class _Joined(Sliced):
         for position in range(first, max(first + 1, int(np.searchsorted(self.starts, stop)))):
             offset, end = map(int, self.starts[position : position + 2])
             pieces.append(
-                self.part(position)[(slice(max(start - offset, 0), min(stop, end) - offset), *rest)]
+                still_whole(self.part(position))[
+                    (slice(max(start - offset, 0), min(stop, end) - offset), *rest)
+                ]
             )
         return (
             np.asarray(pieces[0], self.dtype)

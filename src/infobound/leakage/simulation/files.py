@@ -1,7 +1,9 @@
 """Streaming simulated traces to a file, and the result that describes it."""
 
 import dataclasses
+import io
 import json
+import os
 import shutil
 import zipfile
 from dataclasses import dataclass
@@ -17,6 +19,7 @@ from infobound.leakage.simulation.exact import QuadratureTooLarge
 from infobound.results import Limit, Result
 from infobound.results.result import plain
 from infobound.results.views import NamedLimit, View
+from infobound.runtime.interrupts import deferred
 from infobound.runtime.output import PathLike, atomic_output
 from infobound.runtime.progress import track
 
@@ -100,19 +103,57 @@ def write_simulation(device: Device, path: PathLike, rows: int, seed: int) -> Si
 
 
 def _write_hdf5(path: Path, device: Device, rows: int, seed: int, description: str) -> None:
-    import h5py
-
-    with h5py.File(path, "w") as file:
-        file.attrs["simulation"] = description
-        arrays = {
-            name: file.create_dataset(
-                name if name in AT_THE_ROOT else f"metadata/{name}", (rows, *empty.shape[1:]), empty.dtype
-            )
-            for name, empty in device.layout.items()
-        }
+    """HDF5 only lays the file out. It cannot recover from a full disk, so the values are written directly."""
+    offsets = _lay_out(path, device, rows, description)
+    with path.open("rb+") as stream:
         for span, block in track(device.blocks(rows, seed), "Simulating", -(-rows // device.block_rows)):
             for name, values in block.items():
-                arrays[name][span] = values
+                stream.seek(offsets[name] + span.start * values[:1].nbytes)
+                stream.write(values.tobytes())
+
+
+def _lay_out(path: Path, device: Device, rows: int, description: str) -> dict[str, int]:
+    """Write a file whose arrays are still empty, and give the offset of each."""
+    with deferred():
+        import h5py
+
+    sketch, offsets = _Sketch(), {}
+    with deferred(), h5py.File(sketch, "w") as file:
+        file.attrs["simulation"] = description
+        for name, empty in device.layout.items():
+            early = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+            early.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+            early.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
+            place = name if name in AT_THE_ROOT else f"metadata/{name}"
+            array = file.create_dataset(place, (rows, *empty.shape[1:]), empty.dtype, dcpl=early)
+            offsets[name] = array.id.get_offset()
+    with path.open("wb") as stream:
+        for offset, piece in sketch.pieces:
+            stream.seek(offset)
+            stream.write(piece)
+        stream.truncate(sketch.size)
+    return offsets
+
+
+class _Sketch(io.RawIOBase):
+    """A file that only records what is written where, so that writing it cannot fail."""
+
+    def __init__(self) -> None:
+        self.pieces: list[tuple[int, bytes]] = []
+        self.position = self.size = 0
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self.position = offset + (0, self.position, self.size)[whence]
+        return self.position
+
+    def write(self, piece: Any) -> int:
+        self.pieces.append((self.position, bytes(piece)))
+        self.size = max(self.size, self.seek(len(piece), os.SEEK_CUR))
+        return len(piece)
+
+    def truncate(self, size: int | None = None) -> int:
+        self.size = self.position if size is None else size
+        return self.size
 
 
 def _write_npz(path: Path, device: Device, rows: int, seed: int, description: str) -> None:
