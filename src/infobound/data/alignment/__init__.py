@@ -1,0 +1,1 @@
+"""Undoing the shift of each trace, as it is read."""

@@ -1,0 +1,130 @@
+"""From a dataset to the same one, aligned."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import fdtrc
+
+from infobound.data.alignment.detection import MAX_REACH, find_shifts, spread_rows
+from infobound.data.alignment.reference import Reference, mutual_shifts
+from infobound.data.alignment.shifted import Shifted
+from infobound.data.dataset import Dataset, require_dataset
+from infobound.data.labels import Target
+from infobound.data.matrix import Matrix
+from infobound.data.ranges import parse_rows
+from infobound.errors import DataError
+
+Align = str | slice | range
+
+MIN_WINDOW, MAX_WINDOW = 4, 1 << 16
+FILL_ROWS = 32
+TIMING_LEVEL = 1e-4
+
+
+def align(data: Dataset, window: Align = "auto") -> Dataset:
+    """Move each trace by the whole number of samples that brings it into line with the others.
+
+    Nothing is rewritten: the traces are shifted as they are read. The jobs do this themselves, by `align=`.
+
+    data: traces x samples. Its test part is aligned to the same reference.
+    window: "auto" aligns only traces that are clearly shifted, each as a whole. Samples, as "A:B" or a slice,
+        always align on that window, by up to its length either way. "none" does nothing.
+
+    Returns the dataset with a note on what was done. If anything moved, `x.shifts` has each trace's shift.
+
+    >>> steady = ib.align(data, "1900:2200")
+    """
+    moved, test = aligned(data, require_dataset(data).test, window)
+    return data if moved is data else moved.replace(test=test)
+
+
+def aligned(data: Dataset, test: Dataset | None, window: Align) -> tuple[Dataset, Dataset | None]:
+    """Both sets in line with the first. They are the same objects if there is nothing to do or to say."""
+    sets = [data] if test is None else [data, test]
+    if window == "none" or (window == "auto" and all(isinstance(part.x, Shifted) for part in sets)):
+        return data, test
+    if window != "auto":
+        reference = _on_window(data.x, window, min(part.x.shape[1] for part in sets))
+    elif (finding := find_shifts([part.x for part in sets])) is None:
+        return data, test
+    elif finding.rigid:
+        reference = finding.reference
+    else:
+        note = (
+            "Some parts of the traces are shifted and others are not, so they were left as they are. "
+            "To see the leakage of a shifted part, align on it with --align A:B."
+        )
+        return _noted(data, note), test
+    shifts = [reference.all_shifts(part.x) for part in sets]
+    timed = _timed_target(data.targets, shifts[0])
+    if timed is not None and window == "auto":
+        note = (
+            f"The traces are shifted, but the shifts depend on '{timed.name}'. That is leakage too, so they "
+            "were left as they are. To see what leaks apart from it, align them with --align A:B."
+        )
+        return _noted(data, note), test
+    centre = np.int16(np.median(shifts[0]))  # So that the sample numbers are those of a typical trace.
+    shifts = [each - centre for each in shifts]
+    moved = [
+        part._with(x=Shifted(part.x, own, _fill(part.x, own))) for part, own in zip(sets, shifts, strict=True)
+    ]
+    note = _describe(shifts, reference, window == "auto")
+    if timed is not None:
+        note += f" The shifts depend on '{timed.name}', and that leakage is now left out."
+    return _noted(moved[0], note), None if test is None else moved[1]
+
+
+def _noted(data: Dataset, note: str) -> Dataset:
+    return data if note in data.notes else data.replace(notes=(*data.notes, note))
+
+
+def _on_window(x: Matrix, window: Align, width: int) -> Reference:
+    try:
+        samples = parse_rows(window, width)
+    except DataError:
+        raise DataError(
+            f"Align with auto, none, or a window A:B within the samples 0:{width}, not {window!r}."
+        ) from None
+    length = samples.stop - samples.start
+    if not MIN_WINDOW <= length <= MAX_WINDOW:
+        raise DataError(f"A window to align on has {MIN_WINDOW} to {MAX_WINDOW:,} samples, not {length:,}.")
+    rows, reach = spread_rows(x), min(length, width // 2, MAX_REACH)
+    shifts = mutual_shifts(rows, samples.start, length, reach)
+    return Reference.of(rows, shifts, [samples.start], length, reach)
+
+
+def _timed_target(targets: Sequence[Target], shifts: np.ndarray) -> Target | None:
+    """A target whose classes differ in their mean shift, by an analysis of variance."""
+    # A few wild shifts would pass for a difference in a rare class.
+    steps = np.clip(shifts, *np.quantile(shifts, [0.001, 0.999])).astype(np.float64)
+    steps -= steps.mean()
+    for target in targets:
+        classes, counts = target.observed
+        between = (np.bincount(target.codes(classes), steps) ** 2 / counts).sum()
+        within, spare = max(steps @ steps - between, 1e-9), len(steps) - len(classes)
+        if len(classes) > 1 and spare > 0:
+            ratio = between / (len(classes) - 1) / (within / spare)
+            if fdtrc(len(classes) - 1, spare, ratio) < TIMING_LEVEL / len(targets):
+                return target
+    return None
+
+
+def _fill(x: Matrix, shifts: np.ndarray) -> np.ndarray:
+    """A typical value of each sample, for the traces that have none there. It comes from those shifted least."""
+    rows = np.sort(np.argsort(np.abs(shifts), kind="stable")[:FILL_ROWS])
+    first = x.take(rows[:1]).read()[0]
+    values = Shifted(x.take(rows), shifts[rows], first.copy()).read()
+    return np.sort(values, axis=0)[len(values) // 2].copy()
+
+
+def _describe(shifts: Sequence[np.ndarray], reference: Reference, automatic: bool) -> str:
+    every, start = np.concatenate(shifts), reference.starts[0]
+    opening = (
+        "The traces are clearly shifted, so they were aligned (--align none keeps them as they are)"
+        if automatic
+        else f"The traces were aligned on the samples {start}:{start + reference.shapes.shape[1]}"
+    )
+    return (
+        f"{opening}: {np.count_nonzero(every):,} of {len(every):,} moved, by {every.min()} to {every.max()} "
+        "samples. Sample numbers are those of a trace with the median shift."
+    )

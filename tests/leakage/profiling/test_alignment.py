@@ -1,0 +1,120 @@
+import pickle
+
+import h5py
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.signal import lfilter
+
+import infobound as ib
+from infobound.leakage.profiling.alignment import align, aligned
+from infobound.data.alignment.reference import sliding_distances
+from infobound.data.alignment.shifted import Shifted
+from infobound.data.matrix import Matrix
+
+
+def delayed(x, delays):
+    return np.take_along_axis(x, np.clip(np.arange(x.shape[1]) - delays[:, None], 0, x.shape[1] - 1), axis=1)
+
+
+def coloured(rng, shape, correlation):
+    return lfilter([np.sqrt(1 - correlation**2)], [1, -correlation], rng.normal(size=shape))
+
+
+def capture(seed=0, rows=300, samples=600, noise=0.3):
+    rng = np.random.default_rng(seed)
+    return rng, coloured(np.random.default_rng(99), samples, 0.7) + noise * rng.normal(size=(rows, samples))
+
+
+@given(seed=st.integers(0, 2**32), width=st.integers(1, 40), reach=st.integers(0, 50), some=st.booleans())
+def test_shifted_rows_equal_a_plain_loop(seed, width, reach, some):
+    rng = np.random.default_rng(seed)
+    x, fill = rng.integers(100, size=(20, width), dtype=np.int16), -np.arange(width, dtype=np.int16)
+    shifts, rows = rng.integers(-reach, reach + 1, 15), rng.permutation(15)[:9]
+    columns = rng.integers(width, size=3) if some else np.arange(width)
+    lazy = Shifted(Matrix(x).take(slice(5, None)), shifts, fill).take(rows).take_columns(columns)
+    plain = [
+        [x[5 + row, at + shifts[row]] if 0 <= at + shifts[row] < width else fill[at] for at in columns]
+        for row in rows
+    ]
+    assert lazy.read().tolist() == pickle.loads(pickle.dumps(lazy)).read().tolist() == plain
+    assert (lazy.dtype, lazy.row_numbers.tolist()) == (np.int16, (5 + rows).tolist())
+
+
+@given(seed=st.integers(0, 2**32), length=st.integers(2, 30), spare=st.integers(0, 30))
+def test_sliding_distances_equal_a_plain_loop(seed, length, spare):
+    rng = np.random.default_rng(seed)
+    row, shape = rng.normal(size=length + spare), rng.normal(size=length)
+    shape -= shape.mean()
+    plain = [length * np.var(row[at : at + length] - shape) for at in range(spare + 1)]
+    np.testing.assert_allclose(sliding_distances(row[None], shape)[0], plain, atol=1e-9)
+
+
+@pytest.mark.parametrize(("noise", "share", "most"), [(0.3, 1, 20), (1.5, 1, 5), (0.1, 0.2, 60), (0.3, 1, 1)])
+def test_shifts_are_found_exactly(noise, share, most):
+    rng, x = capture(noise=noise)
+    delays = rng.integers(-most, most + 1, len(x)) * (rng.random(len(x)) < share)
+    result = align(ib.Dataset(delayed(x, delays)))
+    assert np.ptp(result.x.shifts - delays) == 0
+    assert "clearly shifted" in result.notes[0]
+    assert align(result) is result
+
+
+def test_a_clock_makes_no_false_peaks_in_measured_traces(sca101):
+    x = np.load(sca101 / "lab3_3_traces.npy")[:400]
+    steady = ib.Dataset(x)
+    assert align(steady) is steady
+    delays = np.random.default_rng(0).integers(-200, 201, len(x))
+    assert np.ptp(align(ib.Dataset(delayed(x, delays))).x.shifts - delays) == 0
+
+
+@pytest.mark.parametrize("kind", ["white", "coloured", "walk", "steady", "clock", "hum", "slow hum"])
+def test_traces_that_are_not_shifted_are_left_alone(kind):
+    for seed in range(12):
+        rng, steady = capture(seed, 200, 64 << seed % 4, noise=1)
+        time, white = np.arange(steady.shape[1]), rng.normal(size=steady.shape)
+        period = len(time) * rng.uniform(0.2, 3) if kind == "slow hum" else rng.uniform(5, 30)
+        hum = steady + 5 * np.sin(2 * np.pi * (time / period + rng.random((200, 1))))
+        x = {
+            "white": white,
+            "coloured": coloured(rng, steady.shape, 0.95),
+            "walk": white.cumsum(axis=1),
+            "steady": steady,
+            "clock": white + 3 * (time % 8 == 0),
+        }.get(kind, hum)
+        assert not isinstance(align(ib.Dataset(x)).x, Shifted), seed
+
+
+def test_test_traces_take_the_training_reference(tmp_path):
+    (_, x), (_, other) = capture(), capture(1)
+    with h5py.File(tmp_path / "late.h5", "w") as file:
+        file["traces"] = delayed(other, np.full(len(other), 30))
+    data, test = aligned(ib.Dataset(x), ib.load(tmp_path / "late.h5"), "auto")
+    np.testing.assert_array_equal(data.x[:], x)
+    np.testing.assert_array_equal(test.x[:, :570], other[:, :570])
+
+
+def test_a_delay_in_the_middle_is_left_to_a_window():
+    rng, x = capture(samples=1200)
+    delays = rng.integers(-10, 11, len(x))
+    x[:, 200:] = delayed(x, delays)[:, 200:]
+    left = align(ib.Dataset(x))
+    assert not isinstance(left.x, Shifted)
+    assert "--align A:B" in left.notes[0]
+    assert np.ptp(align(ib.Dataset(x), "500:600").x.shifts - delays) == 0
+
+
+def test_shifts_that_depend_on_the_label_are_leakage():
+    rng, x = capture()
+    y = rng.integers(2, size=len(x))
+    data = ib.Dataset(delayed(x, 6 * y + rng.integers(-5, 6, len(x))), y)
+    assert not isinstance(align(data).x, Shifted)
+    assert "depend on 'y'" in align(data).notes[0]
+    assert "now left out" in align(data, slice(200, 400)).notes[0]
+
+
+@pytest.mark.parametrize("window", ["fast", "0:2", "500:900", None])
+def test_a_bad_window_gets_a_message(window):
+    with pytest.raises(ib.DataError, match="window"):
+        align(ib.Dataset(capture()[1]), window)
