@@ -1,0 +1,86 @@
+"""Points of the same classes that a job's own points do not include."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from infobound.data.dataset import Dataset, require_dataset
+from infobound.errors import DataError
+from infobound.robustness.points import Points
+from infobound.robustness.selection import pick_points
+from infobound.robustness.threats.threat import Threat
+
+SHARED = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """x: rows x features, in units of x / scale. labels: positions in the job's classes. sources: in words."""
+
+    x: np.ndarray
+    labels: np.ndarray
+    sources: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def plus(self, x: np.ndarray, labels: np.ndarray, source: str) -> "HeldOut":
+        if not len(x):
+            return self
+        both = np.concatenate([self.x, x]), np.concatenate([self.labels, labels])
+        return HeldOut(*both, (*self.sources, f"{len(x):,} {source}"), self.notes)
+
+
+def matching_test(test: Dataset, data: Dataset) -> Dataset:
+    """The test data at the scale of `data`, once it is known to have the same features."""
+    if require_dataset(test).x.shape[1] != data.x.shape[1]:
+        raise DataError(f"A test point has {test.x.shape[1]:,} values, but a point has {data.x.shape[1]:,}.")
+    if test.scale not in (None, data.scale or 1):
+        raise DataError(f"The test data has the scale {test.scale}, but the data has {data.scale or 1}.")
+    return test.replace(scale=data.scale, test=None)
+
+
+def first_rows(data: Dataset, classes: np.ndarray, most: int | None) -> list[np.ndarray]:
+    """The first rows of each of these classes, of which there may be none."""
+    labels = data.only_target().values.astype(str)
+    return [np.flatnonzero(labels == str(name))[:most] for name in classes]
+
+
+def held_out(data: Dataset, test: Dataset | None, points: Points, threat: Threat, most: int) -> HeldOut:
+    """Up to `most` points a class: from the test data, and then from the rows of `data` that were not picked."""
+    found = HeldOut(np.empty((0, points.x.shape[1])), np.empty(0, np.intp))
+    if test is not None:
+        test = matching_test(test, data)
+        x, labels = _read(test, first_rows(test, points.classes, most), threat)
+        if _share_copied(x, points.inputs()) > SHARED:
+            note = "The test data repeats points of the data, so it is no held-out sample and was not used."
+            found = HeldOut(found.x, found.labels, notes=(note,))
+        else:
+            found = found.plus(x, labels, "test points")
+    room = most - np.bincount(found.labels, minlength=len(points.classes))
+    spare = [np.setdiff1d(rows, points.positions) for rows in first_rows(data, points.classes, None)]
+    chosen = [rows[:count] for rows, count in zip(spare, room, strict=True)]
+    return found.plus(*_read(data, chosen, threat), "further rows of the data")
+
+
+def _read(data: Dataset, rows: list[np.ndarray], threat: Threat) -> tuple[np.ndarray, np.ndarray]:
+    counts = list(map(len, rows))
+    if np.count_nonzero(counts) < 2:  # One class alone says nothing about a classifier.
+        return np.empty((0, data.x.shape[1])), np.empty(0, np.intp)
+    chosen, labels = np.concatenate(rows), np.repeat(np.arange(len(rows)), counts)
+    order = np.argsort(chosen)
+    points = pick_points(data.take(chosen[order]), threat)[0]
+    return points.inputs(), labels[order][points.positions]
+
+
+def _share_copied(x: np.ndarray, known: np.ndarray) -> float:
+    """The share of rows that are among the `known` ones, beyond what the repeats within those predict.
+
+    A fresh draw is a known value about as often as a known row has a twin (Good and Turing).
+    """
+    keys, known_keys = (np.array([hash(row.tobytes()) for row in rows], np.int64) for rows in (x, known))
+    counts = np.unique(known_keys, return_counts=True)[1]
+    expected = counts[counts > 1].sum() / len(known)
+    noise = 4 * np.sqrt(expected * (1 - expected) * (1 / max(len(x), 1) + 2 / len(known)))
+    return float(np.isin(keys, known_keys).mean() - expected - noise) if len(x) else 0.0

@@ -1,0 +1,146 @@
+"""An upper limit on the best robust loss of a population: a certified model, scored on held-out points."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+import numpy as np
+
+from infobound.data.dataset import Dataset
+from infobound.errors import DataError
+from infobound.results import Estimate, Limit
+from infobound.robustness.ceiling.held_out import HeldOut, held_out
+from infobound.robustness.ceiling.limits import upper_mean
+from infobound.robustness.ceiling.model import MaxAffine
+from infobound.robustness.ceiling.pieces import PieceFit, piece_count
+from infobound.robustness.ceiling.region import region_of
+from infobound.robustness.points import Points
+from infobound.robustness.threats.budgets import format_budget
+from infobound.robustness.threats.threat import Threat
+from infobound.runtime.parallel import single_threaded_blas
+from infobound.runtime.progress import track
+
+HELD_OUT_SHARE, ENOUGH_HELD_OUT, MOST_HELD_OUT = 0.25, 1000, 20_000
+TUNING_SHARE, ENOUGH_TUNING = 0.15, 400
+FEWEST_POINTS = 8
+SHARPNESSES = 2.0 ** (np.arange(-12, 4) / 3)
+HEDGES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3)
+COVERS = (
+    "the best classifier under this attack, on the population from which these points and the held-out ones "
+    "were drawn independently, with these class proportions"
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Ceiling:
+    """At one budget: limits that the best classifier's loss (nats) and error rate on the population do not pass.
+
+    model: the classifier that shows it. held_out_loss, held_out_error: its certified figures on `held_out`
+    points, which played no part in making it. A limit that is no better than a constant's is the constant's.
+    """
+
+    cross_entropy: Limit
+    error_rate: Limit
+    model: MaxAffine
+    held_out_loss: Estimate
+    held_out_error: Estimate
+    held_out: int
+    sources: tuple[str, ...]
+
+
+class Ceilings:
+    """Divides the points once, into those that fit a model, tune it and score it, and then serves every budget.
+
+    Each limit fails with probability at most (1 - confidence) / 2, which leaves as much for a lower limit.
+    """
+
+    def __init__(self, data: Dataset, points: Points, threat: Threat, confidence: float, seed: int) -> None:
+        if points.weighted:
+            raise DataError(
+                "A ceiling needs independent draws, which weighted points are not. Drop --weights."
+            )
+        region_of(threat.at(0), np.zeros(1))  # A norm without a certificate is refused before any work.
+        if points.counts.min() < FEWEST_POINTS:
+            raise DataError(
+                f"A ceiling needs at least {FEWEST_POINTS} points of each class, but the class "
+                f"{points.classes[points.counts.argmin()]} has {points.counts.min()}. Leave it out (--classes)."
+            )
+        self.points, self.threat, self.confidence, self.seed = points, threat, confidence, seed
+        self.prior, self.miss = points.counts / len(points), (1 - confidence) / 2
+        classes = len(points.classes)
+        outside = held_out(data, data.test, points, threat, max(ENOUGH_HELD_OUT, MOST_HELD_OUT // classes))
+        wanted = np.minimum(np.ceil(HELD_OUT_SHARE * points.counts), ENOUGH_HELD_OUT)
+        lent = (wanted - np.bincount(outside.labels, minlength=classes)).clip(0).astype(int)
+        tuning = np.minimum(np.ceil(TUNING_SHARE * (points.counts - lent)), ENOUGH_TUNING).astype(int)
+        random = np.random.default_rng(seed)
+        parts = [
+            np.split(random.permutation(rows), [first, first + second])
+            for rows, first, second in zip(points.by_class(), lent, tuning, strict=True)
+        ]
+        scoring, self.tuning, self.fitting = map(np.concatenate, zip(*parts, strict=True))
+        self.held_out: HeldOut = outside.plus(
+            points.inputs(scoring), points.labels[scoring], "of these points"
+        )
+
+    @single_threaded_blas
+    def at(self, epsilon: Fraction) -> Ceiling:
+        threat, scored = self.threat.at(epsilon), self.held_out
+        _, model, margins = min(self._candidates(threat), key=lambda candidate: candidate[0])
+        own, labels = self.points.labels[self.tuning], scored.labels
+        found = model.margins(scored.x, labels, threat)
+        # The error rate is that of the largest logit, which a hedge would only blur.
+        plain, most_loss = replace(model, hedge=None), -np.log(model.hedge)  # type: ignore[arg-type]
+        losses = model.certified_losses(found, labels), model.certified_losses(margins, own)
+        errors = plain.may_err(found, labels), plain.may_err(margins, own)
+        loss_limit, loss = self._limit(*losses, most_loss, self.points.entropy)
+        error_limit, error = self._limit(*errors, np.ones_like(most_loss), 1 - self.prior.max())
+        model = replace(model, classes_=self.points.classes, scale=self.points.data_scale)
+        return Ceiling(loss_limit, error_limit, model, loss, error, len(scored), scored.sources)
+
+    def _candidates(self, threat: Threat) -> Iterator[tuple[float, MaxAffine, np.ndarray]]:
+        """A tuned model of each of several sizes, with its likely limit and its margins on the tuning points."""
+        points, own = self.points, self.points.labels[self.tuning]
+        x, labels, most = points.inputs(self.fitting), points.labels[self.fitting], piece_count(points.counts)
+        for pieces in sorted({1, max(1, most // 8), most}):
+            fit = PieceFit(x, labels, threat, pieces, None, self.seed)
+            for _ in track(
+                fit.run(), f"Ceiling at {format_budget(threat.epsilon)}, {pieces} pieces", fit.epochs
+            ):
+                pass
+            model = fit.model()
+            margins = model.margins(points.inputs(self.tuning), own, threat)
+            likely, sharpness, hedge = self._tune(model, margins)
+            scaled = {"weights": sharpness * model.weights, "biases": sharpness * model.biases}
+            yield likely, replace(model, **scaled, hedge=hedge * self.prior), sharpness * margins
+
+    def _tune(self, model: MaxAffine, margins: np.ndarray) -> tuple[float, float, float]:
+        """The least limit that the tuning points predict, with the factor on the logits and the hedge that give it."""
+        own, surprise = self.points.labels[self.tuning], -math.log(self.miss) / len(self.held_out)
+        shares, choices = self._shares(own)[own], []
+        for sharpness in SHARPNESSES:
+            right = np.exp(-model.certified_losses(sharpness * margins, own))
+            for hedge in HEDGES:
+                losses = -shares * np.log((1 - hedge) * right + hedge * self.prior[own])
+                width = math.sqrt(2 * losses.var() * surprise) - surprise * math.log(hedge * self.prior.min())
+                choices.append((losses.mean() + width, sharpness, hedge))
+        return min(choices)
+
+    def _shares(self, labels: np.ndarray) -> np.ndarray:
+        """The weight for each class that gives these labels the class proportions of the job's points."""
+        return self.prior * len(labels) / np.bincount(labels)
+
+    def _limit(
+        self, values: np.ndarray, tuning: np.ndarray, most: np.ndarray, constant: float
+    ) -> tuple[Limit, Estimate]:
+        """From held-out `values`, the same on the tuning points, each class's largest value, and a constant's mean."""
+        labels, own = self.held_out.labels, self.points.labels[self.tuning]
+        shares = self._shares(labels)
+        values, largest = shares[labels] * values, float((shares * most).max())
+        chances = self._shares(own)[own] / shares[own]  # How much more often a class is among the held-out.
+        guess = np.cov(shares[own] * tuning, aweights=chances, bias=True) + 1 / len(own)
+        limit = upper_mean(values, largest, float(guess), self.miss)
+        estimate = Estimate(float(values.mean()), float(values.std(ddof=1) / math.sqrt(len(values))))
+        if limit >= constant:
+            return Limit(float(constant), "proven", f"{COVERS}; a constant answer reaches it"), estimate
+        return Limit(limit, "confidence", COVERS, self.confidence), estimate

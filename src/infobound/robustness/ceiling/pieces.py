@@ -1,0 +1,117 @@
+"""Training a max-affine model on its own certificate, so that no attack has to be run."""
+
+import functools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from infobound.robustness.ceiling.kernels import certified_gradient
+from infobound.robustness.ceiling.model import MaxAffine, piece_distances, piece_scores
+from infobound.robustness.ceiling.region import Standardised
+from infobound.robustness.threats.threat import Threat
+from infobound.runtime.parallel import ordered_map, spans
+
+BATCH_ROWS = 256
+CHUNK_ROWS = 128
+EPOCHS = 30
+STEPS = (150, 1500)  # The least and the most, whatever the number of points.
+RATE = 1.0  # Over the root of the number of steps.
+LINF_RATE = 3.0  # Its best weights are few and large.
+SHARPNESS = 10.0  # The logits that a typical distance from a centre is worth at the start.
+EFFORT = (4, 2)  # For each row and class: the rival pieces that are searched, and the mixing steps for each.
+MOST_PIECES = 64
+ALL_PIECES = 320
+POINTS_A_PIECE = 40
+CENTRE_ROUNDS = 8
+
+
+def piece_count(counts: np.ndarray) -> int:
+    """As many pieces a class as its points can support, and as stay quick."""
+    return int(np.clip(min(counts.max() // POINTS_A_PIECE, ALL_PIECES // len(counts)), 2, MOST_PIECES))
+
+
+def _centres(x: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """A few rounds of k-means. A centre that loses all its points stays where it was."""
+    centres = x[random.permutation(max(len(x), count))[:count] % len(x)]
+    for _ in range(CENTRE_ROUNDS):
+        nearest = (np.square(centres).sum(1) / 2 - x @ centres.T).argmin(1)
+        members = (nearest == np.arange(count)[:, None]).astype(x.dtype)
+        sizes = members.sum(1, keepdims=True)
+        centres = np.where(sizes > 0, members @ x / sizes.clip(1), centres)
+    return centres
+
+
+class _Adam:
+    """Adam on one array, in place. `units` is the size of a step at a rate of 1."""
+
+    def __init__(self, values: np.ndarray, units: np.ndarray | float) -> None:
+        self.values, self.units, self.steps = values, units, 0
+        self.mean, self.square = np.zeros_like(values), np.zeros_like(values)
+
+    def step(self, gradient: np.ndarray, rate: float) -> None:
+        self.steps += 1
+        gradient += 1e-15  # Keeps the means of an idle piece from turning subnormal.
+        self.mean += 0.1 * (gradient - self.mean)
+        self.square += 0.01 * (gradient * gradient - self.square)
+        rate *= math.sqrt(1 - 0.99**self.steps)
+        self.values -= self.mean / (np.sqrt(self.square) + 1e-7) * (rate * self.units)
+
+
+class PieceFit:
+    """Adam on the certified loss, from a classifier that picks the nearest k-means centre.
+
+    x: points x features, in units of x / scale. labels: from 0, with every class present.
+    epochs: by default as many as fit a few seconds.
+    """
+
+    def __init__(
+        self, x: np.ndarray, labels: np.ndarray, threat: Threat, pieces: int, epochs: int | None, seed: int
+    ) -> None:
+        self.data = data = Standardised.of(x, labels, threat, np.float32)
+        self.random = np.random.default_rng([seed, pieces])
+        self.batches = spans(len(x), math.ceil(len(x) / math.ceil(len(x) / BATCH_ROWS)))
+        steps = np.clip(EPOCHS * len(self.batches), *STEPS)
+        self.epochs = epochs or math.ceil(steps / len(self.batches))
+        even = data.x / data.spreads
+        centres = np.stack([_centres(even[labels == c], pieces, self.random) for c in range(len(data.prior))])
+        self.weights = SHARPNESS * centres / data.spreads
+        self.biases = (
+            np.log(data.prior, dtype=np.float32)[:, None] - SHARPNESS * np.square(centres).sum(2) / 2
+        )
+
+    def model(self) -> MaxAffine:
+        """The model as it is now. Its classes are the labels' positions."""
+        weights, biases = self.weights.astype(np.float64), self.biases.astype(np.float64)
+        return MaxAffine(weights / self.data.unit, biases, self.data.centre, np.arange(len(biases)))
+
+    def _gradient(self, reach: np.ndarray, rows: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        x, labels = self.data.x[rows], self.data.labels[rows]
+        scores = piece_scores(x, self.weights, self.biases)
+        return certified_gradient(x, labels, self.weights, scores, reach, self.data.region, EFFORT)
+
+    def run(self) -> Iterator[float]:
+        """Train, and yield the mean objective after each epoch."""
+        data, (_, _, budget, order) = self.data, self.data.region
+        steps, unit = self.epochs * len(self.batches), SHARPNESS * (LINF_RATE if order == math.inf else 1)
+        weights = _Adam(self.weights, unit / math.sqrt(len(data.spreads)) / data.spreads)
+        biases = _Adam(self.biases, 1.0)
+        for _ in range(self.epochs):
+            shuffled, total = self.random.permutation(len(data.x)), 0.0
+            for batch in self.batches:
+                if weights.steps % (2 if order == 2 else 16) == 0:  # They only rank the pieces.
+                    gradient = functools.partial(
+                        self._gradient, budget * piece_distances(self.weights, order)
+                    )
+                rows = shuffled[batch]
+                parts = ordered_map(
+                    gradient, [rows[part] for part in spans(len(rows), CHUNK_ROWS)], local=True
+                )
+                loss, by_weight, by_bias = (
+                    functools.reduce(np.add, each) for each in zip(*parts, strict=True)
+                )
+                rate = RATE / math.sqrt(steps) * (1 + math.cos(math.pi * weights.steps / steps)) / 2
+                weights.step(by_weight / len(rows), rate)
+                biases.step(by_bias / len(rows), rate)
+                total += loss
+            yield total / len(data.x)
