@@ -23,6 +23,15 @@ def keys(value):
     return list(map(keys, value)) if isinstance(value, list) else None
 
 
+def covers(now, then):
+    """Keys may be added, since a program that reads the old ones goes on working."""
+    if isinstance(then, dict):
+        return isinstance(now, dict) and all(key in now and covers(now[key], then[key]) for key in then)
+    if isinstance(then, list | tuple):
+        return len(now) == len(then) and all(map(covers, now, then))
+    return now == then
+
+
 def file_keys(path):
     if path.suffix == ".pt":
         record = torch.load(path, weights_only=True)
@@ -53,8 +62,8 @@ def inputs(tmp_path, monkeypatch):
 def test_results_certificates_and_networks(cli, inputs, name, file):
     now = json.loads(cli(*shlex.split(COMMANDS[name]), "--json").stdout)
     then = json.loads((SAMPLES / f"results/{name}.json").read_text())
-    assert keys([now["settings"], now["results"]]) == keys([then["settings"], then["results"]])
-    assert file is None or file_keys(Path(file)) == file_keys(SAMPLES / file)
+    assert covers(keys([now["settings"], now["results"]]), keys([then["settings"], then["results"]]))
+    assert file is None or covers(file_keys(Path(file)), file_keys(SAMPLES / file))
 
 
 def test_subsamples_and_the_gaussian_export(tmp_path):
