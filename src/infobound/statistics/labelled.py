@@ -22,6 +22,14 @@ def task_spans(x: Matrix, row_cost: int, least_rows: int = 256) -> list[slice]:
 
 
 @dataclass(frozen=True, eq=False)
+class Public:
+    """Rows x bytes of a public input. What it leaks by itself is taken to be linear in its bits times `terms`."""
+
+    words: np.ndarray
+    terms: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
 class Labelled:
     """Traces and their classes. `x` may be far larger than memory.
 
@@ -30,6 +38,8 @@ class Labelled:
     classes: the label that each code stands for.
     reweighted: whether the class counts depart from the prior, so that fits and means must weigh the rows.
     shares: rows x shares of a masked value, where they are known.
+    public: what the target reads beside the key, where few keys tie it to the labels.
+    batches: each row's batch, of which there are at most 256. Rows of different batches are independent.
     """
 
     x: Matrix
@@ -38,13 +48,21 @@ class Labelled:
     classes: np.ndarray
     reweighted: bool = False
     shares: np.ndarray | None = None
+    public: Public | None = None
+    batches: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.codes)
 
     def take(self, rows: Any) -> "Labelled":
-        shares = None if self.shares is None else self.shares[rows]
-        return replace(self, x=self.x.take(rows), codes=self.codes[rows], shares=shares)
+        return replace(
+            self,
+            x=self.x.take(rows),
+            codes=self.codes[rows],
+            shares=None if self.shares is None else self.shares[rows],
+            public=None if self.public is None else replace(self.public, words=self.public.words[rows]),
+            batches=None if self.batches is None else self.batches[rows],
+        )
 
     def take_columns(self, columns: Any) -> "Labelled":
         return replace(self, x=self.x.take_columns(columns))

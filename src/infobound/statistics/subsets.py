@@ -6,6 +6,12 @@ from collections.abc import Callable
 import numpy as np
 
 
+def as_rows(mask: np.ndarray) -> slice | np.ndarray:
+    """A slice where the mask is one stretch, since a matrix reads that without a copy."""
+    start, stop = int(mask.argmax()), len(mask) - int(mask[::-1].argmax())
+    return slice(start, stop) if mask[start:stop].all() else mask
+
+
 class Subsets:
     """Each row belongs to one of a few `groups`. `members` is subsets x groups, and says which are in which.
 

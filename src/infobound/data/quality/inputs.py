@@ -52,7 +52,7 @@ def _repeat_by_design(data: Dataset, names: list[str]) -> bool:
     combinations = math.exp(min(200.0, sum(math.log(len(np.unique(word))) for word in words.T)))
     distinct = -combinations * math.expm1(-len(rows) / combinations)
     by_chance = len(rows) - distinct
-    return repeats > by_chance + 5 * math.sqrt(max(0, min(by_chance, distinct))) + 2
+    return bool(repeats > by_chance + 5 * math.sqrt(max(0, min(by_chance, distinct))) + 2)
 
 
 def _defines_a_group(data: Dataset, first: int, size: int) -> bool:

@@ -1,0 +1,224 @@
+"""Ridge discriminants on some groups of rows, and how they fare on others. All follows from sums: no trace is read."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from infobound.models.templates.auto.bases import Bases
+from infobound.models.templates.auto.greedy import greedy_order
+from infobound.models.templates.auto.pool import Effects, Pool, Seen
+from infobound.statistics.cholesky import factorise, solve
+
+MAX_RANK = 16
+RIDGES = (10.0, 1.0, 0.1, 0.01, 1e-4)
+WEIGHING_RIDGE = 0.01
+# Each group of sizes is solved at once, at the cost of its largest.
+DENSE_SIZES = ((1, 4, 16, 32, 64, 128), (256, 384), (640,), (1024,))
+SPARSE_SIZES = ((2, 4, 8, 16, 32, 48, 64, 96, 128, 192),)
+MAX_SAMPLES = DENSE_SIZES[-1][-1]
+GREEDY_RIDGE = 1e-3
+LEARNING_SAMPLES, LEARNING_RIDGE = 96, 0.01
+LEAST_NOISE = 1e-7
+
+
+class Family(NamedTuple):
+    """Discriminants that differ only in their number of samples, and so share one factorisation.
+
+    order: of the samples: by their own "signal", by "forward" selection, or by their "weight" in a fit to all.
+    """
+
+    basis: str
+    order: Literal["signal", "forward", "weight"]
+    ridge: float
+
+
+class Fit(NamedTuple):
+    """Sums over rows, each for every size and direction. A direction's estimate p aims at a function h of the label.
+
+    own_cross, own_spread: the sums of p h and of h h, net of what the public input explains.
+    trained_noise: the variance of p - h on the training rows, times the rows here.
+    """
+
+    rows: np.ndarray
+    squares: np.ndarray
+    cross: np.ndarray
+    spread: np.ndarray
+    own_cross: np.ndarray
+    own_spread: np.ndarray
+    trained_noise: np.ndarray
+
+    def slope(self) -> np.ndarray:
+        return np.divide(self.own_cross, self.own_spread, np.zeros_like(self.rows), where=self.own_spread > 1e-9)
+
+    def noise(self) -> np.ndarray:
+        slope = self.slope()
+        residual = self.squares - 2 * slope * self.cross + slope**2 * self.spread
+        return np.maximum(residual / np.maximum(self.rows, 1), LEAST_NOISE)
+
+    def gains(self) -> np.ndarray:
+        """Each direction's information in nats, were its function Gaussian, less twice what chance gives."""
+        rows, slope = np.maximum(self.rows, 1), self.slope()
+        return np.sign(slope) * np.log1p(slope**2 * self.own_spread / rows / self.noise()) / 2 - 1 / rows
+
+
+@dataclass(frozen=True, eq=False)
+class Discriminants:
+    """For each of several sizes, directions that each estimate one function of the label with a slope of 1.
+
+    weights: (sizes x directions) x samples. functions: (sizes x directions) x classes.
+    noise: the variance of each estimate about its function, on the training rows.
+    """
+
+    weights: np.ndarray
+    functions: np.ndarray
+    noise: np.ndarray
+
+    def fit_to(self, seen: Seen, squares: np.ndarray | None = None) -> np.ndarray:
+        """The parts of a `Fit`, by (sizes x directions)."""
+        weights, functions, size = self.weights, self.functions, self.weights.shape[1]
+        if squares is None:
+            squares = _dots(weights @ seen.covariance[:size, :size], weights)
+        cross, spread = _dots(functions @ seen.means[:, :size], weights), functions**2 @ seen.shares
+        public = functions @ seen.public_shares.T
+        own_cross = cross - _dots(public, weights @ seen.public_samples[:, :size].T)
+        parts = np.ones(len(weights)), squares, cross, spread, own_cross, spread - _dots(public, public), self.noise
+        return seen.rows * np.array(parts)
+
+
+def _dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", left, right)
+
+
+def _factor(covariance: np.ndarray, ridge: float) -> np.ndarray:
+    factor = covariance.copy()
+    factor.flat[:: len(factor) + 1] += ridge
+    # Rounding can leave the covariance of float32 products a little short of positive.
+    return factor if factorise(factor) else _factor(covariance, 10 * ridge)
+
+
+def _discriminants(
+    training: Seen, effects: Effects, factor: np.ndarray, ridge: float, sizes: np.ndarray
+) -> Discriminants:
+    """The leading block of a Cholesky factor is the factor of the first samples, so one serves every size."""
+    white = solve(factor, effects.slopes[:, : sizes[-1]])
+    nested = white * (np.arange(sizes[-1]) < sizes[:, None, None])
+    strengths, axes = np.linalg.eigh(nested @ white.T)
+    strengths, axes = strengths[:, ::-1].ravel(), axes.transpose(0, 2, 1)[:, ::-1]
+    inverse = np.divide(1, strengths, out=np.zeros_like(strengths), where=strengths > 1e-12)
+    weights = solve(factor, (axes @ nested).reshape(len(inverse), -1) * inverse[:, None], transposed=True)
+    functions = axes.reshape(len(inverse), -1) @ effects.functions.T * (inverse > 0)[:, None]
+    squares = inverse - ridge * _dots(weights, weights)
+    noise = Fit(*Discriminants(weights, functions, inverse).fit_to(training, squares)).noise()
+    return Discriminants(weights, functions, noise)
+
+
+def _effects(training: Seen, basis: np.ndarray | None) -> Effects:
+    """Many functions are cut to those that the best samples show most clearly."""
+    effects = training.effects(basis)
+    if len(effects.slopes) <= MAX_RANK:
+        return effects
+    size = min(LEARNING_SAMPLES, len(training.covariance))
+    white = solve(_factor(training.covariance[:size, :size], LEARNING_RIDGE), effects.slopes[:, :size])
+    axes = np.linalg.svd(white, full_matrices=False).U[:, :MAX_RANK]
+    return Effects(effects.functions @ axes, axes.T @ effects.slopes)
+
+
+def _forward(training: Seen, effects: Effects, size: int) -> np.ndarray:
+    slopes = np.ascontiguousarray(effects.slopes)
+    return greedy_order(training.covariance, slopes, GREEDY_RIDGE, min(size, len(training.covariance)))
+
+
+def _heaviest(factor: np.ndarray, effects: Effects, size: int) -> np.ndarray:
+    """Finds samples that are worth little except together, which forward selection passes over."""
+    white = solve(factor, effects.slopes)
+    strengths, axes = np.linalg.eigh(white @ white.T)
+    weights = solve(factor, axes.T @ white, transposed=True)
+    return np.argsort(-((strengths**2) @ weights**2).astype(np.float32), kind="stable")[:size]
+
+
+def _tiers(family: Family, most: int) -> Iterator[np.ndarray]:
+    for sizes in DENSE_SIZES if family.order == "signal" else SPARSE_SIZES:
+        yield np.unique(np.minimum(sizes, most))
+        if sizes[-1] >= most:
+            return
+
+
+def _try(
+    training: Seen, others: Sequence[Seen], effects: Effects, factor: np.ndarray, family: Family
+) -> np.ndarray:
+    tiers = [
+        (sizes, _discriminants(training, effects, factor, family.ridge, sizes))
+        for sizes in _tiers(family, len(factor))
+    ]
+    return np.array(
+        [
+            np.hstack([each.fit_to(seen).reshape(len(Fit._fields), len(sizes), -1) for sizes, each in tiers])
+            for seen in others
+        ]
+    )
+
+
+def trials(pool: Pool, bases: Bases) -> dict[Family, np.ndarray]:
+    """For each family, the pool's other groups x the parts of a `Fit` x sizes x directions."""
+    effects = {name: _effects(pool.training, basis) for name, basis in bases.items()}
+    found, orders, size = {}, {}, SPARSE_SIZES[-1][-1]
+    for ridge in RIDGES:
+        factor = _factor(pool.training.covariance, ridge)
+        for name, own in effects.items():
+            family = Family(name, "signal", ridge)
+            found[family] = _try(pool.training, pool.others, own, factor, family)
+            if ridge == WEIGHING_RIDGE:
+                orders[Family(name, "forward", 0)] = _forward(pool.training, own, size)
+                orders[Family(name, "weight", 0)] = _heaviest(factor, own, size)
+    for sparse, order in orders.items():
+        training, *others = (seen.take(order) for seen in (pool.training, *pool.others))
+        own = effects[sparse.basis].take(order)
+        for ridge in RIDGES[2:]:
+            family = sparse._replace(ridge=ridge)
+            found[family] = _try(training, others, own, _factor(training.covariance, ridge), family)
+    return found
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """The best trial. For each direction kept: its `slopes` on fresh rows, and how many times noisier it was there."""
+
+    family: Family
+    size: int
+    slopes: np.ndarray
+    inflation: np.ndarray
+
+
+def best_setting(fits: dict[Family, np.ndarray], most: int) -> Setting:
+    """From the sums of `trials` over the groups that may judge, on pools of `most` samples."""
+    totals = {family: Fit(*parts).gains().cumsum(axis=1) for family, parts in fits.items()}
+    # In float32, so that equal families tie, and the simplest wins.
+    family = max(totals, key=lambda family: np.float32(totals[family].max()))
+    place, last = np.unravel_index(totals[family].astype(np.float32).argmax(), totals[family].shape)
+    fit = Fit(*fits[family][:, place, : last + 1])
+    size = int(np.concatenate(list(_tiers(family, most)))[place])
+    inflation = fit.noise() / np.maximum(fit.trained_noise / np.maximum(fit.rows, 1), LEAST_NOISE)
+    return Setting(family, size, fit.slope().clip(0, 1), inflation)
+
+
+def refit(pool: Pool, bases: Bases, setting: Setting, share: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The setting on more rows, of which the trials had only this `share`, so that it overfits less than they did.
+
+    Returns the positions in the pool, and in units of the noise: directions x those samples, and x class centres.
+    """
+    family, training = setting.family, pool.training
+    effects = _effects(training, bases[family.basis])
+    order = np.arange(setting.size)
+    if family.order == "forward":
+        order = _forward(training, effects, setting.size)
+    elif family.order == "weight":
+        order = _heaviest(_factor(training.covariance, WEIGHING_RIDGE), effects, setting.size)
+    training, effects = training.take(order), effects.take(order)
+    factor = _factor(training.covariance, family.ridge)
+    found = _discriminants(training, effects, factor, family.ridge, np.array([setting.size]))
+    rank = len(setting.slopes)
+    slopes = setting.slopes / (setting.slopes + (1 - setting.slopes) * share)
+    deviations = np.sqrt(found.noise[:rank] * (1 + (setting.inflation - 1) * share))[:, None]
+    return order, found.weights[:rank] / deviations, slopes[:, None] * found.functions[:rank] / deviations

@@ -1,0 +1,175 @@
+"""Nested validation: every model is tuned on groups of rows that it may learn from, and never on those that score it."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from infobound.data.matrix import as_positions
+from infobound.errors import DataError
+from infobound.models.templates.auto.bases import Bases, best_with_neighbours, mean_bases
+from infobound.models.templates.auto.pool import Pooling, Seen
+from infobound.models.templates.auto.search import MAX_SAMPLES, Family, best_setting, refit, trials
+from infobound.runtime.parallel import ordered_map
+from infobound.statistics.class_sums.summation import ClassSums
+from infobound.statistics.grams import MAX_WIDTH
+from infobound.statistics.group_sums import GroupSums, SharedSums
+from infobound.statistics.labelled import Labelled
+from infobound.statistics.moments import Moments
+from infobound.statistics.subsets import Subsets
+
+GROUPS = 5
+SHORTLIST = 512  # For each of 11 sets of groups, so that their union is within `MAX_WIDTH`.
+MAX_SUMS = 1 << 25
+LEAST_ROWS = 2 * GROUPS
+
+
+class Tuned(NamedTuple):
+    """One fit: `(x[:, samples] - mean) @ weights.T` has unit noise about its class's column of `centres`."""
+
+    family: Family
+    samples: np.ndarray
+    mean: np.ndarray
+    weights: np.ndarray
+    centres: np.ndarray
+    rows: int
+
+
+@dataclass(frozen=True, eq=False)
+class _Plan:
+    """The groups that each trial leaves out, and then those that each model leaves out.
+
+    With folds, a trial leaves out two, and serves both: each is tuned by how the trial fared on the other.
+    """
+
+    trials: list[tuple[int, ...]]
+    models: list[tuple[int, ...]]
+
+    @classmethod
+    def of(cls, folds: bool) -> "_Plan":
+        singles: list[tuple[int, ...]] = [(group,) for group in range(GROUPS)]
+        pairs: list[tuple[int, ...]] = [(group, (group + 1) % GROUPS) for group in range(GROUPS)]
+        return cls(pairs, [*singles, ()]) if folds else cls(singles, [()])
+
+    @property
+    def members(self) -> np.ndarray:
+        return np.array([~np.isin(range(GROUPS), left_out) for left_out in self.trials + self.models])
+
+
+def _pool_size(rows: int, samples: int) -> int:
+    return max(1, min(MAX_SAMPLES, samples, rows // 2))
+
+
+def _tune(pooling: Pooling, plan: _Plan, size: int, allowed: np.ndarray | None, numbers: np.ndarray) -> list[Tuned]:
+    """`allowed` is the plan's sets x samples, if they were shortlisted. `numbers` are the samples' positions."""
+    members, grams = plan.members, pooling.sums.grams
+
+    def attempt(index: int) -> dict[Family, np.ndarray]:
+        mine = None if allowed is None else allowed[index]
+        return trials(pooling.pool(members[index], size, mine, plan.trials[index]), pooling.bases)
+
+    attempts = list(ordered_map(attempt, range(len(plan.trials)), local=True))
+
+    def finish(index: int) -> Tuned:
+        left_out = set(plan.models[index - len(plan.trials)])
+        judges = [
+            (attempt, place)
+            for attempt, groups in zip(attempts, plan.trials, strict=True)
+            for place, group in enumerate(groups)
+            if left_out <= set(groups) - {group}
+        ]
+        fits = {family: sum(attempt[family][place] for attempt, place in judges) for family in attempts[0]}
+        setting = best_setting(fits, size)
+        pool = pooling.pool(members[index], size, None if allowed is None else allowed[index])
+        order, weights, centres = refit(pool, pooling.bases, setting, members[0].sum() / members[index].sum())
+        samples = pool.samples[order]
+        mean = grams.origin[samples] + pool.mean[order] / grams.scale[samples]
+        weights *= pool.scale[order] * grams.scale[samples]
+        rising = np.argsort(samples)
+        return Tuned(
+            setting.family, numbers[samples[rising]], mean[rising], weights[:, rising], centres, pool.training.rows
+        )
+
+    return list(ordered_map(finish, range(len(plan.trials), len(members)), local=True))
+
+
+def _scores(bases: Sequence[Bases], moments: Moments) -> np.ndarray:
+    """Every sample's promise. `bases` are those of all targets, of which one has this many classes."""
+    variances, rows, none = moments.variances(), max(moments.count, 1), np.empty((0, 0))
+    scale = np.divide(1, np.sqrt(variances), out=np.zeros_like(variances), where=variances > 0)
+    means = (moments.sums - np.outer(moments.counts, moments.mean)) * (scale / rows)
+    return Seen(rows, moments.counts / rows, means, none, none, none).scores(bases[0])
+
+
+def _shortlists(targets: Sequence[Labelled], groups: np.ndarray, plan: _Plan, size: int) -> list[np.ndarray]:
+    """For each target, the plan's sets x their own best `size` samples."""
+    x, lists = targets[0].x, {}
+    numbers = as_positions(x.column_numbers)
+    for classes in dict.fromkeys(tuple(traces.classes.tolist()) for traces in targets):
+        alike = [traces for traces in targets if tuple(traces.classes.tolist()) == classes]
+        codes, subsets = [traces.codes for traces in alike], Subsets(groups, plan.members)
+        finish = functools.partial(_scores, [mean_bases(alike[0].classes)])
+        scores = np.concatenate(ClassSums(x, codes, [len(classes)] * len(alike), subsets).run(finish, "SNR"), -1)
+        for traces, own in zip(alike, scores.swapaxes(0, 1), strict=True):
+            lists[traces] = np.array([best_with_neighbours(each, numbers, size) for each in own])
+    return [lists[traces] for traces in targets]
+
+
+def _within_width(lists: Sequence[np.ndarray], width: int) -> Iterator[tuple[slice, np.ndarray]]:
+    """Consecutive targets, and the union of their shortlists."""
+    start, union = 0, np.unique(lists[0])
+    for index, own in enumerate(lists):
+        if len(wider := np.union1d(union, own)) > width and index > start:
+            yield slice(start, index), union
+            start, wider = index, np.unique(own)
+        union = wider
+    yield slice(start, len(lists)), union
+
+
+def tune_all(
+    targets: Sequence[Labelled],
+    own_parts: Sequence[bool],
+    groups: np.ndarray,
+    folds: bool,
+    on_sums: Callable[[list[GroupSums]], None] | None = None,
+) -> list[list[list[Tuned] | None]]:
+    """Targets x `own_parts` x fits: with `folds` one without each group, and last the one to all rows.
+
+    on_sums: is given the sums of consecutive targets, if the pass covers all samples.
+    """
+    (rows, samples), plan = targets[0].x.shape, _Plan.of(folds)
+    if rows < LEAST_ROWS:
+        raise DataError(f"The auto model tunes itself on {LEAST_ROWS} traces or more, not on {rows} sample(s).")
+    width = min(MAX_WIDTH, MAX_SUMS // (GROUPS * max(len(traces.prior) for traces in targets)))
+    size = _pool_size(rows, samples)
+    parts: list[tuple[slice, np.ndarray | None]] = [(slice(None), None)]
+    lists: list[np.ndarray] = []
+    if samples > min(width, 8 * size):
+        size = max(1, min(size, SHORTLIST, width // len(plan.members)))
+        lists = _shortlists(targets, groups, plan, size)
+        parts = list(_within_width(lists, width))
+
+    def tune(job: tuple[GroupSums, bool, np.ndarray | None, np.ndarray]) -> list[Tuned] | None:
+        sums, own_part, allowed, numbers = job
+        public = sums.traces.public
+        if own_part and public is None:
+            return None
+        terms = public.terms if own_part and public else np.empty((0, 0))
+        places = as_positions(sums.traces.x.column_numbers)
+        return _tune(Pooling(sums, mean_bases(sums.traces.classes), places, terms), plan, size, allowed, numbers)
+
+    tuned: list[list[Tuned] | None] = []
+    for some, union in parts:
+        numbers = np.arange(samples) if union is None else union
+        narrowed = [traces if union is None else traces.take_columns(union) for traces in targets[some]]
+        if not any(own_parts):
+            narrowed = [replace(traces, public=None) for traces in narrowed]
+        masks = iter([np.array([np.isin(numbers, each) for each in own]) for own in lists[some]])
+        for batch in SharedSums(narrowed, groups, GROUPS).batches():
+            jobs = [(sums, own, mask, numbers) for sums in batch for mask in [next(masks, None)] for own in own_parts]
+            tuned += ordered_map(tune, jobs, "Tuning", local=True)
+            if on_sums is not None and union is None:
+                on_sums(batch)
+    return [tuned[start : start + len(own_parts)] for start in range(0, len(tuned), len(own_parts))]
