@@ -1,13 +1,13 @@
 """Labels computed from metadata, such as `hw(sbox(plaintext[0] ^ key[0]))`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from infobound.data.labels import MAX_CLASSES, Target, clean_labels
-from infobound.data.targets.ciphers.registry import schedules
+from infobound.data.targets.ciphers.registry import layouts, schedules
 from infobound.data.targets.laws import implied_law
-from infobound.data.targets.parser import parse
+from infobound.data.targets.parser import parse, split_name
 from infobound.data.targets.tree import MAX_BITS, Input, Node, below, evaluate, inputs_of
 from infobound.errors import DataError
 from infobound.runtime.parallel import spans
@@ -15,6 +15,15 @@ from infobound.runtime.parallel import spans
 BLOCK_ROWS = 1 << 16
 
 Fields = Mapping[str, np.ndarray]
+
+
+def _derived(leaf: Input, blocks: np.ndarray) -> np.ndarray:
+    """Rows x rounds x words. A layout has one round."""
+    return (
+        layouts()[leaf.schedule](blocks)[:, None]
+        if leaf.round is None
+        else schedules()[leaf.schedule](blocks)
+    )
 
 
 class Rows:
@@ -27,13 +36,13 @@ class Rows:
     def read(self, leaf: Input) -> np.ndarray:
         values = self.fields[leaf.field][self.rows]
         values = values.reshape(len(values), -1)
-        if leaf.round is None:
+        if not leaf.schedule:
             return self._integers(values[:, leaf.index or 0], str(leaf))
         if (source := (leaf.schedule, leaf.field)) not in self._schedules:
-            keys = below(256, self._integers(values, leaf.field), leaf.schedule)
-            schedule = schedules()[leaf.schedule](keys[:1] if (keys == keys[0]).all() else keys)
-            self._schedules[source] = np.broadcast_to(schedule, (len(keys), *schedule.shape[1:]))
-        return self._integers(self._schedules[source][:, leaf.round, leaf.index], str(leaf))
+            blocks = below(256, self._integers(values, leaf.field), leaf.schedule)
+            words = _derived(leaf, blocks[:1] if (blocks == blocks[0]).all() else blocks)
+            self._schedules[source] = np.broadcast_to(words, (len(blocks), *words.shape[1:]))
+        return self._integers(self._schedules[source][:, leaf.round or 0, leaf.index], str(leaf))
 
     def _integers(self, values: np.ndarray, name: str) -> np.ndarray:
         if values.dtype.kind == "b" or values.dtype == np.uint8:
@@ -63,14 +72,30 @@ def row_spans(fields: Fields, node: Node, size: int = BLOCK_ROWS) -> list[slice]
     return spans(len(fields[inputs_of(node)[0].field]), size)
 
 
-def _input_bits(values: np.ndarray) -> int | None:
-    """Whether a field holds bytes or 16-bit words. Wide types often hold bytes, so the values decide."""
+def input_size(leaf: Input, fields: Fields) -> int | None:
+    """How many values an input can take. Wide types often hold bytes, so the values decide."""
+    values = fields[leaf.field]
+    if leaf.schedule:
+        ones = np.full((1, values[0].size), 255, np.uint8)
+        return 1 << int(_derived(leaf, ones).max()).bit_length()
     if values.dtype.kind == "b":
-        return 1
+        return 2
     if values.dtype == np.uint8:
-        return 8
+        return 256
     low, high = values.min(), values.max()
-    return None if not 0 <= low <= high < MAX_CLASSES else 8 if high < 256 else 16
+    if not 0 <= low <= high < MAX_CLASSES:
+        return None
+    whole_bits = max(256, 1 << int(high).bit_length())
+    # Values that stop well short of a power of two are residues, as modulo 3,329.
+    return int(high) + 1 if 256 <= high < whole_bits * (1 - 20 / values.size) - 1 else whole_bits
+
+
+def target_names(text: str, nodes: Sequence[Node]) -> list[str]:
+    """Each target's own expression or, for "name=EXPR", that name with the target's position."""
+    name = split_name(text)[0]
+    if name is None:
+        return list(map(str, nodes))
+    return [name] if len(nodes) == 1 else [f"{name}[{place}]" for place in range(len(nodes))]
 
 
 def narrowed(values: np.ndarray, node: Node) -> np.ndarray:
@@ -87,20 +112,20 @@ def evaluate_targets(text: str, fields: Fields) -> list[Target]:
     nodes = parse(text, fields)
     if not all(map(inputs_of, nodes)):
         raise DataError(f"The target '{text}' reads no field, so it is the same for every row.")
-    only = nodes[0]
+    only, names = nodes[0], target_names(text, nodes)
     if len(nodes) == 1 and isinstance(only, Input) and fields[only.field].dtype.kind in "OSU":
         column = fields[only.field].reshape(len(fields[only.field]), -1)[:, only.index or 0]
-        return [Target(str(only), clean_labels(column, str(only)), None, str(only))]
+        return [Target(names[0], clean_labels(column, str(only)), None, str(only))]
     parts: list[list[np.ndarray]] = [[] for _ in nodes]
     for rows in row_spans(fields, only):
         block = Rows(fields, rows)  # Every target reads these rows while they are in cache.
         for node, collected in zip(nodes, parts, strict=True):
             collected.append(narrowed(block.labels(node), node))
-    used = {leaf.field for node in nodes for leaf in inputs_of(node)}
-    bits = {name: _input_bits(fields[name]) for name in used}
+    sources = {(leaf.field, leaf.schedule): leaf for node in nodes for leaf in inputs_of(node)}
+    sizes = {source: input_size(leaf, fields) for source, leaf in sources.items()}
     targets = []
-    for node in nodes:
+    for name, node in zip(names, nodes, strict=True):
         values = narrowed(np.concatenate(parts.pop(0)), node)
-        law = implied_law(node, {leaf: bits[leaf.field] for leaf in inputs_of(node)})
-        targets.append(Target(str(node), values, law, str(node)))
+        law = implied_law(node, {leaf: sizes[leaf.field, leaf.schedule] for leaf in inputs_of(node)})
+        targets.append(Target(name, values, law, str(node)))
     return targets

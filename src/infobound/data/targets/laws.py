@@ -18,12 +18,12 @@ class _TooManyStatesError(Exception):
     pass
 
 
-def implied_law(node: Node, bits: Mapping[Input, int | None]) -> Law | None:
-    """The law of `node` for inputs of these sizes, or None when it cannot be derived."""
-    if None in bits.values():
+def implied_law(node: Node, sizes: Mapping[Input, int | None]) -> Law | None:
+    """The law of `node` for inputs of so many values, or None when it cannot be derived."""
+    if None in sizes.values():
         return None
     try:
-        classes, probabilities = _distribution(node, {leaf: 1 << (size or 0) for leaf, size in bits.items()})
+        classes, probabilities = _distribution(node, {leaf: size or 1 for leaf, size in sizes.items()})
     except (_TooManyStatesError, DataError):  # Some inputs that the data lacks may be invalid, as in a % b.
         return None
     if len(classes) > MAX_CLASSES:
@@ -54,9 +54,15 @@ def _distribution(node: Node, sizes: Mapping[Input, int]) -> Distribution:
         return _enumerated(node, sizes)
     if sum(len(inputs_of(operand)) for operand in node.operands) > len(inputs_of(node)):
         return _enumerated(node, sizes)  # The operands share an input, so they are not independent.
+    if (
+        node.name == "%"
+        and isinstance(modulus := node.operands[1], int)
+        and _wraps(node.operands[0], modulus, sizes)
+    ):
+        return np.arange(modulus), np.full(modulus, 1 / modulus)
     parts = [_distribution(operand, sizes) for operand in node.operands]
     if len(parts) == 1:
-        return _merged(apply(node.name, parts[0][0]), parts[0][1])
+        return _merged(apply(node, parts[0][0]), parts[0][1])
     if node.name == "^":
         for mask, (hidden, _) in (parts, parts[::-1]):
             if _is_full_mask(*mask) and hidden[0] >= 0 and hidden[-1] <= mask[0][-1]:
@@ -64,7 +70,15 @@ def _distribution(node: Node, sizes: Mapping[Input, int]) -> Distribution:
     (left, left_weights), (right, right_weights) = parts
     if len(left) * len(right) > MAX_STATES:
         raise _TooManyStatesError
-    return _merged(apply(node.name, left[:, None], right), np.outer(left_weights, right_weights))
+    return _merged(apply(node, left[:, None], right), np.outer(left_weights, right_weights))
+
+
+def _wraps(node: Node, modulus: int, sizes: Mapping[Input, int]) -> bool:
+    """Whether `node` is a sum with a term of its own that is uniform modulo `modulus`, which makes it so too."""
+    if isinstance(node, Operation) and node.name in "+-":
+        left, right = map(inputs_of, node.operands)
+        return not set(left) & set(right) and any(_wraps(term, modulus, sizes) for term in node.operands)
+    return isinstance(node, Input) and modulus > 0 and sizes[node] % modulus == 0
 
 
 def _is_full_mask(values: np.ndarray, probabilities: np.ndarray) -> bool:

@@ -11,8 +11,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from infobound.data.labels import MAX_CLASSES
 from infobound.data.targets.ciphers import aes
-from infobound.data.targets.ciphers.registry import permutations, schedules, tables
+from infobound.data.targets.ciphers.registry import layers, layouts, permutations, schedules, tables
 from infobound.data.targets.tree import MAX_BITS, Input, Node, Operation
 from infobound.errors import DataError
 
@@ -33,6 +34,7 @@ _OPERATORS = {
 }
 # Python would take # for a comment, and prints warnings about text in quotes and about "1if".
 _FOREIGN = re.compile(r"[^\w\s()\[\]:,^&|+*%<>-]|\b(?!0[xXbBoO])\d+[^\W\d_]\w*")
+_NAME = re.compile(r"\s*([^\W\d][\w.]*(?:\[\d+\])?)\s*=(?!=)(.*)", re.DOTALL)
 
 
 class MissingFieldError(DataError):
@@ -44,20 +46,33 @@ class MissingFieldError(DataError):
 
 
 def _argument_counts() -> dict[str, int]:
-    return dict.fromkeys(["hw", *tables(), *permutations()], 1) | dict.fromkeys(["hd", *schedules()], 2)
+    of_one = "hw", *tables(), *layers(), *permutations(), *layouts()
+    return dict.fromkeys(of_one, 1) | dict.fromkeys(["hd", *schedules()], 2)
+
+
+def is_key(field: str) -> bool:
+    return "key" in field.lower()
+
+
+def split_name(text: str) -> tuple[str | None, str]:
+    """The short name and the expression of "name=EXPR". A plain expression has no name."""
+    match = _NAME.fullmatch(text)
+    return (match[1], match[2]) if match else (None, text)
 
 
 def _allowed() -> str:
+    boxes = {box for layer in layers().values() for box in layer}
+    functions = [name for name in _argument_counts() if name not in boxes]
     return (
         f"A target is made of fields, whole numbers, [i] or [a:b], the operators {' '.join(_OPERATORS.values())} "
-        f"and the functions {', '.join(_argument_counts())}."
+        f"and the functions {', '.join(functions)}, or a constant field as a table."
     )
 
 
 def syntax_tree(text: str) -> ast.expr:
     if len(text) > MAX_LENGTH:
         raise DataError(f"The target has {len(text):,} characters; the limit is {MAX_LENGTH:,}.")
-    line = " ".join(text.split())
+    line = " ".join(split_name(text)[1].split())
     if foreign := _FOREIGN.search(line):
         raise DataError(f"Cannot read {foreign[0]!r} in the target {line!r}. {_allowed()}")
     too_deep = DataError(f"The target is nested too deeply; the limit is {MAX_DEPTH} levels.")
@@ -76,11 +91,24 @@ def syntax_tree(text: str) -> ast.expr:
 
 
 def fields_used(text: str) -> tuple[str, ...]:
-    """The names of the fields that an expression reads, from left to right."""
-    nodes = list(ast.walk(syntax_tree(text)))
+    """The names of the fields that an expression reads, from left to right. Tables are among them."""
+    nodes, known = list(ast.walk(syntax_tree(text))), _argument_counts()
     called = [node.func for node in nodes if isinstance(node, ast.Call)]
-    names = [node for node in nodes if isinstance(node, ast.Name) and node not in called]
+    names = [
+        node
+        for node in nodes
+        if isinstance(node, ast.Name) and not (node in called and node.id.lower() in known)
+    ]
     return tuple(dict.fromkeys(name.id for name in sorted(names, key=lambda name: name.col_offset)))
+
+
+def tables_used(texts: str | Iterable[str] | None) -> set[str]:
+    """The fields that some expressions call, as in `box(plaintext ^ key)`. Each is one table for all rows."""
+    trees = map(syntax_tree, [texts] if isinstance(texts, str) else texts or ())
+    called = {node.func for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Call)}
+    return {
+        name.id for name in called if isinstance(name, ast.Name) and name.id.lower() not in _argument_counts()
+    }
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
@@ -162,6 +190,9 @@ class _Expander:
 
     def _call(self, written: str, arguments: list[ast.expr]) -> Sequence[Node]:
         name, counts = written.lower(), _argument_counts()
+        if name not in counts and written in self.fields and len(arguments) == 1:
+            table = self._table(written)
+            return [Operation(written, (operand,), table) for operand in self.expand(arguments[0])]
         if name not in counts:
             raise DataError(f"There is no function '{written}'.{suggestion(name, counts)} {_allowed()}")
         if len(arguments) != counts[name]:
@@ -169,18 +200,49 @@ class _Expander:
         if name == "hd":
             return [Operation("hw", (node,)) for node in self._combine("^", *arguments)]
         operands = self.expand(arguments[0])
+        if name in schedules() or name in layouts():
+            return self._derived(name, arguments, operands[0])
+        block = permutations().get(name) or layers().get(name)
+        if block is not None and len(operands) != len(block):
+            raise DataError(
+                f"{name} takes {len(block)} values, not {len(operands)}. Index after it: {name}(...)[0]."
+            )
+        if name in permutations():
+            return [operands[position] for position in permutations()[name]]
+        names, known = layers().get(name, [name] * len(operands)), tables()
+        return [
+            Operation(each, (operand,), known.get(each))
+            for each, operand in zip(names, operands, strict=True)
+        ]
+
+    def _derived(self, name: str, arguments: list[ast.expr], first: Node) -> Sequence[Input]:
+        """The words of a round key or of a layout, which read all of a field."""
+        if not (isinstance(arguments[0], ast.Name) and isinstance(first, Input) and not first.schedule):
+            usage = (
+                f"key field and a round, as in {name}(key, 10)"
+                if name in schedules()
+                else f"field, as in {name}(key)"
+            )
+            raise DataError(f"{name} takes a whole {usage}.")
         if name in schedules():
-            key = operands[0]
-            if not (isinstance(arguments[0], ast.Name) and isinstance(key, Input) and key.round is None):
-                raise DataError(f"{name} takes a whole key field and a round, as in {name}(key, 10).")
-            return self._round_key(name, key.field, _integer(arguments[1]))
-        if (order := permutations().get(name)) is not None:
-            if len(operands) != len(order):
-                raise DataError(
-                    f"{name} takes {len(order)} values, not {len(operands)}. Index after it: {name}(...)[0]."
-                )
-            return [operands[position] for position in order]
-        return [Operation(name, (operand,)) for operand in operands]
+            return self._round_key(name, first.field, _integer(arguments[1]))
+        words = layouts()[name](np.zeros((1, self._width(first.field)), np.uint8)).shape[1]
+        return [Input(first.field, index, None, name) for index in range(words)]
+
+    def _table(self, name: str) -> np.ndarray:
+        rows = self.fields[name]
+        table = rows[0].reshape(-1)
+        if rows.strides[0] and not all(np.array_equal(row, rows[0]) for row in rows):
+            raise DataError(
+                f"'{name}' differs between rows, so it is no table. Give it as one row of values."
+            )
+        if table.dtype.kind not in "biuf" or not ((table % 1 == 0) & (np.abs(table) < 2.0**MAX_BITS)).all():
+            raise DataError(f"The table '{name}' must hold whole numbers of at most {MAX_BITS} bits.")
+        if not 2 <= len(table) <= MAX_CLASSES:
+            raise DataError(
+                f"The table '{name}' has {len(table):,} entries; a table has 2 to {MAX_CLASSES:,}."
+            )
+        return table.astype(np.uint8 if table.min() >= 0 and table.max() < 256 else np.int64)
 
 
 def _pick(nodes: Sequence[Node], index: ast.expr, source: str) -> Sequence[Node]:

@@ -1,11 +1,10 @@
 """An expression that gives one integer a row, and its arithmetic. Nothing wraps around."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from infobound.data.targets.ciphers.registry import tables
 from infobound.errors import DataError
 
 MAX_BITS = 62  # Two such values can be added in int64.
@@ -13,7 +12,7 @@ MAX_BITS = 62  # Two such values can be added in int64.
 
 @dataclass(frozen=True)
 class Input:
-    """One column of a field, or with `round`, one word of a round key that `schedule` derives from it."""
+    """One column of a field; or one word that `schedule` derives from it, of a `round` key or of a layout."""
 
     field: str
     index: int | None = None
@@ -21,16 +20,18 @@ class Input:
     schedule: str = ""
 
     def __str__(self) -> str:
-        source = self.field if self.round is None else f"{self.schedule}({self.field}, {self.round})"
+        arguments = self.field if self.round is None else f"{self.field}, {self.round}"
+        source = f"{self.schedule}({arguments})" if self.schedule else self.field
         return source if self.index is None else f"{source}[{self.index}]"
 
 
 @dataclass(frozen=True)
 class Operation:
-    """An operator on two operands, or a function of one."""
+    """An operator on two operands, or a function of one, which may look it up in a `table`."""
 
     name: str
     operands: tuple["Node", ...]
+    table: np.ndarray | None = field(default=None, compare=False, repr=False)
 
     def __str__(self) -> str:
         if len(self.operands) == 1:
@@ -89,12 +90,13 @@ _NARROW = {"^": np.bitwise_xor, "&": np.bitwise_and, "|": np.bitwise_or, ">>": n
 _WIDENING = {"+": np.add, "-": np.subtract, "*": np.multiply, "<<": np.left_shift}
 
 
-def apply(name: str, *operands: np.ndarray) -> np.ndarray:
+def apply(operation: Operation, *operands: np.ndarray) -> np.ndarray:
     """One operator or function on uint8 or int64 arrays, with the result that Python's integers give."""
+    name, table = operation.name, operation.table
     if name == "hw":
         _check_not_negative(operands[0], "The argument of hw")
         return np.bitwise_count(operands[0])
-    if (table := tables().get(name)) is not None:
+    if table is not None:
         words = table.take(below(len(table), operands[0], name))
         return words if words.dtype == np.uint8 else words.astype(np.int64)
     left, right = operands
@@ -114,7 +116,7 @@ def apply(name: str, *operands: np.ndarray) -> np.ndarray:
 def evaluate(node: Node, read: Callable[[Input], np.ndarray]) -> np.ndarray:
     """The values of `node`, where `read` gives each input's. Shapes broadcast."""
     if isinstance(node, Operation):
-        return apply(node.name, *(evaluate(operand, read) for operand in node.operands))
+        return apply(node, *(evaluate(operand, read) for operand in node.operands))
     if isinstance(node, Input):
         return read(node)
     return np.array([node], np.uint8 if 0 <= node < 256 else np.int64)
