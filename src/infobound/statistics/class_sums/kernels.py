@@ -5,6 +5,7 @@ padding means nothing.
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,36 @@ def _load_to_end(builder: Any, pointer: Any, left: Any) -> Any:
     return builder.call(load, [pointer, cgutils.int32_t(1), mask, kind(None)])
 
 
+def _with_rows(
+    context: Any, builder: Any, kind: Any, values: Any, starts: Any, column: Any, use: Callable[[list[Any]], None]
+) -> None:  # fmt: skip
+    """Emit `use` of STEP values from the `column` on, of each row at the flat offsets `starts`."""
+    rows = cgutils.unpack_tuple(builder, starts)
+    pointers = [
+        vector_pointer(context, builder, kind, values, builder.add(row, column), STEP) for row in rows
+    ]
+    left = builder.sub(context.make_array(kind)(context, builder, values).nitems, column)
+    room = builder.sub(left, left.type(STEP))
+    inside = functools.reduce(builder.and_, [builder.icmp_signed("<=", row, room) for row in rows])
+    with builder.if_else(inside, likely=True) as (plainly, at_the_end):
+        with plainly:
+            use([builder.load(pointer, align=1) for pointer in pointers])
+        with at_the_end:
+            use(
+                [
+                    _load_to_end(builder, at, builder.sub(left, row))
+                    for at, row in zip(pointers, rows, strict=True)
+                ]
+            )
+
+
+def _centred(builder: Any, dtype: Any, lines: list[Any], centre: Any) -> list[Any]:
+    """Vectors of any type as float64, less the centre."""
+    integer = isinstance(dtype, types.Integer)
+    widen = (builder.sitofp if dtype.signed else builder.uitofp) if integer else builder.fpext
+    return [builder.fsub(widen(line, centre.type), centre) for line in lines]
+
+
 @intrinsic
 def _add_step(
     _context: Any, values: Any, starts: Any, column: Any, origin: Any, sums: Any, at: Any, squares: Any, to: Any
@@ -87,11 +118,7 @@ def _add_step(
                 powers = [functools.reduce(builder.add, powers[k : k + 2]) for k in range(0, len(powers), 2)]
                 powers = [builder.zext(power, square.type.pointee) for power in powers]
             else:
-                integer = isinstance(values.dtype, types.Integer)
-                widen = (
-                    (builder.sitofp if values.dtype.signed else builder.uitofp) if integer else builder.fpext
-                )
-                lines = [builder.fsub(widen(line, centre.type), centre) for line in lines]
+                lines = _centred(builder, values.dtype, lines, centre)
                 powers = [builder.fmul(line, line) for line in lines]
             for into, terms in (total, lines), (square, powers):
                 added = functools.reduce(
@@ -99,15 +126,7 @@ def _add_step(
                 )
                 builder.store(added, into, align=1)
 
-        rows = cgutils.unpack_tuple(builder, arguments[1])
-        left = builder.sub(context.make_array(values)(context, builder, arguments[0]).nitems, arguments[2])
-        room = builder.sub(left, left.type(STEP))
-        inside = functools.reduce(builder.and_, [builder.icmp_signed("<=", row, room) for row in rows])
-        with builder.if_else(inside, likely=True) as (plainly, at_the_end):
-            with plainly:
-                add([builder.load(pointer(0, row), align=1) for row in rows])
-            with at_the_end:
-                add([_load_to_end(builder, pointer(0, row), builder.sub(left, row)) for row in rows])
+        _with_rows(context, builder, values, arguments[0], arguments[1], arguments[2], add)
 
     return types.none(values, starts, types.int64, origin, sums, types.int64, squares, types.int64), emit
 
@@ -149,6 +168,17 @@ def sum_rows(
 
 
 @jit
+def _four(starts: np.ndarray, row: int) -> tuple[int, int, int, int]:
+    last = len(starts) - 1
+    return (
+        starts[min(row, last)],
+        starts[min(row + 1, last)],
+        starts[min(row + 2, last)],
+        starts[min(row + 3, last)],
+    )
+
+
+@jit
 def sum_in_order(
     values: np.ndarray, starts: np.ndarray, cells: np.ndarray, groups: np.ndarray, origin: np.ndarray,
     sums: np.ndarray, squares: np.ndarray,
@@ -158,13 +188,7 @@ def sum_in_order(
     while row <= last:
         at, to = cells[row] * sums.shape[1], groups[row] * COPIES * squares.shape[2]
         if row + 3 <= last and cells[row + 3] == cells[row]:
-            four = starts[row], starts[row + 1], starts[row + 2], starts[row + 3]
-            later = (
-                starts[min(row + 4, last)],
-                starts[min(row + 5, last)],
-                starts[min(row + 6, last)],
-                starts[min(row + 7, last)],
-            )
+            four, later = _four(starts, row), _four(starts, row + 4)
             for column in range(0, len(origin), STEP):
                 for start in later:
                     prefetch(values, start + column)
@@ -173,6 +197,58 @@ def sum_in_order(
         else:
             for column in range(0, len(origin), STEP):
                 _add_step(values, (starts[row],), column, origin, sums, at, squares, to)
+            row += 1
+
+
+@intrinsic
+def _add_powers(
+    _context: Any, values: Any, starts: Any, column: Any, origin: Any, sums: Any, at: Any, lines: Any
+) -> Any:
+    """Add the powers 1, 2, ... of STEP columns of some rows to `sums`, at the flat offsets `at + lines`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def add(rows: list[Any]) -> None:
+            centre = builder.load(
+                vector_pointer(context, builder, origin, arguments[3], arguments[2], STEP), align=1
+            )
+            first = builder.add(arguments[5], arguments[2])
+            places = [
+                vector_pointer(context, builder, sums, arguments[4], builder.add(first, line), STEP)
+                for line in cgutils.unpack_tuple(builder, arguments[6])
+            ]
+            totals, fused = [builder.load(place, align=1) for place in places], ("contract",)
+            for row in _centred(builder, values.dtype, rows, centre):
+                powers = [row]
+                for power in range(2, len(places) + 1):
+                    powers.append(builder.fmul(powers[power // 2 - 1], powers[(power - 1) // 2], flags=fused))
+                totals = [builder.fadd(*pair, flags=fused) for pair in zip(totals, powers, strict=True)]
+            for total, place in zip(totals, places, strict=True):
+                builder.store(total, place, align=1)
+
+        _with_rows(context, builder, values, arguments[0], arguments[1], arguments[2], add)
+
+    return types.none(values, starts, types.int64, origin, sums, types.int64, lines), emit
+
+
+@jit
+def sum_powers(
+    values: np.ndarray, starts: np.ndarray, cells: np.ndarray, origin: np.ndarray, sums: np.ndarray,
+    lines: tuple[int, ...],
+) -> None:  # fmt: skip
+    """Each cell's sums of as many powers as it has `lines` in `sums`, for rows that are sorted by cell."""
+    row, last = 0, len(starts) - 1
+    while row <= last:
+        at = cells[row] * len(lines) * sums.shape[1]
+        if row + 3 <= last and cells[row + 3] == cells[row]:
+            four, later = _four(starts, row), _four(starts, row + 4)
+            for column in range(0, len(origin), STEP):
+                for start in later:
+                    prefetch(values, start + column)
+                _add_powers(values, four, column, origin, sums, at, lines)
+            row += 4
+        else:
+            for column in range(0, len(origin), STEP):
+                _add_powers(values, (starts[row],), column, origin, sums, at, lines)
             row += 1
 
 

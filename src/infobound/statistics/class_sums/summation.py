@@ -9,6 +9,8 @@ from typing import TypeVar
 import numpy as np
 
 from infobound.data.matrix import CHUNK_BYTES, Matrix
+from infobound.data.quality.copies import quick_hashes
+from infobound.data.quality.marks import Marks
 from infobound.data.spool import Spool
 from infobound.errors import DataError
 from infobound.runtime.parallel import even_spans, ordered_map, resources, spans
@@ -104,6 +106,10 @@ class ClassSums:
             )
         # A span must be long enough to outweigh the merging of its sums.
         least_rows = min(1 << 16, max(4096, 4 * size // width))
+        if wanted.in_one_kernel(width) and self.x.resident and self.x.in_place() is not None:
+            return self._long_spans(
+                max(least_rows, TASK_BYTES // (width * self.x.dtype.itemsize)), MAX_TASK_LABELS
+            )
         return task_spans(self.x, width * (64 + width * wanted.products), least_rows)
 
     def _plan_plain(self) -> list[slice]:
@@ -120,14 +126,18 @@ class ClassSums:
         task_rows = (TASK_BYTES if uncopied else CHUNK_BYTES) // row_bytes
         may_overflow = self.origin.dtype != self.sum_dtype
         most_rows = MAX_TERMS if may_overflow else max(MAX_TERMS, MAX_TASK_LABELS // targets)
-        rows = even_spans(len(x), min(max(task_rows, 256), most_rows))
-        one_long_task = len(rows) == len(self.strips) == 1 and x.nbytes > 1 << 23
-        return even_spans(len(x), len(x) // 2 + 1) if one_long_task else rows
+        return self._long_spans(task_rows, most_rows)
+
+    def _long_spans(self, task_rows: int, most_rows: int) -> list[slice]:
+        count = len(self.x)
+        rows = even_spans(count, min(max(task_rows, 256), most_rows))
+        one_long_task = len(rows) == len(self.strips) == 1 and self.x.nbytes > 1 << 23
+        return even_spans(count, count // 2 + 1) if one_long_task else rows
 
     def run(
-        self, finish: Callable[[Moments], T], label: str | None, hashes: Spool | None = None
+        self, finish: Callable[[Moments], T], label: str | None, hashes: Marks | Spool | None = None
     ) -> list[list[list[T]]]:
-        """Strips x subsets x targets of `finish(moments)`. `hashes` collects the rows' quick hashes on the way."""
+        """Strips x subsets x targets of `finish(moments)`. `hashes` collects the rows' marks on the way."""
         strips, where = self.strips, resources()
         if self.x.resident and len(strips) >= where.threads > 1 and where.executor is None and hashes is None:
             tables = ordered_map(lambda strip: self._pass([strip], finish), strips, label, local=True)
@@ -143,7 +153,7 @@ class ClassSums:
         strips: Sequence[slice],
         finish: Callable[[Moments], T],
         label: str | None = None,
-        hashes: Spool | None = None,
+        hashes: Marks | Spool | None = None,
     ) -> list[list[list[T]]]:
         tasks = [
             SumTask(
@@ -152,7 +162,7 @@ class ClassSums:
                 self.origin[strip],
                 self.cells.take(span),
                 self.wanted,
-                hashes is not None and strip.start == 0,
+                None if hashes is None or strip.start else getattr(hashes, "measure", quick_hashes),
             )
             for span in self.rows
             for strip in strips
@@ -169,7 +179,7 @@ class ClassSums:
                     *(part.astype(np.float64) for part in sums[1:]),
                 ]
             if hashes is not None and hashed is not None:
-                hashes.write(hashed)
+                getattr(hashes, "add", hashes.write)(hashed)
         return [self._finish(strip, finish, *totals.pop(strip.start)) for strip in strips]
 
     def _finish(

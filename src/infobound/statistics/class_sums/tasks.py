@@ -1,7 +1,7 @@
 """One task of the pass: the sums of some rows and samples, by the kernel that suits what is wanted."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,6 @@ import numpy as np
 
 from infobound.data.counting import count_codes
 from infobound.data.matrix import Matrix, as_positions
-from infobound.data.quality.copies import quick_hashes
 from infobound.runtime.jit import read_only
 from infobound.runtime.parallel import spans
 from infobound.statistics.class_sums.kernels import (
@@ -21,6 +20,7 @@ from infobound.statistics.class_sums.kernels import (
     centre_and_add,
     sum_by_tiles,
     sum_in_order,
+    sum_powers,
     sum_rows,
     sum_values,
 )
@@ -55,6 +55,10 @@ class Wanted:
     def plain(self) -> bool:
         """Whether sums and total squares are all, which have far quicker kernels."""
         return self.spread == "total" and self.order == 2
+
+    def in_one_kernel(self, width: int) -> bool:
+        """Whether the rows can be summed where they lie."""
+        return self.plain or (self.spread == "diagonal" and width >= STEP)
 
     @property
     def by_class(self) -> bool:
@@ -110,15 +114,45 @@ class SumTask:
     origin: np.ndarray
     cells: Cells
     wanted: Wanted
-    hashing: bool
+    measure: Callable[[Matrix], Any] | None
 
-    def run(self) -> tuple[list[np.ndarray], np.ndarray | None]:
-        """The sums, squares and higher powers and, if asked for, the rows' quick hashes while they are at hand."""
+    def run(self) -> tuple[list[np.ndarray], Any]:
+        """The sums, squares and higher powers and, if asked for, the rows' marks while they are at hand."""
         x = self.x
-        if self.hashing and len(self.origin) == x.shape[1] and not x.addressable:
+        if self.measure and len(self.origin) == x.shape[1] and not x.addressable:
             x = Matrix(x.read())
-        sums = self._plain(x) if self.wanted.plain else self._by_blocks(x.take_columns(self.strip))
-        return sums, quick_hashes(x) if self.hashing else None
+        if self.wanted.in_one_kernel(len(self.origin)):
+            sums = self._plain(x) if self.wanted.plain else self._powers(x)
+        else:
+            sums = self._by_blocks(x.take_columns(self.strip))
+        return sums, self.measure(x) if self.measure else None
+
+    def _in_place(self, x: Matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Rows that hold the strip, the flat offset of each, and the origin padded to whole vectors."""
+        values, rows, first = x.in_place(), x.row_numbers, self.strip.start  # The kernels need no alignment.
+        if values is None:
+            (values, first), rows = x.read_strip(self.strip), range(len(x))
+        origin = np.zeros(-(-len(self.origin) // STEP) * STEP, self.origin.dtype)
+        origin[: len(self.origin)] = self.origin
+        return read_only(values), as_positions(rows) * values.shape[1] + first, origin
+
+    def _powers(self, x: Matrix) -> list[np.ndarray]:
+        (values, starts, origin), powers = self._in_place(x), self.wanted.order
+        sums = _padded(self.cells.starts[-1] * powers, len(origin), np.float64, STEP)
+        for cells in self.cells.numbers():
+            order = _by_cell(cells)
+            sum_powers(
+                values,
+                starts[order],
+                cells[order],
+                origin,
+                sums,
+                tuple(range(0, powers * sums.shape[1], sums.shape[1])),
+            )
+        parts = [sums[power::powers, : len(self.origin)] for power in range(powers)]
+        if values.dtype.kind == "f" and not np.isfinite(parts[0]).all():
+            self.x.take_columns(self.strip).read_finite()
+        return parts
 
     def _by_blocks(self, x: Matrix) -> list[np.ndarray]:
         wanted, width, count = self.wanted, len(self.origin), self.cells.starts[-1]
@@ -185,13 +219,8 @@ class SumTask:
         return sums
 
     def _by_rows(self, x: Matrix, squares: np.ndarray) -> np.ndarray:
-        values, rows, first = x.in_place(), x.row_numbers, self.strip.start  # The kernels need no alignment.
-        if values is None:
-            (values, first), rows = x.read_strip(self.strip), range(len(x))
-        values, starts = read_only(values), as_positions(rows) * values.shape[1] + first
+        values, starts, origin = self._in_place(x)
         width, groups, all_cells = len(self.origin), self.cells.groups, self.cells.numbers()
-        origin = np.zeros(-(-width // STEP) * STEP, self.origin.dtype)
-        origin[:width] = self.origin
         sums = _padded(self.cells.starts[-1], width, origin.dtype, STEP)
         cached = width <= 4 * STEP or (width * values.itemsize < 1024 and sums.nbytes <= CACHE_BYTES)
         for cells in all_cells:
@@ -199,10 +228,14 @@ class SumTask:
             if cached or 4 * len(sums) > all_cells.size:
                 sum_rows(values, starts, cells, groups, origin, sums, squares)
             else:
-                keys = cells - cells.min()
-                order = np.argsort(keys.astype(np.min_scalar_type(keys.max())), kind="stable")
+                order = _by_cell(cells)
                 sum_in_order(values, starts[order], cells[order], groups[order], origin, sums, squares)
         return sums
+
+
+def _by_cell(cells: np.ndarray) -> np.ndarray:
+    keys = cells - cells.min()
+    return np.argsort(keys.astype(np.min_scalar_type(keys.max())), kind="stable")
 
 
 def _add_products(centred: np.ndarray, owners: np.ndarray, grams: np.ndarray) -> None:
