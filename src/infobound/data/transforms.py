@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from infobound.data.matrix import Index, Matrix
+from infobound.runtime.parallel import spans
 
 Transform = Callable[[np.ndarray], np.ndarray]
 
@@ -30,11 +31,15 @@ class Transformed(Matrix):
         rows = self._transform(values.astype(np.float64))  # A product of 8-bit samples would wrap.
         return Matrix(np.asarray(rows, np.float64), columns=self.column_numbers).read()
 
+    def _read(self, inputs: Matrix) -> np.ndarray:
+        return inputs.read_finite()
+
     def _fetch(self) -> np.ndarray:
-        return self._apply(self._own_inputs().read_finite())
+        return self._apply(self._read(self._own_inputs()))
 
     def blocks(self, rows: int) -> Iterator[np.ndarray]:
-        return map(self._apply, self._own_inputs().blocks(rows))
+        values = self._read(self._own_inputs())
+        return (self._apply(values[span]) for span in spans(len(self), rows))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Transformed, (self._own_inputs(), self._transform, *self.item_shape, self.column_numbers)
+        return type(self), (self._own_inputs(), self._transform, *self.item_shape, self.column_numbers)

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from scipy.signal import lfilter
 
 import infobound as ib
-from infobound.leakage.profiling.alignment import align, aligned
 from infobound.data.alignment.reference import sliding_distances
 from infobound.data.alignment.shifted import Shifted
 from infobound.data.matrix import Matrix
+from infobound.leakage.profiling.alignment import align, aligned
 
 
 def delayed(x, delays):
