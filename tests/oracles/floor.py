@@ -5,6 +5,10 @@ from fractions import Fraction
 
 import numpy as np
 
+from infobound.robustness.threats.registry import FLOOR_ONLY, NORMS
+
+LENGTHS = [norm for norm in NORMS if norm not in FLOOR_ONLY]  # The others are in `oracles.threats`.
+
 
 def measure(first, second, norm):
     """The exact distance, squared for l2."""

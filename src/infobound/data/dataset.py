@@ -10,6 +10,7 @@ import numpy as np
 from infobound.checks import one_of, positive
 from infobound.data.labels import Target, clean_labels
 from infobound.data.matrix import Matrix, as_matrix
+from infobound.data.sources import is_source, parts_of, unpack
 from infobound.data.spool import take_rows
 from infobound.data.targets.ciphers.registry import key_sizes
 from infobound.data.targets.evaluation import evaluate_targets
@@ -31,14 +32,19 @@ CHECKED = (
 class Dataset:
     """Rows of numbers with one label a row for each target. The numbers stay where they are until read.
 
-    x: rows x samples, or rows x any image shape; an array, a memory map or an HDF5 dataset.
-    y: one label a row, or rows x targets.
-    scale: budgets are in units of x / scale; 255 for 8-bit images.
+    x: rows x samples, or rows x any image shape; an array, a memory map or an HDF5 dataset. Or a source
+        with its own labels: a DataFrame, a Hugging Face data set, or a torch Dataset or DataLoader.
+    y: one label a row, or rows x targets. For a source, also the name of a column.
+    scale: budgets are in units of x / scale; 255 for 8-bit images, which a source's images imply.
     fields: metadata by name, each with one row a trace (a constant is broadcast).
     target: expressions over the fields, in place of `y`.
     test: the held-out part, when the source has its own split.
-    columns: a name for each value of a row, by which a `Threat` can choose features.
+    columns: a name for each value of a row, by which a `Threat` can choose features. For a source, the
+        columns to use; by default its images or vectors, or else all but the labels.
     text: a table's columns of text, by name. A floor holds them fixed.
+
+    >>> Dataset([[0.5, 1], [2, 3]], ["cat", "dog"], columns=["height", "age"])
+    <Dataset of 2 x 2 float64; targets: y>
     """
 
     def __init__(
@@ -55,6 +61,13 @@ class Dataset:
         files: Sequence[str] = (),
         notes: Sequence[str] = (),
     ) -> None:
+        if is_source(x):
+            x, held_out = parts_of(x)
+            if held_out is not None and test is None and (y is None or isinstance(y, str)):
+                test = Dataset(held_out, y, scale=scale, columns=columns)
+            source = unpack(x, y, columns, needs_labels=target is None)
+            x, y, columns, notes = source.x, source.y, source.columns, (*notes, *source.notes)
+            scale, text = source.scale if scale is None else scale, {**source.text, **(text or {})}
         self.x: Matrix = as_matrix(x)
         if 0 in self.x.shape:
             raise DataError(f"The data is empty: it has {len(self.x)} rows of {self.x.shape[1]} values.")
@@ -175,6 +188,8 @@ class Dataset:
 
 def require_dataset(data: Any) -> Dataset:
     """Every job's first check, since arrays are what users most often pass instead."""
+    if is_source(data):
+        return Dataset(data)
     if not isinstance(data, Dataset):
         raise DataError(
             f"The data must be a Dataset, not a {type(data).__name__}. "

@@ -1,6 +1,7 @@
 """The labelled points that a floor, a training run or an audit works on."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any, Self
 
@@ -72,6 +73,10 @@ class Points(Sample):
     positions: each point's place in the dataset that was given.
     whole: whether every value of x is a whole number.
     source, grid: `stored_values(source.read(), grid, x.dtype)` gives x again, on any machine.
+    fixed, text: the positions of the features that cannot change, and such columns of text, by name.
+    groups: a number that points share when they agree in all of those, or None if nothing is fixed.
+        Within a class, points are then sorted by it first.
+    budgets: one for each feature, or none if all that can change have the same.
     """
 
     x: np.ndarray
@@ -80,6 +85,11 @@ class Points(Sample):
     whole: bool
     source: Matrix
     grid: int
+    fixed: tuple[int, ...] = ()
+    text: Mapping[str, np.ndarray] = field(default_factory=dict)
+    groups: np.ndarray | None = None
+    budgets: tuple[Fraction, ...] = ()
+    remarks: tuple[str, ...] = ()
 
     @property
     def item_shape(self) -> tuple[int, ...]:
@@ -89,7 +99,7 @@ class Points(Sample):
     @property
     def notes(self) -> list[str]:
         note = f"The values are multiples of 1/{self.grid:,} and were read as such, which keeps ties exact."
-        return [note] if self.grid > 1 else []
+        return [note] * (self.grid > 1) + list(self.remarks)
 
     def inputs(self, chosen: Any = slice(None)) -> np.ndarray:
         """x / scale, flat: what a model sees, and what the budget is measured on."""
@@ -97,7 +107,23 @@ class Points(Sample):
 
     def take(self, chosen: np.ndarray) -> Self:
         x, source = _read_only(self.x[chosen]), self.source.take(chosen)
-        return replace(super().take(chosen), x=x, source=source, positions=self.positions[chosen])
+        text = {name: cells[chosen] for name, cells in self.text.items()}
+        groups = None if self.groups is None else self.groups[chosen]
+        positions = self.positions[chosen]
+        return replace(
+            super().take(chosen), x=x, source=source, positions=positions, text=text, groups=groups
+        )
+
+    def stored(self, values: np.ndarray) -> np.ndarray:
+        """Other rows of the source's kind in the units of x, read as the same fractions where they are such."""
+        scaled = np.multiply(values, self.grid, dtype=np.float64)
+        if self.grid == 1:
+            return scaled
+        narrow = values == values.astype(np.float32)  # Float32 pixels often reach us widened to float64.
+        rounding = np.where(narrow, 2.0**-22, 2.0**-51) * np.abs(scaled)
+        return np.where(
+            np.abs(scaled - np.rint(scaled)) <= np.minimum(rounding, 2**-9), np.rint(scaled), scaled
+        )
 
 
 def find_grid(values: np.ndarray, largest: float) -> int | None:
@@ -121,6 +147,17 @@ def find_grid(values: np.ndarray, largest: float) -> int | None:
         if coarse and all(fits(values[part], grid, rounding) for part in parts):
             return grid
     return None
+
+
+def group_numbers(values: np.ndarray, text: Iterable[np.ndarray]) -> np.ndarray:
+    """A number for each row, which is the same where the values (rows x any) and the columns of text are."""
+    rows = np.ascontiguousarray(values + 0)  # Minus zero becomes zero, so that bytes can be compared.
+    keys = [rows.view(f"V{rows[0].nbytes}").ravel()] if rows.size else []
+    numbers = np.zeros(len(rows), np.int64)
+    for key in (*keys, *text):
+        distinct, codes = np.unique(key, return_inverse=True)
+        numbers = np.unique(numbers * len(distinct) + codes, return_inverse=True)[1]
+    return numbers.astype(np.int32)
 
 
 def whole_dtype(low: int, high: int) -> np.dtype:

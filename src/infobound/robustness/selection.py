@@ -1,6 +1,7 @@
 """Choosing the points of a job from a dataset, by class and by weight."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,15 @@ import numpy as np
 from infobound.checks import whole
 from infobound.data.dataset import Dataset, require_dataset
 from infobound.data.labels import Target
+from infobound.data.pictures import is_picture_shape
 from infobound.errors import DataError
-from infobound.robustness.points import Points, Sample, find_grid, stored_values, whole_dtype
+from infobound.robustness.points import Points, Sample, find_grid, group_numbers, stored_values, whole_dtype
+from infobound.robustness.threats import features
 from infobound.robustness.threats.budgets import exact_fraction
 from infobound.robustness.threats.threat import Threat, require_threat
 
 MAX_POINTS = 1 << 24
+NAMED_ROWS = 32  # Fewer rows than this may all differ in a true feature.
 
 
 def pick_points(
@@ -26,9 +30,15 @@ def pick_points(
     """The first `per_class` rows of each of `classes` (all by default), and the threat with its box settled.
 
     `weights` has one entry for each row of `data`, or names a field. Rows of weight 0 are left out.
+    The threat must be plain. A floor calls `pick_under_any_threat`.
     """
-    data, threat = require_dataset(data), require_threat(threat)
-    if data.scale is None and data.x.dtype == np.uint8:
+    return pick_under_any_threat(require_dataset(data), require_threat(threat), classes, per_class, weights)
+
+
+def pick_under_any_threat(
+    data: Dataset, threat: Threat, classes: Sequence[Any] | None, per_class: int | None, weights: Any
+) -> tuple[Points, Threat]:
+    if data.scale is None and data.x.dtype == np.uint8 and threat.norm.is_length:
         raise DataError(
             "The data is 8-bit, so the unit of the budget is ambiguous. Give --scale 255 (scale=255) to "
             "measure it on values from 0 to 1, as papers on images do, or --scale 1 for the raw values."
@@ -40,12 +50,17 @@ def pick_points(
     sample = pick_rows(data.only_target(), weights, classes, per_class)
     source = data.x.take(sample.rows)
     values = source.read_finite()
-    threat, scale = threat.for_scale(data.scale), exact_fraction(data.scale or 1, "The scale")
-    low, high = values.min().item(), values.max().item()
-    _check_range(threat, values.dtype, low, high, float(scale))
+    if threat.width not in (None, values.shape[1]):
+        raise DataError(
+            f"The threat's mask or array has {threat.width:,} entries, but a point has {values.shape[1]:,} values."
+        )
+    scale, low, high = exact_fraction(data.scale or 1, "The scale"), values.min().item(), values.max().item()
+    _check_size(values.dtype, max(-low, high))
     grid = find_grid(values, max(-low, high)) if values.dtype.kind == "f" else 1
+    threat, box_notes = _with_box(threat, data, low, high, grid)
+    _check_boxes(threat, data, values, low, high)
     dtype = whole_dtype(round(low * grid), round(high * grid)) if grid else values.dtype
-    return Points(
+    points = Points(
         rows=np.asarray(source.row_numbers, np.int64),
         labels=sample.labels,
         classes=sample.classes,
@@ -57,7 +72,68 @@ def pick_points(
         whole=grid is not None,
         source=source,
         grid=grid or 1,
-    ), threat
+        remarks=box_notes,
+    )
+    return (_by_feature(points, data, threat) if threat.fixed or threat.feature_budgets else points), threat
+
+
+def holding_text(data: Dataset, threat: Threat) -> tuple[Threat, list[str]]:
+    """The threat with a table's columns of text fixed, and notes. A column without a repeat only names the rows."""
+    unasked = [name for name in data.text if name not in threat.fixed]
+    naming = [name for name in unasked if len(set(data.text[name].tolist())) == len(data) >= NAMED_ROWS]
+    held = [name for name in unasked if name not in naming]
+    notes = []
+    if held:
+        notes.append(
+            f"Columns of text are held fixed: {', '.join(held)}. To leave one out, name the others with --x."
+        )
+    if naming:
+        notes.append(
+            f"No value repeats in {', '.join(naming)}, which is taken to name the rows. The floor is for "
+            "classifiers that do not see it."
+        )
+    return threat.replace(fixed=(*threat.fixed, *held)), notes
+
+
+def _by_feature(points: Points, data: Dataset, threat: Threat) -> Points:
+    """The points with their features' budgets, sorted so that those which agree in the fixed ones lie together."""
+    budgets = threat.budget_of_each(data.columns, points.x.shape[1], data.text)
+    fixed = tuple(place for place, budget in enumerate(budgets) if budget == 0)
+    text = {
+        name: cells[points.positions].astype(str) for name, cells in data.text.items() if name in threat.fixed
+    }
+    points = replace(points, fixed=fixed, text=text, budgets=tuple(budgets) if set(budgets) - {0, 1} else ())
+    if not (fixed or text):
+        return points
+    groups = group_numbers(points.x[:, fixed], text.values())
+    return replace(points, groups=groups).take(np.lexsort((groups, points.labels)))
+
+
+def _with_box(
+    threat: Threat, data: Dataset, low: float, high: float, grid: int | None
+) -> tuple[Threat, tuple[str, ...]]:
+    """An "auto" box is the range of pixels, wherever the data is plainly pixels."""
+    if threat.box != "auto" or data.scale == 255:
+        return threat.for_scale(data.scale), ()
+    pictures, scale = is_picture_shape(data.x.item_shape), data.scale or 1
+    if data.x.dtype == np.uint8 and pictures:
+        top = 255 / scale
+    elif (
+        data.x.dtype.kind == "f"
+        and scale == 1
+        and 0 <= low <= high <= 1
+        and (pictures or _is_pixel_grid(data, grid))
+    ):
+        top = 1.0
+    else:
+        return threat.for_scale(None), ()
+    note = f"The values look like pixels, so attacks stay inside [0, {top:g}]. Give --box none to lift that."
+    return threat.replace(box=(0.0, top)), (note,)
+
+
+def _is_pixel_grid(data: Dataset, grid: int | None) -> bool:
+    """A few typed decimals such as 0.2 are multiples of 1/255 too."""
+    return grid == 255 and data.x.shape[1] >= 16
 
 
 def checked_weights(weights: Any, rows: int) -> np.ndarray:
@@ -123,14 +199,26 @@ def _find_classes(known: np.ndarray, classes: Sequence[Any]) -> np.ndarray:
     return np.sort(np.array(found, np.intp))
 
 
-def _check_range(threat: Threat, dtype: np.dtype, low: float, high: float, scale: float) -> None:
-    largest = max(-low, high)
+def _check_size(dtype: np.dtype, largest: float) -> None:
     if largest > (1e300 if dtype.kind == "f" else 2**53):
         raise DataError(f"The data holds values of size {largest:.3g}, too large to compare. Rescale it.")
-    least, most = threat.bounds
-    rounding = largest / scale * np.finfo(dtype if dtype.kind == "f" else np.float64).eps
-    if low / scale < least - rounding or high / scale > most + rounding:
-        raise DataError(
-            f"The data runs from {low / scale:.6g} to {high / scale:.6g} in units of x / scale, outside "
-            f"the box [{least:g}, {most:g}]. Check --scale, or give --box LOW,HIGH or --box none."
-        )
+
+
+def _check_boxes(threat: Threat, data: Dataset, values: np.ndarray, low: float, high: float) -> None:
+    """A box that holds the points changes no floor, since a common point can be taken between them."""
+    scale, precision = data.scale or 1, np.finfo(values.dtype if values.dtype.kind == "f" else np.float64).eps
+
+    def check(what: str, low: float, high: float, least: float, most: float, fix: str) -> None:
+        rounding = max(-low, high) / scale * float(precision)
+        if low / scale < least - rounding or high / scale > most + rounding:
+            raise DataError(
+                f"{what} runs from {low / scale:.6g} to {high / scale:.6g} in units of x / scale, outside "
+                f"the box [{least:g}, {most:g}]. Check --scale, or {fix}."
+            )
+
+    check("The data", low, high, *threat.bounds, "give --box LOW,HIGH or --box none")
+    lows, highs = (values.min(axis=0), values.max(axis=0)) if threat.feature_boxes else ((), ())
+    for key, ends in threat.feature_boxes:
+        for place in features.positions(key, data.columns, values.shape[1], "--box", data.text):
+            name = data.columns[place] if data.columns else place
+            check(f"The feature {name}", float(lows[place]), float(highs[place]), *ends, "widen that box")

@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from oracles import floor as oracle
+from oracles.floor import LENGTHS
 
 import infobound as ib
 from infobound.robustness.certificates.certificate import certify
 from infobound.robustness.conflicts.balls import BallConflicts
 from infobound.robustness.selection import pick_points
 from infobound.robustness.solvers.solution import Constraints, Optimum, Solution
-from infobound.robustness.threats.registry import NORMS
 
 X, Y = oracle.clouds(0, count=30, spread=0.7)
 DATA = ib.Dataset(X, Y)
@@ -33,7 +33,7 @@ def rewrite(path, change):
     np.savez(path, **arrays | {"header": json.dumps(arrays["header"])})
 
 
-@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize("norm", LENGTHS)
 def test_a_saved_sweep_is_verified_from_the_whole_file(tmp_path, norm):
     data = ib.Dataset(*oracle.clouds(1, count=50, classes=3))
     weights = np.arange(120) % 3 + 0.5

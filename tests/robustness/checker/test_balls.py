@@ -4,6 +4,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from oracles.floor import LENGTHS
 
 import infobound as ib
 from infobound.robustness.certificates.certificate import certify
@@ -11,7 +12,6 @@ from infobound.robustness.checker.balls import Balls
 from infobound.robustness.conflicts.balls import BallConflicts
 from infobound.robustness.selection import pick_points
 from infobound.robustness.solvers.solution import Constraints, Optimum, Solution
-from infobound.robustness.threats.registry import NORMS
 
 
 def one_set(corners, norm, epsilon, witness=None, denominator=None):
@@ -70,7 +70,7 @@ def test_a_bad_witness_is_rejected(witness, denominator):
         one_set(TETRAHEDRON, "l1", 1.5, witness, denominator)
 
 
-@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize("norm", LENGTHS)
 @pytest.mark.parametrize("excess", [Fraction(1, 10**8), HAIR])
 def test_two_floats_a_little_too_far_apart_do_not_meet(norm, excess):
     x, pair, radius = np.array([[0.0], [math.pi]]), np.array([[0, 1]]), Fraction(math.pi) / 2

@@ -6,6 +6,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from oracles import floor as oracle
+from oracles.floor import LENGTHS
 from scipy.spatial.distance import cdist
 
 import infobound as ib
@@ -14,7 +15,6 @@ from infobound.robustness.conflicts.balls import BallConflicts
 from infobound.robustness.conflicts.bitrows import from_pairs
 from infobound.robustness.conflicts.graph import ConflictGraph
 from infobound.robustness.selection import pick_points
-from infobound.robustness.threats.registry import NORMS
 
 METRICS = {"l2": "sqeuclidean", "linf": "chebyshev", "l1": "cityblock"}
 
@@ -49,7 +49,7 @@ def radii_at_ties(measured, norm):
     return sorted(radii)
 
 
-@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize("norm", LENGTHS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_conflicts_are_exact(kind, norm):
     x, y = oracle.clouds(len(kind), count=14, classes=3, width=5, spread=0.3)
@@ -67,7 +67,7 @@ def test_conflicts_are_exact(kind, norm):
     assert floor.conflicts.tolist() == list(map(len, expected))
 
 
-@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize("norm", LENGTHS)
 @pytest.mark.parametrize("dtype", [np.uint8, np.int16])
 @pytest.mark.parametrize("classes", [2, 3, 40])
 def test_many_tiles_of_wide_points(monkeypatch, norm, dtype, classes):
@@ -168,7 +168,7 @@ class Shipping(ThreadPoolExecutor):
         return super().submit(function, *arguments)
 
 
-@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize("norm", LENGTHS)
 def test_workers_read_their_own_rows_and_a_device_agrees(tmp_path, monkeypatch, norm):
     monkeypatch.setattr(search, "REMOTE_TILE", (128, 192))
     x, y = oracle.clouds(0, count=300, width=500, spread=0.05)

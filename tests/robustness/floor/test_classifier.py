@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from oracles import floor as oracle
+from oracles.floor import LENGTHS
 
 import infobound as ib
-from infobound.robustness.threats.registry import NORMS
 
-seeds, norms = st.integers(0, 10**6), st.sampled_from(list(NORMS))
+seeds, norms = st.integers(0, 10**6), st.sampled_from(list(LENGTHS))
 
 
 def worst_probabilities(floor, scale=1, dtype=np.float64):
@@ -55,7 +55,7 @@ def test_no_point_of_a_ball_does_worse(seed, norm):
     assert (answers[np.arange(len(y)), floor.points.labels] >= floor.q - 1e-12).all()
 
 
-@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize("norm", LENGTHS)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_rounded_midpoints_of_tied_pixels_attain_the_floor(norm, dtype):
     random = np.random.default_rng(0)
@@ -66,7 +66,7 @@ def test_rounded_midpoints_of_tied_pixels_attain_the_floor(norm, dtype):
     )
 
 
-@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize("norm", LENGTHS)
 def test_an_exact_floor_of_four_classes_is_attained(norm):
     x, y = oracle.clouds(1, count=8, classes=4, spread=0.4)
     floor = ib.loss_floor(

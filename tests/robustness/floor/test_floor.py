@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from oracles import floor as oracle
+from oracles.floor import LENGTHS
 from oracles.hyperedges import conflict_sets, optimal_losses
 
 import infobound as ib
@@ -18,11 +19,10 @@ from infobound.results.views import Gallery, HeatMap
 from infobound.robustness.floor import job, solving
 from infobound.robustness.solvers.hyperedges import rounds
 from infobound.robustness.threats import threat
-from infobound.robustness.threats.registry import NORMS
 
 PUBLISHED = json.loads(Path(__file__).with_name("published_floors.json").read_text())
 SAMPLES = sorted({(row["data"], row["per_class"], row["norm"]) for row in PUBLISHED["two_class"]})
-seeds, norms = st.integers(0, 10**6), st.sampled_from(list(NORMS))
+seeds, norms = st.integers(0, 10**6), st.sampled_from(list(LENGTHS))
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +72,7 @@ def test_the_authors_gaussian_samples(test_data):
         assert floor.cross_entropy == pytest.approx(case["sample_loss"], abs=1e-8)
 
 
-@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize("norm", LENGTHS)
 @pytest.mark.parametrize("classes", [2, 4])
 def test_points_match_a_convex_solver(norm, classes):
     x, y = oracle.clouds(5, count=12, classes=classes, spread=0.5)
@@ -118,7 +118,7 @@ def test_whole_weights_equal_repeated_rows(seed, norm, classes):
     assert weighted.errors == repeated.errors
 
 
-@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize("norm", LENGTHS)
 def test_identical_points_of_unequal_classes_conflict_at_zero(norm):
     floor = ib.loss_floor(ib.Dataset(np.full((4, 3), np.e), [0, 1, 1, 1]), ib.Threat(norm, 0))
     assert (floor.conflicts, floor.errors, floor.first_conflict.epsilon) == (3, 1, 0)
@@ -133,7 +133,7 @@ def test_a_floor_of_zero_is_called_empty_and_names_the_first_conflict():
     assert floor.hardest() == []
 
 
-@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize("norm", LENGTHS)
 @pytest.mark.parametrize("unit", [1e-170, 1, 1e170])
 def test_the_grid_runs_from_the_first_conflict_to_saturation(norm, unit):
     x, y = oracle.clouds(1, count=500, width=10)

@@ -11,10 +11,10 @@ from oracles import floor as oracle
 from oracles.attacks import linear_model
 
 import infobound as ib
-from infobound.robustness.checker.balls import ORDERS
+from infobound.robustness.checker.threats import KNOWN_NORMS
 from infobound.robustness.conflicts import search
 from infobound.robustness.threats.norm import Norm
-from infobound.robustness.threats.registry import NORMS
+from infobound.robustness.threats.registry import FLOOR_ONLY, NORMS
 
 
 class L3(Norm):
@@ -79,7 +79,8 @@ def test_the_checker_refuses_it_and_the_floor_says_so(l3, tmp_path):
 
 
 def test_the_checker_knows_every_norm_that_is_shipped():
-    assert set(ORDERS) == set(NORMS)
+    assert set(KNOWN_NORMS) == set(NORMS)
+    assert set(FLOOR_ONLY) == {norm for norm in NORMS if not ib.Threat(norm).is_plain}
 
 
 def test_a_false_conflict_from_its_floats_proves_nothing(l3, monkeypatch):
@@ -118,4 +119,4 @@ for command in ("floor", "gaussian-floor", "train", "audit"):
 assert not {"numpy", "numba", "torch"} & set(sys.modules)
 """
     shown = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    assert shown.count("--norm [l2|linf|l1|l3]") == 4
+    assert shown.count("--norm [l2|linf|l1|l3]") == 3 and "--norm [l2|linf|l1|l0|angle|l3]" in shown

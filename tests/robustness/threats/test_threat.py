@@ -6,10 +6,10 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from oracles.floor import LENGTHS
 
 import infobound as ib
 from infobound.robustness.threats.budgets import exact_fraction, format_budget
-from infobound.robustness.threats.registry import NORMS
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def test_norm_and_box_are_checked():
     assert ib.Threat("l2", 1, "-1,2").for_scale(255).box == (-1, 2)
 
 
-@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize("norm", LENGTHS)
 def test_projection_is_the_nearest_point_of_the_ball(norm):
     import cvxpy
 
@@ -78,7 +78,7 @@ def test_projection_is_the_nearest_point_of_the_ball(norm):
         np.testing.assert_allclose(found, z.value, atol=1e-4)
 
 
-@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize("norm", LENGTHS)
 @pytest.mark.parametrize("epsilon", [0, 0.4])
 def test_arrays_and_tensors_agree_and_stay_legal(norm, epsilon):
     random = np.random.default_rng(1)
@@ -95,8 +95,8 @@ def test_arrays_and_tensors_agree_and_stay_legal(norm, epsilon):
 
 def test_norms_and_their_duals():
     vector = np.array([[3, -4]])
-    assert [ib.Threat(norm).norm.size(vector)[0] for norm in NORMS] == [5, 4, 7]
-    assert [ib.Threat(norm).norm.dual_size(vector)[0] for norm in NORMS] == [5, 7, 4]
+    assert [ib.Threat(norm).norm.size(vector)[0] for norm in LENGTHS] == [5, 4, 7]
+    assert [ib.Threat(norm).norm.dual_size(vector)[0] for norm in LENGTHS] == [5, 7, 4]
     assert ib.Threat("l1").norm.distance(np.uint8([[0]]), np.uint8([[255]])) == 255
 
 

@@ -10,17 +10,25 @@ import infobound as ib
 from infobound.cli.files import OutputFile, names_a_path
 from infobound.cli.options.counts import COUNT, Several
 from infobound.cli.options.data import data_options, load_from_options
-from infobound.cli.options.threat import takes_classes, takes_graph, takes_order, takes_threat
+from infobound.cli.options.threat import takes_any_threat, takes_classes, takes_graph, takes_order
 from infobound.cli.output import seed_option, shows_result
 
-ONLY_FOR_POINTS = ("norm", "epsilon", "box", "order", "time_limit", "tolerance", "sizes", "repeats", "rows")
+ONLY_FOR_POINTS = (
+    "norm", "epsilon", "box", "fixed", "feature_budgets", "through", "order", "time_limit", "tolerance", "sizes",
+    "repeats", "rows",
+)  # fmt: skip
 
 
 @click.command("floor")
 @shows_result
 @data_options(required=False)
 @takes_classes
-@takes_threat
+@takes_any_threat
+@click.option(
+    "--through",
+    metavar="FILE[:NAME]",
+    help="A matrix of outputs x values: the floor of classifiers that see only its outputs. Needs l2 and no box.",
+)
 @takes_order
 @click.option(
     "--tolerance", type=float, default=1e-3, show_default=True, help="The gap at which that search may stop."
@@ -35,7 +43,7 @@ ONLY_FOR_POINTS = ("norm", "epsilon", "box", "order", "time_limit", "tolerance",
     help="Also solve subsamples of these sizes a class.",
 )
 @click.option(
-    "--repeats", type=click.IntRange(min=1), default=5, show_default=True, help="Draws of each size."
+    "--repeats", type=click.IntRange(1, 1000), default=5, show_default=True, help="Draws of each size."
 )
 @click.option(
     "--confidence",
@@ -63,6 +71,7 @@ def command(
 
     \b
     infobound floor mnist --classes 3,7 --per-class 1000 --epsilon 3,4,5
+    infobound floor loans.csv --y repaid --norm linf --epsilon 1 --fixed age --feature-budgets income=500
     infobound floor --graph edges.csv --labels labels.csv
     """
     _check_usage(bool(options["paths"]), graph, labels)

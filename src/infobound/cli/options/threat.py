@@ -7,32 +7,66 @@ from typing import Any
 import click
 
 import infobound as ib
-from infobound.robustness.threats.registry import NORMS
+from infobound.robustness.threats.registry import FLOOR_ONLY, NORMS
 
 Command = Callable[..., Any]
 
 
-def takes_threat(job: Command) -> Command:
-    """Add --norm, --epsilon and --box, and call the command with `threat`."""
+def takes_threat(job: Command, by_feature: bool = False) -> Command:
+    """Add --norm, --epsilon and --box, and call the command with `threat`.
 
-    @click.option("--norm", type=click.Choice(list(NORMS)), default="l2", show_default=True)
+    Only a command that works `by_feature` shows the options for single features. The others refuse them.
+    """
+    norms = [norm for norm in NORMS if by_feature or norm not in FLOOR_ONLY]
+    boxes = " Or age=18:90,ratio=0:1 for each feature." * by_feature
+
+    @click.option(
+        "--norm",
+        type=click.Choice(list(NORMS)),
+        metavar=f"[{'|'.join(norms)}]",
+        default="l2",
+        show_default=True,
+    )
     @click.option(
         "--epsilon",
         metavar="3,4,8/255",
         multiple=True,
-        help="The attacker's budgets in units of x / scale, read as exact fractions.",
+        help="The attacker's budgets in units of x / scale, read as exact fractions."
+        + " Under l0 they count features, and an angle is in radians." * by_feature,
     )
     @click.option(
         "--box",
         metavar="LOW,HIGH|none",
         default="auto",
-        help="Where attacked inputs must stay.  [default: 0,1 at scale 255, else none]",
+        help=f"Where attacked inputs must stay.{boxes}  [default: 0,1 for pixels, else none]",
+    )
+    @click.option(
+        "--fixed",
+        metavar="a,b",
+        multiple=True,
+        hidden=not by_feature,
+        help="Features that cannot change: names, positions or A:B.  [default: the columns of text]",
+    )
+    @click.option(
+        "--feature-budgets",
+        metavar="age=2,income=500",
+        multiple=True,
+        hidden=not by_feature,
+        help="How far each of these features may move, as a multiple of epsilon.  [default: 1]",
     )
     @functools.wraps(job)
-    def run(norm: str, epsilon: tuple[str, ...], box: Any, **options: Any) -> Any:
-        return job(threat=ib.Threat(norm, ",".join(epsilon) if epsilon else None, box), **options)
+    def run(norm: str, box: str, **options: Any) -> Any:
+        listed = {
+            name: ",".join(options.pop(name)) or None for name in ("epsilon", "fixed", "feature_budgets")
+        }
+        threat = ib.Threat(norm, box=box, **listed)
+        command = click.get_current_context().command.name or "This command"
+        return job(threat=threat if by_feature else threat.require_plain(command), **options)
 
     return run
+
+
+takes_any_threat = functools.partial(takes_threat, by_feature=True)
 
 
 def takes_classes(job: Command) -> Command:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from infobound.data.formats import images, npy
+from infobound.data.formats import image_folder, images, npy
 from infobound.data.formats.contents import Contents, reading
 from infobound.data.formats.names import ZARR_MARKERS
 from infobound.errors import DataError
@@ -33,7 +33,9 @@ FORMATS = [
     Format("CSV, TSV", "tables.delimited:read", (*TEXTS, *(f"{suffix}.gz" for suffix in TEXTS))),
     Format("Parquet", "tables.parquet:read", (".parquet", ".pq"), (b"PAR1",)),
     Format("xlsx", "tables.spreadsheet:read", (".xlsx", ".xlsm", ".xls", ".ods"), zipped=True),
-    Format("CIFAR-10's .bin", "images:read_cifar", (".bin",)),
+    Format("CIFAR's .bin", "images:read_cifar", (".bin",)),
+    Format("torch's .pt", "tensors:read_torch", (".pt", ".pth"), zipped=True),
+    Format("safetensors", "tensors:read_safetensors", (".safetensors",)),
 ]
 
 
@@ -70,7 +72,7 @@ def _read_file(path: Path) -> Contents:
         return _reader(found[0].reader)(path)
     if images.is_idx(head) or "idx" in path.name.lower():
         return images.read_idx(path)
-    if head.startswith(b"\x80") or suffix in (".pkl", ".pickle", ".pt"):
+    if head.startswith(b"\x80") or suffix in (".pkl", ".pickle"):
         raise DataError(f"{path} is a pickle, which is never loaded, since it can run code. Save it as .npz.")
     listed = ", ".join(known.name for known in FORMATS)
     raise DataError(f"The format of {path} is not known. The formats are {listed}, .npz, zarr and IDX.")
@@ -101,11 +103,14 @@ def _read_folder(folder: Path) -> Contents:
         return _read_file(projects[0])
     if arrays := [entry for entry in entries if entry.suffix.lower() == ".npy"]:
         return npy.read_folder(arrays)
-    for inner in ("cifar-10-batches-bin", "raw"):  # As the archive unpacks, and as torchvision stores MNIST.
-        if (folder / inner).is_dir():
+    images.refuse_pickled_cifar(folder, {entry.name for entry in entries if entry.is_file()})
+    for inner in images.INNER_FOLDERS:
+        if (folder / inner).is_dir() and not image_folder.holds_images(folder / inner):
             return _read_folder(folder / inner)
+    if pictures := image_folder.read(folder):
+        return pictures
     held = ", ".join(entry.name for entry in entries[:8]) + (", ..." if len(entries) > 8 else "")
     raise DataError(
-        f"The folder {folder} holds no IDX files, CIFAR-10 batches, .npy arrays, zarr store or single "
+        f"The folder {folder} holds no folders of images, IDX files, CIFAR batches, .npy arrays, zarr store or single "
         f"ChipWhisperer project. Name the files to read. It holds: {held or 'nothing'}."
     )

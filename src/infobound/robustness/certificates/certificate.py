@@ -14,14 +14,17 @@ import numpy as np
 from infobound.errors import DataError
 from infobound.robustness.checker.proof import Bracket, bracket, check_sets
 from infobound.robustness.conflicts.base import Conflicts
+from infobound.robustness.geometry.coordinates.projected import LinearMap
 from infobound.robustness.points import Points, Sample
 from infobound.robustness.solvers.solution import Constraints, Optimum, Solution
-from infobound.robustness.threats.budgets import exact_fraction
+from infobound.robustness.threats.budgets import exact_fraction, format_budget
+from infobound.robustness.threats.features import in_words
 from infobound.robustness.threats.threat import Threat
 from infobound.runtime.output import PathLike, atomic_output
 from infobound.runtime.parallel import spans
 
-FORMAT = 1
+FORMAT = 2
+PLAIN_FORMAT = 1  # Written where it will do, so that earlier releases can check the file.
 KIND = "infobound certificate"
 # The file's keys, which no renaming in the code may change.
 PROGRAMS = ("cross_entropy", "error_rate")
@@ -68,11 +71,33 @@ class Certificate:
             ("Points", f"{len(sample):,}" + ", weighted" * sample.weighted),
             ("Classes", ", ".join(classes) if len(classes) <= 12 else f"{len(classes):,}"),
         ]
-        if threat is not None:
-            inputs = "x" if sample.data_scale == 1 else f"x / {sample.data_scale:g}"
-            box = ", inside [{:g}, {:g}]".format(*threat.bounds) if isinstance(threat.box, tuple) else ""
-            facts.append(("Attack", f"{threat.norm} on {inputs}{box}"))
+        if threat is None:
+            return facts
+        inputs = "x" if sample.data_scale == 1 else f"x / {sample.data_scale:g}"
+        box = ", inside [{:g}, {:g}]".format(*threat.bounds) if isinstance(threat.box, tuple) else ""
+        budgets, boxes = dict(threat.feature_budgets), dict(threat.feature_boxes)
+        facts.append(("Attack", f"{threat.norm} on {inputs}{box}"))
+        if threat.fixed:
+            facts.append(("Fixed", in_words(threat.fixed)))
+        if budgets:
+            facts.append(
+                ("Own budgets", in_words(list(budgets), lambda key: f"{key} {format_budget(budgets[key])}"))
+            )
+        if boxes:
+            facts.append(
+                ("Own boxes", in_words(list(boxes), lambda key: "{} [{:g}, {:g}]".format(key, *boxes[key])))
+            )
+        if threat.through is not None:
+            facts.append(
+                ("Map", f"rank {threat.through.rank:,} on {threat.through.matrix.shape[1]:,} values")
+            )
         return facts
+
+    @property
+    def classifiers(self) -> str:
+        """The kind of classifier for which the floor holds, in the singular."""
+        mapped = self.threat is not None and self.threat.through is not None
+        return "classifier" + " that sees its input only through this map" * mapped
 
     def save(self, path: PathLike) -> None:
         """Write a .npz file that `infobound verify` checks against the data."""
@@ -86,7 +111,8 @@ class Certificate:
         """
         if self.threat is None:
             raise DataError("A floor from a graph has no inputs to attack.")
-        threat, constraints = self.threat, [optimum.constraints for optimum in self.solution.optima]
+        threat = self.threat.require_plain("The attack of a certificate")
+        constraints = [optimum.constraints for optimum in self.solution.optima]
         witnessed = [sets for sets in constraints if len(sets.witnesses)]
         for size in range(2, 1 + (3 if witnessed else max(sets.hyperedges.shape[1] for sets in constraints))):
             members = np.unique(np.sort(np.concatenate([sets.of_size(size) for sets in constraints])), axis=0)
@@ -128,7 +154,10 @@ def save_certificates(
             for key in SET_ARRAYS:
                 if (values := getattr(optimum.constraints, key)) is not None:
                     arrays[f"{index}.{name}.{key}"] = values
-    header = {"kind": KIND, "format": FORMAT, "classes": sample.classes.tolist(), "scale": sample.data_scale}
+    if threat is not None and threat.through is not None:
+        arrays["through"] = threat.through.matrix
+    version = PLAIN_FORMAT if threat is None or threat.is_plain else FORMAT
+    header = {"kind": KIND, "format": version, "classes": sample.classes.tolist(), "scale": sample.data_scale}
     text = json.dumps({**header, "budgets": budgets}, default=lambda value: value.item())
     with atomic_output(path, inputs) as draft, draft.open("wb") as file:
         np.savez_compressed(file, header=np.array(text), **arrays)
@@ -149,9 +178,9 @@ def load_certificates(path: PathLike) -> list[Certificate]:
             header = json.loads(arrays["header"].item())
             if header["kind"] != KIND:
                 raise ValueError("it is of another kind")
-            if header["format"] != FORMAT:
+            if header["format"] not in (PLAIN_FORMAT, FORMAT):
                 raise DataError(
-                    f"{path} has certificate format {header['format']}, and this release reads format "
+                    f"{path} has certificate format {header['format']}, and this release reads up to "
                     f"{FORMAT}. Upgrade infobound."
                 )
             return _certificates(header, arrays)
@@ -173,6 +202,9 @@ def _certificates(header: dict[str, Any], arrays: Any) -> list[Certificate]:
     sample = Sample(read("rows"), read("labels"), classes, read("weights"), scale)
     if not sample.rows.shape == sample.labels.shape == sample.weights.shape == (len(sample.rows),):
         raise ValueError("its rows, labels and weights differ in shape")
+    through = LinearMap(read("through")) if "through" in arrays else None
+    if through is not None and through.matrix.ndim != 2:
+        raise ValueError("its map is no matrix")
     certificates = []
     for index, entry in enumerate(header["budgets"]):
         optima = []
@@ -181,7 +213,7 @@ def _certificates(header: dict[str, Any], arrays: Any) -> list[Certificate]:
             constraints = Constraints(**{field: read(key) for field, key in keys.items() if key in arrays})
             optima.append(Optimum(read(f"{index}.{name}.q"), constraints))
         solution = Solution(optima[0], optima[1], int(entry["order"]), bool(entry["exact"]), entry["stopped"])
-        threat = None if entry["threat"] is None else Threat(**entry["threat"])
+        threat = None if entry["threat"] is None else Threat(**entry["threat"]).replace(through=through)
         claims = (Bracket(*map(float, entry[name])) for name in PROGRAMS)
         certificates.append(Certificate(threat, sample, solution, *claims))
     if len({certificate.threat and certificate.threat.at(0) for certificate in certificates}) != 1:

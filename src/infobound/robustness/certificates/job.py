@@ -15,7 +15,7 @@ from infobound.robustness.conflicts.balls import BallConflicts
 from infobound.robustness.conflicts.base import Conflicts
 from infobound.robustness.conflicts.given import GraphConflicts, read_graph
 from infobound.robustness.points import Points, Sample
-from infobound.robustness.selection import checked_weights, pick_points, pick_rows
+from infobound.robustness.selection import checked_weights, pick_rows, pick_under_any_threat
 from infobound.robustness.threats.threat import Threat
 from infobound.runtime.output import PathLike
 
@@ -43,22 +43,25 @@ def verify(
     if threat is None:
         if graph is None:
             raise DataError("This certificate is for a graph. Give that graph (--graph) and its labels.")
-        edges, target, graph_files = read_graph(graph, data if labels is None else labels)
+        edges, target, read = read_graph(graph, data if labels is None else labels)
         available = len(target.values)
         weights = np.zeros(available)
         weights[_positions(sample, range(available))] = checked_weights(sample.weights, len(sample))
         points = pick_rows(target, weights)
         sources: list[Conflicts] = [GraphConflicts(points, edges, available)] * len(claimed)
-        settings["graph"] = {"files": graph_files}
+        settings["graph"] = {"files": read.files}
     else:
         if data is None or graph is not None:
             raise DataError("This certificate is for points under a norm. Give their data, and no graph.")
         points, available = _points(sample, data, threat), len(data)
         sources = [BallConflicts(points, claim.threat) for claim in claimed if claim.threat]
-        settings |= {"data": data.describe(), "norm": str(threat.norm), "box": threat.box}
+        settings |= {"data": data.describe(), **threat.describe()}
+        del settings["epsilon"]
     same = np.array_equal(points.rows, sample.rows) and np.array_equal(points.labels, sample.labels)
     if not same or list(map(str, points.classes.tolist())) != list(map(str, sample.classes.tolist())):
-        raise rejection("its rows have other labels in this data. Check the file, --split and --y")
+        raise rejection(
+            "its rows have other labels or fixed features in this data. Check the file, --split and --y"
+        )
     every_pair = attained and len(points.classes) == 2
     checked = tuple(_check(*both, every_pair) for both in zip(claimed, sources, strict=True))
     shown = tuple(every_pair and fresh.gap < 1e-6 and fresh.error_gap < 1e-4 for fresh in checked)
@@ -66,6 +69,8 @@ def verify(
     notes = [f"The certificate covers {distinct:,} of the {available:,} rows."] * (distinct < available)
     if distinct < len(points) or points.weighted:
         notes.append("The certificate weights its points unequally, and its floors hold for those weights.")
+    if unseen := [name for name in data.text if name not in threat.fixed] if data and threat else []:
+        notes.append(f"The certificate holds only for classifiers that do not see {', '.join(unseen)}.")
     return Verification(certificates=checked, attained=shown, settings=settings, notes=tuple(notes))
 
 
@@ -103,4 +108,11 @@ def _points(sample: Sample, data: Dataset, threat: Threat) -> Points:
     if scale <= 0:
         raise rejection("its scale is not positive")
     chosen = data.replace(scale=scale, test=None).take(_positions(sample, data.x.row_numbers))
-    return pick_points(chosen, threat, weights=sample.weights)[0]
+    if threat.through is not None:
+        if threat.through.matrix.shape[1] != data.x.shape[1]:
+            raise rejection(
+                f"its map takes {threat.through.matrix.shape[1]:,} values, not {data.x.shape[1]:,}"
+            )
+        if threat.box is not None or threat.feature_boxes:
+            raise rejection("a map proves no floor inside a box")
+    return pick_under_any_threat(chosen, threat, None, None, sample.weights)[0]

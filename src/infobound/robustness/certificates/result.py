@@ -28,7 +28,7 @@ class Verification(Result):
                 "epsilon": certificate.epsilon,
                 "cross_entropy": certificate.cross_entropy.lower,
                 "error_rate": certificate.error_rate.lower,
-                "guarantee": "exact" if attained else "estimate",
+                "guarantee": "exact" if attained else "proven",
                 "attained": attained,
                 "certificate": {"gap": certificate.gap},
             }
@@ -36,18 +36,19 @@ class Verification(Result):
         ]
 
     def view(self) -> View:
-        covers = "every classifier under this attack, on these points; the floor is proven"
         limits, rows, first = [], [], self.certificates[0]
+        covers = f"every {first.classifiers} under this attack, on these points; the floor is proven"
         for record, attained in zip(self.records(), self.attained, strict=True):
             budget = "graph" if first.threat is None else format_budget(record["epsilon"])
             place = "" if first.threat is None else f"epsilon {budget}: "
             reach = " and attained" if attained else ", and the exact one may be higher"
             limit = Limit(record["cross_entropy"], record["guarantee"], covers + reach)
-            limits.append(NamedLimit(f"{place}cross-entropy at least (nat)", limit))
+            limits.append(NamedLimit(f"{place}cross-entropy at least (nat)", limit, "lower"))
             rows.append((budget, limit.value, record["error_rate"], "yes" if attained else "not shown"))
-        floors, count = (Column("Cross-entropy (nat)", 10), Column("Error rate", 6)), len(first.sample)
+        floors = Column("Cross-entropy (nat)", 10, "lower"), Column("Error rate", 6, "lower")
+        count = len(first.sample)
         table = Table("Proven floors", [Column("Epsilon"), *floors, Column("Attained")], rows)
-        conclusion = f"The certificate holds: no classifier can do better on these {count:,} points."
+        conclusion = f"The certificate holds: no {first.classifiers} can do better on these {count:,} points."
         if all(self.attained):
             conclusion += " Every pair was checked, and a classifier attains these floors."
         return View("Certificate check", conclusion, first.facts(), limits, [table])

@@ -2,17 +2,18 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-from infobound.robustness.checker.proof import SLACK, CertificateError, Relation, check_edges, require
+from infobound.robustness.checker.proof import SLACK, Relation, check_edges, require
 from infobound.runtime.jit import jit, jit_sums, larger
 from infobound.runtime.parallel import ordered_map, spans
 
 TINY = 1e-290  # More than underflow can lose, in units of the radius.
-ORDERS = {"l2": 2, "linf": math.inf, "l1": 1}  # The norms that it knows, and the p of each.
+ORDERS = {"l2": 2, "linf": math.inf, "l1": 1}  # The p of each norm.
 
 
 @jit
@@ -34,14 +35,51 @@ def _rounded_measures(x: np.ndarray, first: np.ndarray, second: np.ndarray, unit
     return measures
 
 
-class Balls(Relation):
+class Neighbourhoods(Relation):
+    """Conflicts that are measured between points."""
+
+    def nearby(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """A mask of first x second that holds every pair that meets, and few others."""
+        raise NotImplementedError
+
+    def check_all_pairs(self, answers: list[np.ndarray], labels: np.ndarray, rows: np.ndarray) -> None:
+        """Tiles whose q are all low enough are not measured."""
+        first, second = (np.flatnonzero(labels == side) for side in (0, 1))
+        first, second = (side[np.argsort(answers[0][side], kind="stable")] for side in (first, second))
+
+        def check(tile: tuple[slice, slice]) -> None:
+            left, right = first[tile[0]], second[tile[1]]
+            if all(q[left].max() + q[right].max() <= 1 + SLACK for q in answers):
+                return
+            excessive = np.any([np.add.outer(q[left], q[right]) > 1 + SLACK for q in answers], axis=0)
+            down, across = np.nonzero(excessive & self.nearby(left, right))
+            pairs = np.column_stack([left[down], right[across]])
+            check_edges(answers, pairs[self.meet(pairs)], rows)
+
+        tiles = list(itertools.product(spans(len(first), 768), spans(len(second), 768)))
+        for _ in ordered_map(check, tiles, "Checking every pair", local=True):
+            pass
+
+
+def witnessed_sets(sets: Any, width: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """One member at a time of the sets of four or more, with their sets' witnesses and denominators."""
+    witnessed = sets.hyperedges[(sets.hyperedges >= 0).sum(axis=1) > 3]
+    if len(witnessed) == 0:
+        return
+    witnesses = sets.witnesses
+    denominators = np.ones(len(witnessed)) if sets.denominators is None else sets.denominators
+    require(witnesses.shape == (len(witnessed), width), "a set of four or more lacks its witness")
+    require(denominators.shape == (len(witnessed),), "a witness lacks its denominator")
+    require(np.isfinite(witnesses).all() and (denominators >= 1).all(), "a witness is not a point")
+    require(np.isfinite(denominators), "a witness is not a point")
+    for members in witnessed.T:
+        yield members[members >= 0], witnesses[members >= 0], denominators[members >= 0]
+
+
+class Balls(Neighbourhoods):
     """Balls of one radius around the rows of `x`. Float64 decides what it can, and fractions the rest."""
 
     def __init__(self, x: np.ndarray, norm: str, radius: Fraction, whole: bool) -> None:
-        if norm not in ORDERS:
-            raise CertificateError(
-                f"The checker does not know the norm {norm}. It knows {', '.join(ORDERS)}."
-            )
         self.x, self.radius, self.order = x, radius, ORDERS[norm]
         self.power = 2 if self.order == 2 else 1
         # In units near the radius, a sum that overflows or underflows is far from the limit.
@@ -111,7 +149,6 @@ class Balls(Relation):
         return inside
 
     def nearby(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """A mask of first x second that holds every pair that meets, and few others."""
         origin = self.x[first[0]].astype(np.float64)
         with np.errstate(over="ignore", invalid="ignore"):
             left, right = ((self.x[rows] - origin) * self.unit for rows in (first, second))
@@ -128,37 +165,9 @@ class Balls(Relation):
     def check_larger(self, sets: Any, rows: np.ndarray) -> None:
         if self.order == math.inf:
             return  # Boxes that meet in pairs share a point.
-        sizes = (sets.hyperedges >= 0).sum(axis=1)
-        triples, witnessed = sets.hyperedges[sizes == 3, :3], sets.hyperedges[sizes > 3]
+        triples = sets.hyperedges[(sets.hyperedges >= 0).sum(axis=1) == 3, :3]
         if self.order == 2:  # Three l1 balls that meet in pairs share a point near their median.
             require(self.triples_meet(triples), "the balls of the rows {} share no point", rows[triples])
-        if len(witnessed) == 0:
-            return
-        witnesses, width = sets.witnesses, self.x.shape[1]
-        denominators = np.ones(len(witnessed)) if sets.denominators is None else sets.denominators
-        require(witnesses.shape == (len(witnessed), width), "a set of four or more lacks its witness")
-        require(denominators.shape == (len(witnessed),), "a witness lacks its denominator")
-        require(np.isfinite(witnesses).all() and (denominators >= 1).all(), "a witness is not a point")
-        require(np.isfinite(denominators), "a witness is not a point")
-        for members in witnessed.T:
-            kept = members >= 0
-            inside = self.hold(members[kept], witnesses[kept], denominators[kept])
-            require(inside, "a witness lies outside the ball of row {}", rows[members[kept], None])
-
-    def check_all_pairs(self, answers: list[np.ndarray], labels: np.ndarray, rows: np.ndarray) -> None:
-        """Tiles whose q are all low enough are not measured."""
-        first, second = (np.flatnonzero(labels == side) for side in (0, 1))
-        first, second = (side[np.argsort(answers[0][side], kind="stable")] for side in (first, second))
-
-        def check(tile: tuple[slice, slice]) -> None:
-            left, right = first[tile[0]], second[tile[1]]
-            if all(q[left].max() + q[right].max() <= 1 + SLACK for q in answers):
-                return
-            excessive = np.any([np.add.outer(q[left], q[right]) > 1 + SLACK for q in answers], axis=0)
-            down, across = np.nonzero(excessive & self.nearby(left, right))
-            pairs = np.column_stack([left[down], right[across]])
-            check_edges(answers, pairs[self.meet(pairs)], rows)
-
-        tiles = list(itertools.product(spans(len(first), 768), spans(len(second), 768)))
-        for _ in ordered_map(check, tiles, "Checking every pair", local=True):
-            pass
+        for members, witnesses, denominators in witnessed_sets(sets, self.x.shape[1]):
+            inside = self.hold(members, witnesses, denominators)
+            require(inside, "a witness lies outside the ball of row {}", rows[members, None])

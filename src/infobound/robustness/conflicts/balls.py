@@ -8,12 +8,13 @@ from typing import Self
 import numpy as np
 
 from infobound.errors import DataError
-from infobound.robustness.checker.balls import Balls
 from infobound.robustness.checker.proof import Relation
+from infobound.robustness.checker.threats import relation_of
 from infobound.robustness.conflicts.base import Conflicts, FirstConflict
 from infobound.robustness.conflicts.graph import ConflictGraph
 from infobound.robustness.conflicts.search import PairSearch
 from infobound.robustness.geometry.centres.intersections import Intersections
+from infobound.robustness.geometry.centres.rounded import intersections_in
 from infobound.robustness.points import Points
 from infobound.robustness.threats.threat import Threat
 
@@ -23,12 +24,13 @@ class BallConflicts(Conflicts[Points]):
 
     def __init__(self, points: Points, threat: Threat) -> None:
         self.points, self.threat, self.notes = points, threat, points.notes
-        self._search = PairSearch(points, threat.norm)
+        self.coordinates, self.norm = threat.coordinates(points), threat.norm.in_coordinates
+        self._search = PairSearch(self.coordinates, self.norm)
 
     @property
     def radius(self) -> Fraction:
-        """The one budget, in units of x."""
-        return self.threat.epsilon * self.points.scale
+        """The one budget, in the coordinates."""
+        return self.coordinates.radius(self.threat.epsilon)
 
     def at(self, budgets: Iterable[Fraction]) -> Self:
         """The conflicts at other budgets, which share what the search has prepared."""
@@ -39,21 +41,29 @@ class BallConflicts(Conflicts[Points]):
     def by_budget(self) -> list[Self]:
         return [self.at([epsilon]) for epsilon in self.threat.budgets]
 
-    def first_conflict(self) -> FirstConflict:
-        distance, pair = self._search.nearest()
-        return FirstConflict(distance / 2 / float(self.points.scale), tuple(self.points.rows[pair].tolist()))
+    def first_conflict(self) -> FirstConflict | None:
+        if (nearest := self._search.nearest()) is None:
+            return None
+        return FirstConflict(
+            self.coordinates.budget(nearest[0]), tuple(self.points.rows[nearest[1]].tolist())
+        )
 
     def graphs(self) -> Iterator[list[ConflictGraph]]:
-        return self._search.graphs([epsilon * self.points.scale for epsilon in self.threat.budgets])
+        return self._search.graphs(list(map(self.coordinates.radius, self.threat.budgets)))
 
     def take(self, chosen: np.ndarray) -> Self:
         return type(self)(self.points.take(chosen), self.threat)
 
     def relation(self) -> Relation:
-        return Balls(self.points.x, self.threat.norm, self.radius, self.points.whole)
+        points, threat = self.points, self.threat
+        fixed = [points.x[:, points.fixed]] * bool(points.fixed) + list(points.text.values())
+        narrows = threat.through is not None and threat.through.rank < points.x.shape[1]
+        rows = threat.through.rows if threat.through is not None and narrows else None
+        described = threat.norm, threat.epsilon, points.budgets, fixed, rows
+        return relation_of(points.x, points.whole, points.scale, *described)
 
     def intersections(self) -> Intersections:
-        return self.threat.norm.intersections(self.points.x, self.radius)
+        return intersections_in(self.coordinates, self.norm.intersections, self.radius)
 
 
 class UncheckedBalls(BallConflicts, Relation):
@@ -68,8 +78,8 @@ class UncheckedBalls(BallConflicts, Relation):
         return self
 
     def meet(self, pairs: np.ndarray) -> np.ndarray:
-        norm, reach = self.threat.norm, self.threat.norm.reach(self.radius)
-        return np.array([norm.measure(*self.points.x[pair]) <= reach for pair in pairs], bool)
+        x, reach = self.coordinates.points.x, self.norm.reach(self.radius)
+        return np.array([self.norm.measure(*x[pair]) <= reach for pair in pairs], bool)
 
     def intersections(self) -> Intersections:
         raise DataError(f"{self._caveat}, so it cannot prove sets of three or more points. Use --order 2.")

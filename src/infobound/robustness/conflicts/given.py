@@ -1,8 +1,6 @@
 """A user's own conflict graph, for threats that are not norm balls."""
 
 import os
-import re
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
@@ -11,14 +9,12 @@ import numpy as np
 
 from infobound.data.dataset import Dataset
 from infobound.data.labels import Target, clean_labels
-from infobound.data.loading.fields import given_fields
 from infobound.errors import DataError
 from infobound.robustness.checker.proof import EdgeList, Relation
 from infobound.robustness.conflicts.base import Conflicts
 from infobound.robustness.conflicts.graph import ConflictGraph
+from infobound.robustness.conflicts.graph_files import Read, graph_in, vertex_values
 from infobound.robustness.points import Sample
-
-_SEPARATORS = re.compile(r"[\s,;\"]+")
 
 
 class GraphConflicts(Conflicts[Sample]):
@@ -42,24 +38,15 @@ class GraphConflicts(Conflicts[Sample]):
         return EdgeList(self._pairs, len(self.points))
 
 
-def column_from(source: Any, name: str) -> tuple[Any, tuple[str, ...]]:
-    """One value a vertex, read from a file if `source` names one, and the files read."""
-    if not isinstance(source, str | os.PathLike):
-        return source, ()
-    if not Path(source).is_file():
-        raise DataError(f"There is no file {source} with the {name}.")
-    fields, files = given_fields({name: source})
-    return fields[name], tuple(map(str, files))
-
-
-def read_graph(graph: Any, labels: Any) -> tuple[np.ndarray, Target, tuple[str, ...]]:
-    """Edges (m x 2) between vertices counted from 0, each vertex's label, and the files that were read."""
+def read_graph(graph: Any, labels: Any) -> tuple[np.ndarray, Target, Read]:
+    """Edges (m x 2) between vertices counted from 0, each vertex's label, and the files and notes of both."""
     if isinstance(labels, Dataset):
-        labels, files = labels.only_target().values, labels.files
+        labelling = Read(labels.only_target().values, labels.files)
     else:
-        labels, files = column_from(labels, "labels")
-    if isinstance(graph, str | os.PathLike):
-        graph, files = _read_file(Path(graph)), (os.fspath(graph), *files)
+        labelling = vertex_values(labels, "labels")
+    given = graph_in(Path(graph)) if isinstance(graph, str | os.PathLike) else Read(graph)
+    graph, labels = given.values, labelling.values
+    both = Read(None, given.files + labelling.files, given.notes + labelling.notes)
     if not hasattr(graph, "tocoo"):
         try:
             graph = np.asarray(list(graph) if isinstance(graph, Iterator | set) else graph)
@@ -75,7 +62,7 @@ def read_graph(graph: Any, labels: Any) -> tuple[np.ndarray, Target, tuple[str, 
     labels = np.asarray(labels)
     if labels.ndim == 0 or labels.size != len(labels) or labels.size == 0:
         raise DataError(f"Give one label for each vertex, not an array of the shape {labels.shape}.")
-    return _checked_edges(edges, len(labels)), Target("labels", clean_labels(labels.ravel(), "labels")), files
+    return _checked_edges(edges, len(labels)), Target("labels", clean_labels(labels.ravel(), "labels")), both
 
 
 def _matrix_edges(matrix: Any, labels: Any) -> tuple[np.ndarray, Any]:
@@ -111,45 +98,3 @@ def _checked_edges(edges: np.ndarray, vertices: int) -> np.ndarray:
             f"0 to {vertices - 1}. Vertices are counted from 0."
         )
     return edges.astype(np.int64)
-
-
-def _read_file(path: Path) -> Any:
-    if not path.is_file():
-        raise DataError(f"There is no graph file {path}.")
-    try:
-        if path.suffix.lower() == ".npy":
-            return np.load(path, allow_pickle=False)
-        if path.suffix.lower() == ".npz":
-            from scipy.sparse import load_npz
-
-            return load_npz(path)
-        if path.suffix.lower() == ".mtx":
-            from scipy.io import mmread
-
-            return mmread(path)
-        with path.open(encoding="utf-8-sig") as lines:
-            return np.fromiter(_text_edges(lines), np.dtype((np.int64, 2)))
-    except (ValueError, OverflowError, EOFError, zipfile.BadZipFile) as error:
-        raise DataError(
-            f"{path} cannot be read as a graph: {error}. Give UTF-8 text with two vertex numbers a line, an "
-            "m x 2 .npy, a .npz from scipy.sparse.save_npz, or a .mtx."
-        ) from error
-
-
-def _text_edges(lines: Iterator[str]) -> Iterator[tuple[int, int]]:
-    """Skips comments, blank lines and one heading. A third column might be an index, so it is refused."""
-    started = False
-    for number, line in enumerate(lines, 1):
-        cells = [cell for cell in _SEPARATORS.split(line.partition("#")[0]) if cell not in ("", "{}")]
-        if not cells or cells[0].startswith("%"):
-            continue
-        heading, started = not started and all(cell[0].isalpha() for cell in cells), True
-        if heading:
-            continue
-        try:
-            first, second = map(float, cells)
-        except ValueError:
-            first = second = 0.5
-        if not (first.is_integer() and second.is_integer()):
-            raise ValueError(f"line {number} is not two vertex numbers")
-        yield int(first), int(second)

@@ -9,8 +9,8 @@ import numpy as np
 
 from infobound.robustness.conflicts.bitrows import BitRows, RowCollector
 from infobound.robustness.conflicts.graph import ConflictGraph
+from infobound.robustness.geometry.coordinates.base import Coordinates
 from infobound.robustness.geometry.tiles.frame import LANES, Block, Frame, Nearest, Tile
-from infobound.robustness.points import Points
 from infobound.robustness.threats.norm import Norm
 from infobound.runtime.parallel import ordered_map, resources, spans
 from infobound.runtime.progress import track
@@ -19,46 +19,55 @@ GRAPH_WORDS = 40 << 20  # At 12 bytes a word. A larger graph is held in part and
 TILE = 512, 2560
 REMOTE_TILE = 4096, 8192  # Larger, because a worker or a device first has to fetch the points.
 TILE_WORK = 1 << 32  # Pairs x values at most, which keeps a task short for wide points.
+SKIPPED_WORDS = 4  # A shorter gap between partners is not worth another task.
+NO_GROUPS = np.empty(0, np.int32)
 
 
 class PairSearch:
-    """Builds the conflict graphs of one set of points in one norm. Radii and distances are in units of x."""
+    """Builds the conflict graphs of one set of points in one norm. Radii and distances are in its coordinates."""
 
-    def __init__(self, points: Points, norm: Norm) -> None:
-        self.points, self.norm = points, norm
+    def __init__(self, coordinates: Coordinates, norm: Norm) -> None:
+        points = coordinates.points
+        self.coordinates, self.points, self.norm = coordinates, points, norm
         self._block: Block | None = None
         self._nearest: Nearest | None = None
-        # A point is paired with those of later classes only.
+        # A point is paired with those of later classes only, and of its own group.
         self._first_columns = np.cumsum(points.counts)[points.labels]
-        self._rows = np.flatnonzero(self._first_columns < len(points))
+        self._last_partners = np.full(len(points), len(points) - 1)
+        if points.groups is not None:
+            last = np.zeros(points.groups.max() + 1, np.intp)
+            np.maximum.at(last, points.groups, np.arange(len(points)))
+            self._last_partners = last[points.groups]
+        self._rows = np.flatnonzero(self._first_columns <= self._last_partners)
 
     @functools.cached_property
     def _frame(self) -> Frame:
         return self.norm.frame(self.points)
 
-    def nearest(self) -> tuple[float, list[int]]:
-        """The least distance between differently labelled points, and their positions."""
-        while self._nearest is None:
+    def nearest(self) -> tuple[float, list[int]] | None:
+        """The least distance between differently labelled points of one group, and their positions."""
+        if self._nearest is None:
             self._scan((), self._rows)
+        if self._nearest is None:
+            return None
         measure, *pair = self._nearest
         return measure ** (1 / self.norm.power) / self._frame.unit, pair
 
     def graphs(self, radii: Sequence[Fraction]) -> Iterator[list[ConflictGraph]]:
         """The graph of each radius, in batches that fit in memory. A batch shares one pass."""
         words = int((len(self.points) - self._first_columns[self._rows]).sum()) // LANES + len(self._rows)
-        for batch in spans(len(radii), min(64, max(1, 2 * GRAPH_WORDS // words))):
-            reaches = tuple(map(self.norm.reach, radii[batch]))
-            yield list(map(self._graph, reaches, self._scan(reaches, self._rows)))
+        for batch in spans(len(radii), min(64, max(1, 2 * GRAPH_WORDS // max(1, words)))):
+            yield list(map(self._graph, radii[batch], self._scan(radii[batch], self._rows)))
 
-    def _graph(self, reach: Fraction, found: RowCollector) -> ConflictGraph:
-        search = functools.partial(self._missing, reach, np.array(found.partial)) if found.partial else None
+    def _graph(self, radius: Fraction, found: RowCollector) -> ConflictGraph:
+        search = functools.partial(self._missing, radius, np.array(found.partial)) if found.partial else None
         return ConflictGraph(self.points.labels, found.finish(), found.bits, search)
 
-    def _missing(self, reach: Fraction, rows: np.ndarray, high: np.ndarray, low: np.ndarray) -> BitRows:
+    def _missing(self, radius: Fraction, rows: np.ndarray, high: np.ndarray, low: np.ndarray) -> BitRows:
         """Conflicts (u, v) with high[u] > low[v]: all of them, or as many as may be held."""
         ranks = np.searchsorted(np.sort(low), [high, low]).astype(np.float32)
         ranks[0] -= 1
-        return self._scan((reach,), rows[ranks[0, rows] >= 0], ranks, GRAPH_WORDS // 4)[0].finish()
+        return self._scan((radius,), rows[ranks[0, rows] >= 0], ranks, GRAPH_WORDS // 4)[0].finish()
 
     def _prepared(self, reaches: tuple[Fraction, ...]) -> Block:
         points, frame = self.points, self._frame.projected(self.points, reaches)
@@ -79,32 +88,83 @@ class PairSearch:
         layout = []
         for group in filter(len, np.split(rows, np.searchsorted(rows, ends))):
             for band in np.array_split(group, -(-len(group) // height)):
-                first, last = self._first_columns[band[0]] // LANES, -(-size // LANES)
-                cuts = np.linspace(first, last, -((first - last) // lanes) + 1).round().astype(int) * LANES
-                layout.append((band, [slice(a, min(b, size)) for a, b in itertools.pairwise(cuts.tolist())]))
+                runs = []
+                for first, last in self._partner_lanes(band):
+                    cuts = (
+                        np.linspace(first, last, -((first - last) // lanes) + 1).round().astype(int) * LANES
+                    )
+                    runs += [slice(a, min(b, size)) for a, b in itertools.pairwise(cuts.tolist())]
+                layout.append((band, runs))
         return layout
 
+    def _partner_lanes(self, band: np.ndarray) -> list[list[int]]:
+        """The stretches of words that hold a band's partners. Sorted groups make them short."""
+        groups, first = self.points.groups, int(self._first_columns[band[0]])
+        if groups is None:
+            return [[first // LANES, -(-len(self.points) // LANES)]]
+        words = np.unique(
+            (first + np.flatnonzero(np.isin(groups[first:], groups[band], kind="table"))) // LANES
+        )
+        stretches = np.split(words, np.flatnonzero(np.diff(words) > SKIPPED_WORDS) + 1)
+        return [[int(stretch[0]), int(stretch[-1]) + 1] for stretch in stretches]
+
+    def _reaches(self, radii: Sequence[Fraction]) -> tuple[Fraction, ...]:
+        """With an error, a reach that holds every conflict, and then one that holds only conflicts, for each."""
+        if not (error := Fraction(self.coordinates.error)):
+            return tuple(map(self.norm.reach, radii))
+        return tuple(
+            self.norm.reach(max(radius + way, Fraction(0))) for way in (error, -error) for radius in radii
+        )
+
+    def _settled(
+        self, bits: np.ndarray, radii: Sequence[Fraction], band: np.ndarray, run: slice
+    ) -> np.ndarray:
+        """A tile's bits for each radius, once the pairs between its two reaches are measured exactly."""
+        if not self.coordinates.error:
+            return bits
+        for radius, outer, inner in zip(radii, bits, bits[len(radii) :], strict=False):
+            doubtful = outer & ~inner if radius > self.coordinates.error else outer
+            if not doubtful.any():
+                continue
+            pairs = np.argwhere(np.unpackbits(doubtful.view(np.uint8), axis=1, bitorder="little"))
+            for part in spans(len(pairs), max(1, (1 << 20) // self.coordinates.given.x.shape[1])):
+                rows, columns = pairs[part].T
+                apart = ~self.coordinates.within(band[rows], run.start + columns, self.norm.reach(radius))
+                masks = (1 << (columns[apart] & 7)).astype(np.uint8)
+                np.bitwise_xor.at(outer.view(np.uint8), (rows[apart], columns[apart] >> 3), masks)
+        return bits[: len(radii)]
+
     def _scan(
-        self, reaches: tuple[Fraction, ...], rows: np.ndarray, ranks: np.ndarray | None = None, room: int = 0
+        self, radii: Sequence[Fraction], rows: np.ndarray, ranks: np.ndarray | None = None, room: int = 0
     ) -> list[RowCollector]:
-        block, layout, size = self._prepared(reaches), self._layout(rows), len(self.points)
+        size, groups, reaches = len(self.points), self.points.groups, self._reaches(radii)
+        if len(self._rows) == 0:
+            return [RowCollector(size, 0, 0) for _ in radii]
+        block, layout = self._prepared(reaches), self._layout(rows)
         left_ranks, right_ranks = np.zeros((2, size), np.float32) if ranks is None else ranks
-        nearest = self._nearest or (self._frame.measure(self.points.x, 0, size - 1), 0, size - 1)
+        start = int(self._rows[0]), int(self._last_partners[self._rows[0]])
+        nearest = self._nearest or (self._frame.measure(self.points.x, *start), *start)
 
         def tile(place: tuple[np.ndarray, slice]) -> Tile:
             band, run = place
-            left, right, first = block.rows(band), block.columns(run), self._first_columns[band]
+            left, right, first = block.rows(band), block.columns(run), self._first_columns[band] - run.start
             to_beat = 0.0 if self._nearest else nearest[0]
-            return Tile(left, right, first - run.start, left_ranks[band], right_ranks[run], reaches, to_beat)
+            numbers = (NO_GROUPS, NO_GROUPS) if groups is None else (groups[band], groups[run])
+            return Tile(left, right, first, left_ranks[band], right_ranks[run], reaches, to_beat, numbers)
+
+        def lanes(start: int, stop: int) -> int:
+            return -((start - stop) // LANES)
 
         places = [(band, run) for band, runs in layout for run in runs]
         results = ordered_map(functools.partial(_conflicts_in, self.norm), map(tile, places))
-        words = sum(len(band) * -((run.start - run.stop) // LANES) for band, run in places)
-        collectors = [RowCollector(size, words, room or GRAPH_WORDS) for _ in reaches]
+        words = sum(len(band) * lanes(runs[0].start, runs[-1].stop) for band, runs in layout)
+        collectors = [RowCollector(size, words, room or GRAPH_WORDS) for _ in radii]
         for band, runs in track(layout, "Finding conflicts", len(layout)):
-            parts = []
+            parts: list[np.ndarray] = []
+            end = runs[0].start
             for run, (bits, (measure, row, column)) in zip(runs, results, strict=False):
-                parts.append(bits)
+                skipped = np.zeros((len(radii), len(band), lanes(end, run.start)), np.uint64)
+                parts, end = [*parts, skipped, self._settled(bits, radii, band, run)], run.stop
                 if row >= 0 and measure < nearest[0]:
                     nearest = measure, int(band[row]), run.start + column
             for budget, collector in enumerate(collectors):

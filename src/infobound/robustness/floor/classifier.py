@@ -1,12 +1,15 @@
 """The optimal classifier: a model that predicts anywhere, and attains the floor on the floor's own points."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from infobound.data.dataset import Dataset
 from infobound.data.matrix import as_matrix
+from infobound.data.sources import is_source
 from infobound.errors import DataError
-from infobound.robustness.points import Points
+from infobound.robustness.points import Points, group_numbers
 from infobound.robustness.threats.norm import Distances
 from infobound.robustness.threats.threat import Threat
 from infobound.runtime.parallel import ordered_map, spans
@@ -27,24 +30,35 @@ class OptimalClassifier:
 
     def __init__(self, points: Points, threat: Threat, q: np.ndarray) -> None:
         self.classes_, self.n_features_in_ = points.classes, points.x.shape[1]
-        self._norm, self._q, self._scale = threat.norm, np.minimum(q, 1), points.data_scale
+        self._given, self._coordinates = points, threat.coordinates(points)
+        self._norm, self._q = threat.norm.in_coordinates, np.minimum(q, 1)
         self._starts = np.cumsum(points.counts) - points.counts
-        inputs = points.inputs()
-        self._centre = inputs.mean(axis=0)
-        self._unit = max(np.abs(inputs - self._centre).max(), float(threat.epsilon)) or 1.0
-        self._radius = float(threat.epsilon) / self._unit
-        self._points = (inputs - self._centre) / self._unit
+        places, radius = (
+            self._coordinates.points.x.astype(np.float64),
+            self._coordinates.reach_of_one(threat.epsilon),
+        )
+        self._centre, self._unit = np.zeros(places.shape[1]), 1.0
+        if self._norm.is_length:
+            self._centre = places.mean(axis=0)
+            self._unit = max(np.abs(places - self._centre).max(), radius) or 1.0
+        self._radius, self._points = radius / self._unit, (places - self._centre) / self._unit
 
     def predict_proba(self, x: Any) -> np.ndarray:
-        """Rows x classes."""
-        matrix = as_matrix(x)
+        """Rows x classes, for an array or, where columns of text are fixed, a `Dataset` or a DataFrame."""
+        data = Dataset(x) if is_source(x) else x
+        matrix, text = (data.x, data.text) if isinstance(data, Dataset) else (as_matrix(x), {})
+        if missing := [name for name in self._given.text if name not in text]:
+            raise DataError(
+                f"The inputs lack the column '{missing[0]}'. Give a Dataset or a DataFrame with it."
+            )
         if matrix.shape[1] != self.n_features_in_:
             raise DataError(f"Each input must have {self.n_features_in_:,} values, not {matrix.shape[1]:,}.")
 
         distances_to = self._norm.distances_to(self._points, self._radius)
 
         def block(rows: slice) -> np.ndarray:
-            return self._probabilities(matrix.take(rows).read_finite(), distances_to)
+            values = matrix.take(rows).read_finite()
+            return self._probabilities(values, self._agreeing(values, text, rows), distances_to)
 
         blocks = spans(len(matrix), max(1, PAIRS_PER_TASK // len(self._q)))
         return np.concatenate([np.empty((0, len(self.classes_))), *ordered_map(block, blocks, local=True)])
@@ -53,17 +67,32 @@ class OptimalClassifier:
         """The most probable class. A tie goes to the first, which attains the error floor of two classes."""
         return self.classes_[np.round(self.predict_proba(x), 12).argmax(axis=1)]
 
-    def _probabilities(self, values: np.ndarray, distances_to: Distances) -> np.ndarray:
-        inputs = values.astype(np.float64) / self._scale
+    def _agreeing(self, values: np.ndarray, text: Mapping[str, np.ndarray], rows: slice) -> np.ndarray | bool:
+        """Inputs x points: whether they agree in the fixed features."""
+        given = self._given
+        if given.groups is None:
+            return True
+        fixed = np.concatenate([given.x[:, given.fixed], given.stored(values[:, given.fixed])])
+        words = (np.concatenate([cells, text[name][rows].astype(str)]) for name, cells in given.text.items())
+        groups = group_numbers(fixed, words)
+        return groups[len(given) :, None] == groups[: len(given)]
+
+    def _probabilities(
+        self, values: np.ndarray, agreeing: np.ndarray | bool, distances_to: Distances
+    ) -> np.ndarray:
+        inputs = self._coordinates.of(self._given.stored(values))
         rounding = np.finfo(values.dtype if values.dtype.kind == "f" else np.float64).eps
         centred = (inputs - self._centre) / self._unit
         sizes = self._norm.size(inputs / self._unit)[:, None]
         strict = self._radius + 1e-15 * (sizes + self._norm.size(centred)[:, None] + 4 * self._radius)
+        strict += self._coordinates.error / self._unit
         loose = strict + 2 * rounding * sizes + 1e-12 * self._radius
         distances = distances_to(centred, loose)
-        least = self._by_class(np.maximum, np.where(distances <= loose, self._q, 0))
+        least = self._by_class(np.maximum, np.where(agreeing & (distances <= loose), self._q, 0))
         crowded = least.sum(axis=1) > 1 + 1e-9
-        least[crowded] = self._by_class(np.maximum, np.where(distances <= strict, self._q, 0)[crowded])
+        least[crowded] = self._by_class(
+            np.maximum, np.where(agreeing & (distances <= strict), self._q, 0)[crowded]
+        )
         nearest = self._by_class(np.minimum, distances)
         preferred = (nearest / nearest.max(axis=1, keepdims=True).clip(1e-300) + 1e-3) ** -2.0
         return _raise_to(preferred, least)

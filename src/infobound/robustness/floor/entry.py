@@ -68,8 +68,8 @@ class BudgetFloor:
 
     @property
     def guarantee(self) -> Guarantee:
-        """A floor that larger sets might raise is a proven bound, but only estimates the exact one."""
-        return "exact" if self.certificate.solution.exact else "estimate"
+        """A floor that larger sets might raise is proven, but may not be attained."""
+        return "exact" if self.certificate.solution.exact else "proven"
 
     @property
     def capped(self) -> bool:
@@ -87,8 +87,10 @@ class BudgetFloor:
             return None, None
         slack = sample_optimum_slack(len(sample.classes), len(sample), 1 - confidence)
         covers = (
-            "every classifier under this attack, on the population from which these points were drawn "
-            "independently, with these class proportions"
+            f"every {self.certificate.classifiers} under this attack, on the population from which these points "
+            "were drawn independently, with these class proportions"
         )
+        if self.certificate.threat is not None and self.certificate.threat.through is not None:
+            covers += ", if the map was made without them"
         loss = Limit(max(0.0, self.cross_entropy - slack), "confidence", covers, confidence)
         return loss, replace(loss, value=(sample.entropy - loss.value) / LN2)

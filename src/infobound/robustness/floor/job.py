@@ -6,21 +6,24 @@ from collections.abc import Sequence
 from typing import Any
 
 from infobound.checks import check_confidence, proper_fraction, whole
-from infobound.data.dataset import Dataset
+from infobound.data.dataset import Dataset, require_dataset
 from infobound.errors import DataError
-from infobound.robustness.checker.balls import ORDERS
+from infobound.robustness.checker.threats import KNOWN_NORMS
 from infobound.robustness.conflicts.balls import BallConflicts, UncheckedBalls
 from infobound.robustness.conflicts.base import Conflicts, S
-from infobound.robustness.conflicts.given import GraphConflicts, column_from, read_graph
+from infobound.robustness.conflicts.given import GraphConflicts, read_graph
+from infobound.robustness.conflicts.graph_files import vertex_values
 from infobound.robustness.floor.grid import budget_grid
 from infobound.robustness.floor.result import Floor
 from infobound.robustness.floor.solving import solve_budgets, with_subsamples
 from infobound.robustness.points import Points, Sample
-from infobound.robustness.selection import pick_points, pick_rows
+from infobound.robustness.selection import holding_text, pick_rows, pick_under_any_threat
 from infobound.robustness.solvers.solution import Search
-from infobound.robustness.threats.threat import Threat
+from infobound.robustness.threats.threat import Threat, any_threat
+from infobound.robustness.threats.through import read_map
 
 MAX_MATRIX_CLASSES = 32
+MAX_REPEATS = 1000
 WEIGHTED = "The points are weighted, so there is no limit on the population: that needs independent draws."
 NO_MATRIX = f"One-against-one floors are left out above {MAX_MATRIX_CLASSES} classes. Use --classes."
 
@@ -32,6 +35,7 @@ def loss_floor(
     classes: Sequence[Any] | None = None,
     per_class: int | None = None,
     weights: Any = None,
+    through: Any = None,
     order: int = 3,
     time_limit: float | None = None,
     tolerance: float = 1e-3,
@@ -46,9 +50,12 @@ def loss_floor(
 
         min -sum p_v ln q_v   subject to   sum of q_v <= 1 over differently labelled points whose balls meet.
 
+    data: a `Dataset`, or anything that one is made from. A table's columns of text are held fixed.
     threat: with several budgets they share the distance work; with none, a grid is chosen.
     classes, per_class: the first `per_class` rows of each of these classes; everything by default.
     weights: one number a row, or a field's name. Whole weights act as repeated rows.
+    through: a frozen linear map, for the floor of classifiers that see an input only through it: a matrix of
+        outputs x values, a fitted PCA, a torch `Linear`, or a file. It needs l2 without a box.
     order: with more than two classes, the largest conflict set to use. 2 is quickest.
     time_limit: seconds after which no more constraints are sought. The pairs' floor is always found.
     tolerance: the gap, in nats and in error rate, at which the search for larger sets may stop.
@@ -61,24 +68,33 @@ def loss_floor(
     """
     check_confidence(confidence)
     search = _search(order, time_limit, tolerance)
-    points, threat = pick_points(data, threat, classes, per_class, weights)
+    repeats = whole("--repeats", repeats, 1, MAX_REPEATS)
+    data, threat = require_dataset(data), any_threat(threat)
+    threat, notes = holding_text(data, threat) if through is None else (threat, [])
+    points, threat = pick_under_any_threat(data, threat, classes, per_class, weights)
+    mapped: dict[str, Any] = {}
+    if through is not None:
+        threat, mapped = _seen_through(through, threat, points)
     most = len(points) // len(points.classes)
     sizes = sorted({whole("A size (--sizes), in points a class,", size, 1, most) for size in sizes})
-    conflicts = (BallConflicts if threat.norm in ORDERS else UncheckedBalls)(points, threat)
+    conflicts = (BallConflicts if threat.norm in KNOWN_NORMS else UncheckedBalls)(points, threat)
     settings = {
         "data": data.describe(),
         **threat.describe(),
+        **mapped,
         "scale": data.scale,
         **_described(points, per_class, weights),
         "order": order,
         "time_limit": time_limit,
         "tolerance": tolerance,
         "sizes": sizes,
-        "repeats": whole("--repeats", repeats, 1),
+        "repeats": repeats,
         "confidence": confidence,
         "seed": whole("--seed", seed, 0),
     }
-    return _floor(conflicts.at(threat.budgets or budget_grid(conflicts)), search, settings, data.notes)
+    return _floor(
+        conflicts.at(threat.budgets or budget_grid(conflicts)), search, settings, [*data.notes, *notes]
+    )
 
 
 def graph_floor(
@@ -104,25 +120,42 @@ def graph_floor(
     0.562335
     """
     check_confidence(confidence)
-    edges, target, files = read_graph(graph, labels)
-    weights, weight_files = column_from(weights, "weights")
+    edges, target, read = read_graph(graph, labels)
+    weights, weight_files, weight_notes = vertex_values(weights, "weights")
     points, vertices = pick_rows(target, weights, classes, per_class), len(target.values)
     alike = int((target.values[edges[:, 0]] == target.values[edges[:, 1]]).sum())
     note = f"{alike:,} edges join vertices of one class. They are no conflicts, and were left out."
     settings = {
-        "graph": {"files": (*files, *weight_files), "vertices": vertices, "edges": len(edges)},
+        "graph": {"files": (*read.files, *weight_files), "vertices": vertices, "edges": len(edges)},
         **_described(points, per_class, weights),
         "confidence": confidence,
     }
-    return _floor(GraphConflicts(points, edges, vertices), Search(), settings, [note] if alike else [])
+    notes = [*read.notes, *weight_notes, *[note] * bool(alike)]
+    return _floor(GraphConflicts(points, edges, vertices), Search(), settings, notes)
 
 
-def finished_floor(data: Dataset, threat: Threat, order: int, time_limit: float | None) -> Floor[Points]:
-    """The floor as one step of a longer job, which Ctrl-C must end too."""
-    floor = loss_floor(data, threat, order=order, time_limit=time_limit)
+def finished_floor(
+    data: Dataset, threat: Threat, order: int, time_limit: float | None, through: Any = None
+) -> Floor[Points]:
+    """The floor as one step of a longer job, which Ctrl-C must end too. Its model sees no columns of text."""
+    floor = loss_floor(data.replace(text={}), threat, through=through, order=order, time_limit=time_limit)
     if floor.settings.get("interrupted"):
         raise KeyboardInterrupt
     return floor
+
+
+def _seen_through(source: Any, threat: Threat, points: Points) -> tuple[Threat, dict[str, Any]]:
+    """The threat with its map, and what a result records of that."""
+    if threat.norm != "l2" or threat.fixed or threat.feature_budgets:
+        raise DataError("A floor through a map (--through) needs l2, with one budget for all features.")
+    if threat.box is not None or threat.feature_boxes:
+        raise DataError(
+            "A floor through a map (--through) is no bound inside a box, which weakens the attacker. Give "
+            "--box none (box=None) for attacks that may leave the range of the data."
+        )
+    through, files = read_map(source, points.x.shape[1])
+    described = {"files": files, "outputs": len(through.matrix), "rank": through.rank}
+    return threat.replace(through=through), {"through": described | {"fingerprint": through.fingerprint}}
 
 
 def _search(order: int, time_limit: float | None, tolerance: float) -> Search:

@@ -53,7 +53,7 @@ class Floor(Sweep, Generic[S]):
 
     @property
     def guarantee(self) -> Guarantee:
-        return "exact" if all(entry.guarantee == "exact" for entry in self.entries) else "estimate"
+        return "exact" if all(entry.guarantee == "exact" for entry in self.entries) else "proven"
 
     @property
     def order(self) -> int:

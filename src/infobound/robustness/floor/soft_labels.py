@@ -73,7 +73,7 @@ class SoftLabels:
                 self._write_table(csv.writer(text, quoting=csv.QUOTE_NONNUMERIC))
 
     def _write_table(self, writer: Any) -> None:
-        names = self.classes.tolist()
+        names = [_printable(name) if isinstance(name, str) else name for name in self.classes.tolist()]
         writer.writerow(["row", "label", *(f"{kind}_{name}" for kind in ("p", "clipped") for name in names)])
         # A spreadsheet would run such a name as a formula.
         names = [
@@ -83,6 +83,13 @@ class SoftLabels:
         for point in np.argsort(self.rows, kind="stable"):
             targets = (*self.probabilities[point].tolist(), *self.clipped[point].tolist())
             writer.writerow([int(self.rows[point]), names[self.labels[point]], *targets])
+
+
+def _printable(name: str) -> str:
+    """Control characters as escapes: they could break a row, or command the terminal that shows the file."""
+    return "".join(
+        letter if letter.isprintable() else letter.encode("unicode_escape").decode() for letter in name
+    )
 
 
 def partners(optimum: Optimum) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

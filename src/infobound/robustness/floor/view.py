@@ -13,6 +13,7 @@ from infobound.robustness.conflicts.base import FirstConflict
 from infobound.robustness.floor.entry import BudgetFloor
 from infobound.robustness.floor.hardest import PARTNERS, hardest_gallery, hardest_points
 from infobound.robustness.threats.budgets import format_budget
+from infobound.robustness.threats.features import in_words
 
 HARDEST = 6
 LOSS = "Cross-entropy (nat)"
@@ -21,7 +22,7 @@ MEASURES = {
     "error_rate": "Error rate",
     "collision_probability": "Collision probability",
 }
-EPSILON, ERROR_RATE = Column("Epsilon"), Column("Error rate", 6)
+EPSILON, ERROR_RATE = Column("Epsilon"), Column("Error rate", 6, "lower")
 
 
 class FloorView:
@@ -53,14 +54,22 @@ class FloorView:
     def _sentences(self) -> Iterator[str]:
         points, featured, last = f"these {len(self.points):,} points", self.featured, self.entries[-1]
         attack = "Under the given conflicts" if self.threat is None else f"Under {self.threat.norm} attack"
-        if last.conflicts == 0:
+        fixed = in_words(self.threat.fixed) if self.threat is not None and self.threat.fixed else ""
+        if self.threat is not None and self.first_conflict is None:
+            yield (
+                f"No two differently labelled ones of {points} agree in {fixed or 'the fixed features'}, so the "
+                "floor is 0 at every budget and the bound is empty. Hold fewer features fixed, or leave a "
+                "column of text out with --x."
+            )
+        elif last.conflicts == 0:
             yield (
                 f"No two of {points} conflict{_at(last)}, so the floor is 0 and the bound is empty: it does not "
                 "show that a robust classifier exists for the population."
             )
         else:
             yield (
-                f"{attack}{self.at}, no classifier can have a cross-entropy below "
+                f"{attack}{self.at}{self._features(fixed)}, no {featured.certificate.classifiers} can have a "
+                "cross-entropy below "
                 f"{rounded_down(featured.cross_entropy)} nat or an error rate below "
                 f"{rounded_down(featured.error_rate)} on {points}."
             )
@@ -72,6 +81,10 @@ class FloorView:
         if self.first_conflict is not None:
             epsilon, (first, second) = self.first_conflict.epsilon, self.first_conflict.rows
             yield f"The first conflict is at epsilon {epsilon:.6g} (rows {first} and {second})."
+
+    def _features(self, fixed: str) -> str:
+        own = self.threat is not None and bool(self.threat.feature_budgets)
+        return " times each feature's own budget" * own + f", with {fixed} fixed" * bool(fixed)
 
     def _tightness(self) -> Iterator[str]:
         if not self.inexact:
@@ -93,9 +106,10 @@ class FloorView:
             )
 
     def _limits(self) -> list[NamedLimit]:
-        entry, covers = self.featured, "every classifier under this attack, on these points"
+        entry = self.featured
+        covers = f"every {entry.certificate.classifiers} under this attack, on these points"
         if entry.guarantee != "exact":
-            covers += "; it is a proven lower bound, and the exact floor may be higher"
+            covers += "; the exact floor may be higher"
         population, robust_pi = entry.population_limits(self.confidence)
         limits = {
             "cross-entropy at least (nat)": Limit(entry.cross_entropy, entry.guarantee, covers),
@@ -104,31 +118,39 @@ class FloorView:
             "robust PI at most (bit)": robust_pi,
         }
         place = "" if entry.epsilon is None else f"epsilon {_budget(entry)}: "
-        return [NamedLimit(place + name, limit) for name, limit in limits.items() if limit]
+        return [
+            NamedLimit(place + name, limit, "upper" if limit is robust_pi else "lower")
+            for name, limit in limits.items()
+            if limit
+        ]
 
     def _tables(self) -> Iterator[Table]:
         columns = {
             "conflicts": Column("Conflicts"),
             "collision_probability": Column("Collision probability"),
-            "cross_entropy": Column(LOSS, 10),
+            "cross_entropy": Column(LOSS, 10, "lower"),
             "error_rate": ERROR_RATE,
-            "errors": Column("Errors"),
+            "errors": Column("Errors", None, "lower"),
         }
         if len(self.points.classes) > 2 or self.inexact:
             columns |= {"order": Column("Order"), "guarantee": Column("Guarantee")}
         rows = [
             [_budget(e), *(getattr(e, name) for name in columns), e.certificate.gap] for e in self.entries
         ]
-        yield Table("Floor on these points", [EPSILON, *columns.values(), Column("Gap (nat)", 10)], rows)
+        yield Table(
+            "Floor on these points", [EPSILON, *columns.values(), Column("Gap (nat)", 10, "upper")], rows
+        )
         limits = zip(self.entries, self.population, strict=False)
+        least = Column("Cross-entropy at least (nat)", 6, "lower")
+        most = Column("Robust PI at most (bit)", 6, "upper")
         yield Table(
             f"Limits on the population, each at {self.level} confidence",
-            [EPSILON, Column("Cross-entropy at least (nat)", 6), Column("Robust PI at most (bit)", 6)],
+            [EPSILON, least, most],
             [[_budget(entry), loss.value, pi.value] for entry, (loss, pi) in limits if loss and pi],
         )
         yield Table(
             "Floor against sample size",
-            [EPSILON, Column("Points a class"), Column(LOSS, 6), Column("sd", 6), ERROR_RATE],
+            [EPSILON, Column("Points a class"), Column(LOSS, 6, "lower"), Column("sd", 6), ERROR_RATE],
             [
                 [_budget(entry), draws.size, *_mean_and_sd(draws.cross_entropy), draws.error_rate.mean()]
                 for entry in self.entries
@@ -146,7 +168,7 @@ class FloorView:
             pairs = sorted(np.argwhere(np.triu(losses > 0)).tolist(), key=lambda pair: -losses[*pair])
             yield Table(
                 f"Most confusable classes{self.at}",
-                [Column("Classes"), Column(LOSS, 6), ERROR_RATE],
+                [Column("Classes"), Column(LOSS, 6, "lower"), ERROR_RATE],
                 [[f"{names[a]} and {names[b]}", losses[a, b], errors[a, b]] for a, b in pairs[:HARDEST]],
             )
 

@@ -6,6 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from infobound.robustness.geometry.coordinates.base import Coordinates
+from infobound.robustness.geometry.coordinates.stretched import Stretched
+from infobound.robustness.points import Points
 from infobound.robustness.threats.norm import Distances, Norm, Step, as_rows, library
 
 
@@ -24,6 +27,9 @@ class Lp(Norm):
 
     def measure(self, first: np.ndarray, second: np.ndarray) -> Fraction:
         return sum((gap**self.power for gap in exact_gaps(first, second, first != second)), Fraction(0))
+
+    def stretched(self, points: Points) -> Coordinates:
+        return Stretched(points, points.budgets, self.order)
 
     def distances_to(self, points: np.ndarray, radius: float) -> Distances:
         from scipy.spatial.distance import cdist

@@ -2,13 +2,14 @@
 
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from infobound.errors import DataError
+from infobound.robustness.geometry.coordinates.base import Coordinates
 from infobound.robustness.geometry.covariance import Covariance
 from infobound.robustness.geometry.margins import Proposals
 from infobound.robustness.geometry.tiles.frame import Frame
@@ -30,6 +31,8 @@ class Norm(str):
 
     power = 1  # A measure is a distance to this power, which keeps it rational.
     whole_distances = False  # Whether points of whole numbers lie a whole distance apart.
+    is_length = True  # Whether a budget is a length in units of x / scale. Only floors take other budgets.
+    budget_limit = math.inf  # Budgets are below this.
 
     def lacks(self, what: str) -> DataError:
         return DataError(f"The norm {self} has no {what}.")
@@ -49,6 +52,21 @@ class Norm(str):
     def reach(self, radius: Fraction) -> Fraction:
         """The conflict rule: two balls of this radius meet when their centres' measure is at most this."""
         return (2 * radius) ** self.power
+
+    def check_budgets(self, budgets: Sequence[Fraction]) -> None:
+        """Refuse budgets, in rising order, that have no meaning in this norm."""
+
+    def coordinates(self, points: Points) -> Coordinates:
+        """The points where this norm's balls are those of `in_coordinates`."""
+        return Coordinates(points)
+
+    @property
+    def in_coordinates(self) -> "Norm":
+        return self
+
+    def stretched(self, points: Points) -> Coordinates:
+        """The same, for points with a budget for each feature."""
+        raise self.lacks("budget for each feature. Hold features fixed (--fixed), or use l2, linf or l1")
 
     def frame(self, points: Points) -> Frame:
         """How to compare all the pairs of these points."""

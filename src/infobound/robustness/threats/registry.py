@@ -4,4 +4,7 @@ NORMS = {
     "l2": "infobound.robustness.threats.l2:L2",
     "linf": "infobound.robustness.threats.linf:Linf",
     "l1": "infobound.robustness.threats.l1:L1",
+    "l0": "infobound.robustness.threats.l0:L0",
+    "angle": "infobound.robustness.threats.angle:Angle",
 }
+FLOOR_ONLY = ("l0", "angle")  # No attack moves points in these.

@@ -1,15 +1,21 @@
-"""What an attacker may do to an input: a norm, a budget and a box."""
+"""What an attacker may do to an input: a norm, a budget and a box, for all features or for each."""
 
+import copy
 import math
 import pkgutil
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any, Literal
 
 from infobound.checks import one_of
 from infobound.errors import DataError
+from infobound.robustness.geometry.coordinates.base import Coordinates
+from infobound.robustness.geometry.coordinates.projected import LinearMap, Projected
+from infobound.robustness.points import Points
+from infobound.robustness.threats import features
 from infobound.robustness.threats.budgets import Number, format_budget, read_budgets
+from infobound.robustness.threats.features import Key
 from infobound.robustness.threats.norm import Norm, as_rows
 from infobound.robustness.threats.registry import NORMS
 
@@ -20,29 +26,64 @@ Box = tuple[float, float] | Literal["auto"] | None
 class Threat:
     """Each input may move by at most `epsilon` in `norm`, in units of x / scale, and stays inside `box`.
 
-    norm: "l2", "linf" or "l1". The attribute equals that name, and has the norm's geometry as methods.
+    norm: "l2", "linf" or "l1"; "l0", whose budget counts features; or "angle", whose budget is in radians.
+        The attribute equals that name, and has the norm's geometry as methods.
     epsilon: one budget, several, or None to let `loss_floor` choose a grid. Budgets are exact fractions.
-    box: (low, high), or None. "auto" means [0, 1] for data at scale 255, and None otherwise.
+    box: (low, high), or None. "auto" means [0, 1] for images and for data at scale 255, and None otherwise.
+        For each feature: {"age": (18, 90)}, or (lows, highs). That sets `feature_boxes`.
+    fixed: the features that cannot change: names, positions, or a mask in the shape of a point.
+    feature_budgets: {"age": 2}, or one number a feature. A feature's change counts divided by its number,
+        which is 1 unless given: under linf it may move by that times epsilon. 0 holds it fixed.
+
+    Only `loss_floor` and `verify` take l0, angles, or anything that is set for each feature.
 
     >>> Threat("linf", 8 / 255).epsilon
     Fraction(8, 255)
+    >>> Threat("linf", 1, fixed=["height"], feature_budgets={"age": 2, "income": 500}).fixed
+    ('height',)
     """
 
     norm: Norm
     budgets: tuple[Fraction, ...]
     box: Box
+    fixed: tuple[Key, ...]
+    feature_budgets: tuple[tuple[Key, Fraction], ...]
+    feature_boxes: tuple[tuple[Key, tuple[float, float]], ...]
+    through: LinearMap | None  # Set by `loss_floor`: all that the classifier sees of an input.
+    width: int | None = field(compare=False)  # The number of features, if a mask or an array implies it.
 
     def __init__(
-        self, norm: str = "l2", epsilon: Number | Iterable[Number] | None = None, box: Box = "auto"
+        self,
+        norm: str = "l2",
+        epsilon: Number | Iterable[Number] | None = None,
+        box: Any = "auto",
+        *,
+        fixed: Any = None,
+        feature_budgets: Any = None,
+        feature_boxes: Any = None,
     ) -> None:
         one_of("The norm", norm, NORMS)
-        object.__setattr__(self, "norm", pkgutil.resolve_name(NORMS[norm])(norm))
-        object.__setattr__(self, "budgets", read_budgets(epsilon))
-        object.__setattr__(self, "box", _box(box))
+        if features.names_features(box):
+            if feature_boxes:
+                raise DataError("Give the box of each feature once: as box, or as feature_boxes.")
+            box, feature_boxes = None, box
+        fixed = list(fixed) if isinstance(fixed, Iterator) else fixed
+        vars(self).update(
+            norm=pkgutil.resolve_name(NORMS[norm])(norm),
+            budgets=read_budgets(epsilon),
+            box=_box(box),
+            fixed=features.read_fixed(fixed),
+            feature_budgets=features.read_feature_budgets(feature_budgets),
+            feature_boxes=features.read_feature_boxes(feature_boxes),
+            through=None,
+            width=features.implied_width(fixed, feature_budgets, feature_boxes),
+        )
+        self.norm.check_budgets(self.budgets)
 
     def __repr__(self) -> str:
         budgets = ",".join(map(format_budget, self.budgets)) or None
-        return f"Threat({self.norm!r}, {budgets!r}, box={self.box!r})"
+        more = "".join(f", {name}={value!r}" for name, value in self._per_feature().items())
+        return f"Threat({self.norm!r}, {budgets!r}, box={self.box!r}{more})"
 
     @property
     def epsilon(self) -> Fraction:
@@ -53,22 +94,78 @@ class Threat:
 
     @property
     def bounds(self) -> tuple[float, float]:
-        """The box, which is infinite if there is none. So is an "auto" box until `for_scale` settles it."""
+        """The box, which is infinite if there is none. So is an "auto" box until a job settles it."""
         return self.box if isinstance(self.box, tuple) else (-math.inf, math.inf)
 
+    def replace(self, **attributes: Any) -> "Threat":
+        changed = copy.copy(self)
+        vars(changed).update(attributes)
+        return changed
+
     def at(self, epsilon: Number | Iterable[Number]) -> "Threat":
-        """The same norm and box with other budgets."""
-        return Threat(self.norm, epsilon, self.box)
+        """The same threat with other budgets."""
+        return self.replace(budgets=read_budgets(epsilon))
 
     def for_scale(self, scale: float | None) -> "Threat":
         """The threat with an "auto" box settled, for data at this scale."""
-        if self.box != "auto":
-            return self
-        return Threat(self.norm, self.budgets or None, (0, 1) if scale == 255 else None)
+        return self.replace(box=(0.0, 1.0) if scale == 255 else None) if self.box == "auto" else self
 
     def describe(self) -> dict[str, Any]:
-        """What a result records."""
-        return {"norm": str(self.norm), "epsilon": [str(budget) for budget in self.budgets], "box": self.box}
+        """What a result records, and the arguments that make the threat again."""
+        budgets = [str(budget) for budget in self.budgets]
+        return {"norm": str(self.norm), "epsilon": budgets, "box": self.box, **self._per_feature()}
+
+    def _per_feature(self) -> dict[str, Any]:
+        budgets = [(key, str(budget)) for key, budget in self.feature_budgets]
+        boxes = [
+            (key, [end if math.isfinite(end) else None for end in ends]) for key, ends in self.feature_boxes
+        ]
+        described = {"fixed": list(self.fixed), "feature_budgets": budgets, "feature_boxes": boxes}
+        return {name: value for name, value in described.items() if value}
+
+    def _beyond_plain(self) -> list[str]:
+        parts = {
+            f"the norm {self.norm}": not self.norm.is_length,
+            "fixed features": self.fixed,
+            "a budget for each feature": self.feature_budgets,
+            "a box for each feature": self.feature_boxes,
+            "a frozen map": self.through,
+        }
+        return list(filter(parts.get, parts))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it has one length and one box for all features. Only floors take other threats."""
+        return not self._beyond_plain()
+
+    def require_plain(self, job: str = "This job") -> "Threat":
+        if not self.is_plain:
+            raise DataError(
+                f"{job} cannot take {self._beyond_plain()[0]}: only floor and verify can. "
+                "Use l2, linf or l1, with one budget and one box for all features."
+            )
+        return self
+
+    def budget_of_each(
+        self, columns: Sequence[str], width: int, text: Collection[str] = ()
+    ) -> list[Fraction]:
+        """One number for each value of a point, which is 0 where it cannot change."""
+        budgets = [Fraction(1)] * width
+        for key, budget in self.feature_budgets:
+            for place in features.positions(key, columns, width, "--feature-budgets", text):
+                budgets[place] = budget
+        for key in self.fixed:
+            for place in () if key in text else features.positions(key, columns, width, "--fixed", text):
+                budgets[place] = Fraction(0)
+        return budgets
+
+    def coordinates(self, points: Points) -> Coordinates:
+        """The points where this threat's balls are those of `norm.in_coordinates`."""
+        if self.through is not None and self.through.rank < points.x.shape[1]:
+            return Projected(points, self.through)
+        if points.budgets:
+            return self.norm.stretched(points)
+        return self.norm.coordinates(points)
 
     def clip(self, inputs: Any) -> Any:
         return inputs.clip(*self.box) if isinstance(self.box, tuple) else inputs
@@ -85,10 +182,15 @@ class Threat:
         return self.clip(rows + shift).reshape(moved.shape)
 
 
-def require_threat(threat: Any) -> Threat:
+def any_threat(threat: Any) -> Threat:
     if not isinstance(threat, Threat):
         raise DataError('Give the attack as a Threat, such as infobound.Threat("l2", 3).')
     return threat
+
+
+def require_threat(threat: Any) -> Threat:
+    """The first check of every job that moves points itself, and so takes only a plain threat."""
+    return any_threat(threat).require_plain()
 
 
 def _box(box: Any) -> Box:

@@ -1,4 +1,4 @@
-"""Parquet tables, with one sample a column or a whole trace in a column of lists."""
+"""Parquet tables, with one sample a column or a whole trace in a column of lists, or encoded images."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from infobound.data.formats.contents import Array, Contents, reading
+from infobound.data.pictures import SUFFIXES, Pictures, cell_content, is_picture
 from infobound.data.spool import Spool
 from infobound.errors import DataError, import_extra
 
@@ -55,6 +56,29 @@ def _objects(path: Path, name: str) -> np.ndarray:
     return np.concatenate([batch[0] for batch in _batches(path, [name], BATCH_CELLS)])
 
 
+def _pictures(path: Path, name: str) -> Pictures:
+    """The encoded images stay in memory as Arrow holds them."""
+    with reading(path, "Parquet", import_extra("pyarrow", "formats").ArrowException):
+        cells = import_extra("pyarrow.parquet", "formats").read_table(path, columns=[name])[name]
+
+    def place(row: int) -> str:
+        return f"row {row} of the column '{name}' of {path}"
+
+    return Pictures(len(cells), lambda row: cell_content(cells[row].as_py(), place(row)), place)
+
+
+def _holds_pictures(path: Path, field: Any) -> bool:
+    types, kind = import_extra("pyarrow", "formats").types, field.type
+    if types.is_struct(kind):  # As Hugging Face stores images, sound and video.
+        kind = kind.field("bytes").type if kind.get_field_index("bytes") >= 0 else kind
+    if not (types.is_binary(kind) or types.is_large_binary(kind)):
+        return False
+    first = next(_batches(path, [field.name], 1))[0][0]
+    return is_picture(first) or (
+        isinstance(first, dict) and str(first.get("path")).lower().endswith(SUFFIXES)
+    )
+
+
 def read(path: Path) -> Contents:
     arrow, parquet = import_extra("pyarrow", "formats"), import_extra("pyarrow.parquet", "formats")
     place, arrays = path.absolute(), {}
@@ -62,7 +86,12 @@ def read(path: Path) -> Contents:
         count, schema = file.metadata.num_rows, file.schema_arrow
     if not count:
         raise DataError(f"{path} holds no rows of data.")
+    pictured = [field.name for field in schema if _holds_pictures(path, field)]
     for field in schema:
+        if field.name in pictured:
+            pictures = _pictures(place, field.name)
+            arrays[field.name] = Array(pictures.shape, pictures.dtype, partial(_pictures, place, field.name))
+            continue
         is_list = hasattr(field.type, "value_field")
         kind = field.type.value_type if hasattr(field.type, "value_type") else field.type
         if arrow.types.is_integer(kind) or arrow.types.is_floating(kind) or arrow.types.is_decimal(kind):
@@ -76,6 +105,10 @@ def read(path: Path) -> Contents:
         arrays[field.name] = Array(shape, dtype, opener, in_memory=True)
 
     def side_by_side(columns: Sequence[str]) -> Array:
+        if set(columns) & set(pictured):
+            if len(columns) > 1:
+                raise DataError(f"Name the one column of images of {path} with --x: {', '.join(pictured)}.")
+            return arrays[columns[0]]
         shape = count, sum(int(np.prod(arrays[name].shape[1:])) for name in columns)
         dtype = np.result_type(*{arrays[name].dtype for name in columns})
         return Array(shape, dtype, partial(_numbers, place, columns, shape, dtype), in_memory=True)

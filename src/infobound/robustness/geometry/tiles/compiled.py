@@ -70,7 +70,7 @@ class CompiledFrame(Frame):
         right_ranks[: len(right.x)] = tile.right_ranks
         sides = left.x, left.bounds, tile.left_ranks, tile.first_columns, right.x, right.bounds, right_ranks
         rule = self.reduction, self.unit, limits, margins
-        return kernels.decide_tile(self.rough(tile, limits), sides, rule, tile.nearest, bits)
+        return kernels.decide_tile(self.rough(tile, limits), sides, tile.groups, rule, tile.nearest, bits)
 
 
 def fill_in_parts(fill: Callable[[slice], None], x: np.ndarray) -> None:

@@ -56,6 +56,7 @@ class Tile(NamedTuple):
 
     A row is paired with the columns from its `first_columns` on whose rank is at most its own.
     `nearest` is a measure that some pair attains, or 0 when the nearest pair is not wanted.
+    `groups` numbers the rows and the columns, of which only equal ones are paired; or both are empty.
     """
 
     left: Block
@@ -65,6 +66,7 @@ class Tile(NamedTuple):
     right_ranks: np.ndarray
     reaches: tuple[Fraction, ...]
     nearest: float
+    groups: tuple[np.ndarray, np.ndarray]
 
 
 class Frame:
@@ -99,6 +101,8 @@ class Frame:
             distances = np.array([self.size(tile.right.values - row) for row in tile.left.values])
             measures = distances**self.power
         paired = np.arange(measures.shape[1]) >= tile.first_columns[:, None]
+        if len(tile.groups[0]):
+            paired &= np.equal.outer(*tile.groups)
         allowed = paired & (tile.right_ranks <= tile.left_ranks[:, None])
         limits = np.array([float(min(reach, Fraction(10**300))) for reach in tile.reaches])[:, None, None]
         near = (abs(measures - limits) <= MARGIN * limits + 1e-150).any(axis=0) | ~(measures < 1e150)

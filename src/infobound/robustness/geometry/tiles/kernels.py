@@ -1,7 +1,7 @@
 """The kernels that turn a tile of pairs into bits, 64 columns at a time.
 
-A pair's measure is a `reduction` of its gaps: the sum of their squares, the largest, or their sum. Kernels
-first bound it in float32, and measure in float64 only the pairs that those bounds leave open.
+A pair's measure is a `reduction` of its gaps: the sum of their squares, the largest, their sum, or how many
+are not 0. Kernels first bound it in float32, and measure in float64 only the pairs that those bounds leave open.
 """
 
 import functools
@@ -15,8 +15,8 @@ from numba.core import cgutils
 from infobound.robustness.geometry.tiles.frame import LANES
 from infobound.runtime.jit import intrinsic, jit, jit_sums, larger, lowest_bit, vector_of, vector_pointer
 
-SQUARES, LARGEST, SUM = range(3)
-STRIDE = 64  # Values summed between tests for an early exit. At most 257, so that 16-bit sums cannot wrap.
+SQUARES, LARGEST, SUM, COUNT = range(4)
+STRIDE = 64  # Values summed between tests for an early exit. Below 256, so that 8-bit counts cannot wrap.
 ONE = np.uint64(1)
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
@@ -50,11 +50,12 @@ def _at_most(_context: Any, values: Any, offset: Any, limit: Any) -> Any:
     return types.uint64(values, types.int64, types.float32), emit
 
 
-def _accumulator(add: bool) -> Any:
-    """The sum or the maximum of gaps from one point to 64 others, held in registers.
+def _accumulator(reduction: int) -> Any:
+    """The sum, maximum or count of gaps from one point to 64 others, held in registers.
 
     numba widens bytes to 64 bits, which its vectoriser does not undo, so the vectors are spelled out.
     """
+    add = reduction != LARGEST
 
     @intrinsic
     def accumulate(
@@ -64,12 +65,18 @@ def _accumulator(add: bool) -> Any:
             point = builder.gep(context.make_array(rows)(context, builder, arguments[0]).data, [arguments[1]])
             others = _lanes(context, builder, panels, *arguments[2:4])
             whole = rows.dtype == types.uint8
-            kind = ir.VectorType(ir.IntType(16 if add else 8), LANES) if whole else _FLOATS
+            kind = ir.VectorType(ir.IntType(16 if reduction == SUM else 8), LANES) if whole else _FLOATS
             total = cgutils.alloca_once_value(builder, ir.Constant(kind, None))
             with cgutils.for_range(builder, arguments[4]) as loop:
                 own = _repeated(builder, builder.load(builder.gep(point, [loop.index])))
-                gaps = _gaps(builder, own, builder.load(builder.gep(others, [loop.index]), align=1))
-                if not add:
+                theirs = builder.load(builder.gep(others, [loop.index]), align=1)
+                gaps = _gaps(builder, own, theirs)
+                if reduction == COUNT:
+                    differ = (builder.icmp_unsigned if whole else builder.fcmp_ordered)("!=", own, theirs)
+                    count = builder.load(total)
+                    more = (builder.add if whole else builder.fadd)(count, ir.Constant(kind, [1] * LANES))
+                    builder.store(builder.select(differ, more, count), total)
+                elif not add:
                     builder.store(_greater(builder, builder.load(total), gaps), total)
                 elif whole:
                     builder.store(builder.add(builder.load(total), builder.zext(gaps, kind)), total)
@@ -86,14 +93,14 @@ def _accumulator(add: bool) -> Any:
     return accumulate
 
 
-_add_gaps, _largest_gaps = _accumulator(add=True), _accumulator(add=False)
+_add_gaps, _largest_gaps, _count_gaps = map(_accumulator, (SUM, LARGEST, COUNT))
 
 
 @jit
 def fill_distances(
     rows: np.ndarray, panels: np.ndarray, reduction: int, cutoff: float, slack: np.ndarray, out: np.ndarray
 ) -> None:
-    """Add the largest or summed gaps from `rows` to the points of `panels` (count x values x 64) to `out`.
+    """Add the reduced gaps from `rows` to the points of `panels` (count x values x 64) to `out`.
 
     A panel is left unfinished once all its distances are over `cutoff` by more than the row's `slack`.
     """
@@ -106,6 +113,8 @@ def fill_distances(
                 count = min(STRIDE, width - start)
                 if reduction == SUM:
                     _add_gaps(rows, own, panels, others, count, out, at)
+                elif reduction == COUNT:
+                    _count_gaps(rows, own, panels, others, count, out, at)
                 else:
                     _largest_gaps(rows, own, panels, others, count, out, at)
                 if _at_most(out, at, np.float32(cutoff + slack[row])) == 0:
@@ -138,7 +147,7 @@ def measure_pair(
 ) -> float:
     """The measure in float64; or -1 for equal points, since underflow could make others look equal."""
     squares = gaps = largest = 0.0
-    for at in range(left.shape[1]):
+    for at in range(0 if reduction == COUNT else left.shape[1]):
         gap = abs(_gap(left[row, at], right[column, at], unit))
         squares += gap * gap
         gaps += gap
@@ -147,22 +156,24 @@ def measure_pair(
         differences = 0
         for at in range(left.shape[1]):
             differences += left[row, at] != right[column, at]
-        return 0.0 if differences else -1.0
+        return -1.0 if differences == 0 else float(differences) if reduction == COUNT else 0.0
     return squares if reduction == SQUARES else gaps if reduction == SUM else largest
 
 
 @jit
 def decide_tile(
-    tile: np.ndarray, sides: tuple, rule: tuple, nearest: float, bits: np.ndarray
+    tile: np.ndarray, sides: tuple, groups: tuple, rule: tuple, nearest: float, bits: np.ndarray
 ) -> tuple[float, int, int]:
     """Set `bits[budget, row]` to the columns whose measure is within that budget's entry of `limits`.
 
     The measure lies between the tile's entry (times -2 for squares) plus the low bounds of both points, and the
-    same plus their high bounds. A row counts only columns from its first on whose rank is at most its own.
-    A pair within its budget's margin of the limit even in float64 is marked in `bits[-1]`, for exact
-    arithmetic. Returns the least measure below `nearest` with its row and column.
+    same plus their high bounds. A row counts only columns from its first on that are of its group, if there
+    are groups, and whose rank is at most its own. A pair within its budget's margin of the limit even in
+    float64 is marked in `bits[-1]`, for exact arithmetic. Returns the least measure below `nearest` with its
+    row and column.
     """
     left, left_bounds, left_ranks, first_columns, right, right_bounds, right_ranks = sides
+    left_groups, right_groups = groups
     reduction, unit, limits, margins = rule
     columns, words = len(right), bits.shape[2]
     low, high = np.empty(words * LANES, np.float32), np.empty(words * LANES, np.float32)
@@ -174,6 +185,10 @@ def decide_tile(
         for column in range(columns):
             low[column] = factor * tile[row, column] + right_bounds[0, column]
             high[column] = factor * tile[row, column] + right_bounds[1, column]
+        for column in range(len(right_groups)):
+            apart = np.float32(np.nan if right_groups[column] != left_groups[row] else 0)
+            low[column] += apart
+            high[column] += apart
         for column in range(min(columns, first_columns[row])):
             low[column] = high[column] = np.nan
         row_low, row_high = left_bounds[0, row], left_bounds[1, row]

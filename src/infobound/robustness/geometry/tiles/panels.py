@@ -1,10 +1,13 @@
-"""Sums and maxima of gaps, from one point to a panel of 64 at a time."""
+"""Sums, maxima and counts of gaps, from one point to a panel of 64 at a time."""
+
+from collections.abc import Callable
 
 import numpy as np
 
 from infobound.robustness.geometry.tiles import kernels
 from infobound.robustness.geometry.tiles.compiled import CompiledFrame, fill_in_parts
 from infobound.robustness.geometry.tiles.frame import LANES, Tile
+from infobound.robustness.points import Points
 
 
 class PanelFrame(CompiledFrame):
@@ -18,9 +21,7 @@ class PanelFrame(CompiledFrame):
 
         def fill(part: slice) -> None:
             if not as_bytes:
-                kernels.centre_rows(x[part], self.centre, self.unit, values[part])
-                slack = self.slack(self.size(values[part]).astype(np.float64))
-                bounds[:, part] = -slack, slack
+                self._as_floats(x[part], values[part], bounds[:, part])
             values[part] = (x if as_bytes else values)[part].take(self.order, axis=1)
 
         fill_in_parts(fill, x)
@@ -29,10 +30,15 @@ class PanelFrame(CompiledFrame):
         panels[:] = values.reshape(-1, LANES, width).transpose(0, 2, 1)
         return values[:count], bounds, panels
 
+    def _as_floats(self, x: np.ndarray, values: np.ndarray, bounds: np.ndarray) -> None:
+        kernels.centre_rows(x, self.centre, self.unit, values)
+        slack = self.slack(self.size(values).astype(np.float64))
+        bounds[:] = -slack, slack
+
     def rough(self, tile: Tile, limits: np.ndarray) -> np.ndarray:
         left, right, cutoff = tile.left, tile.right, max([tile.nearest, *limits])
         rough = np.zeros((len(left.x), len(right.panels) * LANES), np.float32)
-        slack = left.bounds[1] + right.bounds[1].max()
+        slack = -left.bounds[0] - right.bounds[0].min()
         kernels.fill_distances(left.values, right.panels, self.reduction, cutoff, 2 * slack, rough)
         return rough
 
@@ -43,3 +49,18 @@ class SumFrame(PanelFrame):
 
 class LargestFrame(PanelFrame):
     reduction = kernels.LARGEST
+
+
+class CountFrame(PanelFrame):
+    """Counts are whole and need no unit. Values are not centred, which could make two of them equal."""
+
+    reduction = kernels.COUNT
+
+    def __init__(self, size: Callable[[np.ndarray], np.ndarray], points: Points) -> None:
+        super().__init__(size, points)
+        self.unit, self.whole = 1.0, True
+
+    def _as_floats(self, x: np.ndarray, values: np.ndarray, bounds: np.ndarray) -> None:
+        with np.errstate(over="ignore"):
+            values[:] = x
+        bounds[1] = (values != x).sum(axis=1)  # Only a value that was rounded can hide a difference.

@@ -1,0 +1,163 @@
+"""Encoded images of one size, as an array that decodes only the rows that are asked for."""
+
+import io
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from infobound.errors import DataError
+from infobound.runtime.parallel import ordered_map, spans
+
+SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".gif")
+DECODERS = ("PNG", "JPEG", "BMP", "WEBP", "TIFF", "PPM", "GIF")  # Pillow has others, which start programs.
+SURVEYED = 256
+THREADED_VALUES = 1 << 13  # Below this Python's own work outweighs decoding, and threads only contend.
+PNG_HEAD = 33  # The signature and the IHDR chunk.
+_GREY_MODES = ("1", "L", "LA", "La")
+
+
+def is_picture_shape(shape: Sequence[int]) -> bool:
+    """Height x width, with or without colour channels first or last."""
+    sides = shape if len(shape) == 2 else shape[:2] if shape[2:] and shape[2] in (1, 3, 4) else shape[1:]
+    return len(shape) in (2, 3) and min(sides) >= 4 and math.prod(shape) // math.prod(sides) in (1, 3, 4)
+
+
+class Pictures:
+    """Rows x height x width, with a last axis of 3 if any image is in colour. Transparency is dropped.
+
+    load: gives a row's encoded bytes, or an image that pillow has opened. name: gives its name, for messages.
+    """
+
+    chunks = None  # A `Matrix` reads in slices whatever has this.
+
+    def __init__(self, count: int, load: Callable[[int], Any], name: Callable[[int], str]) -> None:
+        self.load, self.name = load, name
+        rows = np.unique(np.linspace(0, count - 1, SURVEYED).astype(int)).tolist()
+        first = self._decoded(0)
+        colour = first.ndim == 3 or any(self._is_colour(row) for row in rows)
+        self.shape, self.dtype = (count, *first.shape[:2], *[3] * colour), first.dtype
+        self._mode, self._head = "RGB" if colour else "L", None
+        for row in rows[:: len(rows) // 8 + 1] + rows[-1:]:  # So that mixed sizes mostly show at once.
+            self._fitted(row)
+        plain = bytes([8, 2 * colour, 0, 0, 0])  # 8 bits a channel, not interlaced.
+        if isinstance(content := load(0), bytes) and content[1:4] == b"PNG" and content[24:29] == plain:
+            self._head = (
+                content[:PNG_HEAD] if first.shape == self._pixels(content, 0, turn=False).shape else None
+            )
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        chosen, *rest = key if isinstance(key, tuple) else (slice(None) if key is ... else key,)
+        rows, values = range(*chosen.indices(self.shape[0])), math.prod(self.shape[1:])
+        pixels = np.empty((len(rows), *self.shape[1:]), self.dtype)
+
+        def fill(part: slice) -> None:
+            flat = pixels[part].data.cast("B")
+            for place, row in enumerate(rows[part]):
+                content = self.load(row)
+                if plain := self._plain_png(content):
+                    flat[place * values : (place + 1) * values] = plain
+                else:
+                    pixels[part.start + place] = self._fitted(row, content)
+
+        parts = spans(len(rows), max(1, (1 << 20) // values))
+        for _ in ordered_map(fill, parts, local=True) if values >= THREADED_VALUES else map(fill, parts):
+            pass
+        return pixels[(slice(None), *rest)]
+
+    def _plain_png(self, content: Any) -> bytes | None:
+        """The pixels of a PNG with the first one's header, by pillow's decoder without its slow opening."""
+        if self._head is None or not isinstance(content, bytes) or not content.startswith(self._head):
+            return None
+        from PIL import Image
+
+        at, stream = PNG_HEAD, []
+        while (kind := content[at + 4 : at + 8]) != b"IEND":
+            if not kind.isalpha() or kind in (
+                b"eXIf",
+                b"zTXt",
+                b"iTXt",
+            ):  # Damage, or perhaps an orientation.
+                return None
+            end = at + 8 + int.from_bytes(content[at : at + 4])
+            if kind == b"IDAT":
+                stream.append(content[at + 8 : end])
+            at = end + 4
+        try:
+            return Image.frombytes(
+                self._mode, (self.shape[2], self.shape[1]), b"".join(stream), "zip", self._mode
+            ).tobytes()
+        except ValueError:
+            return None
+
+    def _opened(self, content: Any) -> Any:
+        from PIL import Image
+
+        return Image.open(io.BytesIO(content), formats=DECODERS) if isinstance(content, bytes) else content
+
+    def _is_colour(self, row: int) -> bool:
+        try:
+            mode = self._opened(self.load(row)).mode
+        except _faults():
+            return False  # It is reported if it is read.
+        return mode not in (*_GREY_MODES, "I", "F") and not mode.startswith("I;")
+
+    def _pixels(self, content: Any, row: int, turn: bool = True) -> np.ndarray:
+        from PIL import ImageOps
+
+        try:
+            image = self._opened(content)
+            image = ImageOps.exif_transpose(image) if turn else image  # As a viewer shows it.
+            if image.mode not in ("L", "RGB", "I", "F") and not image.mode.startswith("I;"):
+                image = (
+                    image.convert("L") if image.mode in _GREY_MODES else image.convert("RGBA").convert("RGB")
+                )
+            pixels = np.asarray(image)
+        except _faults() as error:
+            cause = "it is no image" if "cannot identify" in str(error) else str(error).rstrip(".")
+            raise DataError(f"Cannot decode {self.name(row)}: {cause}. Mend or remove it.") from error
+        return pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
+
+    def _decoded(self, row: int) -> np.ndarray:
+        return self._pixels(self.load(row), row)
+
+    def _fitted(self, row: int, content: Any = None) -> np.ndarray:
+        """A row's pixels, in a shape that broadcasts to the others'."""
+        pixels = self._decoded(row) if content is None else self._pixels(content, row)
+        if pixels.shape[:2] != self.shape[1:3]:
+            sizes = ["{1} x {0}".format(*shape) for shape in (self.shape[1:3], pixels.shape[:2])]
+            raise DataError(
+                f"The images differ in size: {self.name(0)} is {sizes[0]}, and {self.name(row)} is {sizes[1]}. "
+                "A distance needs one size, so resize or crop them as your model's preprocessing does."
+            )
+        if pixels.ndim > len(self.shape) - 1 and (pixels == pixels[..., :1]).all():
+            pixels = pixels[..., 0]
+        if pixels.dtype != self.dtype or pixels.ndim > len(self.shape) - 1:
+            what = "bit depth" if pixels.dtype != self.dtype else "being grey or in colour"
+            raise DataError(
+                f"{self.name(0)} and {self.name(row)} differ in {what}. Save all the images alike."
+            )
+        return pixels[..., None] if pixels.ndim < len(self.shape) - 1 else pixels
+
+
+def _faults() -> tuple[type[Exception], ...]:
+    from PIL import Image
+
+    return OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError
+
+
+def cell_content(cell: Any, where: str) -> Any:
+    """What `Pictures` loads from a table's cell: an open image, bytes, or Hugging Face's bytes and path."""
+    content = cell.get("bytes") if isinstance(cell, dict) else cell
+    if content is None:
+        raise DataError(f"There is no image in {where}. Embed the images' bytes, or remove that row.")
+    return content
+
+
+def is_picture(cell: Any) -> bool:
+    """Whether a table's cell holds an image."""
+    content = cell.get("bytes") if isinstance(cell, dict) else cell
+    if isinstance(content, bytes):
+        return content.startswith((b"\x89PNG\r\n", b"\xff\xd8\xff", b"GIF8")) or content[8:12] == b"WEBP"
+    return hasattr(content, "getbands")

@@ -1,0 +1,1 @@
+"""Coordinates in which a threat's balls are those of a plain norm."""
