@@ -74,7 +74,7 @@ def test_pixels_divided_by_255_are_read_as_pixels(convert):
     pixels = np.arange(256).reshape(8, 32)
     points, threat = pick_points(ib.Dataset(convert(pixels), Y), THREAT)
     np.testing.assert_array_equal(points.x, pixels[points.rows])
-    assert (points.x.dtype, points.scale, threat.box) == (np.uint8, 255, None)
+    assert (points.x.dtype, points.scale, threat.box) == (np.uint8, 255, (0, 1))
     assert "1/255" in points.notes[0]
 
 

@@ -1,6 +1,7 @@
 """Traces or images, with their labels and metadata."""
 
 import copy
+import dataclasses
 import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,6 +15,7 @@ from infobound.data.sources import is_source, parts_of, unpack
 from infobound.data.spool import take_rows
 from infobound.data.targets.ciphers.registry import key_sizes
 from infobound.data.targets.evaluation import evaluate_targets
+from infobound.data.targets.parser import tables_used
 from infobound.errors import DataError
 from infobound.runtime.parallel import ordered_map, spans
 
@@ -79,7 +81,11 @@ class Dataset:
             raise DataError(f"A row has {self.x.shape[1]:,} values, but {len(columns):,} columns are named.")
         self.scale, self.columns = scale, tuple(map(str, columns))
         self.text = {name: _text_column(name, cells, len(self.x)) for name, cells in (text or {}).items()}
-        self.fields = {name: _per_row(name, values, len(self.x)) for name, values in (fields or {}).items()}
+        tables = tables_used(target)
+        self.fields = {
+            name: _per_row(name, _as_table(values) if name in tables else values, len(self.x))
+            for name, values in (fields or {}).items()
+        }
         self.test = None if test is None else require_dataset(test)
         self.files = tuple(files)
         self.notes = tuple(notes)
@@ -139,7 +145,7 @@ class Dataset:
         new = Dataset(**{name: arguments[name] for name in CHECKED})
         targets = new.targets if changes.keys() & {"y", "target"} else changed.targets
         if "fields" in changes:
-            targets = tuple(new.evaluate(each.expression)[0] if each.expression else each for each in targets)
+            targets = tuple(map(new._recomputed, targets))
         if targets and len(targets[0].values) != len(new):
             raise DataError(
                 f"The new x has {len(new):,} rows, but there are {len(self):,} labels. Replace y too."
@@ -157,6 +163,11 @@ class Dataset:
             changed = changed._with(test=self.test.replace(**shared))
         checked = {name: getattr(new, name) for name in ("x", "scale", "fields", "columns", "text")}
         return changed._with(**checked, targets=targets)
+
+    def _recomputed(self, target: Target) -> Target:
+        if not target.expression:
+            return target
+        return dataclasses.replace(self.evaluate(target.expression)[0], name=target.name)
 
     def _with(self, **attributes: Any) -> "Dataset":
         changed = copy.copy(self)
@@ -183,7 +194,14 @@ class Dataset:
         for target in self.targets:
             digest.update(np.ascontiguousarray(target.values).data)
         rows, columns = self.x.shape
-        return {"files": self.files, "rows": rows, "columns": columns, "fingerprint": digest.hexdigest()[:16]}
+        return {
+            "files": self.files,
+            "values": getattr(self.x, "title", None),
+            "labels": [target.name for target in self.targets],
+            "rows": rows,
+            "columns": columns,
+            "fingerprint": digest.hexdigest()[:16],
+        }
 
 
 def require_dataset(data: Any) -> Dataset:
@@ -202,6 +220,11 @@ def is_constant(values: np.ndarray) -> bool:
     """Whether a field is one value for all rows. One that varies is told from its first rows."""
     parts = spans(len(values), 1 << 14) if values.strides[0] else ()
     return all(np.all(values[rows] == values[:1]) for rows in parts)
+
+
+def _as_table(values: Any) -> Any:
+    """A field that a target calls is one lookup table for all rows, however many those are."""
+    return values if isinstance(values, bytes) or np.ndim(values) != 1 else np.asarray(values)[None]
 
 
 def _per_row(name: str, values: Any, rows: int) -> np.ndarray:

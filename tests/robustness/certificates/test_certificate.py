@@ -139,8 +139,8 @@ def test_damaged_foreign_and_newer_files_get_a_message(saved, tmp_path):
         ib.verify(other, DATA)
     with pytest.raises(ib.DataError, match="no file"):
         ib.verify(tmp_path / "absent.npz", DATA)
-    rewrite(saved, lambda arrays: arrays["header"].update(format=2))
-    with pytest.raises(ib.DataError, match=r"format 2.*Upgrade"):
+    rewrite(saved, lambda arrays: arrays["header"].update(format=3))
+    with pytest.raises(ib.DataError, match=r"format 3.*Upgrade"):
         ib.verify(saved, DATA)
 
 

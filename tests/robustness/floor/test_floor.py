@@ -62,7 +62,7 @@ def test_published_multi_class_floors(images, row):
     assert triples.cross_entropy == pytest.approx(row["cross_entropy"], abs=2e-6)
     assert triples.error_rate == pytest.approx(row["error_rate"], abs=2e-6)
     assert pairs.cross_entropy <= triples.cross_entropy + 1e-9
-    assert (pairs.order, pairs.guarantee, triples.order, triples.guarantee) == (2, "estimate", 3, "exact")
+    assert (pairs.order, pairs.guarantee, triples.order, triples.guarantee) == (2, "proven", 3, "exact")
 
 
 def test_the_authors_gaussian_samples(test_data):
@@ -226,7 +226,7 @@ def test_a_search_that_ends_early_reports_the_lower_end_of_each_gap(monkeypatch)
     loss, error_rate = optimal_losses(conflict_sets(x, y, "linf", 0.6, 3), np.full(30, 1 / 30))
     assert floor.cross_entropy < loss - 1e-6 and loss < floor.cross_entropy + floor.certificate.gap
     assert floor.error_rate <= error_rate + 1e-9 < floor.error_rate + floor.certificate.error_gap - 1e-6
-    assert floor.guarantee == "estimate"
+    assert floor.guarantee == "proven"
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,6 @@ def test_a_page_says_that_a_floor_which_is_not_attained_is_still_a_bound(tmp_pat
     floor = ib.loss_floor(ib.Dataset(np.zeros((3, 1)), [0, 1, 2]), ib.Threat("l2", 1), order=2)
     ib.write_report([floor], tmp_path / "floor.html")
     page = (tmp_path / "floor.html").read_text()
-    assert floor.guarantee == "estimate"
+    assert floor.guarantee == "proven"
     assert "it is a proven lower bound" in page
     assert "unless the words beside it say so" in page

@@ -8,7 +8,14 @@ import numpy as np
 
 from infobound.results import LN2, Guarantee, Limit
 from infobound.results.slack import sample_optimum_slack
+from infobound.robustness.ceiling.job import Ceiling
+from infobound.robustness.ceiling.limits import lower_rate
 from infobound.robustness.certificates.certificate import Certificate
+
+POPULATION = (
+    "every classifier under this attack, on the population from which these points were drawn "
+    "independently, with these class proportions"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +26,14 @@ class Subsamples:
     cross_entropy: np.ndarray
     error_rate: np.ndarray
     collision_probability: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Growth:
+    """How far, in nats, a floor lies above that of a quarter of its points, and whether that is a clear rise."""
+
+    rise: float
+    rising: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +52,8 @@ class BudgetFloor:
     certificate: Certificate
     one_against_one: ClassPairs | None = None
     subsamples: tuple[Subsamples, ...] = ()
+    growth: Growth | None = None
+    ceiling: Ceiling | None = None
 
     @property
     def epsilon(self) -> Fraction | None:
@@ -85,12 +102,24 @@ class BudgetFloor:
         sample = self.certificate.sample
         if sample.weighted:
             return None, None
-        slack = sample_optimum_slack(len(sample.classes), len(sample), 1 - confidence)
-        covers = (
-            f"every {self.certificate.classifiers} under this attack, on the population from which these points "
-            "were drawn independently, with these class proportions"
-        )
-        if self.certificate.threat is not None and self.certificate.threat.through is not None:
-            covers += ", if the map was made without them"
-        loss = Limit(max(0.0, self.cross_entropy - slack), "confidence", covers, confidence)
+        slack = sample_optimum_slack(len(sample.classes), len(sample), self._miss(confidence))
+        loss = Limit(max(0.0, self.cross_entropy - slack), "confidence", self._population, confidence)
         return loss, replace(loss, value=(sample.entropy - loss.value) / LN2)
+
+    def population_error(self, confidence: float) -> Limit | None:
+        """The least error rate on the population, whose best classifier errs on these points as often as the floor."""
+        sample = self.certificate.sample
+        if sample.weighted:
+            return None
+        rate = lower_rate(self.error_rate, len(sample), self._miss(confidence))
+        return Limit(rate, "confidence", self._population, confidence)
+
+    @property
+    def _population(self) -> str:
+        threat = self.certificate.threat
+        covers = POPULATION.replace("classifier", self.certificate.classifiers, 1)
+        return covers + ", if the map was made without them" * bool(threat and threat.through)
+
+    def _miss(self, confidence: float) -> float:
+        """Beside a ceiling, the two ends hold together."""
+        return (1 - confidence) / (2 if self.ceiling else 1)

@@ -3,17 +3,22 @@
 import math
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from infobound.checks import check_confidence, proper_fraction, whole
 from infobound.data.dataset import Dataset, require_dataset
 from infobound.errors import DataError
+from infobound.robustness.ceiling.job import Ceilings
 from infobound.robustness.checker.threats import KNOWN_NORMS
 from infobound.robustness.conflicts.balls import BallConflicts, UncheckedBalls
 from infobound.robustness.conflicts.base import Conflicts, S
 from infobound.robustness.conflicts.given import GraphConflicts, read_graph
 from infobound.robustness.conflicts.graph_files import vertex_values
 from infobound.robustness.floor.grid import budget_grid
+from infobound.robustness.floor.growth import with_growth
 from infobound.robustness.floor.result import Floor
 from infobound.robustness.floor.solving import solve_budgets, with_subsamples
 from infobound.robustness.points import Points, Sample
@@ -25,6 +30,9 @@ from infobound.robustness.threats.through import read_map
 MAX_MATRIX_CLASSES = 32
 MAX_REPEATS = 1000
 WEIGHTED = "The points are weighted, so there is no limit on the population: that needs independent draws."
+PLAIN_CEILING = (
+    "The ceiling's model ignores text, and is certified as if no feature were fixed, so it may be loose."
+)
 NO_MATRIX = f"One-against-one floors are left out above {MAX_MATRIX_CLASSES} classes. Use --classes."
 
 
@@ -41,6 +49,8 @@ def loss_floor(
     tolerance: float = 1e-3,
     sizes: Sequence[int] = (),
     repeats: int = 5,
+    ceiling: bool = False,
+    growth: bool = True,
     confidence: float = 0.95,
     seed: int = 0,
 ) -> Floor[Points]:
@@ -60,6 +70,9 @@ def loss_floor(
     time_limit: seconds after which no more constraints are sought. The pairs' floor is always found.
     tolerance: the gap, in nats and in error rate, at which the search for larger sets may stop.
     sizes, repeats, seed: also solve `repeats` subsamples of each of these sizes, in points a class.
+    ceiling: also train a certified model at each budget and score it on held-out points. That bounds the
+        population's best loss and error rate from above.
+    growth: also solve a quarter of the points, to tell whether the floor is still rising with the sample size.
     confidence: the level of the limits on the population.
 
     >>> floor = loss_floor(Dataset([[0.0], [1.0], [5.0], [9.0]], [0, 1, 0, 1]), Threat("l2", 0.5))
@@ -89,12 +102,17 @@ def loss_floor(
         "tolerance": tolerance,
         "sizes": sizes,
         "repeats": repeats,
+        "ceiling": bool(ceiling),
+        "growth": bool(growth),
         "confidence": confidence,
         "seed": whole("--seed", seed, 0),
     }
-    return _floor(
+    ceilings = _ceilings(data, points, threat, confidence, seed) if ceiling else None
+    notes += [PLAIN_CEILING] * bool(ceiling and threat.fixed)
+    floor = _floor(
         conflicts.at(threat.budgets or budget_grid(conflicts)), search, settings, [*data.notes, *notes]
     )
+    return floor if ceilings is None or "interrupted" in floor.settings else _with_ceilings(floor, ceilings)
 
 
 def graph_floor(
@@ -138,7 +156,9 @@ def finished_floor(
     data: Dataset, threat: Threat, order: int, time_limit: float | None, through: Any = None
 ) -> Floor[Points]:
     """The floor as one step of a longer job, which Ctrl-C must end too. Its model sees no columns of text."""
-    floor = loss_floor(data.replace(text={}), threat, through=through, order=order, time_limit=time_limit)
+    floor = loss_floor(
+        data.replace(text={}), threat, through=through, order=order, time_limit=time_limit, growth=False
+    )
     if floor.settings.get("interrupted"):
         raise KeyboardInterrupt
     return floor
@@ -156,6 +176,30 @@ def _seen_through(source: Any, threat: Threat, points: Points) -> tuple[Threat, 
     through, files = read_map(source, points.x.shape[1])
     described = {"files": files, "outputs": len(through.matrix), "rank": through.rank}
     return threat.replace(through=through), {"through": described | {"fingerprint": through.fingerprint}}
+
+
+def _ceilings(data: Dataset, points: Points, threat: Threat, confidence: float, seed: int) -> Ceilings:
+    """A ceiling that lets the fixed features move, and ignores text, holds where they are fixed too."""
+    plain = threat.replace(fixed=()).require_plain("A ceiling (--ceiling)")
+    in_order = np.lexsort((points.positions, points.labels))
+    points = replace(points, fixed=(), text={}, groups=None).take(in_order) if threat.fixed else points
+    return Ceilings(data, points, plain, confidence, seed)
+
+
+def _with_ceilings(floor: Floor[Points], ceilings: Ceilings) -> Floor[Points]:
+    """After Ctrl-C, the result holds every floor and the ceilings that were finished."""
+    entries, settings, notes = (
+        list(floor.entries),
+        dict(floor.settings),
+        [*floor.notes, *ceilings.held_out.notes],
+    )
+    try:
+        for index, epsilon in enumerate(floor.budgets):
+            entries[index] = replace(entries[index], ceiling=ceilings.at(epsilon))
+    except KeyboardInterrupt:
+        settings["interrupted"] = True
+        notes.append(f"Interrupted after {index} of {len(entries)} ceilings.")
+    return replace(floor, entries=tuple(entries), settings=settings, notes=tuple(notes))
 
 
 def _search(order: int, time_limit: float | None, tolerance: float) -> Search:
@@ -182,10 +226,13 @@ def _floor(
     if len(points.classes) > MAX_MATRIX_CLASSES:
         notes.append(NO_MATRIX)
     entries, interrupted = solve_budgets(conflicts, search, MAX_MATRIX_CLASSES)
-    if settings.get("sizes") and not interrupted:
-        draws = settings["sizes"], settings["repeats"], settings["seed"]
+    if not interrupted:
         try:
-            entries = with_subsamples(entries, conflicts, search, *draws)
+            if settings.get("growth"):
+                entries = with_growth(entries, conflicts, search, settings["seed"])
+            if settings.get("sizes"):
+                draws = settings["sizes"], settings["repeats"], settings["seed"]
+                entries = with_subsamples(entries, conflicts, search, *draws)
         except KeyboardInterrupt:
             interrupted = True
             notes.append("The subsamples were interrupted, and are left out.")

@@ -9,6 +9,7 @@ import numpy as np
 from infobound.errors import DataError
 from infobound.results import Guarantee, Limit
 from infobound.results.views import View
+from infobound.robustness.ceiling.model import MaxAffine
 from infobound.robustness.certificates.certificate import save_certificates
 from infobound.robustness.conflicts.base import FirstConflict, S
 from infobound.robustness.floor.classifier import OptimalClassifier
@@ -46,6 +47,7 @@ class Floor(Sweep, Generic[S]):
     certificate = at_one_budget("certificate")
     one_against_one = at_one_budget("one_against_one")
     subsamples = at_one_budget("subsamples")
+    growth = at_one_budget("growth")
 
     @property
     def confidence(self) -> float:
@@ -102,6 +104,26 @@ class Floor(Sweep, Generic[S]):
         """The same limit as the most perceived information, in bits, that a classifier keeps under attack."""
         return self._only_entry().population_limits(self.confidence)[1]
 
+    @property
+    def population_error(self) -> Limit | None:
+        """A lower limit on any classifier's error rate on the population. None for weighted points."""
+        return self._only_entry().population_error(self.confidence)
+
+    @property
+    def ceiling(self) -> Limit | None:
+        """With `ceiling=True`: an upper limit, in nats, on the best classifier's loss on the population."""
+        return getattr(self._only_entry().ceiling, "cross_entropy", None)
+
+    @property
+    def error_ceiling(self) -> Limit | None:
+        """The same for the best error rate."""
+        return getattr(self._only_entry().ceiling, "error_rate", None)
+
+    @property
+    def ceiling_model(self) -> MaxAffine | None:
+        """The certified classifier behind the ceiling."""
+        return getattr(self._only_entry().ceiling, "model", None)
+
     def records(self) -> list[dict[str, Any]]:
         return list(map(self._record, self.entries))
 
@@ -118,6 +140,11 @@ class Floor(Sweep, Generic[S]):
             "first_conflict": keyed(self.first_conflict, "epsilon", "rows"),
             "population": population,
             "robust_pi": robust_pi,
+            "population_error": entry.population_error(self.confidence),
+            "ceiling": getattr(entry.ceiling, "cross_entropy", None),
+            "error_ceiling": getattr(entry.ceiling, "error_rate", None),
+            "certified_model": keyed(entry.ceiling, "held_out", "held_out_loss", "held_out_error"),
+            "growth": keyed(entry.growth, "rise", "rising"),
             "one_against_one": keyed(entry.one_against_one, "cross_entropy", "error_rate"),
             "subsamples": [keyed(draws, *SUBSAMPLE_FIGURES) for draws in entry.subsamples],
         }

@@ -10,7 +10,9 @@ from infobound.results import Limit
 from infobound.results.rounding import rounded_down, rounded_up
 from infobound.results.views import Chart, Column, HeatMap, LineChart, NamedLimit, Series, Table, View
 from infobound.robustness.conflicts.base import FirstConflict
+from infobound.robustness.floor import bracket
 from infobound.robustness.floor.entry import BudgetFloor
+from infobound.robustness.floor.growth import growth_sentences
 from infobound.robustness.floor.hardest import PARTNERS, hardest_gallery, hardest_points
 from infobound.robustness.threats.budgets import format_budget
 from infobound.robustness.threats.features import in_words
@@ -45,7 +47,11 @@ class FloorView:
         return View(
             title="Loss floor",
             conclusion=" ".join(self._sentences()),
-            facts=[*self.featured.certificate.facts(), ("H(Y)", f"{self.points.entropy:.6f} nat")],
+            facts=[
+                *self.featured.certificate.facts(),
+                ("H(Y)", f"{self.points.entropy:.6f} nat"),
+                *bracket.ceiling_facts(self.featured),
+            ],
             limits=self._limits(),
             tables=[table for table in self._tables() if table.rows],
             charts=list(self._charts()),
@@ -54,6 +60,8 @@ class FloorView:
     def _sentences(self) -> Iterator[str]:
         points, featured, last = f"these {len(self.points):,} points", self.featured, self.entries[-1]
         attack = "Under the given conflicts" if self.threat is None else f"Under {self.threat.norm} attack"
+        yield from bracket.bracket_sentences(featured, self.confidence)
+        attack = "On the sample" if featured.ceiling else attack
         fixed = in_words(self.threat.fixed) if self.threat is not None and self.threat.fixed else ""
         if self.threat is not None and self.first_conflict is None:
             yield (
@@ -78,6 +86,7 @@ class FloorView:
             if self.entries[0].conflicts == 0:
                 yield "Where the floor is 0, the bound is empty."
             yield from self._tightness()
+            yield from growth_sentences(self.entries, featured)
         if self.first_conflict is not None:
             epsilon, (first, second) = self.first_conflict.epsilon, self.first_conflict.rows
             yield f"The first conflict is at epsilon {epsilon:.6g} (rows {first} and {second})."
@@ -109,20 +118,22 @@ class FloorView:
         entry = self.featured
         covers = f"every {entry.certificate.classifiers} under this attack, on these points"
         if entry.guarantee != "exact":
-            covers += "; the exact floor may be higher"
+            covers += "; it is a proven lower bound, and the exact floor may be higher"
         population, robust_pi = entry.population_limits(self.confidence)
         limits = {
             "cross-entropy at least (nat)": Limit(entry.cross_entropy, entry.guarantee, covers),
             "error rate at least": Limit(entry.error_rate, entry.guarantee, covers),
             "population cross-entropy at least (nat)": population,
+            "population error rate at least": entry.population_error(self.confidence),
             "robust PI at most (bit)": robust_pi,
         }
         place = "" if entry.epsilon is None else f"epsilon {_budget(entry)}: "
-        return [
+        named = [
             NamedLimit(place + name, limit, "upper" if limit is robust_pi else "lower")
             for name, limit in limits.items()
             if limit
         ]
+        return [*named, *bracket.ceiling_limits(entry, place)]
 
     def _tables(self) -> Iterator[Table]:
         columns = {
@@ -140,6 +151,7 @@ class FloorView:
         yield Table(
             "Floor on these points", [EPSILON, *columns.values(), Column("Gap (nat)", 10, "upper")], rows
         )
+        yield from bracket.bracket_tables(self.entries, self.confidence)
         limits = zip(self.entries, self.population, strict=False)
         least = Column("Cross-entropy at least (nat)", 6, "lower")
         most = Column("Robust PI at most (bit)", 6, "upper")
@@ -212,6 +224,7 @@ class FloorView:
         series.append(Series(everything, budgets, values, style="line" if len(budgets) > 1 else "points"))
         if name == "cross_entropy" and (lowest := [loss.value for loss, _ in self.population if loss]):
             series.append(Series(f"population, {self.level} limit", budgets, lowest, style="dashed"))
+        series += bracket.ceiling_series(entries, name, self.level)
         title = label if name == "collision_probability" else f"{label.removesuffix(' (nat)')} floor"
         return LineChart(title, f"Budget ({norm})", label, series)
 
