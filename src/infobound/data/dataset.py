@@ -196,8 +196,8 @@ class Dataset:
         rows, columns = self.x.shape
         return {
             "files": self.files,
-            "values": getattr(self.x, "title", None),
-            "labels": [target.name for target in self.targets],
+            "values": self.x.title,
+            "labels": [target.source or target.name for target in self.targets],
             "rows": rows,
             "columns": columns,
             "fingerprint": digest.hexdigest()[:16],

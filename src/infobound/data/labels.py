@@ -43,12 +43,14 @@ class Target:
     """One label a row. An `expression`, when there is one, computes them from the dataset's fields.
 
     `law` is what the expression implies for uniformly random inputs. Nothing has checked it against `values`.
+    `source` is the column or the file that the labels came from, where `name` does not say it.
     """
 
     name: str
     values: np.ndarray
     law: Law | None = None
     expression: str | None = None
+    source: str | None = None
 
     def take(self, rows: Any) -> "Target":
         return replace(self, values=take_rows(self.values, rows))

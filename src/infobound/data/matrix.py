@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from infobound.data.spool import NoRoomError, collect, has_room
-from infobound.errors import DataError
+from infobound.errors import DataError, cause_and_remedy
 from infobound.runtime import mappings
 from infobound.runtime.parallel import ordered_map, resources, spans
 
@@ -79,7 +79,10 @@ class Matrix:
 
     `take` and `take_columns` cost nothing; `read`, indexing and `np.asarray` fetch values.
     `row_numbers` and `column_numbers` are positions in the source, for messages and exports.
+    `title` names the array or the columns that a file's values were taken from.
     """
+
+    title: str | None = None
 
     def __init__(self, source: Any, rows: Index | None = None, columns: Index | None = None) -> None:
         lazy = isinstance(source, Stored) or (hasattr(source, "chunks") and hasattr(source, "dtype"))
@@ -157,8 +160,8 @@ class Matrix:
         try:
             values = np.require(self._fetch(), self.dtype, ["C", "A", "E"]).view()
         except OSError as error:
-            name = getattr(self.source, "name", "The data")
-            raise DataError(f"{name} cannot be read, and may be damaged: {error}") from error
+            name = getattr(self.source, "name", "the data")
+            raise DataError(f"Cannot read {name}: {cause_and_remedy(error)}") from error
         values.flags.writeable = False
         return values
 

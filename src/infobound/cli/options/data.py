@@ -10,7 +10,7 @@ import infobound as ib
 
 Command = Callable[..., Any]
 
-DATA_OPTIONS = ("paths", "x", "y", "target", "fields", "rows", "split", "scale")
+DATA_OPTIONS = ("paths", "x", "y", "target", "fields", "rows", "split", "scale", "dtype", "width")
 TEST_OPTIONS = ("test", "test_rows", "test_fields")
 
 
@@ -46,12 +46,22 @@ def data_options(*, required: bool = True, test: bool = False) -> Callable[[Comm
             metavar="EXPR",
             help="Labels computed from fields, such as 'hw(sbox(plaintext[0] ^ key[0]))'. Repeatable.",
         ),
-        _field_option("--field", "fields", "Metadata kept outside the file. Repeatable."),
+        _field_option(
+            "--field",
+            "fields",
+            "Metadata from a file, hex, or a slice such as data[0:16]. Repeatable.",
+        ),
         click.option("--rows", metavar="A:B", help="Use the rows from A to B - 1."),
         click.option(
             "--split", type=click.Choice(["train", "test"]), help="Use this part of the data alone."
         ),
         click.option("--scale", type=float, help="Budgets are in units of x / SCALE.  [IDX, CIFAR-10: 255]"),
+        click.option(
+            "--dtype", metavar="TYPE", help="Of a raw binary file: its samples' type, such as int16."
+        ),
+        click.option(
+            "--width", type=click.IntRange(min=1), help="Of a raw binary file: the samples in a trace."
+        ),
     ]
     if test:
         options += [

@@ -3,9 +3,9 @@
 import math
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ import numpy as np
 
 from infobound.data.matrix import Stored
 from infobound.data.spool import Spool
-from infobound.errors import DataError, InfoboundError
+from infobound.errors import DataError, InfoboundError, cause_and_remedy
 from infobound.runtime import mappings
 
 COPY_BYTES = 4 << 20
@@ -34,12 +34,18 @@ _FAULTS: tuple[type[Exception], ...] = (
 
 @dataclass(frozen=True)
 class Array:
-    """An array in a file. `open` gives an ndarray, or an object with `shape`, `dtype` and slicing."""
+    """An array in a file. `open` gives an ndarray, or an object with `shape`, `dtype` and slicing.
+
+    identity: equal for the names that lead to one array, where a file has links.
+    costly: reading it opens many files, so it is a field only when it is needed.
+    """
 
     shape: tuple[int, ...]
     dtype: np.dtype
     open: Callable[[], Any]
     in_memory: bool = False
+    identity: Hashable = None
+    costly: bool = False
 
     @classmethod
     def of(cls, values: np.ndarray) -> "Array":
@@ -61,6 +67,9 @@ class Contents:
     holds: "traces" or "images" when the format says so, "columns" for a table.
     files: every file that is read.
     side_by_side: for a table, gives some of its columns of numbers as one array.
+    pictures: a table's columns that hold images.
+    cells: a table's columns of text that have empty cells, as they are written.
+    unread: the arrays that cannot be read, each with words that follow its name and say why.
     """
 
     format: str
@@ -69,11 +78,14 @@ class Contents:
     holds: str | None = None
     notes: Sequence[str] = ()
     side_by_side: Callable[[Sequence[str]], Array] | None = None
+    pictures: Sequence[str] = ()
+    cells: Mapping[str, np.ndarray] = field(default_factory=dict)
+    unread: Mapping[str, str] = field(default_factory=dict)
 
 
 @contextmanager
 def reading(path: Path | str, kind: str, *more: type[Exception]) -> Iterator[None]:
-    """Turn what a file library raises on a damaged file into one message."""
+    """Turn what a file library raises into one message."""
     faults = _FAULTS + more
     try:
         yield
@@ -82,11 +94,7 @@ def reading(path: Path | str, kind: str, *more: type[Exception]) -> Iterator[Non
     except PermissionError as error:
         raise DataError(f"Cannot read {error.filename or path}: permission denied.") from error
     except faults as error:
-        cause = " ".join(str(error).split()).rstrip(".") or type(error).__name__
-        raise DataError(
-            f"Cannot read {path} as {kind}: {cause}. "
-            "The file may be damaged or cut short; copy or export it again."
-        ) from error
+        raise DataError(f"Cannot read {path} as {kind}: {cause_and_remedy(error)}") from error
 
 
 def byte_size(shape: Sequence[int], dtype: np.dtype) -> int:

@@ -1,6 +1,6 @@
 """MATLAB files: up to version 7 through SciPy, and version 7.3 as HDF5 with the axes reversed."""
 
-import math
+import contextlib
 import struct
 from collections.abc import Iterator
 from functools import partial
@@ -10,24 +10,22 @@ from typing import IO, Any
 import numpy as np
 
 from infobound.data.formats.contents import Array, Contents, reading
-from infobound.data.formats.views import transposed
+from infobound.data.formats.views import rearranged, transposed
+from infobound.errors import DataError
 
 _TYPES = {"double": "float64", "single": "float32", "logical": "uint8"} | {
     name: name for bits in (8, 16, 32, 64) for name in (f"int{bits}", f"uint{bits}")
 }
+MAX_CELL_DEPTH = 2
 _MATRIX, _COMPRESSED, _COMPLEX = 14, 15, 0x800
 _VALUE_TAGS = (1, 2, 3, 4, 5, 6, 7, 9, 12, 13, 16, 17, 18)
-
-
-def _flat(array: Array) -> np.ndarray:
-    return array.read().reshape(-1)
 
 
 def _without_spare_axis(array: Array) -> Array:
     """MATLAB has no vectors, only matrices of one row or one column."""
     if len(array.shape) != 2 or 1 not in array.shape:
         return array
-    return Array((math.prod(array.shape),), array.dtype, partial(_flat, array), in_memory=True)
+    return rearranged(array, np.ravel)
 
 
 def _variable(path: Path, name: str, dtype: str | None = None) -> Any:
@@ -39,17 +37,19 @@ def _variable(path: Path, name: str, dtype: str | None = None) -> Any:
     return value if dtype is None or value.dtype.kind == "c" else value.astype(dtype, copy=False)
 
 
-def _flattened(name: str, value: Any) -> dict[str, Array]:
+def _flattened(name: str, value: Any, unread: dict[str, str]) -> dict[str, Array]:
     """A struct's members, an array of structs member by member, or a cell array of like entries."""
     if isinstance(value, list) and value and all(isinstance(entry, dict) for entry in value):
-        value = {key: [entry[key] for entry in value] for key in value[0]}
+        value = {key: [entry.get(key) for entry in value] for key in value[0]}
     if isinstance(value, dict):
-        return {inner: a for key in value for inner, a in _flattened(f"{name}/{key}", value[key]).items()}
-    try:
+        parts = (_flattened(f"{name}/{key}", member, unread) for key, member in value.items())
+        return {inner: array for part in parts for inner, array in part.items()}
+    with contextlib.suppress(ValueError):
         values = np.array(value.tolist()) if getattr(value, "dtype", None) == "O" else np.asarray(value)
-    except ValueError:
-        return {}
-    return {} if values.dtype.hasobject else {name: Array.of(values)}
+        if not values.dtype.hasobject:
+            return {name: Array.of(values)}
+    unread[name] = "holds cells that differ in size or kind"
+    return {}
 
 
 def _elements(stream: IO[bytes], start: int, end: int, order: str) -> Iterator[tuple[int, int, int]]:
@@ -91,10 +91,11 @@ def _check_tags(path: Path) -> None:
                 _check_matrix(stream, start, size, order)
 
 
-def _read_classic(path: Path) -> dict[str, Array]:
+def _read_classic(path: Path) -> tuple[dict[str, Array], dict[str, str]]:
     import scipy.io
 
-    arrays = {}
+    arrays: dict[str, Array] = {}
+    unread: dict[str, str] = {}
     with reading(path, "MATLAB", scipy.io.matlab.MatReadError, UnboundLocalError, struct.error):
         _check_tags(path)
         variables = scipy.io.whosmat(path)
@@ -103,32 +104,56 @@ def _read_classic(path: Path) -> dict[str, Array]:
             opener = partial(_variable, path.absolute(), name, _TYPES[kind])
             arrays[name] = Array(shape, np.dtype(_TYPES[kind]), opener, in_memory=True)
         elif kind in ("struct", "cell", "char"):
-            arrays |= _flattened(name, _variable(path, name))
-    return arrays
+            arrays |= _flattened(name, _variable(path, name), unread)
+        elif not name.startswith("__"):
+            unread[name] = f"is of MATLAB's kind '{kind}', and not a full matrix"
+    return arrays, unread
 
 
-def _read_hdf5(path: Path) -> dict[str, Array]:
-    from infobound.data.formats.hdf5 import reader
+def _value(dataset: Any, depth: int = 0) -> Any:
+    """Text, numbers or cells of version 7.3, as SciPy gives those of the older versions."""
+    import h5py
 
-    texts = set()
+    if not isinstance(dataset, h5py.Dataset) or "MATLAB_empty" in dataset.attrs or depth > MAX_CELL_DEPTH:
+        return None
+    values = np.asarray(dataset[...]).T
+    if values.dtype.hasobject:
+        file = dataset.file
+        return [_value(file[cell], depth + 1) if cell else None for cell in values.ravel()]
+    if dataset.attrs.get("MATLAB_class") == b"char":
+        return np.ascontiguousarray(values, np.uint32).view(f"U{values.shape[-1]}")[..., 0].squeeze()
+    return values.squeeze()
 
-    def wanted(dataset: Any) -> bool:
-        if dataset.attrs.get("MATLAB_class") == b"char":
-            texts.add(dataset.name[1:])
-        return not (
-            dataset.name.startswith("/#") or dataset.dtype.hasobject or "MATLAB_empty" in dataset.attrs
-        )
 
-    arrays = {name: transposed(array) for name, array in reader.arrays_in(path, wanted).items()}
-    for name in texts & set(arrays):
-        codes = np.ascontiguousarray(arrays[name].read(), np.uint32)
-        arrays[name] = Array.of(codes.view(f"U{codes.shape[-1]}")[..., 0])
-    return arrays
+def _read_hdf5(path: Path) -> tuple[dict[str, Array], dict[str, str]]:
+    from infobound.data.formats.hdf5.reader import Walk
+
+    decoded: dict[str, Array] = {}
+
+    def special(name: str, dataset: Any) -> bool:
+        if "MATLAB_empty" in dataset.attrs:
+            return True
+        if "MATLAB_object_decode" in dataset.attrs:
+            walk.unread[name] = (
+                "is a MATLAB object, such as a string or a table, and not a matrix or char array"
+            )
+        elif dataset.dtype.hasobject or dataset.attrs.get("MATLAB_class") == b"char":
+            decoded.update(_flattened(name, _value(dataset), walk.unread))
+        else:
+            return False
+        return True
+
+    walk = Walk(path, special)
+    walk.run()
+    return {name: transposed(array) for name, array in walk.arrays.items()} | decoded, walk.unread
 
 
 def read(path: Path) -> Contents:
     with path.open("rb") as stream:
-        is_hdf5 = stream.read(516)[512:] == b"\x89HDF"
-    arrays = _read_hdf5(path) if is_hdf5 else _read_classic(path)
+        head = stream.read(516)
+    if head.startswith(b"# Created by Octave"):
+        raise DataError(f"{path} is in Octave's text format. Save it with: save -v7")
+    is_hdf5 = head[512:] == b"\x89HDF"
+    arrays, unread = _read_hdf5(path) if is_hdf5 else _read_classic(path)
     arrays = {name: _without_spare_axis(array) for name, array in arrays.items()}
-    return Contents("MATLAB 7.3" if is_hdf5 else "MATLAB", arrays, [path])
+    return Contents("MATLAB 7.3" if is_hdf5 else "MATLAB", arrays, [path], unread=unread)

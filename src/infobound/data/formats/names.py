@@ -5,9 +5,16 @@ import re
 TRACES = ("traces", "trace", "leakages", "leakage", "waves", "wave", "trace_array", "power_trace", "samples")
 VALUES = (*TRACES, "x", "images", "features", "inputs")
 LABELS = ("labels", "label", "class", "classes", "target", "targets", "y")
+LIKE_LABELS = re.compile(r"(.+_)?labels?(_.+|[0-9]+)?")
+TIMES = re.compile(
+    r"(t|x|x_axis|time|times|seconds?|sample|sample_index|sequence|point)(_[a-z\u00b5\u03bc]{1,7})?"
+)
+CHANNELS = re.compile(r"(ch|chan|channel)_?([0-9]{1,2}|[a-h])(_[a-z]+)?|ampl|amplitude|volts?|voltage")
 ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
 UNNAMED = "Unnamed: 0"
-ROW_NUMBERS = re.compile(r"unnamed(_0)?|index_level_0|((row|trace)_)?(index|idx|id|no|nr)|row|trace_number")
+ROW_NUMBERS = re.compile(
+    r"unnamed(_[0-9]+)*|level_0|index_level_0|((row|trace)_)?(index|idx|id|no|nr)|row|trace_number"
+)
 _SPELLINGS = {
     "plaintext": "plaintexts plain plains plain_text pt pts ptxt textin text_in textin_array input",
     "ciphertext": "ciphertexts cipher ciphers cipher_text ct cts ctxt textout text_out textout_array output",
@@ -18,7 +25,7 @@ COMMON = {spelling: name for name, others in _SPELLINGS.items() for spelling in 
 # In a table, "input_1" and "output" are more often features and labels.
 BLOCK_COLUMNS = {spelling: name for spelling, name in COMMON.items() if spelling not in ("input", "output")}
 
-_PARTS = {"train": "train|training|profiling|profile", "test": "test|testing|attack"}
+_PARTS = {"train": "train|training|profiling|profile", "test": "test|testing|attack|attacking"}
 _PART = {
     part: re.compile(rf"(?<![^/_ .-])(?:{words})(?:_traces(?=/))?(?![^/_ .-])", re.IGNORECASE)
     for part, words in _PARTS.items()

@@ -1,4 +1,4 @@
-"""NumPy's .npy and .npz files, and folders of .npy files. Pickled arrays are never loaded."""
+"""NumPy's .npy and .npz files. Pickled arrays are never loaded."""
 
 import struct
 import tokenize
@@ -17,6 +17,7 @@ from infobound.data.formats.views import members, transposed
 from infobound.errors import DataError
 
 HEADER_FAULTS = (tokenize.TokenError, SyntaxError)
+PICKLED = "holds pickled Python objects, which are never loaded, since they can run code"
 
 
 class PickledError(DataError):
@@ -34,8 +35,7 @@ def _described(
         shape, by_columns, dtype = read_header(stream)
     if dtype.hasobject:
         raise PickledError(
-            f"{name} holds pickled Python objects, which are never loaded, since they can run code. "
-            "Save it as a plain array of numbers or text, with rows of one length."
+            f"{name} {PICKLED}. Save it as a plain array of numbers or text, with rows of one length."
         )
     if min(shape, default=0) < 0 or dtype.itemsize == 0 or dtype.shape:
         raise ValueError(f"its header gives the shape {shape} and the type {dtype}")
@@ -71,28 +71,18 @@ def member_array(path: Path, archive: zipfile.ZipFile, member: str) -> Array:
         return _described(stream, name, locate)
 
 
-def _collect(sources: dict[str, Callable[[], Array]]) -> tuple[dict[str, Array], list[str]]:
-    arrays: dict[str, Array] = {}
-    notes = []
-    for name, source in sources.items():
-        try:
-            arrays |= members(name, source())
-        except PickledError:
-            notes.append(f"'{name}' holds pickled objects and was not read.")
-    return arrays, notes
-
-
 def read_npy(path: Path) -> Contents:
     array = file_array(path)
     return Contents("NumPy array", members("" if array.dtype.names else "x", array), [path])
 
 
 def read_npz(path: Path, archive: zipfile.ZipFile) -> Contents:
-    names = [name for name in archive.namelist() if name.endswith(".npy")]
-    arrays, notes = _collect({name[:-4]: partial(member_array, path, archive, name) for name in names})
-    return Contents("NumPy archive", arrays, [path], notes=notes)
-
-
-def read_folder(files: list[Path]) -> Contents:
-    arrays, notes = _collect({file.stem: partial(file_array, file) for file in files})
-    return Contents("folder of NumPy arrays", arrays, files, notes=notes)
+    arrays: dict[str, Array] = {}
+    unread = {}
+    for name in archive.namelist():
+        try:
+            if name.endswith(".npy") and not name.startswith("__MACOSX/"):
+                arrays |= members(name[:-4], member_array(path, archive, name))
+        except PickledError:
+            unread[name[:-4]] = PICKLED
+    return Contents("NumPy archive", arrays, [path], unread=unread)

@@ -10,6 +10,7 @@ import numpy as np
 
 from infobound.data.formats.contents import Array
 from infobound.data.matrix import still_whole
+from infobound.errors import DataError
 
 
 class Sliced:
@@ -78,6 +79,45 @@ def joined(parts: Sequence[Array]) -> Array:
     shape = (sum(part.shape[0] for part in parts), *parts[0].shape[1:])
     dtype = np.result_type(*{part.dtype for part in parts})
     return Array(shape, dtype, partial(_Joined, tuple(parts), shape, dtype), any(p.in_memory for p in parts))
+
+
+class _Stacked(Sliced):
+    def __init__(self, sources: Sequence[str], read: Callable[[str], np.ndarray], first: Array) -> None:
+        super().__init__((len(sources), *first.shape), first.dtype)
+        self.sources, self.read = sources, read
+
+    def fetch(self, start: int, stop: int, rest: tuple[slice, ...]) -> np.ndarray:
+        rows = np.empty((stop - start, *self.shape[1:]), self.dtype)
+        for place, source in enumerate(self.sources[start:stop]):
+            row = self.read(source)
+            if row.shape != self.shape[1:] or (
+                row.dtype != self.dtype and not np.can_cast(row.dtype, self.dtype)
+            ):
+                raise DataError(
+                    f"{source} holds {row.size:,} values of {row.dtype}, but {self.sources[0]} holds "
+                    f"{rows[0].size:,} of {self.dtype}. Each trace needs the same. Remove the odd ones, or cut them."
+                )
+            rows[place] = row
+        return rows[(slice(None), *rest)]
+
+
+def stacked(sources: Sequence[str], read: Callable[[str], np.ndarray], first: Array) -> Array:
+    """A row from each source, each like the `first`. None is read until its row is."""
+    if first.dtype.kind in "SU":  # Later ones may be longer.
+        first = replace(first, dtype=np.dtype(object))
+    return Array(
+        (len(sources), *first.shape), first.dtype, partial(_Stacked, sources, read, first), costly=True
+    )
+
+
+def _open_rearranged(array: Array, change: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    return change(array.read())
+
+
+def rearranged(array: Array, change: Callable[[np.ndarray], np.ndarray]) -> Array:
+    """`change` gives a view of the values, which are then in memory or mapped."""
+    shape = change(np.empty(array.shape, np.dtype([]))).shape  # These items take no room.
+    return Array(shape, array.dtype, partial(_open_rearranged, array, change), in_memory=True)
 
 
 def _open_first_rows(array: Array) -> Any:

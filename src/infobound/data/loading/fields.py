@@ -1,5 +1,6 @@
 """Metadata that the user supplies or a file holds, brought to one form."""
 
+import itertools
 import os
 import re
 from collections.abc import Mapping
@@ -9,11 +10,15 @@ from typing import Any
 import numpy as np
 
 from infobound.data.formats import names
-from infobound.data.formats.detection import read_contents
-from infobound.data.loading.columns import field_from_table
+from infobound.data.formats.contents import reading
+from infobound.data.formats.detection import TEXTS, read_contents
+from infobound.data.loading.tables.columns import field_from_table
+from infobound.data.ranges import parse_indices
 from infobound.data.targets.ciphers.registry import key_sizes
 from infobound.errors import DataError
 
+MIN_HEX_BYTES = 4
+_SLICE = re.compile(r"\s*(\w+)\s*\[([-\d:\s]+)\]\s*")
 _HEX_DECORATION = re.compile(r"0[xX]|[\s:,]")
 _HEX_BYTES = re.compile(r"(?:0[xX])?(?:[0-9a-fA-F]{2})+")
 
@@ -61,7 +66,33 @@ def per_row_or_constant(name: str, values: np.ndarray, rows: int) -> np.ndarray:
     return values[None] if values.ndim == 0 or is_key or (is_block and len(values) != rows) else values
 
 
-def _from_file(name: str, path: Path) -> tuple[np.ndarray, list[Path]]:
+def _hex_rows(name: str, path: Path) -> np.ndarray | None:
+    """A text file with a block of hex on each line, whose bytes would pass for a table's columns."""
+    if not path.name.lower().endswith(TEXTS):
+        return None
+    with reading(path, "text"), path.open(encoding="utf-8-sig", errors="replace") as stream:
+        lines = (
+            text for line in stream if (text := re.sub('[;"]', " ", line).strip(" ,\t\n")) and text[0] != "#"
+        )
+        first = list(itertools.islice(lines, 2))
+        rows = [text for text in first if parse_hex(text)]
+        if not rows or rows[-1] != first[-1] or len(re.split(r"[\s:,]+", rows[0])) < MIN_HEX_BYTES:
+            return None
+        rows += lines
+    blocks = [parse_hex(text) or b"" for text in rows]
+    if len(set(map(len, blocks))) > 1:
+        return None
+    if not any(re.search(r"[a-fxA-FX:]|\b0[0-9]", text) for text in rows):
+        raise DataError(
+            f"{path} has two digits for each byte of '{name}', which may be hex or decimal. Write hex with 0x or "
+            "without spaces, and decimal numbers in a .npy file."
+        )
+    return np.frombuffer(b"".join(blocks), np.uint8).reshape(len(blocks), -1)
+
+
+def field_from_file(name: str, path: Path) -> tuple[np.ndarray, list[Path]]:
+    if name.lower() not in (*names.LABELS, "weights") and (rows := _hex_rows(name, path)) is not None:
+        return rows, [path]
     contents = read_contents(path)
     if contents.holds == "columns":
         return field_from_table(name, contents), list(contents.files)
@@ -78,6 +109,25 @@ def _from_file(name: str, path: Path) -> tuple[np.ndarray, list[Path]]:
     return matching[0].read(), list(contents.files)
 
 
+def slice_of(source: Any) -> tuple[str, str] | None:
+    """The field and the range that a text such as "data[32:48]" names."""
+    match = isinstance(source, str) and not os.path.exists(source) and _SLICE.fullmatch(source)  # noqa: PTH110
+    return (match[1], match[2]) if match else None
+
+
+def sliced_field(name: str, text: str, fields: Mapping[str, np.ndarray]) -> np.ndarray:
+    whole, part = slice_of(text) or ("", "")
+    held = next(
+        (field for field in (whole, *fields) if field in fields and field.lower() == whole.lower()), None
+    )
+    if held is None:
+        raise DataError(f"The field '{name}' is '{text}', but the fields are: {', '.join(fields) or 'none'}.")
+    values = fields[held].reshape(len(fields[held]), -1)
+    places = parse_indices(part, values.shape[1])
+    is_run = (np.diff(places) == 1).all()
+    return tidy(name, values[:, places[0] : places[-1] + 1] if is_run else values[:, places])
+
+
 def given_fields(given: Mapping[str, Any]) -> tuple[dict[str, np.ndarray], list[Path]]:
     """Fields from arrays, bytes, hex text or files, and the files that were read."""
     fields, files = {}, []
@@ -87,14 +137,14 @@ def given_fields(given: Mapping[str, Any]) -> tuple[dict[str, np.ndarray], list[
                 f"'{name}' cannot name a field. Use letters, digits and _, starting with a letter."
             )
         if isinstance(source, str | os.PathLike) and os.path.exists(source):  # noqa: PTH110 (long hex is no error)
-            source, read = _from_file(name, Path(source))
+            source, read = field_from_file(name, Path(source))
             files += read
         elif isinstance(source, str | os.PathLike):
             text = os.fspath(source)
             if (source := parse_hex(text)) is None:
                 raise DataError(
-                    f"The field '{name}' is '{text}', which is neither a file that exists nor hex with two "
-                    "digits a byte."
+                    f"The field '{name}' is '{text}', which is neither a file that exists, hex with two "
+                    "digits a byte, nor a slice such as data[0:16]."
                 )
         if isinstance(source, bytes | bytearray):
             source = np.frombuffer(source, np.uint8)[None]

@@ -10,9 +10,11 @@ from typing import Any
 from infobound.checks import one_of
 from infobound.data.dataset import Dataset
 from infobound.data.formats import names
-from infobound.data.loading.capture import Request
+from infobound.data.formats.raw import Stated
+from infobound.data.loading.fields import slice_of
 from infobound.data.loading.part import Part, PartSpec, Rows
-from infobound.data.targets.parser import fields_used
+from infobound.data.loading.request import Request
+from infobound.data.targets.parser import fields_used, tables_used
 from infobound.errors import DataError
 from infobound.runtime.output import PathLike
 
@@ -29,24 +31,33 @@ def load(
     rows: Rows | None = None,
     split: str | None = None,
     scale: float | None = None,
+    dtype: Any = None,
+    width: int | None = None,
     test: Paths | None = None,
     test_rows: Rows | None = None,
     test_fields: Mapping[str, Any] | None = None,
 ) -> Dataset:
-    """Open a file, a folder, or several as one set. The values stay on disk until a job reads them.
+    """Open a file, a folder, a pattern, or several as one set. The values stay on disk until a job reads them.
 
     x: the array (or a table's columns) that holds the values; not needed for a known layout.
     y: the labels: the name of an array, column or field, a file, or an array.
     target: expressions over the fields, in place of `y`, such as "hw(sbox(plaintext[0] ^ key[0]))".
-    fields: more metadata by name, each an array, bytes, hex text or a file.
+    fields: more metadata by name, each an array, bytes, hex text, a file, or a slice such as "data[32:48]".
     rows: a slice or "A:B", counted in the file, padding included.
     split: "train" or "test", for one part alone of a source that has both.
     scale: budgets are in units of x / scale. IDX and CIFAR-10 imply 255.
+    dtype, width: the type of a sample and the number in a trace, for raw binary files.
     test, test_rows, test_fields: the held-out part, which becomes the result's `test`. By default it is the
         source's own test part, opened on first use. `test_rows` alone takes it out of the training rows.
         Constant `fields` hold for it too, unless it has its own.
+
+    Returns a `Dataset`. Its `describe()` names the arrays or columns that became the values and the labels.
+
+        data = load("capture/", fields={"plaintext": "textin.npy"}, target="hw(plaintext[0])")
     """
-    spec = part_spec(paths, x=x, y=y, target=target, fields=fields, split=split, scale=scale)
+    spec = part_spec(
+        paths, x=x, y=y, target=target, fields=fields, split=split, scale=scale, dtype=dtype, width=width
+    )
     return with_test(Part(spec), rows=rows, test=test, test_rows=test_rows, test_fields=test_fields)
 
 
@@ -59,17 +70,23 @@ def part_spec(
     fields: Mapping[str, Any] | None = None,
     split: str | None = None,
     scale: float | None = None,
+    dtype: Any = None,
+    width: int | None = None,
 ) -> PartSpec:
     if y is not None and target is not None:
         raise DataError("Give either labels (--y) or a target expression (--target), not both.")
     if split is not None:
         one_of("The split", split, ("train", "test"))
     fields = dict(fields or {})
-    if y is not None and not _names_an_array(y):
+    if given_labels := y is not None and not _names_an_array(y):
         fields["y"], y = y, "y"
     targets = (target,) if isinstance(target, str) else tuple(target or ())
     used = [name for text in targets for name in fields_used(text)] if y is None else [names.identifier(y)]
-    return PartSpec(_as_paths(paths), Request(x, y, split, tuple(used)), targets, fields, scale)
+    used += [part[0] for source in fields.values() if (part := slice_of(source))]
+    request = Request(
+        x, y, split, tuple(used), given_labels, tuple(tables_used(targets)), Stated.checked(dtype, width)
+    )
+    return PartSpec(_as_paths(paths), request, targets, fields, scale)
 
 
 def with_test(
@@ -89,7 +106,10 @@ def with_test(
         held_out = training.rows(test_rows)
         return training.dataset(chosen, held_out, may_shrink).replace(test=training.dataset(held_out))
 
-    request = replace(spec.request, split=None, prefers_test=True, columns=training.capture.columns)
+    first = training.capture
+    request = replace(
+        spec.request, split=None, prefers_test=True, columns=first.columns, left_out=first.left_out
+    )
     test_spec = replace(spec, request=request, fields=test_fields or {}, inherited=training.constants)
     if test is not None:
         testing = Part(replace(test_spec, paths=_as_paths(test)))
@@ -127,7 +147,7 @@ def _names_an_array(y: Any) -> bool:
     """Whether `y` is a name inside the data. A bare word is one even when a file is called so too."""
     if not isinstance(y, str):
         return False
-    return y.isidentifier() or not (os.path.isfile(y) or y.endswith((".npy", ".csv")))  # noqa: PTH113
+    return y.isidentifier() or not (os.path.isfile(y) or y.endswith((".npy", ".csv", ".txt")))  # noqa: PTH113
 
 
 def _as_paths(paths: Paths) -> tuple[Path, ...]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from infobound.data.dataset import is_constant
 from infobound.data.formats.views import first_rows
-from infobound.data.loading.capture import Capture
+from infobound.data.loading.request import Capture
 from infobound.data.matrix import CHUNK_BYTES, Matrix
 from infobound.errors import DataError
 

@@ -1,5 +1,6 @@
 """One part of the data, for training or for testing, from which datasets are cut."""
 
+import os
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,15 +12,18 @@ import numpy as np
 from infobound.data.dataset import Dataset
 from infobound.data.formats import names
 from infobound.data.formats.contents import Contents
-from infobound.data.formats.detection import read_contents
 from infobound.data.labels import Target, clean_labels
-from infobound.data.loading.capture import Capture, Request, choose, join
-from infobound.data.loading.columns import shortened
-from infobound.data.loading.fields import given_fields, per_row_or_constant
+from infobound.data.loading.capture import choose
+from infobound.data.loading.fields import given_fields, per_row_or_constant, slice_of, sliced_field
+from infobound.data.loading.joining import join
 from infobound.data.loading.padding import cut_to_metadata, padding_rows
+from infobound.data.loading.request import Capture, Request
+from infobound.data.loading.series.opening import read_all
+from infobound.data.loading.tables.columns import shortened
 from infobound.data.matrix import Matrix
 from infobound.data.ranges import format_indices, parse_rows
-from infobound.data.targets.parser import MAX_TARGETS, MissingFieldError
+from infobound.data.targets.ciphers.registry import key_sizes
+from infobound.data.targets.parser import MAX_TARGETS, MissingFieldError, is_key
 from infobound.errors import DataError
 
 Rows = str | slice | range
@@ -34,43 +38,90 @@ class PartSpec:
     targets: tuple[str, ...]
     fields: Mapping[str, Any]
     scale: float | None
-    inherited: Mapping[str, np.ndarray] | None = None
+    inherited: Mapping[str, Any] | None = None
 
 
-def read_all(paths: Sequence[Path]) -> list[Contents]:
-    """Each path's contents, without the files that another brings along, as IDX images do their labels."""
-    every = [read_contents(path) for path in paths]
-    if len({path.resolve() for path in paths}) < len(paths):
-        raise DataError("The same file is named twice. Name each once.")
-    companions = {file.resolve() for contents in every for file in contents.files[1:]}
-    return [one for one in every if len(one.files) > 1 or one.files[0].resolve() not in companions]
+def outside_fields(spec: PartSpec) -> tuple[dict[str, np.ndarray], list[Path], Request]:
+    """The fields that the user gave, their files, and the request with the number of their rows."""
+    given, files = given_fields(
+        {name: source for name, source in spec.fields.items() if not slice_of(source)}
+    )
+    given |= {name: given[name].reshape(1, -1) for name in spec.request.lookups if name in given}
+    shapes = [per_row_or_constant(name, values, 0).shape for name, values in given.items()]
+    counts = {
+        shape[1] if shape[0] in key_sizes() and max(shape) > max(key_sizes()) else shape[0]
+        for shape in shapes
+    }
+    return given, files, replace(spec.request, counts=tuple(counts - {1}))
+
+
+def _upright(name: str, values: np.ndarray, rows: int) -> np.ndarray:
+    is_turned = values.ndim == 2 and values.shape[1] == rows and values.shape[0] not in (1, rows)
+    return per_row_or_constant(name, values.T if is_turned else values, rows)
+
+
+def _origin(source: Any) -> str:
+    """Hex may be a key, which no result holds."""
+    is_named = isinstance(source, str | os.PathLike) and (slice_of(source) or os.path.exists(source))  # noqa: PTH110
+    return os.fspath(source) if is_named else "given in the call"
 
 
 class Part:
     def __init__(self, spec: PartSpec, contents: Sequence[Contents] | None = None) -> None:
         self.spec = spec
         self._field_option = "--field" if spec.inherited is None else "--test-field"
-        self.contents = contents or read_all(spec.paths)
+        given, field_files, request = outside_fields(spec)
+        self.contents = contents or read_all(spec.paths, request)
         captures: list[Capture] = []
         for one in self.contents:
-            request = replace(spec.request, columns=captures[0].columns) if captures else spec.request
             captures.append(cut_to_metadata(choose(one, request)))
+            request = replace(request, columns=captures[0].columns, left_out=captures[0].left_out, counts=())
         capture = join(captures)
-        given, field_files = given_fields(spec.fields)
-        given = {name: per_row_or_constant(name, given[name], capture.x.shape[0]) for name in given}
-        self.constants = {name: values for name, values in given.items() if len(values) == 1}
-        self.identity = {file.resolve() for file in capture.files}, capture.source_names
-        fields = {**(spec.inherited or {}), **capture.fields, **given}
-        self.capture = cut_to_metadata(replace(capture, fields=fields, files=[*capture.files, *field_files]))
+        given = {name: _upright(name, values, capture.x.shape[0]) for name, values in given.items()}
+        self.constants: dict[str, Any] = {name: values for name, values in given.items() if len(values) == 1}
+        self.constants |= {name: source for name, source in spec.fields.items() if slice_of(source)}
+        self.identity = {file.resolve() for file in capture.files}, capture.title
+        fields, notes = self._all_fields({**capture.fields, **given})
+        origins = {name: _origin(source) for name, source in spec.fields.items()}
+        self.capture = cut_to_metadata(
+            replace(
+                capture,
+                fields=fields,
+                files=[*capture.files, *field_files],
+                notes=[*capture.notes, *notes],
+                origins={**capture.origins, **origins},
+            )
+        )
         is_pixels = capture.holds == "images" and capture.x.dtype == np.uint8
+        x = Matrix(self.capture.x.stored(str(spec.paths[0])))
+        x.title = capture.title
+        columns = [name for name in capture.columns if name not in capture.text]
         self.whole = Dataset(
-            Matrix(self.capture.x.stored(str(spec.paths[0]))),
+            x,
             scale=255 if spec.scale is None and is_pixels else spec.scale,
             fields=self.capture.fields,
             files=list(dict.fromkeys(map(str, self.capture.files))),
             notes=self.capture.notes,
+            columns=columns if len(columns) == x.shape[1] else (),
+            text={name: cells[: len(x)] for name, cells in capture.text.items()},
         )
         self.padding = padding_rows(self.capture, self.whole.x)
+
+    def _all_fields(self, own: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], list[str]]:
+        """These fields, the slices of them, and what a test part lacks and takes over."""
+        inherited = {name: source for name, source in (self.spec.inherited or {}).items() if name not in own}
+        for name, source in {**inherited, **self.spec.fields}.items():
+            if (part := slice_of(source)) and (name in self.spec.fields or part[0] in own):
+                own[name] = sliced_field(name, source, own)
+        constants = {
+            name: values for name, values in inherited.items() if not (name in own or slice_of(values))
+        }
+        notes = [
+            f"The test traces have no field '{name}', so they are assumed to have that of the training traces. "
+            f"If theirs differs, give it with --test-field {name}=HEX."
+            for name in filter(is_key, constants)
+        ]
+        return constants | own, notes
 
     def rows(self, rows: Rows | None) -> slice:
         return parse_rows(":" if rows is None else rows, len(self.whole))
@@ -120,8 +171,8 @@ class Part:
                 {"y"} if "x" in fields else set()
             )  # With x, y is a probe's position.
             name = next((fields[name] for name in names.LABELS if name in fields and name in usual), None)
-            return _label_targets(name, data.fields[name]) if name else ()
-        (word,) = self.spec.request.used
+            return _label_targets(name, data.fields[name], self.capture.origins.get(name)) if name else ()
+        word = names.identifier(asked)
         name = fields.get(word) or fields.get(word.lower())
         if name is None:
             held = shortened([*data.fields, *self.capture.columns]) or "nothing else"
@@ -129,10 +180,10 @@ class Part:
                 f"{self.spec.paths[0]} has no labels '{asked}'. It holds: {held}. "
                 f"Labels in another file are added with {self._field_option} {word}=FILE."
             )
-        return _label_targets(asked, data.fields[name])
+        return _label_targets(asked, data.fields[name], self.capture.origins.get(name))
 
 
-def _label_targets(name: str, values: np.ndarray) -> tuple[Target, ...]:
+def _label_targets(name: str, values: np.ndarray, source: str | None) -> tuple[Target, ...]:
     columns = values.reshape(len(values), -1)
     if columns.shape[1] > 1 and columns.dtype.kind in "biuf" and _is_one_hot(columns):
         columns = columns.argmax(axis=1)[:, None]
@@ -142,7 +193,8 @@ def _label_targets(name: str, values: np.ndarray) -> tuple[Target, ...]:
         )
     titles = [name] if columns.shape[1] == 1 else [f"{name}[{index}]" for index in range(columns.shape[1])]
     return tuple(
-        Target(title, clean_labels(column, title)) for title, column in zip(titles, columns.T, strict=True)
+        Target(title, clean_labels(column, title), source=source and source + title[len(name) :])
+        for title, column in zip(titles, columns.T, strict=True)
     )
 
 

@@ -9,9 +9,10 @@ import numpy as np
 
 from infobound.data.dataset import Dataset, is_constant
 from infobound.data.formats.contents import Contents
-from infobound.data.loading.capture import AmbiguousError
 from infobound.data.loading.load import Paths, part_spec, with_test
-from infobound.data.loading.part import Part, read_all
+from infobound.data.loading.part import Part, outside_fields
+from infobound.data.loading.request import AmbiguousError
+from infobound.data.loading.series.opening import read_all
 from infobound.data.quality.advice import data_words, fields_beside, next_steps
 from infobound.data.quality.findings import copy_findings, label_findings, split_findings
 from infobound.data.quality.result import ArrayEntry, ClassCounts, FieldEntry, Inspection
@@ -27,7 +28,7 @@ def inspect(paths: Paths, *, show_secrets: bool = False, **options: Any) -> Insp
     show_secrets: write fields given as hex into the commands. By default a shell variable stands for them.
     """
     spec = part_spec(paths, **{name: options[name] for name in options if name not in _ROW_OPTIONS})
-    contents = read_all(spec.paths)
+    contents = read_all(spec.paths, outside_fields(spec)[2])
     known: dict[str, Any] = {
         "format": ", ".join(dict.fromkeys(one.format for one in contents)),
         "arrays": _arrays(contents),

@@ -35,6 +35,11 @@ def is_number(cell: str) -> bool:
     return any(pattern.fullmatch(cell.strip()) for pattern in _NUMBER.values())
 
 
+def is_meant_as_number(cell: str) -> bool:
+    """Also a truth value, and a number in brackets, which may be negative and is refused where it is used."""
+    return is_number(cell.removeprefix("(").removesuffix(")")) or cell.lower() in _TRUTH
+
+
 def decimal_mark(cells: Iterable[tuple[int, str]], usual: str, source: str) -> str:
     """The mark that the cells, given with their lines, prove. 1,234 and 1.234 prove none."""
     votes = {".": 0, ",": 0}

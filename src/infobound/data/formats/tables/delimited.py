@@ -35,7 +35,11 @@ def _checked(reader: Any, path: Path) -> Iterator[list[str]]:
 def _lines(path: Path, separator: str) -> Generator[Line, None, None]:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     with opener(path, "rt", encoding="utf-8-sig", errors="backslashreplace", newline="") as stream:
-        text = (line.strip().replace("# ", "#", 1) for line in stream) if separator == " " else stream
+        text: Iterator[str] = (
+            (line.strip().replace("# ", "#", 1) for line in stream) if separator == " " else stream
+        )
+        # This is how a table of one column writes a missing value, which is no blank line.
+        text = ("N/A\n" if line.rstrip() == '""' else line for line in text)
         reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
         for cells in _checked(reader, path):
             if "\0" in (joined := "".join(cells)):

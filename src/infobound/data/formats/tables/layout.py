@@ -1,11 +1,12 @@
 """Where a saved table's header and data begin, and which columns hold numbers."""
 
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from infobound.data.formats import names
-from infobound.data.formats.tables.cells import decimal_mark, is_missing, is_number
+from infobound.data.formats.tables.cells import decimal_mark, is_meant_as_number, is_missing, is_number
 from infobound.errors import DataError
 
 Line = tuple[int, list[str]]  # A row's number in the file, counted from 1, and its cells.
@@ -32,7 +33,9 @@ def extent(cells: Sequence[str]) -> int:
 
 
 def is_comment(cells: Sequence[str]) -> bool:
-    return cells[0].startswith("#") and (cells[0].startswith("# ") or not any(map(is_number, cells)))
+    if not cells[0].startswith("#") or is_missing(cells[0]):
+        return False
+    return cells[0].startswith("# ") or not any(map(is_number, cells))
 
 
 def _cell(cells: Sequence[str], position: int) -> str:
@@ -43,7 +46,7 @@ def _numeric_columns(rows: Sequence[list[str]], width: int) -> list[int]:
     numeric = []
     for position in range(width):
         present = [cell for cells in rows if not is_missing(cell := _cell(cells, position))]
-        numbers = sum(is_number(cell) or cell.lower() in ("true", "false") for cell in present)
+        numbers = sum(map(is_meant_as_number, present))
         if 2 * numbers >= len(present) > 0:
             numeric.append(position)
     return numeric
@@ -61,9 +64,7 @@ def _counts_columns(cells: Sequence[str]) -> bool:
 
 def _words(cells: Sequence[str], numeric: Sequence[int]) -> int:
     found = (_cell(cells, position) for position in numeric)
-    return sum(
-        not (is_number(cell) or is_missing(cell) or cell.lower() in ("true", "false")) for cell in found
-    )
+    return sum(not (is_meant_as_number(cell) or is_missing(cell)) for cell in found)
 
 
 def _names(header: Sequence[str], width: int, source: str) -> list[str]:
@@ -77,6 +78,21 @@ def _names(header: Sequence[str], width: int, source: str) -> list[str]:
             name = f"{name}_{position}"
         columns[name.lower()] = name
     return list(columns.values())
+
+
+def _with_row_names(header: list[str], rows: Sequence[list[str]], source: str) -> list[str]:
+    """R leaves out the heading of its row names, so its header is one cell short."""
+    firsts = [_cell(cells, 0) for cells in rows if extent(cells) > len(header)]
+    if all(map(str.isdecimal, firsts)):
+        are_names = all(int(before) < int(after) for before, after in itertools.pairwise(firsts))
+    else:
+        are_names = len(set(firsts)) == len(firsts) and not any(map(is_number, firsts))
+    if are_names and not names.ROW_NUMBERS.fullmatch(names.column_identifier(header[0])):
+        return ["", *header]
+    raise DataError(
+        f"The header of {source} names {len(header)} columns, but its rows have {len(header) + 1}. "
+        "Name every column. In R, save it with row.names = FALSE."
+    )
 
 
 def find_layout(lines: Sequence[Line], usual_mark: str, source: str) -> Layout:
@@ -93,7 +109,9 @@ def find_layout(lines: Sequence[Line], usual_mark: str, source: str) -> Layout:
             return False
         if 2 * _words(cells, numeric) > len(numeric):
             return True
-        if position == 0 and _counts_columns(cells):  # Small whole numbers could count so by chance.
+        if position == 0 < len(rows) - 1 and _counts_columns(
+            cells
+        ):  # Small whole numbers could count so by chance.
             return (
                 filled(cells) >= 8 or _words(cells, range(width)) > 0 or not all(map(str.isdigit, rows[-1]))
             )
@@ -107,13 +125,17 @@ def find_layout(lines: Sequence[Line], usual_mark: str, source: str) -> Layout:
 
     start = next((position for position in range(len(rows)) if is_data(position)), len(rows))
     headers = [position for position in range(start) if is_header(position)]
+    # An instrument lists its settings above the header, and some of them look like one.
+    settings = [p for p in range(start) if p not in headers and any(map(is_number, rows[p]))]
+    headers = [position for position in headers if position > max(settings, default=-1)] or headers
+    headers = [position for position in headers if filled(rows[position]) >= used - 1] or headers
     chosen = max(headers, key=lambda p: (_has_known_name(rows[p]), filled(rows[p]), -p), default=None)
     # Rows with numbers just before the first whole one are data with faults, and must not vanish.
     while start > (0 if chosen is None else chosen + 1) and not is_comment(rows[start - 1]):
         cells = rows[start - 1]
-        if not any(is_number(_cell(cells, p)) for p in numeric) or (
-            chosen is None and 2 * filled(cells) <= used
-        ):
+        is_gap = all(map(is_missing, cells)) and any(cell.strip(" -") for cell in cells)  # Dashes are units.
+        has_numbers = any(is_meant_as_number(_cell(cells, position)) for position in numeric)
+        if not (has_numbers or is_gap) or (chosen is None and 2 * filled(cells) <= used):
             break
         start -= 1
     if start == len(rows):
@@ -121,6 +143,8 @@ def find_layout(lines: Sequence[Line], usual_mark: str, source: str) -> Layout:
     header = [] if chosen is None else [cell.strip() for cell in rows[chosen]]
     if header and is_comment(header):
         header[0] = header[0].lstrip("# ")
+    if header and len(header) == width - 1 and lines[chosen or 0][0] == lines[start][0] - 1:
+        header = _with_row_names(header, rows[start:], source)
     width = max(width, extent(header))
     numeric = _numeric_columns(rows[start : start + 50], width)
     sampled = ((line, _cell(cells, position)) for line, cells in lines[start:] for position in numeric)

@@ -157,7 +157,12 @@ class _Columns:
 
         shown = ", ".join(map(str, self.skipped[:10])) + (", ..." if len(self.skipped) > 10 else "")
         notes = [f"These lines of {path} are not data and were skipped: {shown}."] if self.skipped else []
-        return Contents(kind, arrays, [path], "columns", notes, side_by_side)
+        cells = {
+            name: self._text_column(position)
+            for position, name in enumerate(self.layout.columns)
+            if position in self.faults and position not in self.layout.numeric and name in arrays
+        }
+        return Contents(kind, arrays, [path], "columns", notes, side_by_side, cells=cells)
 
 
 def read_table(lines: Iterator[Line], kind: str, path: Path, usual_mark: str = ".") -> Contents:

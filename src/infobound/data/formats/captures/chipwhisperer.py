@@ -1,9 +1,9 @@
 """ChipWhisperer projects: a .cwp file that lists segments, in a folder or in a zip archive."""
 
+import dataclasses
 import re
 import zipfile
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO
 
@@ -16,7 +16,7 @@ MAX_SETTINGS_BYTES = 1 << 22
 _ARRAYS = {"traces": "traces", "textin": "plaintext", "textout": "ciphertext", "keylist": "key"}
 
 
-@dataclass
+@dataclasses.dataclass
 class _Project:
     """Reaches the files of a project by their paths from the folder of its .cwp file."""
 
@@ -24,6 +24,7 @@ class _Project:
     exists: Callable[[PurePosixPath], bool]
     open: Callable[[PurePosixPath], IO[bytes]]
     array: Callable[[PurePosixPath], Array]
+    unread: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def settings(self, name: PurePosixPath) -> dict[str, str]:
         with self.open(name) as stream:
@@ -64,6 +65,9 @@ class _Project:
             except npy.PickledError:  # What the capture did not record is saved as pickled Nones.
                 if field == "traces":
                     raise
+                self.unread[field] = (
+                    "was not recorded for every trace, so it is saved pickled and never loaded"
+                )
                 continue
             if array.shape and array.shape[0] >= int(count):
                 arrays[field] = first_rows(array, int(count))
@@ -77,8 +81,8 @@ class _Project:
             int(key[9:]) for key in settings if re.fullmatch("tracefile(0|[1-9][0-9]{0,8})", key)
         )
         enabled = [n for n in numbers if settings.get(f"enabled{n}", "true").lower() not in ("false", "0")]
-        segments = [self.segment(self.locate(project, settings[f"tracefile{number}"])) for number in enabled]
-        segments = [segment for segment in segments if segment]
+        listed = dict.fromkeys(self.locate(project, settings[f"tracefile{number}"]) for number in enabled)
+        segments = [segment for segment in map(self.segment, listed) if segment]
         if not segments:
             raise DataError(
                 f"{self.source} lists no enabled segment with traces. Save the project after capture."
@@ -88,7 +92,9 @@ class _Project:
             notes.append(
                 f"{len(numbers) - len(enabled)} of {len(numbers)} segments are disabled and left out."
             )
-        for field in _ARRAYS.values():
+        if len(listed) < len(enabled):
+            notes.append("A segment that the project lists more than once is read once.")
+        for field in (name for name in _ARRAYS.values() if name not in self.unread):
             shapes = {segment[field].shape[1:] if field in segment else None for segment in segments}
             if len(shapes) > 1 and field == "traces":
                 raise DataError(
@@ -118,7 +124,7 @@ def read(path: Path) -> Contents:
     )
     with reading(path, "a ChipWhisperer project"):
         arrays, notes = project.arrays(PurePosixPath(path.name))
-    return Contents("ChipWhisperer", arrays, files, "traces", notes)
+    return Contents("ChipWhisperer", arrays, files, "traces", notes, unread=project.unread)
 
 
 def read_zipped(path: Path, archive: zipfile.ZipFile, members: list[str]) -> Contents:
@@ -133,4 +139,4 @@ def read_zipped(path: Path, archive: zipfile.ZipFile, members: list[str]) -> Con
         lambda name: npy.member_array(path, archive, by_path[first.parent / name]),
     )
     arrays, notes = project.arrays(PurePosixPath(first.name))
-    return Contents("ChipWhisperer", arrays, [path], "traces", notes)
+    return Contents("ChipWhisperer", arrays, [path], "traces", notes, unread=project.unread)

@@ -1,0 +1,103 @@
+"""Names that differ only in their numbers: their natural order, and the fields that they spell out."""
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from infobound.data.formats import names
+
+HEX_DIGITS = 16  # Half a block of AES, and a whole one of DES.
+_HEX = rf"(?<![0-9a-z])(?:0x)?[0-9a-f]{{{HEX_DIGITS},}}(?![0-9a-z])"
+# A channel's number tells series apart, as in "ch1_0007" and LeCroy's "C1Trace00007".
+_CHANNEL = r"(?<![0-9a-z])(?:(?:ch|chan|channel)[ _]?[0-9]{1,2}(?![0-9])|c[0-9](?=[-_ a-z]+[0-9]))"
+_PIECES = re.compile(rf"({_HEX}|[0-9]+)|({_CHANNEL})", re.IGNORECASE)
+_TAG = re.compile(r"([a-z]+)([=_-])\Z", re.IGNORECASE)
+_SHORT_TAGS = {"k": "key", "m": "plaintext", "p": "plaintext", "c": "ciphertext"}
+
+
+def channel_of(name: str) -> list[str]:
+    return [channel for _, channel in _PIECES.findall(name.lower()) if channel]
+
+
+@dataclass(frozen=True)
+class Series:
+    """`members` in natural order. Each is the `words` with a value of each of the `columns` between them."""
+
+    members: list[str]
+    words: tuple[str, ...]
+    columns: list[Sequence[str]]
+
+    @property
+    def title(self) -> str:
+        """The name without what varies: "traces_07" gives "traces"."""
+        text = ""
+        for word, column in zip(self.words, self.columns, strict=False):
+            text += word + column[0] if _is_constant(column) else re.sub(r"[a-zA-Z]+=\Z", "", word)
+        parts = re.sub(r"([-_. ])[-_. ]+", r"\1", text + self.words[-1]).split("/")
+        return "/".join(filter(None, (part.strip("-_. ") for part in parts)))
+
+    @property
+    def numbers(self) -> list[int] | None:
+        """The number of each member, where just one varies."""
+        varying = [column for column in self.columns if not _is_constant(column) and not _is_hex(column)]
+        return list(map(int, varying[0])) if len(varying) == 1 else None
+
+    def fields(self) -> dict[str, np.ndarray]:
+        """Blocks such as "k=2b7e..." or "pt_3243...", and numbers such as "label=3"."""
+        found = {}
+        for word, column in zip(self.words, self.columns, strict=False):
+            if not (tag := _TAG.search(word)):
+                continue
+            name = tag[1].lower()
+            if _is_hex(column):
+                blocks = [text.lower().removeprefix("0x") for text in column]
+                if len(set(map(len, blocks))) == 1 and len(blocks[0]) % 2 == 0:
+                    values = np.frombuffer(bytes.fromhex("".join(blocks)), np.uint8).reshape(len(blocks), -1)
+                    found[_SHORT_TAGS.get(name, name)] = values
+            elif (tag[2] == "=" or name in ("label", "class")) and max(map(len, column)) < 19:
+                found[name if name not in names.VALUES else f"{name}_number"] = np.array(column).astype(
+                    np.int64
+                )
+        return found
+
+    def remarks(self) -> list[str]:
+        """A lost file shifts every later trace against a list of plaintexts."""
+        numbers = self.numbers or [0]
+        gaps = [before + 1 for before, after in itertools.pairwise(numbers) if after > before + 1]
+        if gaps and 10 * len(gaps) <= max(len(numbers), 10):
+            return [f"The numbers of {self.members[0]} and its like have gaps, the first at {gaps[0]}."]
+        return []
+
+
+def _is_constant(column: Sequence[str]) -> bool:
+    return column.count(column[0]) == len(column)
+
+
+def _is_hex(column: Sequence[str]) -> bool:
+    return len(column[0]) >= 2 * HEX_DIGITS or not "".join(column).isdecimal()
+
+
+def _in_order(members: list[str], rows: list[list[str]]) -> Series:
+    words = tuple(_PIECES.sub(lambda piece: piece[2] or "\0", members[0].replace("\0", "")).split("\0"))
+    columns = [column for column in zip(*rows, strict=True) if column[0] is not None]
+    keys = [list(map(int, column)) for column in columns if not _is_hex(column)]
+    # A running number says more than a date or a class in front of it.
+    running = [key for key in keys if len(set(key)) == len(key) > 2 and max(key) - min(key) < 2 * len(key)]
+    places = [entry[-1] for entry in sorted(zip(*running[:1], *keys, members, range(len(rows)), strict=True))]
+    ordered: list[Sequence[str]] = [[column[place] for place in places] for column in columns]
+    return Series([members[place] for place in places], words, ordered)
+
+
+def series_in(held: Iterable[str]) -> list[Series]:
+    """The names by what they share. One that is like no other is a series of one."""
+    groups: defaultdict[tuple[str, ...], tuple[list[str], list[list[str]]]] = defaultdict(lambda: ([], []))
+    for name in held:
+        parts = _PIECES.split(name)  # A word, then a number or a channel, and so on.
+        members, rows = groups[(*parts[::3], *parts[2::3])]
+        members.append(name)
+        rows.append(parts[1::3])
+    return [_in_order(members, rows) for members, rows in groups.values()]

@@ -1,0 +1,146 @@
+"""Files that hold one trace each. The first shows how, and the others are read only when their rows are."""
+
+import contextlib
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from infobound.data.formats import names
+from infobound.data.formats.contents import Array, Contents, reading
+from infobound.data.formats.detection import read_contents
+from infobound.data.formats.raw import Stated
+from infobound.data.formats.views import rearranged, stacked
+from infobound.data.loading.request import Request
+from infobound.data.loading.series.arrays import is_field, is_vector
+from infobound.data.loading.tables.counters import is_axis
+from infobound.data.loading.tables.sideways import axis_and_traces, is_export
+from infobound.errors import DataError
+
+Reader = Callable[[str], np.ndarray]
+
+
+def channels(contents: Contents, request: Request) -> list[str]:
+    """The arrays that are one trace each. None, unless the whole file is about a single trace."""
+    arrays = contents.arrays
+    if contents.holds == "columns":
+        axis, found = axis_and_traces(contents)
+        is_trace = len(found) == 1 or is_export(contents, axis, found)
+        is_asked = request.asked & set(map(names.column_identifier, found))
+        return found if is_trace and not is_asked and all(is_vector(arrays[name]) for name in found) else []
+    free = [
+        name for name, array in arrays.items() if not is_field(name, request) and math.prod(array.shape) > 1
+    ]
+    found = [name for name in free if is_vector(arrays[name])]
+    if contents.holds == "images" or any(len(arrays[name].shape) > 1 for name in set(free) - set(found)):
+        return []
+    if len(found) > 1:
+        found = [name for name in found if not is_axis(arrays[name].read().ravel())] or found
+    longest = max((math.prod(arrays[name].shape) for name in found), default=0)
+    labels = [name for name in arrays if names.plain(name) in (*names.LABELS, *request.asked)]
+    has_rows = any(
+        arrays[name].shape[:1] == (longest,) for name in labels if names.plain(name) not in names.COMMON
+    )
+    return [] if has_rows else found
+
+
+def _read_any(name: str, is_alone: bool, stated: Stated, file: str) -> np.ndarray:
+    """A file's only array may have any name, such as the words of a comment above it."""
+    arrays = read_contents(Path(file), stated).arrays
+    name = next(iter(arrays)) if is_alone and len(arrays) == 1 else name
+    if name not in arrays:
+        raise DataError(f"{file} lacks '{name}', which the first file has. It holds: {', '.join(arrays)}.")
+    return arrays[name].read().squeeze()
+
+
+def _content(file: str) -> bytes:
+    try:
+        with open(file, "rb", buffering=0) as stream:  # noqa: PTH123 (making a Path takes as long as the read)
+            return stream.readall()
+    except OSError:
+        with reading(file, "a trace"):
+            raise
+
+
+def _read_like_first(head: bytes, first: Array, otherwise: Reader, file: str) -> np.ndarray:
+    """A .npy file with the first one's header needs no parsing."""
+    content = _content(file)
+    if len(content) == len(head) + math.prod(first.shape) * first.dtype.itemsize and content.startswith(head):
+        return np.frombuffer(content, first.dtype, offset=len(head))
+    return otherwise(file)
+
+
+def _lines(file: str) -> list[str]:
+    return _content(file).decode("utf-8-sig", "replace").rstrip().splitlines()
+
+
+def _column(lines: Sequence[str], separator: str | None, place: int) -> np.ndarray:
+    return np.loadtxt(lines, comments=None, delimiter=separator, usecols=place, ndmin=1)
+
+
+def _read_column(
+    heading: list[str], form: tuple[int, int, str | None, int], otherwise: Reader, file: str
+) -> np.ndarray:
+    """A text file that is laid out as the first one needs no search for its layout."""
+    lines, (count, start, separator, place) = _lines(file), form
+    if len(lines) == count and lines[start - len(heading) : start] == heading:
+        with contextlib.suppress(ValueError):
+            if (
+                np.isfinite(values := _column(lines[start:], separator, place)).all()
+                and len(values) == count - start
+            ):
+                return values
+    return otherwise(file)
+
+
+def _quick_reader(contents: Contents, first: Array, otherwise: Reader) -> Reader:
+    """A short cut, where one gives the first file's trace exactly."""
+    file, values = str(contents.files[0]), first.read()
+    if contents.format == "NumPy array" and values.ndim == 1:
+        content = _content(file)
+        if content.endswith(values.tobytes()):
+            return partial(
+                _read_like_first, content[: -values.nbytes], Array(first.shape, first.dtype, list), otherwise
+            )
+    if contents.format in ("CSV", "TSV") and not file.lower().endswith(".gz"):
+        lines = _lines(file)
+        start = len(lines) - len(values)
+        for separator in (";", ",", None) if start >= 0 else ():
+            fitting = []
+            for place in range(min(len(lines[-1].split(separator)), 16)):
+                with contextlib.suppress(ValueError), warnings.catch_warnings(action="ignore"):
+                    fitting += [place] * np.array_equal(_column(lines[start:], separator, place), values)
+            if len(fitting) == 1:
+                form = len(lines), start, separator, fitting[0]
+                heading = lines[max(start - 1, 0) : start] if len(contents.arrays) > 1 else []
+                return partial(_read_column, heading, form, otherwise)
+    return otherwise
+
+
+def stack_files(files: list[str], contents: Contents, name: str, stated: Stated) -> Array:
+    """That array of each file as a row. `contents` are those of the first."""
+    first = rearranged(contents.arrays[name], np.squeeze)
+    return stacked(
+        files,
+        _quick_reader(contents, first, partial(_read_any, name, len(contents.arrays) == 1, stated)),
+        first,
+    )
+
+
+def stack_all(files: list[str], contents: Contents, found: list[str], request: Request) -> dict[str, Array]:
+    """The `found` channels of each file, and its labels and metadata."""
+    fields = (
+        [] if contents.holds == "columns" else [name for name in contents.arrays if is_field(name, request)]
+    )
+    arrays = {name: stack_files(files, contents, name, request.stated) for name in (*found, *fields)}
+    if (
+        len(found) == 1
+        and request.x is None
+        and (contents.format == "NumPy array" or contents.holds == "columns")
+        and len(contents.arrays) == 1
+    ):
+        arrays = {"traces": arrays.pop(found[0])} | arrays  # These have no name of their own.
+    return arrays
