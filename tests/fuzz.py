@@ -3,7 +3,10 @@
 Any input must give a result or a DataError, with no warning. The test suite runs the same checks briefly.
 """
 
+import functools
 import gzip
+import math
+import sqlite3
 import struct
 import sys
 import tempfile
@@ -11,12 +14,14 @@ import time
 import traceback
 import warnings
 import zipfile
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
+import h5py
 import numpy as np
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from oracles import lab_files
 from oracles.data import cifar_bytes, idx_bytes, write_project
 
 import infobound as ib
@@ -171,7 +176,7 @@ def projects(which, changes, zipped):
         read_everything(path)
 
 
-@given(edits(50, b"\x77", b"\x76", b"\x84", b"\x20"))
+@given(edits(50, b"\x77", b"\x76", b"\x84", b"\x20", b"\x6b\1\1\x6e\1\2", b"\x45\1\2"))
 def trs(changes):
     definition = struct.pack("<HH3sBHH", 1, 3, b"KEY", 1, 4, 0)
     header = struct.pack("<BBiBBi3BBBH3B", 0x41, 4, 6, 0x42, 4, 12, 0x43, 1, 1, 0x44, 2, 4, 0x4F, 1, 2)
@@ -192,7 +197,121 @@ def tables(changes, choice):
         read_everything(folder / "t.csv", **[{}, {"y": "b"}, {"target": "hw(pt)"}][choice])
 
 
-FUZZERS = {fuzzer.__name__: fuzzer for fuzzer in (targets, ranges, idx, cifar, projects, trs, tables)}
+@functools.cache
+def lab_bytes(name):
+    with scratch() as folder:
+        lab_files.sqlite(folder)
+        with closing(sqlite3.connect(folder / "capture.db", isolation_level=None)) as database:
+            database.executescript("delete from traces where trace_id > 5; pragma page_size = 512; vacuum")
+        return (folder / name).read_bytes()
+
+
+@given(edits(1500, b"\x05", b"\x0d", b"wave", b"null"), st.sampled_from([None, "int8", "float32"]))
+def sqlite(changes, dtype):
+    with scratch() as folder:
+        (folder / "a.db").write_bytes(edited(lab_bytes("capture.db"), changes))
+        read_everything(folder / "a.db", dtype=dtype)
+
+
+@given(st.sampled_from(["a.trc", "a.bin", "a.isf"]), edits(200, b"\1", b"\x7f\x80", b";", b"#", b"e999"))
+def scopes(name, changes):
+    content = {
+        "a.trc": lab_files.lecroy_bytes(BLOCKS.astype(np.int16)),
+        "a.bin": lab_files.keysight_bytes({"1": BLOCKS[:2]}),
+        "a.isf": lab_files.isf_bytes(BLOCKS[0]),
+    }[name]
+    with scratch() as folder:
+        (folder / name).write_bytes(edited(content, changes))
+        read_everything(folder / name)
+
+
+@given(
+    st.binary(max_size=48), words(*"<>iuf1248,(", "int16", "float", "O"), st.integers(-1, 9) | st.integers()
+)
+def raw(content, dtype, width):
+    with scratch() as folder:
+        (folder / "a.bin").write_bytes(content)
+        read_everything(folder / "a.bin", dtype=dtype, width=width)
+
+
+STEMS = st.lists(
+    st.sampled_from(
+        [
+            *"0129_-=k",
+            "10",
+            "traces",
+            "trace_",
+            "labels",
+            "pt_",
+            "key",
+            "ch1",
+            "test_",
+            "train_",
+            "0f" * 8,
+            "9" * 20,
+        ]
+    ),
+    min_size=1,
+    max_size=3,
+).map("".join)
+SHAPES = st.sampled_from([(), (1,), (3,), (9,), (16,), (1, 9), (9, 1), (3, 9), (3, 16), (0, 9), (3, 2, 2)])
+SETS = st.lists(
+    st.tuples(STEMS, st.integers(1, 4), st.lists(SHAPES, min_size=1, max_size=2), st.sampled_from("BfU")),
+    min_size=1,
+    max_size=3,
+)
+
+
+@given(
+    SETS,
+    st.sampled_from(["npy", "csv", "npz", "h5"]),
+    st.sampled_from([".", "*"]),
+    st.none() | st.integers(1, 9),
+)
+def series(sets, kind, pattern, labels):
+    arrays = {
+        stem + str(number) * (count > 1): (np.arange(math.prod(shape)) * 7 % 5).reshape(shape).astype(dtype)
+        for stem, count, shapes, dtype in sets
+        for number, shape in enumerate((shapes * count)[:count])
+    }
+    with scratch() as folder:
+        if kind == "npz":
+            np.savez(folder / "a.npz", **arrays)
+        for name, values in arrays.items():
+            if kind == "npy":
+                np.save(folder / name, values)
+            elif kind == "csv" and values.ndim in (1, 2):
+                np.savetxt(folder / f"{name}.csv", values, "%s", ",")
+            elif kind == "h5" and values.dtype.kind != "U":
+                with h5py.File(folder / "a.h5", "a") as file:
+                    file[name] = values
+        read_everything(folder / pattern, y=labels and np.arange(labels) % 2)
+
+
+@given(
+    st.integers(0, 2),
+    edits(80, *(piece.encode() for piece in [*',;\t\n"#.- ', "\n\n", "label", "y", "1e999", "NA", "0a"])),
+    st.sampled_from([{}, {"x": "CH1"}, {"y": np.arange(2)}, None]),
+)
+def exports(which, changes, options):
+    """Oscilloscopes' tables, tables with counters, and files of hex."""
+    rows = [f"{row / 8},{row * 7 % 5},{row % 2}\n" for row in range(14)]
+    content = ["Model,A\nTIME,CH1,CH2\n" + "".join(rows), "x,y,label\n" + "".join(rows), "0a,1b,22,ff\n" * 6][
+        which
+    ]
+    with scratch() as folder:
+        (folder / "t.csv").write_bytes(edited(content.encode(), changes))
+        np.save(folder / "x.npy", BLOCKS)
+        if options is None:
+            read_everything(folder / "x.npy", fields={"plaintext": folder / "t.csv", "key": "plaintext[0:4]"})
+        else:
+            read_everything(folder / "t.csv", **options)
+
+
+FUZZERS = {
+    fuzzer.__name__: fuzzer
+    for fuzzer in (targets, ranges, idx, cifar, projects, trs, tables, sqlite, scopes, raw, series, exports)
+}
 
 
 def main(seconds, *names):

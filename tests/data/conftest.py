@@ -2,6 +2,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from oracles import lab_files
 
 
 @pytest.fixture
@@ -21,3 +22,17 @@ def here(tmp_path, monkeypatch):
     """An empty working folder."""
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture(scope="session")
+def lab_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lab")
+    for write in lab_files.CASES:
+        write(folder)
+    return folder
+
+
+@pytest.fixture
+def lab(lab_folder, monkeypatch):
+    """Work in the folder of `oracles.lab_files`."""
+    monkeypatch.chdir(lab_folder)

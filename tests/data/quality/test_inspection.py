@@ -7,8 +7,6 @@ import numpy as np
 import pytest
 
 import infobound as ib
-from infobound.data.quality.advice import share_options
-from infobound.data.targets.ciphers.aes import SBOX
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -135,30 +133,6 @@ def test_commands_for_plain_files_work_as_printed(arrays, cli):
 )
 def test_commands_for_real_files_work_as_printed(test_data, cli, name, rows, expected):
     assert expected in " ".join(run_as_printed(cli, test_data / "traces" / name, "--rows", rows))
-
-
-def test_masks_bring_a_command_with_shares(cli):
-    key = np.frombuffer(bytes.fromhex(KEY), np.uint8)
-    masks = np.random.default_rng(1).integers(0, 256, (2000, 18), np.uint8)
-    plaintext = np.random.default_rng(2).integers(0, 256, (2000, 16), np.uint8)
-    traces = np.random.default_rng(3).normal(size=(2000, 6))
-    np.savez(
-        "m.npz",
-        traces=traces,
-        plaintext=plaintext,
-        key=key,
-        masks=masks,
-        labels=SBOX[plaintext[:, 2] ^ key[2]],
-    )
-    shares = "--share 'sbox(plaintext[2] ^ key[2]) ^ masks[17]' --share 'masks[17]'"
-    assert run_as_printed(cli, "m.npz")[-1].endswith(shares)
-
-
-def test_the_value_is_shared_and_not_its_weight():
-    fields = {"masks": np.arange(4)}
-    assert share_options(fields, "hw(sbox(p))") == "--share 'sbox(p) ^ masks' --share masks"
-    assert share_options(fields, "hw(p) | hw(q)") == "--share '(hw(p) | hw(q)) ^ masks' --share masks"
-    assert share_options({"masks": np.zeros(4)}, "p") is None
 
 
 def test_no_input_is_changed(test_data):

@@ -97,7 +97,7 @@ class _Stacked(Sliced):
                     f"{source} holds {row.size:,} values of {row.dtype}, but {self.sources[0]} holds "
                     f"{rows[0].size:,} of {self.dtype}. Each trace needs the same. Remove the odd ones, or cut them."
                 )
-            rows[place] = row
+            rows[place, ...] = row
         return rows[(slice(None), *rest)]
 
 

@@ -14,6 +14,7 @@ from infobound.data.formats.raw import Stated
 from infobound.data.loading.fields import slice_of
 from infobound.data.loading.part import Part, PartSpec, Rows
 from infobound.data.loading.request import Request
+from infobound.data.sources import is_source
 from infobound.data.targets.parser import fields_used, tables_used
 from infobound.errors import DataError
 from infobound.runtime.output import PathLike
@@ -55,6 +56,10 @@ def load(
 
         data = load("capture/", fields={"plaintext": "textin.npy"}, target="hw(plaintext[0])")
     """
+    if is_source(paths):
+        if any(option is not None for option in (rows, split, dtype, width, test, test_rows, test_fields)):
+            raise DataError("Rows and parts are chosen in files only. Use the result's take() or test.")
+        return Dataset(paths, y, columns=x.split(",") if x else (), scale=scale, fields=fields, target=target)
     spec = part_spec(
         paths, x=x, y=y, target=target, fields=fields, split=split, scale=scale, dtype=dtype, width=width
     )

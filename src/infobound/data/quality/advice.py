@@ -1,9 +1,7 @@
 """The commands to run next, as a shell takes them."""
 
-import ast
 import os
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,9 +10,11 @@ import numpy as np
 
 from infobound.data.dataset import Dataset, is_constant
 from infobound.data.formats import names, npy
+from infobound.data.loading.fields import slice_of
+from infobound.data.quality.masks import Advice, mask_advice
 from infobound.data.targets.ciphers import aes
-from infobound.data.targets.parser import syntax_tree
 from infobound.errors import DataError
+from infobound.runtime import shell
 
 Step = tuple[str, str]  # What a command is for, and the command.
 
@@ -25,14 +25,14 @@ FLOOR_PER_CLASS = 1000
 
 def _path_word(path: str | os.PathLike[str]) -> str:
     text = os.path.expanduser(path)  # noqa: PTH111
-    return shlex.quote(f"./{text}" if text.startswith("-") else text)
+    return shell.quote(f"./{text}" if text.startswith("-") else text)
 
 
 def _field_word(name: str, source: Any, prefix: str, show_secrets: bool) -> str:
     """Results get passed around, so by default hex is replaced by a shell variable."""
-    if isinstance(source, str | os.PathLike) and (show_secrets or os.path.exists(source)):  # noqa: PTH110
-        return shlex.quote(f"{name}={os.fspath(source)}")
-    return f'{name}="${prefix}{re.sub("[^A-Z0-9]", "_", name.upper())}"'
+    if isinstance(source, str | os.PathLike) and (show_secrets or slice_of(source) or os.path.exists(source)):  # noqa: PTH110
+        return shell.quote(f"{name}={os.fspath(source)}")
+    return f"{name}=" + shell.variable(prefix + re.sub("[^A-Z0-9]", "_", name.upper()))
 
 
 def data_words(paths: Sequence[Path], options: Mapping[str, Any], show_secrets: bool) -> list[str]:
@@ -51,7 +51,7 @@ def data_words(paths: Sequence[Path], options: Mapping[str, Any], show_secrets: 
             given = ["LABELS.npy"]
         else:
             entries = value if isinstance(value, list | tuple) else [value]
-            given = [_path_word(entry) if name == "test" else shlex.quote(str(entry)) for entry in entries]
+            given = [_path_word(entry) if name == "test" else shell.quote(str(entry)) for entry in entries]
         words += [f"{flag} {word}" for word in given]
     return words
 
@@ -82,75 +82,46 @@ def _width(data: Dataset, name: str) -> int:
     return values[0].size if ((sample >= 0) & (sample <= 255) & (np.round(sample) == sample)).all() else 0
 
 
-def _labelled_byte(data: Dataset) -> int | None:
-    """Which S-box output the file's own labels are, as in ASCAD."""
-    if len(data.targets) != 1:
-        return None
-    sample = data.take(slice(0, 256))
-    outputs = sample.evaluate("sbox(plaintext[:16] ^ key[:16])")
-    return next(
-        (byte for byte, output in enumerate(outputs) if np.array_equal(output.values, sample.y)), None
-    )
+def _masking(data: Dataset) -> Advice | None:
+    return mask_advice(data, data.targets[0] if data.targets else None)
 
 
-def share_options(fields: Mapping[str, np.ndarray], expression: str | None) -> str | None:
-    """The --share options for a target, when the fields hold shares or masks that vary.
-
-    `simulate` writes the field "shares". ASCAD 1 keeps the mask of the S-box outputs last in "masks".
-    """
-    if "shares" in fields and fields["shares"][0].size > 1:
-        shares = [f"shares[{share}]" for share in range(fields["shares"][0].size)]
-    elif "masks" in fields and not is_constant(fields["masks"]):
-        width = fields["masks"][0].size
-        mask = f"masks[{width - 1}]" if width > 1 else "masks"
-        value = _without_weight(expression) if expression else "sbox(plaintext[2] ^ key[2])"
-        shares = [f"({value}) ^ {mask}" if "|" in value else f"{value} ^ {mask}", mask]
-    else:
-        return None
-    return shlex.join(word for share in shares for word in ("--share", share))
+def _is_static(data: Dataset) -> bool:
+    blocks = [data.fields[name] for name in ("plaintext", "ciphertext", "key", "data") if _width(data, name)]
+    return bool(blocks) and len(data) > 1 and not data.targets and all(map(is_constant, blocks))
 
 
-def _without_weight(expression: str) -> str:
-    """The value whose Hamming weight a target is, since it is the value that is masked."""
-    match syntax_tree(expression):
-        case ast.Call(ast.Name("hw"), [value]):
-            return ast.unparse(value)
-    return expression
-
-
-def _leakage_options(data: Dataset, is_chosen: bool) -> list[Step]:
+def _leakage_options(data: Dataset, is_chosen: bool, masking: Advice | None) -> list[Step]:
     plaintext, ciphertext, key = (_width(data, name) for name in ("plaintext", "ciphertext", "key"))
     steps = [("How much the data leaks about its labels", "")] if data.targets else []
     if is_chosen:
-        return steps
+        return steps + (
+            [(masking.sentence.rstrip("."), masking.options)] if masking and masking.shares else []
+        )
     if "sbox_masked" in data.fields:  # ASCAD 2 masks affinely, so its shares do not combine by XOR.
         return [("The masked S-box outputs", "--y sbox_masked")]
     if plaintext and key >= plaintext:
         target = FIRST_ROUND if key == plaintext else FIRST_ROUND.replace("key", f"key[:{plaintext}]")
-        steps.append(("Each S-box output of the first AES round", f"--target {shlex.quote(target)}"))
+        steps.append(("Each S-box output of the first AES round", f"--target {shell.quote(target)}"))
     if ciphertext == 16 and key in aes.KEY_SIZES:
         steps.append(
             (
                 "Each register change of the last AES round, as in hardware",
-                f"--target {shlex.quote(LAST_ROUND)}",
+                f"--target {shell.quote(LAST_ROUND)}",
             )
         )
-    secret = "secret" if "secret" in data.fields else None
-    if secret is None and min(plaintext, key) >= 16:
-        byte = _labelled_byte(data) or 0
-        secret = f"sbox(plaintext[{byte}] ^ key[{byte}])"
-    if secret and (shares := share_options(data.fields, secret)):
+    if masking and masking.value:
         steps.append(
-            (
-                "With the shares known (check that these are the ones)",
-                f"--target {shlex.quote(secret)} {shares}",
-            )
+            (masking.sentence.rstrip("."), f"--target {shell.quote(masking.value)} {masking.options}")
         )
     if not steps and (
         block := next((name for name in ("plaintext", "ciphertext", "data") if _width(data, name)), None)
     ):
-        purpose = f"The weight of {block}[0] (with --field key=HEX, a target can be an S-box output)"
-        steps.append((purpose, f"--target {shlex.quote(f'hw({block}[0])')}"))
+        how = (
+            f"--field {shell.quote('key=data[32:48]')} or the like" if block == "data" else "--field key=HEX"
+        )
+        purpose = f"The weight of {block}[0] (with {how}, a target can be an S-box output)"
+        steps.append((purpose, f"--target {shell.quote(f'hw({block}[0])')}"))
     return steps
 
 
@@ -167,21 +138,35 @@ def _floor_options(data: Dataset) -> list[Step]:
         options += ["--per-class", str(FLOOR_PER_CLASS)]
     if data.scale is None and data.x.dtype == np.uint8:
         options += ["--scale", "255"]
-    return [("How low any classifier's loss can go under attack", shlex.join(options))]
+    return [("How low any classifier's loss can go under attack", shell.join(options))]
 
 
 def next_steps(
     data: Dataset, words: Sequence[str], holds: str | None, options: Mapping[str, Any]
-) -> list[Step]:
-    """`words` name the data, and `options` are those behind them."""
+) -> tuple[list[Step], list[str]]:
+    """The steps, and what stands in the way of others. `words` name the data, and `options` are behind them."""
+    if _is_static(data):
+        return [], [
+            "No target varies: the plaintext, ciphertext and key are the same in every trace. "
+            "Capture with random plaintexts, or give other labels with --y."
+        ]
     is_chosen = any(options.get(name) is not None for name in ("y", "target"))
     is_traces = holds == "traces" or bool({"plaintext", "ciphertext"} & set(data.fields))
     is_images = holds == "images" or (len(data.x.item_shape) > 1 and not is_traces)
-    jobs = [] if is_images else [("bounds", words, step) for step in _leakage_options(data, is_chosen)]
+    masking = None if is_images else _masking(data)
+    jobs = (
+        [] if is_images else [("bounds", words, step) for step in _leakage_options(data, is_chosen, masking)]
+    )
     if not is_traces:
         training_words = [word for word in words if not word.startswith("--test")]
         jobs += [("floor", training_words, step) for step in _floor_options(data)]
-    return [
+    steps = [
         (purpose, " ".join(["infobound", job, *named, extra]).rstrip())
         for job, named, (purpose, extra) in jobs
     ]
+    remarks = [masking.sentence] if masking and not masking.shares else []
+    if not steps:
+        remarks.append(
+            "No labels: add them with --y NAME_OR_FILE, or add metadata with --field NAME=FILE and give a --target."
+        )
+    return steps, remarks

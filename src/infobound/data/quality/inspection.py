@@ -1,6 +1,5 @@
 """What a file holds, what looks wrong in it, and the command to run next."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -17,6 +16,7 @@ from infobound.data.quality.advice import data_words, fields_beside, next_steps
 from infobound.data.quality.findings import copy_findings, label_findings, split_findings
 from infobound.data.quality.result import ArrayEntry, ClassCounts, FieldEntry, Inspection
 from infobound.data.quality.survey import survey, value_findings
+from infobound.runtime import shell
 
 _ROW_OPTIONS = ("rows", "test", "test_rows", "test_fields")
 
@@ -38,7 +38,7 @@ def inspect(paths: Paths, *, show_secrets: bool = False, **options: Any) -> Insp
     except AmbiguousError as error:
         words = ["infobound inspect", *data_words(spec.paths, options | {"x": None}, show_secrets)]
         steps = (
-            [("To look at the largest", " ".join([*words, "--x", shlex.quote(error.largest)]))]
+            [("To look at the largest", " ".join([*words, "--x", shell.quote(error.largest)]))]
             if error.largest
             else []
         )
@@ -71,12 +71,8 @@ def inspect(paths: Paths, *, show_secrets: bool = False, **options: Any) -> Insp
     notes += [*data.notes, *(() if test is None else test.notes)]
     padding = [note for note in notes if "padding" in note]
     findings = list(dict.fromkeys(padding + findings))
-    steps = next_steps(data, data_words(spec.paths, options, show_secrets), holds, options)
-    if not steps:
-        findings.append(
-            "No labels: add them with --y NAME_OR_FILE, or add metadata with --field NAME=FILE and give a "
-            "--target."
-        )
+    steps, remarks = next_steps(data, data_words(spec.paths, options, show_secrets), holds, options)
+    findings += remarks
     return Inspection(
         **known,
         settings={"data": data.describe()} | ({} if test is None else {"test": test.describe()}),

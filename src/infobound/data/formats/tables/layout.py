@@ -107,7 +107,8 @@ def find_layout(lines: Sequence[Line], usual_mark: str, source: str) -> Layout:
         cells = rows[position]
         if 2 * filled(cells) <= used:
             return False
-        if 2 * _words(cells, numeric) > len(numeric):
+        unnamed_index = 0 in numeric and not cells[0].strip()
+        if 2 * _words(cells, numeric) > len(numeric) - unnamed_index:
             return True
         if position == 0 < len(rows) - 1 and _counts_columns(
             cells

@@ -113,4 +113,4 @@ def read(path: Path) -> Contents:
         dtype = np.result_type(*{arrays[name].dtype for name in columns})
         return Array(shape, dtype, partial(_numbers, place, columns, shape, dtype), in_memory=True)
 
-    return Contents("Parquet", arrays, [path], "columns", (), side_by_side)
+    return Contents("Parquet", arrays, [path], "columns", (), side_by_side, pictures=pictured)

@@ -140,7 +140,8 @@ class _Table:
                     is_like_labels or self.is_row_number(name) or name in self.request.left_out
                 ):
                     text[name] = cells
-        return [name for name in chosen if len(self.arrays[name].shape) > 1] or chosen, text
+        wide = [name for name in chosen if len(self.arrays[name].shape) > 1]
+        return (wide, {}) if wide else (chosen, text)  # A sentence beside its embedding is no feature.
 
     def _check_is_no_number(self, name: str, cells: np.ndarray) -> None:
         """Numbers with units would otherwise pass as text."""

@@ -1,0 +1,146 @@
+"""Which of a file's masks hides a target, as its traces show it."""
+
+import ast
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from infobound.data.dataset import Dataset, is_constant
+from infobound.data.labels import Target
+from infobound.data.targets.parser import syntax_tree
+from infobound.errors import DataError
+from infobound.runtime import shell
+from infobound.runtime.parallel import spans
+
+LEVEL = 1e-3  # The chance that any share of one search passes for leaking when none does.
+MAX_MASKS = 64
+ROWS = 1000, 10_000  # Fewer of long traces, so that advice stays quick.
+VALUES = 10**8
+STRIP = 2048
+
+
+class Advice(NamedTuple):
+    """What the traces show, in a sentence, and the value and shares to profile with, if there are any."""
+
+    sentence: str
+    value: str | None = None
+    shares: Sequence[str] = ()
+
+    @property
+    def options(self) -> str:
+        return shell.join(word for share in self.shares for word in ("--share", share))
+
+
+def _first_rows(data: Dataset) -> Dataset:
+    return data.take(slice(0, int(np.clip(VALUES // data.x.shape[1], *ROWS))))
+
+
+def _bit_basis(values: np.ndarray) -> np.ndarray:
+    """Orthonormal columns that span the centred bits of the values."""
+    codes = values.astype(np.int64)
+    bits = (codes[:, None] >> np.arange(max(int(codes.max()).bit_length(), 1)) & 1).astype(np.float64)
+    basis, sizes, _ = np.linalg.svd(bits - bits.mean(axis=0), full_matrices=False)
+    return basis[:, sizes > 1e-6].astype(np.float32)
+
+
+def _strengths(sample: Dataset, shares: Sequence[np.ndarray], searches: int = 1) -> np.ndarray:
+    """The most of any sample's variance that each share's bits explain, or 0 where chance explains as much."""
+    from scipy.special import betaincc
+
+    bases = [_bit_basis(share[: len(sample)]) for share in shares]
+    sizes = np.array([basis.shape[1] for basis in bases])
+    every, owners = np.hstack(bases).T, np.repeat(np.eye(len(bases), dtype=np.float32), sizes, axis=1)
+    best = np.zeros(len(bases))
+    for strip in spans(sample.x.shape[1], STRIP):
+        x = np.nan_to_num(sample.x.take_columns(strip).read().astype(np.float64), posinf=0, neginf=0)
+        x -= x.mean(axis=0)
+        x /= np.maximum(np.linalg.norm(x, axis=0), 1e-300)
+        best = np.maximum(best, (owners @ (every @ x.astype(np.float32)) ** 2).max(axis=1))
+    # Without leakage, the R squared of a Gaussian sample has a beta law.
+    chances = betaincc(sizes / 2, (len(sample) - 1 - sizes) / 2, np.minimum(best, 1))
+    return np.where(chances * sample.x.shape[1] * len(bases) * searches < LEVEL, best, 0)
+
+
+def _values(data: Dataset, expression: str) -> list[Target]:
+    try:
+        found = data.evaluate(expression)
+    except DataError:
+        return []
+    return [target for target in found if target.values.dtype.kind == "u"]
+
+
+def _masked_values(sample: Dataset, target: Target | None) -> list[Target]:
+    """The value that a target is, or is the weight of. Without a target, each S-box output."""
+    if target is not None and target.expression:
+        match syntax_tree(target.expression):
+            case ast.Call(ast.Name("hw"), [value]):
+                return _values(sample, ast.unparse(value))
+        return _values(sample, target.expression)
+    outputs = _values(sample, "sbox(plaintext[:16] ^ key[:16])")
+    if target is None:
+        return outputs
+    labels = target.values[: len(sample)]
+    same = [
+        output
+        for output in outputs
+        if any(np.array_equal(form, labels) for form in (output.values, np.bitwise_count(output.values)))
+    ]
+    return same[:1] or _values(sample, "secret") or _values(sample, target.name)
+
+
+def _names(targets: Sequence[Target]) -> str:
+    return ", ".join(target.name for target in targets[:6]) + (", ..." if len(targets) > 6 else "")
+
+
+def mask_advice(data: Dataset, target: Target | None) -> Advice | None:
+    """The shares of the target that the traces leak. None when the data has no masks or shares that vary."""
+    if "shares" in data.fields and (count := data.fields["shares"][0].size) > 1:
+        secret = "secret" if "secret" in data.fields else None
+        return Advice("The data holds the shares.", secret, [f"shares[{share}]" for share in range(count)])
+    if "masks" not in data.fields or is_constant(data.fields["masks"]):
+        return None
+    sample = _first_rows(data)
+    masks = [mask for mask in _values(sample, "masks")[:MAX_MASKS] if not is_constant(mask.values)]
+    values = _masked_values(sample, target)
+    if not (masks and values):
+        return None
+    own = _strengths(sample, [mask.values for mask in masks])
+    leaking = [mask for mask, strength in zip(masks, own, strict=True) if strength]
+    if not leaking:
+        return Advice(
+            f"The data holds masks, but none of them shows a leak in the first {len(sample):,} traces."
+        )
+    for value in values:
+        masked = _strengths(sample, [value.values ^ mask.values for mask in leaking], len(values))
+        if masked.any():
+            mask = leaking[int(np.argmax(masked * own[own > 0]))].name
+            hidden = f"({value.name}) ^ {mask}" if "|" in value.name else f"{value.name} ^ {mask}"
+            return Advice(f"The traces leak {mask}, and the value masked by it.", value.name, [hidden, mask])
+    what = values[0].name if len(values) == 1 else "an S-box output"
+    return Advice(
+        f"The traces leak {_names(leaking)}, but not {what} XORed with any of them. "
+        "The masking may be of another kind than Boolean, such as affine."
+    )
+
+
+def hint_at_shares(data: Dataset, target: Target, named: Sequence[Target] = ()) -> str:
+    """What to add to an inconclusive result: the `named` shares that do not leak, and those that do."""
+    sentences = []
+    if named:
+        sample = _first_rows(data)
+        strengths = _strengths(sample, [share.values for share in named])
+        if not (silent := [share for share, strength in zip(named, strengths, strict=True) if not strength]):
+            return ""
+        verb = "share {} does" if len(silent) == 1 else "shares {} do"
+        sentences.append(
+            f"The {verb.format(_names(silent))} not leak, as far as {len(sample):,} traces show."
+        )
+    advice = mask_advice(data, target)
+    if advice and not (
+        named and ("shares" in data.fields or {share.name for share in named} == set(advice.shares))
+    ):
+        sentences.append(advice.sentence)
+        if advice.shares:
+            sentences.append(f"Profile with {advice.options}")
+    return "".join(f" {sentence}" for sentence in sentences)
