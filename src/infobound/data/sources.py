@@ -58,6 +58,8 @@ def unpack(source: Any, y: Any, chosen: Sequence[str], needs_labels: bool) -> Un
     """`y` is a column's name, labels, or None for the source's own. `chosen` names the columns to use."""
     notes: list[str] = []
     table = _columns(source, notes)
+    if not any(column.shape[0] for column in table.values()):
+        raise DataError("The data is empty.")
     for name in (*chosen, *[y] * isinstance(y, str)):
         if name not in table:
             raise DataError(f"The data has no column '{name}'. Its columns are: {_listed(table)}.")

@@ -51,6 +51,14 @@ def test_a_matrix_of_one_class_against_the_other_needs_no_labels():
         "0;1;\n0;2;\n0;3;\n",
         "0 1 {}\n0 2 {}\n0 3 {}\n",
         "0.000000e+00 1.000000e+00\n0.0 2.0\n0, 3\n",
+        "Conflicts of 2024, run 3\n\nsource,target\n0,1\n0,2\nsource,target\n0,3\n",
+        ",source,target\n0,0,1\n1,0,2\n2,0,3\n",
+        ",0,1\n0,0,1\n1,0,2\n2,0,3\n",
+        "weight;to;from\n0,5;1;0\n2;2;0\n1;3;0\n",
+        "0 1 0.5\n0 2 2\n0 3 1\n",
+        "0 1 {'weight': 3, 'kind': 'a'}\n0 2 {}\n0 3 {}\n",
+        "u,v,distance\n0,1,0\n0,2,1.5\n0,3,2\n",
+        "(0, 1)\n(0, 2)\n(0, 3)\n",
     ],
 )
 def test_edge_lists_as_people_save_them(tmp_path, text):
@@ -105,6 +113,65 @@ def test_a_bad_line_is_named(tmp_path, text):
     (tmp_path / "edges.txt").write_text(text)
     with pytest.raises(ib.DataError, match="line 2"):
         ib.graph_floor(tmp_path / "edges.txt", LABELS)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("source,target\n0,1\n#N/A,3\n", "line 3"),
+        ("source,target\n#REF!,#REF!\n0,1\n", "line 2"),
+        ("source,target\nNA,NA\n0,1\n", "line 2"),
+        ("source,target\n0,1\n,3\n", "line 3"),
+        ("0;1\n0;1.000\n", "line 2"),
+        ("", "holds no edges"),
+        ("0,0,1\n1,0,2\n2,0,3\n", "the first counts the lines"),
+        ("0,1,1\n0,2,0\n", "may mean that they are no edges"),
+    ],
+)
+def test_an_edge_list_with_a_fault_or_two_readings_is_refused(tmp_path, text, message):
+    (tmp_path / "edges.csv").write_text(text)
+    with pytest.raises(ib.DataError, match=message):
+        ib.graph_floor(tmp_path / "edges.csv", LABELS)
+
+
+def test_a_first_line_that_pandas_may_have_written_gets_a_note(tmp_path):
+    (tmp_path / "edges.csv").write_text("0,1\n2,3\n4,5\n")
+    (tmp_path / "labels.csv").write_text("0\n1\n0\n1\n0\n1\n")
+    floor = ib.graph_floor(tmp_path / "edges.csv", tmp_path / "labels.csv")
+    assert floor.conflicts == 3 and ["heading that pandas writes" in note for note in floor.notes] == [True] * 2
+    (tmp_path / "edges.csv").write_text("source,target\n")
+    assert "no edges" in ib.graph_floor(tmp_path / "edges.csv", LABELS).notes[0]
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        "id,label\n0,a\n2,a\n1,b\n3,b\n",
+        "class,Node ID\na,0\na,2\nb,1\nb,3\n",
+        ",vertex,kind\n0,0,a\n1,2,a\n2,1,b\n3,3,b\n",
+        ",label\n0,5\n2,5\n1,7\n3,7\n",
+        "0 5\n2 5\n1 7\n3 7\n",
+    ],
+)
+def test_labels_follow_their_vertex_numbers(tmp_path, labels):
+    (tmp_path / "labels.csv").write_text(labels)
+    assert ib.graph_floor([(0, 1), (2, 3)], tmp_path / "labels.csv").cross_entropy == pytest.approx(np.log(2))
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ("id,label\n1,a\n2,a\n3,b\n4,b\n", "none for the vertex 0"),
+        ("id,label\n0,a\n1,a\n1,b\n3,b\n", "none for the vertex 2"),
+        ("id,kind,sort\n0,a,c\n1,b,c\n2,a,d\n3,b,d\n", "Cannot tell which column"),
+        ("label\nNA\n1\n0\n1\n0\n1\n", "Line 2"),
+        ('label\n0\n""\n0\n1\n0\n1\n', "Line 3"),
+    ],
+)
+def test_a_vertex_without_a_label_is_refused(tmp_path, labels, message):
+    (tmp_path / "labels.csv").write_text(labels)
+    with pytest.raises(ib.DataError, match=message):
+        ib.graph_floor([(0, 1), (2, 3)], tmp_path / "labels.csv")
 
 
 def test_a_graphs_certificate_is_checked_against_the_graph(tmp_path):

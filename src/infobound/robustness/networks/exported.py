@@ -21,6 +21,11 @@ SCHEMA = 8
 GRAPH = "models/model.json"
 TRUSTED_ROUTE = "If you trust the file, load it with torch.export.load and pass the program to ib.audit."
 
+PINS_DEVICE = "torch.ops.aten._assert_tensor_metadata.default"
+NO_GRAD = "torch.ops.higher_order.wrap_with_set_grad_enabled"
+
+Step = tuple[Callable[..., Any], list[dict[str, Any]], list[dict[str, Any]]]  # An operation, its inputs and outputs.
+
 DTYPES = {
     1: torch.uint8, 2: torch.int8, 3: torch.int16, 4: torch.int32, 5: torch.int64, 6: torch.float16,
     7: torch.float32, 8: torch.float64, 12: torch.bool, 13: torch.bfloat16,
@@ -32,14 +37,21 @@ SIZE_ARITHMETIC = {
 }
 # Allowed beside the operations that torch tags as core or pointwise.
 LAYERS = """
-    _assert_scalar adaptive_avg_pool1d adaptive_avg_pool2d adaptive_max_pool1d adaptive_max_pool2d
-    alpha_dropout arange argsort batch_norm cdist chunk concat contiguous conv1d conv2d conv3d
-    conv_transpose1d conv_transpose2d detach dropout einsum expand_as eye feature_dropout flatten full_like
-    glu group_norm hardswish instance_norm layer_norm lift_fresh_copy linalg_norm linalg_vector_norm linear
-    log_sigmoid log_softmax logsumexp matmul max max_pool1d max_pool2d max_pool3d mean min movedim narrow
-    new_ones new_zeros one_hot ones ones_like pad pixel_shuffle prelu relu6 reshape reshape_as rms_norm roll
-    scaled_dot_product_attention softmax split squeeze stack std sum swapaxes t to transpose type_as unbind
-    unflatten upsample_bilinear2d upsample_nearest2d var view_as where zeros zeros_like
+    _assert_scalar _upsample_bicubic2d_aa _upsample_bilinear2d_aa _upsample_nearest_exact1d
+    _upsample_nearest_exact2d _upsample_nearest_exact3d _weight_norm adaptive_avg_pool1d adaptive_avg_pool2d
+    adaptive_max_pool1d adaptive_max_pool2d affine_grid_generator alpha_dropout arange argsort baddbmm
+    batch_norm cdist channel_shuffle chunk concat contiguous conv1d conv2d conv3d conv_transpose1d
+    conv_transpose2d cosine_similarity detach dot dropout einsum expand_as eye feature_dropout fill flatten
+    floor_divide full_like glu grid_sampler group_norm gru gru_cell hardswish im2col instance_norm layer_norm
+    lift_fresh_copy linalg_householder_product linalg_norm linalg_vector_norm linear linspace log_sigmoid
+    log_softmax logsumexp lstm lstm_cell mH mT masked_fill matmul matrix_exp max max_pool1d max_pool2d
+    max_pool3d mean meshgrid min movedim mv narrow new_empty new_full new_ones new_zeros norm norm_except_dim
+    numpy_T one_hot ones ones_like outer pad pixel_shuffle pixel_unshuffle prelu relu6 repeat_interleave
+    reshape reshape_as rms_norm rnn_relu rnn_relu_cell rnn_tanh rnn_tanh_cell roll
+    scaled_dot_product_attention softmax split squeeze stack std sum swapaxes t tile to transpose tril triu
+    type_as unbind unflatten unfold upsample_bicubic2d upsample_bilinear2d upsample_linear1d
+    upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_trilinear3d var var_mean vdot view_as
+    where zero zeros zeros_like
 """
 
 
@@ -144,24 +156,46 @@ class _Graph(nn.Module):
             raise DataError("The program must take one batch of inputs and return one tensor of logits.")
         self.input, self.output = inputs[0], outputs[0]
         self.sizes = [size.get("as_int") for size in graph["tensor_values"][self.input]["sizes"]]
-        self.steps = [
-            (_operation(node["target"]), node["inputs"], node["outputs"])
-            for node in graph["nodes"]
-            if node["target"] != "torch.ops.aten._assert_tensor_metadata.default"  # It pins the device.
-        ]
-        _refuse_training_mode(
-            {entry["name"]: entry["arg"].get("as_bool") for entry in node["inputs"]}
-            for node in graph["nodes"]
-        )
+        self.steps = _steps(graph)
 
     def forward(self, x: Tensor) -> Tensor:
         values = dict(zip(self.names, self._buffers.values(), strict=True)) | {self.input: x}
-        for operation, inputs, outputs in self.steps:
-            arguments = {entry["name"]: _argument(entry["arg"], values, x.device) for entry in inputs}
-            result = operation(**arguments)
-            for output, part in zip(outputs, result if len(outputs) > 1 else [result], strict=False):
-                _store(output, part, values)
+        _run(self.steps, values, x.device)
         return _argument(self.output, values, x.device)
+
+
+def _steps(graph: dict[str, Any]) -> list[Step]:
+    nodes = [node for node in graph["nodes"] if node["target"] != PINS_DEVICE]
+    _refuse_training_mode({entry["name"]: entry["arg"].get("as_bool") for entry in node["inputs"]} for node in nodes)
+    return [
+        _block(node) if node["target"] == NO_GRAD else (_operation(node["target"]), node["inputs"], node["outputs"])
+        for node in nodes
+    ]
+
+
+def _block(node: dict[str, Any]) -> Step:
+    """A `no_grad` block, which runs with gradients all the same: they only help the attacks."""
+    _, body, *operands = (entry["arg"] for entry in node["inputs"])
+    graph = body["as_graph"]["graph"]
+    steps = _steps(graph)
+
+    def run(device: torch.device, **given: Any) -> Any:
+        values: dict[str, Any] = {}
+        for place, value in zip(graph["inputs"], given.values(), strict=True):
+            _store(place, value, values)
+        _run(steps, values, device)
+        results = [_argument(output, values, device) for output in graph["outputs"]]
+        return results[0] if len(results) == 1 and "as_tensors" not in node["outputs"][0] else results
+
+    inputs = [{"name": f"operand{place}", "arg": operand} for place, operand in enumerate(operands)]
+    return run, [{"name": "device", "arg": {"as_device": None}}, *inputs], node["outputs"]
+
+
+def _run(steps: list[Step], values: dict[str, Any], device: torch.device) -> None:
+    for operation, inputs, outputs in steps:
+        result = operation(**{entry["name"]: _argument(entry["arg"], values, device) for entry in inputs})
+        for output, part in zip(outputs, result if len(outputs) > 1 else [result], strict=False):
+            _store(output, part, values)
 
 
 def _refuse_training_mode(calls: Any) -> None:
