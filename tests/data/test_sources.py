@@ -94,12 +94,17 @@ FILES = {
     "in a folder of its own": lambda folder: by_class(folder, "unpacked/"),
     "Parquet": saved(lambda path: hub().to_parquet(path), "hub.parquet"),
     "Parquet of bare bytes": saved(
-        lambda path: pq.write_table(pa.table({"png": list(map(encoded, X)), "label": Y}), path), "bare.parquet"
+        lambda path: pq.write_table(pa.table({"png": list(map(encoded, X)), "label": Y}), path),
+        "bare.parquet",
     ),
     "CIFAR-100": cifar_100,
     "a pair of tensors": saved(lambda path: torch.save(TENSORS, path), "pair.pt"),
-    "named tensors": saved(lambda path: torch.save({"data": TENSORS[0], "targets": Y.tolist()}, path), "named.pth"),
-    "rows of tensors": saved(lambda path: torch.save(list(zip(TENSORS[0], Y.tolist(), strict=True)), path), "a.pt"),
+    "named tensors": saved(
+        lambda path: torch.save({"data": TENSORS[0], "targets": Y.tolist()}, path), "named.pth"
+    ),
+    "rows of tensors": saved(
+        lambda path: torch.save(list(zip(TENSORS[0], Y.tolist(), strict=True)), path), "a.pt"
+    ),
     "float tensors": saved(lambda path: torch.save((TENSORS[0] / 255, TENSORS[1]), path), "floats.pt"),
     "safetensors": saved(lambda path: save_file({"x": TENSORS[0], "y": TENSORS[1]}, path), "a.safetensors"),
 }
@@ -149,7 +154,9 @@ def test_a_folder_gives_its_images_by_class_and_in_natural_order(tmp_path):
     data = ib.load(write(by_class(tmp_path), extras))
     assert data.x.item_shape == (32, 32, 3) and data.scale == 255 and data.y.tolist() == sorted(Y)
     np.testing.assert_array_equal(data.x.read(), X[np.argsort(Y, kind="stable")].reshape(24, -1))
-    np.testing.assert_array_equal(pickle.loads(pickle.dumps(data.x.take([13, 2]))).read(), X[[3, 4]].reshape(2, -1))
+    np.testing.assert_array_equal(
+        pickle.loads(pickle.dumps(data.x.take([13, 2]))).read(), X[[3, 4]].reshape(2, -1)
+    )
 
 
 def test_a_class_may_be_called_train(tmp_path):
@@ -163,7 +170,9 @@ def test_every_kind_of_image_gives_what_pillow_shows(threaded, tmp_path, monkeyp
     smooth = np.asarray(Image.fromarray(X[0, :4, :3]).resize((200, 160), Image.Resampling.BICUBIC))
     image, turned = Image.fromarray(smooth), Image.Exif()
     turned[0x0112] = 3
-    noise = np.random.default_rng(0).integers(0, 256, smooth.shape, dtype=np.uint8)  # It takes several chunks.
+    noise = np.random.default_rng(0).integers(
+        0, 256, smooth.shape, dtype=np.uint8
+    )  # It takes several chunks.
     contents = [encoded(image), encoded(noise), encoded(image, "jpeg"), encoded(image, "bmp")]
     contents += [encoded(image.convert(mode)) for mode in ("L", "P", "RGBA", "LA", "1")]
     contents += [encoded(image, exif=turned), encoded(image, "jpeg", exif=turned)]
@@ -236,7 +245,9 @@ def test_short_floats_are_read_and_a_cut_file_is_named(name, tmp_path):
 
 
 def test_a_data_frames_numbers_are_features_and_the_rest_is_text():
-    table = pd.DataFrame({"a": [1, 2], "b": [True, False], "c": pd.array([3, 4], "Int64"), "kind": ["u", None]})
+    table = pd.DataFrame(
+        {"a": [1, 2], "b": [True, False], "c": pd.array([3, 4], "Int64"), "kind": ["u", None]}
+    )
     table = table.assign(code=pd.Categorical([5, 6]), outcome=["yes", "no"])
     for data in ib.Dataset(table, "outcome"), ib.Dataset(table, table.outcome):
         assert data.x.read().tolist() == [[1, 1, 3], [2, 0, 4]] and data.y.tolist() == ["yes", "no"]

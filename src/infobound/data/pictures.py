@@ -2,10 +2,13 @@
 
 import io
 import math
+import zlib
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from isal import isal_zlib
 
 from infobound.errors import DataError
 from infobound.runtime.parallel import ordered_map, spans
@@ -13,7 +16,7 @@ from infobound.runtime.parallel import ordered_map, spans
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".gif")
 DECODERS = ("PNG", "JPEG", "BMP", "WEBP", "TIFF", "PPM", "GIF")  # Pillow has others, which start programs.
 SURVEYED = 256
-THREADED_VALUES = 1 << 13  # Below this Python's own work outweighs decoding, and threads only contend.
+THREADED_VALUES = 1 << 13  # Smaller images are read by one thread, since Python's own work dominates.
 PNG_HEAD = 33  # The signature and the IHDR chunk.
 _GREY_MODES = ("1", "L", "LA", "La")
 
@@ -39,6 +42,7 @@ class Pictures:
         colour = first.ndim == 3 or any(self._is_colour(row) for row in rows)
         self.shape, self.dtype = (count, *first.shape[:2], *[3] * colour), first.dtype
         self._mode, self._head = "RGB" if colour else "L", None
+        self._line = 1 + math.prod(self.shape[2:])  # A PNG's line starts with the number of its filter.
         for row in rows[:: len(rows) // 8 + 1] + rows[-1:]:  # So that mixed sizes mostly show at once.
             self._fitted(row)
         plain = bytes([8, 2 * colour, 0, 0, 0])  # 8 bits a channel, not interlaced.
@@ -52,44 +56,56 @@ class Pictures:
         rows, values = range(*chosen.indices(self.shape[0])), math.prod(self.shape[1:])
         pixels = np.empty((len(rows), *self.shape[1:]), self.dtype)
 
-        def fill(part: slice) -> None:
-            flat = pixels[part].data.cast("B")
-            for place, row in enumerate(rows[part]):
-                content = self.load(row)
-                if plain := self._plain_png(content):
-                    flat[place * values : (place + 1) * values] = plain
-                else:
-                    pixels[part.start + place] = self._fitted(row, content)
+        def read(part: slice) -> tuple[slice, list[Any], list[bytes | None]]:
+            contents = list(map(self.load, rows[part]))
+            return part, contents, list(map(self._scanlines, contents))
 
-        parts = spans(len(rows), max(1, (1 << 20) // values))
-        for _ in ordered_map(fill, parts, local=True) if values >= THREADED_VALUES else map(fill, parts):
-            pass
+        def fill(batch: tuple[slice, list[Any], list[bytes | None]]) -> None:
+            part, contents, scanlines = batch
+            plain = np.array([lines is not None for lines in scanlines])
+            try:
+                pixels[part][plain] = self._unfiltered(list(filter(None, scanlines)))
+            except ValueError:  # One is damaged, and pillow will say which.
+                plain[:] = False
+            for place in np.flatnonzero(~plain).tolist():
+                pixels[part.start + place] = self._fitted(rows[part.start + place], contents[place])
+
+        parts = spans(len(rows), max(1, (1 << 19) // values))
+        if values < THREADED_VALUES:
+            deque(ordered_map(fill, map(read, parts), local=True), 0)
+        else:
+            deque(ordered_map(lambda part: fill(read(part)), parts, local=True), 0)
         return pixels[(slice(None), *rest)]
 
-    def _plain_png(self, content: Any) -> bytes | None:
-        """The pixels of a PNG with the first one's header, by pillow's decoder without its slow opening."""
+    def _scanlines(self, content: Any) -> bytes | None:
+        """The filtered lines of a PNG with the first one's header. Opening a small file costs pillow far more."""
         if self._head is None or not isinstance(content, bytes) or not content.startswith(self._head):
             return None
-        from PIL import Image
-
         at, stream = PNG_HEAD, []
         while (kind := content[at + 4 : at + 8]) != b"IEND":
-            if not kind.isalpha() or kind in (
-                b"eXIf",
-                b"zTXt",
-                b"iTXt",
-            ):  # Damage, or perhaps an orientation.
+            if not kind.isalpha() or kind in (b"eXIf", b"zTXt", b"iTXt"):  # Damage, or an orientation.
                 return None
             end = at + 8 + int.from_bytes(content[at : at + 4])
             if kind == b"IDAT":
                 stream.append(content[at + 8 : end])
             at = end + 4
+        inflater, size = isal_zlib.decompressobj(), self.shape[1] * self._line
         try:
-            return Image.frombytes(
-                self._mode, (self.shape[2], self.shape[1]), b"".join(stream), "zip", self._mode
-            ).tobytes()
-        except ValueError:
+            lines = inflater.decompress(b"".join(stream), size + 1)
+        except isal_zlib.error:
             return None
+        return lines if inflater.eof and len(lines) == size else None
+
+    def _unfiltered(self, scanlines: list[bytes]) -> np.ndarray:
+        """Pillow decodes them as one tall image. A filter reads the line above, so a blank one parts them."""
+        from PIL import Image
+
+        count, (height, width) = len(scanlines), self.shape[1:3]
+        if not count:
+            return np.empty((0, *self.shape[1:]), self.dtype)
+        stream = zlib.compress(bytes(self._line).join([b"", *scanlines]), 0)
+        tall = Image.frombytes(self._mode, (width, count * (height + 1)), stream, "zip", self._mode)
+        return np.asarray(tall).reshape(count, height + 1, *self.shape[2:])[:, 1:]
 
     def _opened(self, content: Any) -> Any:
         from PIL import Image

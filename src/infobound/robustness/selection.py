@@ -106,7 +106,8 @@ def _by_feature(points: Points, data: Dataset, threat: Threat) -> Points:
     if not (fixed or text):
         return points
     groups = group_numbers(points.x[:, fixed], text.values())
-    return replace(points, groups=groups).take(np.lexsort((groups, points.labels)))
+    points, order = replace(points, groups=groups), np.lexsort((groups, points.labels))
+    return points if (np.diff(order) == 1).all() else points.take(order)
 
 
 def _with_box(

@@ -138,7 +138,9 @@ def test_a_first_line_that_pandas_may_have_written_gets_a_note(tmp_path):
     (tmp_path / "edges.csv").write_text("0,1\n2,3\n4,5\n")
     (tmp_path / "labels.csv").write_text("0\n1\n0\n1\n0\n1\n")
     floor = ib.graph_floor(tmp_path / "edges.csv", tmp_path / "labels.csv")
-    assert floor.conflicts == 3 and ["heading that pandas writes" in note for note in floor.notes] == [True] * 2
+    assert (
+        floor.conflicts == 3 and ["heading that pandas writes" in note for note in floor.notes] == [True] * 2
+    )
     (tmp_path / "edges.csv").write_text("source,target\n")
     assert "no edges" in ib.graph_floor(tmp_path / "edges.csv", LABELS).notes[0]
 

@@ -25,7 +25,9 @@ def colliding_moves(floor: Floor[Points], batch: int = 1024) -> Iterator[tuple[n
                 centres = threat.norm.centres(seen)
                 for place, chosen in enumerate(members.T):
                     yield chosen, points.inputs(chosen) + (centres - seen[:, place]) @ basis.T
-        for chosen in sets.hyperedges[(sets.hyperedges >= 0).sum(axis=1) > 3].T if len(sets.witnesses) else ():
+        for chosen in (
+            sets.hyperedges[(sets.hyperedges >= 0).sum(axis=1) > 3].T if len(sets.witnesses) else ()
+        ):
             divisor = 1 if sets.denominators is None else sets.denominators[:, None]
             common, inputs = sets.witnesses / divisor / float(points.scale), points.inputs(chosen)
             if (chosen >= 0).any():

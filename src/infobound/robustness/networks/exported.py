@@ -24,7 +24,9 @@ TRUSTED_ROUTE = "If you trust the file, load it with torch.export.load and pass 
 PINS_DEVICE = "torch.ops.aten._assert_tensor_metadata.default"
 NO_GRAD = "torch.ops.higher_order.wrap_with_set_grad_enabled"
 
-Step = tuple[Callable[..., Any], list[dict[str, Any]], list[dict[str, Any]]]  # An operation, its inputs and outputs.
+Step = tuple[
+    Callable[..., Any], list[dict[str, Any]], list[dict[str, Any]]
+]  # An operation, its inputs and outputs.
 
 DTYPES = {
     1: torch.uint8, 2: torch.int8, 3: torch.int16, 4: torch.int32, 5: torch.int64, 6: torch.float16,
@@ -166,9 +168,13 @@ class _Graph(nn.Module):
 
 def _steps(graph: dict[str, Any]) -> list[Step]:
     nodes = [node for node in graph["nodes"] if node["target"] != PINS_DEVICE]
-    _refuse_training_mode({entry["name"]: entry["arg"].get("as_bool") for entry in node["inputs"]} for node in nodes)
+    _refuse_training_mode(
+        {entry["name"]: entry["arg"].get("as_bool") for entry in node["inputs"]} for node in nodes
+    )
     return [
-        _block(node) if node["target"] == NO_GRAD else (_operation(node["target"]), node["inputs"], node["outputs"])
+        _block(node)
+        if node["target"] == NO_GRAD
+        else (_operation(node["target"]), node["inputs"], node["outputs"])
         for node in nodes
     ]
 

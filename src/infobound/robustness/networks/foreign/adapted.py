@@ -29,7 +29,9 @@ class Feeding:
 class Adapted(nn.Module):
     """`model` behind a normalisation and a `Feeding`. `name` is the model's own."""
 
-    def __init__(self, model: Callable, input_shape: Shape, mean: Tensor, std: Tensor, feeding: Feeding) -> None:
+    def __init__(
+        self, model: Callable, input_shape: Shape, mean: Tensor, std: Tensor, feeding: Feeding
+    ) -> None:
         super().__init__()
         self.model, self.input_shape, self.feeding = model, input_shape, feeding
         self.name = getattr(model, "__name__", type(model).__name__)

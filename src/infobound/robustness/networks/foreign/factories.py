@@ -40,7 +40,9 @@ def build(factory: str, weights: PathLike | None = None) -> Any:
     file = Path(parts["module"]) if parts["module"].endswith(".py") else None
     with _searching(Path.cwd() if file is None else file.absolute().parent):
         try:
-            model = operator.attrgetter(parts["name"])(importlib.import_module(file.stem if file else parts["module"]))
+            model = operator.attrgetter(parts["name"])(
+                importlib.import_module(file.stem if file else parts["module"])
+            )
             if parts["call"] or not _is_model(model):
                 with torch.random.fork_rng(devices=()):
                     torch.manual_seed(0)  # Whatever the weights leave unset is then the same in every run.
@@ -55,9 +57,13 @@ def build(factory: str, weights: PathLike | None = None) -> Any:
 def _literals(call: str) -> tuple[list[Any], dict[str, Any]]:
     try:
         node: Any = ast.parse(f"factory{call}", mode="eval").body
-        return list(map(ast.literal_eval, node.args)), {one.arg: ast.literal_eval(one.value) for one in node.keywords}
+        return list(map(ast.literal_eval, node.args)), {
+            one.arg: ast.literal_eval(one.value) for one in node.keywords
+        }
     except (SyntaxError, ValueError, AttributeError) as error:
-        raise DataError(f"A factory's arguments must be plain values, as in (classes=10), not {call}.") from error
+        raise DataError(
+            f"A factory's arguments must be plain values, as in (classes=10), not {call}."
+        ) from error
 
 
 @contextlib.contextmanager
@@ -74,7 +80,9 @@ def _is_model(found: Any) -> bool:
     if not (inspect.isclass(found) or inspect.isroutine(found)):
         return isinstance(found, nn.Module) or hasattr(found, "predict_proba") or not callable(found)
     parameters = inspect.signature(found).parameters.values()
-    required = [one for one in parameters if one.default is one.empty and one.kind <= one.POSITIONAL_OR_KEYWORD]
+    required = [
+        one for one in parameters if one.default is one.empty and one.kind <= one.POSITIONAL_OR_KEYWORD
+    ]
     return inspect.isroutine(found) and len(required) == 1
 
 
@@ -88,13 +96,17 @@ def with_weights(model: Any, path: PathLike) -> nn.Module:
             state = {name.removeprefix(prefix): tensor for name, tensor in state.items()}
     given = {id(own[name]) for name in state if name in own}  # A safetensors file holds tied weights once.
     faults = {
-        "lacks": [name for name in own if id(own[name]) not in given and not name.endswith("num_batches_tracked")],
+        "lacks": [
+            name for name in own if id(own[name]) not in given and not name.endswith("num_batches_tracked")
+        ],
         "has no place for": [name for name in state if name not in own],
     }
     try:
         for fault in filter(faults.get, faults):
             subject = "the file" if fault == "lacks" else "the model"
-            raise RuntimeError(f"{subject} {fault} {', '.join(faults[fault][:4])} ({len(faults[fault]):,} in all)")
+            raise RuntimeError(
+                f"{subject} {fault} {', '.join(faults[fault][:4])} ({len(faults[fault]):,} in all)"
+            )
         model.load_state_dict(state, strict=False)
     except RuntimeError as error:
         cause = " ".join(str(error).split())[:400].rstrip(".")

@@ -56,7 +56,9 @@ def first_layer(model: Model, x: Tensor, radius: float) -> np.ndarray | None:
         if output is None or output.shape[1] > min(width - 1, MAX_OUTPUTS, MAX_ENTRIES // width):
             return None
         matrix = _slopes(model, x[:1], output.shape[1])
-    return matrix if np.isfinite(matrix).all() and matrix.any() and _is_blind(model, x, matrix, radius) else None
+    return (
+        matrix if np.isfinite(matrix).all() and matrix.any() and _is_blind(model, x, matrix, radius) else None
+    )
 
 
 def _slopes(model: Model, point: Tensor, outputs: int) -> np.ndarray:
