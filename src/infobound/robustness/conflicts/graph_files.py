@@ -1,5 +1,6 @@
 """The files of a user's own graph: its edges, and a label or a weight for each vertex."""
 
+import csv
 import gzip
 import os
 import re
@@ -104,7 +105,7 @@ def graph_in(path: Path) -> Read:
             return _EdgeText(path).read(lines)
     except DataError:
         raise
-    except (ValueError, OverflowError, EOFError, zipfile.BadZipFile, gzip.BadGzipFile) as error:
+    except (ValueError, OverflowError, EOFError, csv.Error, zipfile.BadZipFile, gzip.BadGzipFile) as error:
         raise DataError(
             f"{path} cannot be read as a graph: {error}. Give UTF-8 text with two vertex numbers a line, an "
             "m x 2 .npy, a .npz from scipy.sparse.save_npz, or a .mtx."
@@ -198,7 +199,7 @@ class _EdgeText:
             if not started and self._is_heading(cells):
                 self.header, self.ends = cells, _end_columns(cells)
                 self.titles.append(number)
-            elif not started and cells[:3] == ["", "0", "1"]:  # pandas' heading, with its index.
+            elif not (started or self.header) and cells[:3] == ["", "0", "1"]:  # pandas' heading, with its index.
                 self.header, self.ends = cells, (1, 2)
             else:
                 started = True
@@ -210,7 +211,8 @@ class _EdgeText:
             return []
         line = re.sub(r"\s+#(?![A-Z]).*|\s\{.*\}$", "", line)  # A comment, or networkx's attributes.
         separator = next((mark for mark in "\t;|," if mark in line), None)
-        cells = [cell.strip().strip("\"'()[]").strip() for cell in line.split(separator)]
+        parts = next(csv.reader([line], delimiter=separator, skipinitialspace=True)) if separator else line.split()
+        cells = [cell.strip().strip("\"'()[]").strip() for cell in parts]
         while cells and not cells[-1]:
             cells.pop()
         return cells
@@ -231,7 +233,11 @@ class _EdgeText:
         # A comma or point before three digits may be a thousands separator.
         first, second = (None if re.search(r"[.,]\d{3}$", cell) else _number(cell) for cell in found)
         if first is None or second is None or first % 1 != 0 or second % 1 != 0:
-            raise ValueError(f"line {line} is not two vertex numbers")
+            raise ValueError(f"line {line} has {found[0]!r:.30} and {found[1]!r:.30}, not two vertex numbers")
+        if self.header[:3] == ["", "0", "1"] and not cells[0]:
+            raise ValueError(f"line {line} starts with an empty cell")
+        if self.ends and len(cells) > len(self.header):
+            raise ValueError(f"line {line} has more cells than its heading")
         if further := cells[max(ends) + 1 :]:
             self.extras[line] = further[0]
         return int(first), int(second)
