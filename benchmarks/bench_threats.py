@@ -16,7 +16,10 @@ from infobound.runtime.parallel import resources
 
 def l0_against_cdist(count):
     first, second = two_classes(count)
-    for name, sides in (("bytes", (first, second)), ("floats", (np.sqrt(first / 255), np.sqrt(second / 255)))):
+    for name, sides in (
+        ("bytes", (first, second)),
+        ("floats", (np.sqrt(first / 255), np.sqrt(second / 255))),
+    ):
         data = as_dataset(*sides)
         cost, floor = measure(lambda data=data: ib.loss_floor(data, ib.Threat("l0", 190)))
         peer, shares = best_time(lambda sides=sides: cdist(*sides, "hamming"), 2)
@@ -32,7 +35,10 @@ def fixed_against_free(count):
     images = as_dataset(*two_classes(count))
     cases = [
         (f"images, {name}", images, images, ib.Threat("l2", 5), fixed)
-        for name, fixed in (("a column of pixels", range(0, 784, 28)), ("one pixel that nearly all share", [0]))
+        for name, fixed in (
+            ("a column of pixels", range(0, 784, 28)),
+            ("one pixel that nearly all share", [0]),
+        )
     ]
     for values in (2, 1000):
         text = {"kind": random.integers(values, size=len(table)).astype(str)}
@@ -64,7 +70,9 @@ def png_folder(count):
         peer, plain = best_time(lambda: np.concatenate(pool.map(pillow_loop, parts)), 3)
     assert np.array_equal(pixels, plain.reshape(count, -1))
     remark = "ours also lists the folder; the peer's processes are already started"
-    yield Row(f"Reading {count:,} PNG files of 32 x 32 x 3", cost, f"pillow in {cores} processes", peer, 1, remark)
+    yield Row(
+        f"Reading {count:,} PNG files of 32 x 32 x 3", cost, f"pillow in {cores} processes", peer, 1, remark
+    )
 
 
 def rows(quick):

@@ -199,7 +199,11 @@ class _EdgeText:
             if not started and self._is_heading(cells):
                 self.header, self.ends = cells, _end_columns(cells)
                 self.titles.append(number)
-            elif not (started or self.header) and cells[:3] == ["", "0", "1"]:  # pandas' heading, with its index.
+            elif not (started or self.header) and cells[:3] == [
+                "",
+                "0",
+                "1",
+            ]:  # pandas' heading, with its index.
                 self.header, self.ends = cells, (1, 2)
             else:
                 started = True
@@ -211,7 +215,11 @@ class _EdgeText:
             return []
         line = re.sub(r"\s+#(?![A-Z]).*|\s\{.*\}$", "", line)  # A comment, or networkx's attributes.
         separator = next((mark for mark in "\t;|," if mark in line), None)
-        parts = next(csv.reader([line], delimiter=separator, skipinitialspace=True)) if separator else line.split()
+        parts = (
+            next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+            if separator
+            else line.split()
+        )
         cells = [cell.strip().strip("\"'()[]").strip() for cell in parts]
         while cells and not cells[-1]:
             cells.pop()
