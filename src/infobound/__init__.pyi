@@ -11,7 +11,8 @@ from .leakage.attacks.results import ByteRank as ByteRank
 from .leakage.attacks.results import KeyRank as KeyRank
 from .leakage.bounds.job import information_bounds as information_bounds
 from .leakage.bounds.result import Bounds as Bounds
-from .leakage.bounds.result import ModelBounds as ModelBounds
+from .leakage.bounds.rows import ModelBounds as ModelBounds
+from .leakage.bounds.rows import TargetBounds as TargetBounds
 from .leakage.curve.job import learning_curve as learning_curve
 from .leakage.curve.result import LearningCurve as LearningCurve
 from .leakage.curve.result import ModelCurve as ModelCurve
@@ -30,6 +31,10 @@ from .models.reduction import Reduced as Reduced
 from .models.registry import load_model as load_model
 from .models.registry import model_named as model_named
 from .models.share_wise import ShareWise as ShareWise
+from .models.templates.auto.model import AutoTemplates as AutoTemplates
+from .models.templates.pairs import PairTemplates as PairTemplates
+from .leakage.profiling.alignment import align as align
+from .robustness.ceiling.model import MaxAffine as MaxAffine
 from .models.templates.gaussian import GaussianTemplates as GaussianTemplates
 from .report.page import write_report as write_report
 from .report.plots import plot_results as plot_results

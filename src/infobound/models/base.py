@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from infobound.statistics.group_sums import GROUPS, OnSums, groups_of
 from infobound.data.labels import Target
 from infobound.data.matrix import Matrix
 from infobound.data.priors import choose_prior
@@ -65,8 +66,18 @@ class Model(Storable, ABC):
         return None
 
     @property
+    def order(self) -> int | None:
+        """The highest order of leakage that it can see, if there is one."""
+        return self.logit_degree
+
+    @property
     def needs_shares(self) -> bool:
         """Whether it profiles with the masks known."""
+        return False
+
+    @property
+    def chooses_samples(self) -> bool:
+        """Whether it is given every sample, and not just the best by SNR."""
         return False
 
     @abstractmethod
@@ -86,6 +97,24 @@ class Model(Storable, ABC):
         self._begin(traces)
         with single_threaded_blas:  # Idle BLAS threads spin, and would slow the passes in between.
             self._learn(traces)
+        return self
+
+    def learn_together(
+        self, targets: Sequence[Labelled], folds: bool, on_sums: OnSums | None = None
+    ) -> list[list[Self]]:
+        """Fitted copies for several targets on the same traces, by a model that may share its passes among them.
+
+        For each target: with `folds`, a fit without each of `groups_of` it; and last the fit to all rows.
+        """
+        groups = groups_of(targets[0]) if folds else None
+        subsets = [] if groups is None else [groups != group for group in range(GROUPS)]
+        return [
+            [*(self.for_prediction().learn(traces.take(rows)) for rows in subsets), self.clone().learn(traces)]
+            for traces in targets
+        ]
+
+    def guarded(self) -> Self:
+        """An unfitted copy with the safeguards that depart from the textbook estimator."""
         return self
 
     def clone(self) -> Self:
@@ -109,6 +138,18 @@ class Model(Storable, ABC):
     def left_out_logits(self) -> Logits:
         """Logits for each training trace from a fit without it. These may raise `NoClosedFormError` too."""
         raise NoClosedFormError
+
+    def own_part(self) -> "Model | None":
+        """The fit that gives the target no credit for what a public input leaks, if the traces had one."""
+        return None
+
+    def main_terms(self) -> np.ndarray | None:
+        """Terms x factors of the samples that it rests on, most important first, if it chose them itself."""
+        return None
+
+    def choices(self) -> dict[str, Any]:
+        """What it chose for itself."""
+        return {}
 
     def certified_gap(self) -> float | None:
         """How many bits above TI the family's best model can score on the training traces, if that is proven."""

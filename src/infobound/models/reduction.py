@@ -52,6 +52,9 @@ class Reduced(Model, stored_as="Reduced"):
     def for_prediction(self) -> Self:
         return self.clone().set_params(model=as_model(self.model).for_prediction())
 
+    def guarded(self) -> Self:
+        return self.clone().set_params(model=as_model(self.model).guarded())
+
     def _learn(self, traces: Labelled) -> None:
         one_of("method", self.method, ("pca", "lda"))
         positive(components=self.components)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any, TextIO
 
 from rich.console import Console, RenderableType
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 
 from infobound.report.text import visible
 from infobound.runtime.progress import listening
@@ -21,11 +21,15 @@ class _Bars(Progress):
         """Only the timer draws. Rich would also draw for each new task, and there may be thousands."""
 
     def follow(self, steps: Iterable[Any], label: str, total: int | None) -> Iterator[Any]:
-        task = self.add_task("  " * len(self.tasks) + visible(label), total=total)
+        """Steps may have a `status` text, which the job keeps up to date."""
+        heading = "  " * len(self.tasks) + visible(label)
+        task = self.add_task(heading, total=total)
         try:
             for step in steps:
                 yield step
                 self.advance(task)
+                if status := getattr(steps, "status", None):
+                    self.update(task, description=f"{heading}: {visible(status)}")
         finally:
             self.remove_task(task)
 
@@ -38,6 +42,7 @@ def progress_bars(terminal: TextIO) -> Iterator[Progress]:
         BarColumn(),
         MofNCompleteColumn(),
         TimeElapsedColumn(),
+        TimeRemainingColumn(),
         console=Console(file=terminal),
         transient=True,
         redirect_stdout=False,

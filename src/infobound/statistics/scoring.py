@@ -3,21 +3,24 @@
 import functools
 import math
 import operator
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from infobound.data.matrix import Matrix
+from infobound.statistics.subsets import as_rows
 from infobound.errors import DataError
 from infobound.results import LN2, Estimate
-from infobound.runtime.jit import jit
-from infobound.runtime.parallel import spans
-from infobound.statistics.labelled import Labelled
+from infobound.runtime.jit import jit, read_only
+from infobound.runtime.parallel import ordered_map, spans
+from infobound.statistics.labelled import Labelled, task_spans
 from infobound.statistics.loss import block_rows, log_likelihoods
 
 # From a block of traces and their codes to rows x classes logits. Only leave-one-out looks at the codes.
 # One that knows the own classes' probabilities without the others' also has a method `log_likelihoods`.
 Logits = Callable[[np.ndarray, np.ndarray], np.ndarray]
+Transform = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,14 +28,20 @@ class Scores:
     """Mergeable sums of the powers 0 to 3 of the scores, in bits, for each class.
 
     With `reweighted`, each class's mean counts by its prior, not by its number of rows.
+    batches: the count and the sum of the scores in each batch of rows, where the traces have batches.
+    floored: the same with no score below a floor, if one was. That is at most what the model scores once it is
+        mixed with as much of the prior, but for the `offset` that the mixing costs.
     """
 
     powers: np.ndarray
     prior: np.ndarray
     reweighted: bool
+    batches: np.ndarray | None = None
+    floored: "Scores | None" = None
+    offset: float = 0.0
 
     @classmethod
-    def of(cls, scores: np.ndarray, traces: Labelled) -> "Scores":
+    def of(cls, scores: np.ndarray, traces: Labelled, floor: float | None = None) -> "Scores":
         # With few classes, neighbours add to separate copies, so that none waits for the last.
         copies = np.zeros((4 if len(traces.prior) < 64 else 1, len(traces.prior), 4))
         _add_powers(scores, traces.codes, copies)
@@ -42,10 +51,30 @@ class Scores:
                 "A score is not finite: the model gives a trace's own class the probability 0, or the "
                 "traces hold values too large to compute with. Smooth the model, or check the traces' scale."
             )
-        return cls(powers, traces.prior, traces.reweighted)
+        batches = None if traces.batches is None else _by_batch(scores, read_only(traces.batches))
+        floored = None
+        if floor is not None and scores.min(initial=0) < floor:
+            floored = replace(cls.of(np.maximum(scores, floor), traces), offset=-math.log2(1 + 2**floor))
+        return cls(powers, traces.prior, traces.reweighted, batches, floored)
 
     def __add__(self, other: "Scores") -> "Scores":
-        return Scores(self.powers + other.powers, self.prior, self.reweighted)
+        batches = None if self.batches is None or other.batches is None else self.batches + other.batches
+        floored = (self.floored or self) + (other.floored or other) if self.floored or other.floored else None
+        offset = min(self.offset, other.offset)
+        return Scores(self.powers + other.powers, self.prior, self.reweighted, batches, floored, offset)
+
+    def safest(self) -> "Scores":
+        """The scores of the model mixed with the prior, where that saves it from a few disasters."""
+        return self.floored if self.floored and self.floored.cumulants()[0] > self.cumulants()[0] else self
+
+    def inflation(self) -> tuple[float, int]:
+        """How many times more the batches' means vary than independent rows' would, and the degrees of freedom."""
+        counts, sums = (np.zeros((0, 2)) if self.batches is None else self.batches[self.batches[:, 0] > 0]).T
+        _, mean, square, _ = self.powers.sum(axis=0) / self.count
+        if len(counts) < 2 or square - mean**2 <= 1e-12 * square:
+            return 1.0, 0
+        spread = np.square(sums - counts * mean).sum() / (1 - counts @ counts / self.count**2)
+        return float(spread / (self.count * (square - mean**2))), len(counts) - 1
 
     @property
     def count(self) -> int:
@@ -66,7 +95,7 @@ class Scores:
             counts > 1, (square - mean**2) / np.maximum(counts - 1, 1), overall[2] - overall[1] ** 2
         )
         third = (cube - 3 * mean * square + 2 * mean**3) / counts**2
-        return float(weights @ mean), max(0.0, float(weights**2 @ variance)), float(weights**3 @ third)
+        return float(weights @ mean) + self.offset, max(0.0, float(weights**2 @ variance)), float(weights**3 @ third)
 
     def estimate(self) -> Estimate:
         mean, variance, _ = self.cumulants()
@@ -81,6 +110,18 @@ def _add_powers(scores: np.ndarray, codes: np.ndarray, copies: np.ndarray) -> No
         copies[copy, code, 1] += score
         copies[copy, code, 2] += score * score
         copies[copy, code, 3] += score * score * score
+
+
+@jit
+def _by_batch(scores: np.ndarray, batches: np.ndarray) -> np.ndarray:
+    sums, start, total = np.zeros((256, 2)), 0, 0.0
+    for row in range(len(batches)):
+        total += scores[row]
+        if row + 1 == len(batches) or batches[row + 1] != batches[row]:
+            sums[batches[row], 0] += row + 1 - start
+            sums[batches[row], 1] += total
+            start, total = row + 1, 0.0
+    return sums
 
 
 @jit
@@ -100,16 +141,44 @@ def _row_scores(logits: Logits, part: Labelled) -> np.ndarray:
 
 
 def score(
-    logits: Logits, traces: Labelled, transform: Callable[[np.ndarray], np.ndarray] | None = None
+    logits: Logits, traces: Labelled, transform: Transform | None = None, floor: float | None = None
 ) -> Scores:
     """Score every trace in one pass, optionally transforming each score. No rows x classes matrix is held."""
-    task = functools.partial(_score_part, logits, transform)
+    task = functools.partial(_score_part, logits, transform, floor)
     row_cost = len(traces.prior) * (traces.x.shape[1] + 32)
     return functools.reduce(operator.add, traces.map(task, row_cost, "Scoring"))
 
 
-def _score_part(
-    logits: Logits, transform: Callable[[np.ndarray], np.ndarray] | None, part: Labelled
-) -> Scores:
+def _score_part(logits: Logits, transform: Transform | None, floor: float | None, part: Labelled) -> Scores:
     scores = _row_scores(logits, part)
-    return Scores.of(scores if transform is None else transform(scores), part)
+    return Scores.of(scores if transform is None else transform(scores), part, floor)
+
+
+def score_together(
+    jobs: Sequence[tuple[Logits, Labelled, int | None]], groups: np.ndarray | None = None, floor: float | None = None
+) -> list[Scores]:
+    """Score several models on the same traces with one reading. Each job takes one of the `groups`, or all rows."""
+    x = jobs[0][1].x
+    tasks = [
+        (
+            x.take(span),
+            None if groups is None else groups[span],
+            [(logits, replace(traces, public=None).take(span), group) for logits, traces, group in jobs],
+        )
+        for span in task_spans(x, sum(32 * len(traces.prior) + 4 * x.shape[1] for _, traces, _ in jobs) // 8)
+    ]
+    parts = ordered_map(functools.partial(_score_jobs, floor), tasks, "Scoring", local=not x.stored)
+    return functools.reduce(lambda sums, more: list(map(operator.add, sums, more)), parts)
+
+
+def _score_jobs(
+    floor: float | None, task: tuple[Matrix, np.ndarray | None, Sequence[tuple[Logits, Labelled, int | None]]]
+) -> list[Scores]:
+    x, groups, jobs = task
+    values, scores = Matrix(x.read_finite()), []
+    for logits, traces, group in jobs:
+        part = replace(traces, x=values)
+        if group is not None and groups is not None:
+            part = part.take(as_rows(groups == group))
+        scores.append(_score_part(logits, None, floor, part))
+    return scores

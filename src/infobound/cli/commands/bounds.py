@@ -12,7 +12,7 @@ from infobound.cli.output import seed_option, shows_result
 @shows_result
 @takes_data_and_test
 @takes_profiling
-@models_option("pooled and lr1")
+@models_option("auto, pooled and lr1")
 @click.option(
     "--folds", type=click.IntRange(2, 100), help="Folds, without test traces.  [default: 5, or leave-one-out]"
 )

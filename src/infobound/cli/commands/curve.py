@@ -13,7 +13,7 @@ from infobound.cli.output import seed_option, shows_result
 @shows_result
 @takes_data_and_test
 @takes_profiling
-@models_option("pooled and lr1")
+@models_option("auto, pooled and lr1")
 @click.option(
     "--sizes",
     type=Several(COUNT),

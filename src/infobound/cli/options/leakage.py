@@ -9,17 +9,28 @@ import click
 from infobound.models.registry import model_names
 
 samples_option = click.option("--samples", metavar="A:B,C", help="Use these samples, such as 1940:1960,3156.")
+align_option = click.option(
+    "--align",
+    default="auto",
+    metavar="auto|none|A:B",
+    help="Align the traces on a window.  [default: auto, only where they are clearly shifted]",
+)
+independent_option = click.option(
+    "--independent",
+    is_flag=True,
+    help="The rows are not in the order of their capture, so blocks of one label are no sign of drift.",
+)
 
 
 def takes_profiling(job: Callable[..., Any]) -> Callable[..., Any]:
-    """Add --samples, --poi, --prior, --share and --reduce, as the library's keywords."""
+    """Add the options of `Profiling`, as the library's keywords."""
 
     @samples_option
     @click.option(
         "--poi",
         type=click.IntRange(min=1),
         metavar="K",
-        help="Use the K best samples by SNR, chosen on training traces only.  [default: 10 without --samples]",
+        help="Give the K best samples by SNR to the models that do not choose their own.  [default: 10]",
     )
     @click.option(
         "--prior",
@@ -35,6 +46,8 @@ def takes_profiling(job: Callable[..., Any]) -> Callable[..., Any]:
         help="A Boolean share of the target. Repeat it for each.",
     )
     @click.option("--reduce", metavar="pca:K|lda:K", help="Project the samples onto K directions first.")
+    @align_option
+    @independent_option
     @functools.wraps(job)
     def run(samples: str | None, poi: int | None, **options: Any) -> Any:
         return job(samples=samples, poi="auto" if samples is None and poi is None else poi, **options)

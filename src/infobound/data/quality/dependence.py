@@ -30,6 +30,9 @@ class Dependence:
     doubts: tuple[str | None, ...]
     notes: tuple[str, ...] = ()
 
+    def __index__(self) -> int:
+        return self.rows
+
     def batches(self, count: int, seed: int) -> np.ndarray:
         """Each row's batch, of `count` that are about equally large and split no unit."""
         rng = np.random.default_rng(seed)

@@ -1,111 +1,146 @@
-"""The one interval that a run ends with, and its sentence."""
+"""The one interval that a run ends with, and its sentences."""
 
 import functools
 import math
 import shlex
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 
-from infobound.leakage.bounds.result import ModelBounds, Summary
+from infobound.leakage.bounds.coverage import all_samples
+from infobound.leakage.bounds.evidence import Evidence
+from infobound.leakage.bounds.rows import ModelBounds, Summary
+from infobound.leakage.bounds.summary import SUCCESS, Finding
 from infobound.leakage.profiling.gathering import Campaign
 from infobound.results import Limit
 from infobound.results.rounding import rounded_down, rounded_up
-
-
-@dataclass(frozen=True, eq=False)
-class Evidence:
-    """A model's figures, its limits for any chance of missing, and the polynomial family that they speak of.
-
-    binned: the model sees only coarse bins of the samples, so its upper limit holds for no other model.
-    """
-
-    bounds: ModelBounds
-    lower: Callable[[float], float]
-    upper: Callable[[float], float | None]
-    degree: int | None
-    binned: bool
-
 
 _at_least = functools.partial(rounded_down, digits=3, decimals=2)
 _at_most = functools.partial(rounded_up, digits=3, decimals=2)
 
 
-def _widest(entries: Sequence[Evidence]) -> list[Evidence]:
-    """Each target's limit for the largest certified family, or else the histogram's."""
-    limited = [entry for entry in entries if entry.bounds.upper is not None]
-    degree = max((entry.bounds.fitted.logit_degree or 0 for entry in limited), default=0)
-    widest = [entry for entry in limited if (entry.bounds.fitted.logit_degree or 0) == degree]
-    return [entry for entry in widest if entry.bounds.model == widest[0].bounds.model]
-
-
 def summarise(
-    campaign: Campaign, entries: Sequence[Evidence], confidence: float
+    campaign: Campaign, entries: Sequence[Evidence], found: Sequence[Finding], confidence: float, pairs: str | None
 ) -> tuple[ModelBounds, Summary]:
-    """The entry with the best lower limit, and the interval on the leakiest target.
+    """The row that reaches furthest on the leakiest target, and the interval on that target.
 
-    Taking the best of several limits is paid for by Bonferroni's rule.
+    pairs: what the search for pairs covered, if there was one.
     """
-    miss = (1 - confidence) / 2
-    lowers = [entry.lower(miss / len(entries)) for entry in entries]
-    best = entries[
-        max(range(len(entries)), key=lambda index: (lowers[index], entries[index].bounds.pi.value))
-    ]
-    lower = replace(best.bounds.lower, value=max(lowers))
-    limited = _widest(entries)
-    upper = None
-    if limited and (first := limited[0].bounds.upper) is not None:
-        upper = replace(first, value=max(entry.upper(miss / len(limited)) or 0 for entry in limited))
-    leaking = {entry.bounds.target for entry, value in zip(entries, lowers, strict=True) if value > 0}
-    if leaking:
-        family = limited[0].bounds.fitted.logit_degree if limited else None
-        if family is None:
-            inside = not any(entry.binned and entry.bounds.model != best.bounds.model for entry in limited)
-        else:
-            inside = (best.degree or math.inf) <= family
-        text = _found(campaign, best.bounds, lower, upper, inside, len(leaking), len(entries))
-        text += _worth_of_masks(
-            [entry.bounds for entry in entries if entry.bounds.target == best.bounds.target]
-        )
+    top = max(found, key=lambda each: (each.bounds.lower.value, each.furthest.bounds.pi.value))
+    limited = [each for each in found if each.bounds.upper is not None]
+    loosest = max(limited, key=lambda each: each.bounds.upper.value if each.bounds.upper else 0, default=None)
+    upper = None if loosest is None else loosest.bounds.upper
+    if top.bounds.lower.value > 0:
+        sentences = [_leaks(campaign, entries, found, top), *_limit(campaign, found, top, loosest), _beside(top)]
+        sentences.append(_worth_of_masks([entry.bounds for entry in entries if entry.target == top.source.target]))
+        sentences += _doubts(found)
     else:
-        text = _inconclusive(campaign, entries, upper, confidence)
-    return best.bounds, Summary(best.bounds.target, best.bounds.model, lower, upper, text)
+        what = top.bounds.target if len(found) == 1 else f"any of the {len(found)} targets"
+        sentences = [f"Inconclusive: no leak of {what} was shown at {100 * confidence:g}% confidence."]
+        sentences += [*_doubts(found), *_limit(campaign, found, None, loosest), _untested(campaign, entries, pairs)]
+    traces = None if loosest is None else loosest.bounds.attack_traces
+    text = " ".join(filter(None, sentences))
+    return top.furthest.bounds, Summary(top.bounds.target, top.bounds.model, top.bounds.lower, upper, traces, text)
 
 
-def _found(
-    campaign: Campaign,
-    best: ModelBounds,
-    lower: Limit,
-    upper: Limit | None,
-    inside: bool,
-    leaking: int,
-    limits: int,
-) -> str:
-    targets = len(campaign.studies)
-    level = f"{100 * (lower.level or 0):g}% confidence"
+def with_training_leak(tested: Summary, found: Summary) -> Summary:
+    """The summary where the test traces show no leak, but folds of the training traces do."""
+    lower = Limit(found.lower.value, "confidence", f"{found.lower.covers}, of the training capture", tested.lower.level)
+    text = (
+        f"The training capture leaks, but the test capture defeats the models. By cross-validation, {found.target} "
+        f"leaks at least {_at_least(lower.value)} bit a trace ({found.model}), with {100 * (lower.level or 0):g}% "
+        "confidence. On the test traces no model shows a leak. Check that both captures share their alignment, "
+        "gain, key and labels: a model that does not carry over is no sign of security."
+    )
+    return Summary(found.target, found.model, lower, found.upper, found.attack_traces, text)
+
+
+def _leaks(campaign: Campaign, entries: Sequence[Evidence], found: Sequence[Finding], top: Finding) -> str:
+    bounds, targets = top.bounds, len(found)
+    level, source = f"{100 * (bounds.lower.level or 0):g}% confidence", bounds.model
     if targets > 1:
+        leaking = sum(each.bounds.lower.value > 0 for each in found)
         opening = f"With {level}, widened to allow for all {targets} targets, {leaking} of them"
         opening += " leaks. It gives" if leaking == 1 else " leak. The leakiest gives"
+        source += f" on {bounds.target}"
     else:
-        allowing = f", widened to allow for the {limits} models tried," if limits > 1 else ","
-        opening = f"With {level}{allowing} {best.target} leaks"
-    least = _at_least(lower.value)
-    source = f"{best.model} on {best.target}" if targets > 1 else best.model
-    if upper is None:
-        return (
-            f"{opening} at least {least} bit a trace ({source}), of {best.entropy:.3g} bit in all. There is no upper "
-            "limit: only a certified logistic regression, such as lr1, or a histogram gives one."
-        )
-    most = f"{best.entropy:.3g}" if upper.value == best.entropy else _at_most(upper.value)
-    empty = " It equals the target's entropy, so it says nothing." if upper.value >= best.entropy else ""
-    if inside and lower.value <= upper.value:
-        return (
-            f"{opening} between {least} and {most} bit a trace, of {best.entropy:.3g} bit in all. The lower limit "
-            f"comes from {source}. The upper limit covers {upper.covers}; other models or samples may find more.{empty}"
-        )
-    return (
-        f"{opening} at least {least} bit a trace ({source}), of {best.entropy:.3g} bit in all. The upper limit of "
-        f"{most} bit covers {upper.covers}, so it does not limit that figure.{empty}"
+        allowing = ", widened to allow for the models tried," if len(entries) > 1 else ","
+        opening = f"With {level}{allowing} {bounds.target} leaks"
+    return f"{opening} at least {_at_least(bounds.lower.value)} bit a trace ({source}), of {bounds.entropy:.3g} bit in all."
+
+
+def _limit(campaign: Campaign, found: Sequence[Finding], top: Finding | None, loosest: Finding | None) -> list[str]:
+    if loosest is None or loosest.bounds.upper is None:
+        return ["There is no upper limit: add the model auto, lr1 or histogram for one." if top else ""]
+    if loosest.whole is None:
+        return [_family_limit(campaign, top, loosest, loosest.bounds.upper)]
+    limited = [each for each in found if each.bounds.upper and each.bounds.upper.value < each.bounds.entropy]
+    sentences = [_whole_trace(campaign, limited, len(found))] if limited else []
+    if others := [each for each in found if each not in limited]:
+        first = max(others, key=lambda each: bool(each.whole and each.whole.refuted))
+        which = f" for {first.bounds.target}" + f" and {len(others) - 1} more" * (len(others) > 1) if limited else ""
+        if first.whole is None or first.whole.reason is None:
+            sentences.append(f"The leak is so strong that the upper limit{which} is the target's entropy.")
+        elif first.whole.refuted:
+            sentences.append(f"The upper limit{which} is withdrawn, which leaves the entropy: {first.whole.reason}.")
+        else:
+            sentences.append(f"There is no upper limit{which} below the entropy: {first.whole.reason}.")
+    return sentences
+
+
+def _whole_trace(campaign: Campaign, limited: Sequence[Finding], targets: int) -> str:
+    loosest = max((each.bounds for each in limited), key=lambda bounds: bounds.upper.value if bounds.upper else 0)
+    assert loosest.upper is not None
+    which = "" if targets == 1 else " of any target" if len(limited) == targets else f" of {len(limited)} of the targets"
+    text = (
+        "If the leak is first-order, in Gaussian noise that all classes share, no model gets more than "
+        f"{_at_most(loosest.upper.value)} bit{which} from {all_samples(campaign)}."
     )
+    if loosest.attack_traces is not None:
+        through = "this target" if targets == 1 else "one of those targets"
+        text += (
+            f" Any attack through {through} then needs at least {loosest.attack_traces.value:,} traces to find "
+            f"its key part with {SUCCESS:.0%} success."
+        )
+    return text
+
+
+def _family_limit(campaign: Campaign, top: Finding | None, loosest: Finding, upper: Limit) -> str:
+    """The two ends are paired only where the upper one covers the model and the samples behind the lower one."""
+    assert loosest.family is not None
+    empty = " That is the target's entropy, so it says nothing." if upper.value >= loosest.bounds.entropy else ""
+    most = f"{upper.value:.3g}" if upper.value == loosest.bounds.entropy else _at_most(upper.value)
+    if top is None:
+        return f"For {upper.covers}, the interval is 0 to {most} bit a trace.{empty}"
+    degree, source = loosest.family.bounds.fitted.logit_degree, top.source
+    if degree is None:
+        inside = not loosest.family.binned or loosest.family.bounds.model == source.bounds.model
+    else:
+        inside = (source.degree or math.inf) <= degree
+    same_samples = not source.bounds.fitted.chooses_samples and (campaign.poi is None or campaign.test is not None)
+    if inside and same_samples and top.bounds.lower.value <= upper.value:
+        return (
+            f"For {upper.covers}, it lies between {_at_least(top.bounds.lower.value)} and {most} bit; other models "
+            f"or samples may find more.{empty}"
+        )
+    return f"For {upper.covers}, the upper limit is {most} bit, which does not limit that figure.{empty}"
+
+
+def _beside(top: Finding) -> str:
+    if top.furthest is not top.source and top.furthest.credit.shared:
+        return (
+            f"With what the plaintext or ciphertext leaks by itself, {top.furthest.bounds.model} reaches "
+            f"{_at_least(top.reached)} bit. Under so few keys the target gets no credit for that."
+        )
+    if top.source.credit.shared and not top.source.bounds.fitted.chooses_samples:
+        return "Under so few keys, that includes what the plaintext or ciphertext leaks by itself."
+    return ""
+
+
+def _doubts(found: Sequence[Finding]) -> list[str]:
+    doubted = [each.bounds for each in found if each.bounds.doubt]
+    if not doubted:
+        return []
+    which = "" if len(found) == 1 else f" for {doubted[0].target}" + f" and {len(doubted) - 1} more" * (len(doubted) > 1)
+    return [f"No leak can be claimed{which}: {doubted[0].doubt}."]
 
 
 def _worth_of_masks(models: Sequence[ModelBounds]) -> str:
@@ -115,29 +150,25 @@ def _worth_of_masks(models: Sequence[ModelBounds]) -> str:
         return ""
     informed, blind = (max(group, key=lambda entry: entry.pi.value) for group in (knowing, direct))
     return (
-        f" Knowing the masks while profiling is worth an estimated {informed.pi.value - max(0, blind.pi.value):.3g} "
+        f"Knowing the masks while profiling is worth an estimated {informed.pi.value - max(0, blind.pi.value):.3g} "
         f"bit: the PI is {informed.pi.value:.3g} share by share, "
         f"and at best {blind.pi.value:.3g} directly ({blind.model})."
     )
 
 
-def _inconclusive(
-    campaign: Campaign, entries: Sequence[Evidence], upper: Limit | None, confidence: float
-) -> str:
-    studies = campaign.studies
-    what = studies[0].target.name if len(studies) == 1 else f"any of the {len(studies)} targets"
-    text = f"Inconclusive: no leak of {what} was shown at {100 * confidence:g}% confidence."
-    if upper is not None:
-        text += f" The interval is 0 to {_at_most(upper.value)} bit a trace, and covers {upper.covers}."
-    degrees = [entry.bounds.fitted.logit_degree for entry in entries]
-    order = (
-        "higher-order leakage, as from masking"
-        if set(degrees) == {1}
-        else "leakage of a higher order than these models learnt"
-    )
-    left_out = campaign.data.x.shape[1] - min(len(set(study.final_samples)) for study in studies)
-    samples = f", the {left_out:,} samples left out" if left_out else ""
-    text += f" Not tested: {order}{samples}, and what more traces would show."
+def _untested(campaign: Campaign, entries: Sequence[Evidence], pairs: str | None) -> str:
+    models = [entry.bounds.fitted for entry in entries]
+    order = "leakage of a higher order than these models learnt"
+    if pairs:
+        order = "leakage of the third order or above"
+    elif all(model.order == 1 for model in models):
+        order = "higher-order leakage, as from masking"
+    used = min(len(set(study.final_samples)) for study in campaign.studies)
+    if any(model.chooses_samples for model in models):
+        used = len(campaign.candidates)
+    samples = f", the {left_out:,} samples left out" if (left_out := campaign.data.x.shape[1] - used) else ""
+    text = f"No leak showed in {pairs}. " if pairs else ""
+    text += f"Not tested: {order}{samples}, and what more traces would show."
     return text if campaign.settings["shares"] else text + _hint_at_shares(campaign)
 
 

@@ -18,14 +18,30 @@ def used_samples(campaign: Campaign) -> str:
     return f"samples {describe_samples(campaign.studies[0].final_samples)}"
 
 
-def lower_covers(campaign: Campaign, model: Model, finite_sample: bool) -> str:
+def all_samples(campaign: Campaign) -> str:
+    count = len(campaign.candidates)
+    if count == campaign.data.x.shape[1]:
+        return f"all {count:,} samples" if count > 1 else "the one sample"
+    return f"samples {describe_samples(campaign.candidates)}"
+
+
+def lower_covers(campaign: Campaign, model: Model, mixed: bool, finite_sample: bool) -> str:
+    """mixed: the limit is that of the model mixed with the prior, which lies outside its family."""
     where = used_samples(campaign)
-    if campaign.poi is not None and campaign.test is None:
+    if model.chooses_samples:
+        where = all_samples(campaign)
+    elif campaign.poi is not None and campaign.test is None:
         where = "the samples that each fold chose by SNR"
     if finite_sample:
         return f"the mutual information in {where}, for any number of test traces, but not what one family can learn"
+    if mixed or model.chooses_samples:
+        return f"the mutual information in {where}"
     learner = family(model.logit_degree) if model.logit_degree else f"the {model.name} model"
     return f"what {learner} can learn from {where}, and so the mutual information"
+
+
+def whole_trace_covers(campaign: Campaign) -> str:
+    return f"every model on {all_samples(campaign)}, if the leak is first-order, in Gaussian noise that all classes share"
 
 
 def upper_covers(campaign: Campaign, model: Model) -> str:

@@ -4,10 +4,12 @@ import math
 from statistics import NormalDist
 
 import numpy as np
+from scipy.special import chdtri, stdtrit
 
 from infobound.statistics.scoring import Scores
 
 MIXED_PRIOR = 0.001
+DEPENDENCE_LEVEL = 0.1
 
 
 def _margin(variance: float, third: float, miss: float) -> float:
@@ -16,6 +18,14 @@ def _margin(variance: float, third: float, miss: float) -> float:
     if variance == 0:
         return 0.0
     return math.sqrt(variance) * (z + min(max(third / variance**1.5, 0), 1) * (2 * z * z + 1) / 6)
+
+
+def _batch_margin(scores: Scores, variance: float, miss: float) -> float:
+    """Student's margin from the batches' means, where those vary more than independent traces' would."""
+    inflation, freedom = scores.inflation()
+    if freedom == 0 or inflation * freedom <= chdtri(freedom, DEPENDENCE_LEVEL):
+        return 0.0
+    return float(-stdtrit(freedom, miss)) * math.sqrt(inflation * variance)
 
 
 def _seen_prior(scores: Scores) -> np.ndarray:
@@ -37,17 +47,40 @@ def lower_limit(held_out: Scores, entropy: float, miss: float) -> float:
     if mean * held_out.count < -math.log2(miss):
         return 0.0
     unseen = 2 * min(max(mean / entropy, 0), 1) / held_out.count
-    return max(0.0, min(mean, entropy) - unseen - _margin(variance + unseen**2, unseen**3 - third, miss))
+    margin = max(_margin(variance + unseen**2, unseen**3 - third, miss), _batch_margin(held_out, variance, miss))
+    return max(0.0, min(mean, entropy) - unseen - margin)
 
 
-def upper_limit(training: Scores, gap: float, entropy: float, miss: float) -> float:
-    """TI + gap is at least the training score of the best model of the family, whose mean is what is learnable."""
+def upper_limit(training: Scores, gap: float, entropy: float, miss: float, estimated: bool = False) -> float:
+    """TI + gap is at least the training score of the best model of the family, whose mean is what is learnable.
+
+    estimated: the prior is the labels' own frequencies. It then fits them too well, and so lowers every score.
+    """
     mean, variance, third = training.cumulants()
     if training.reweighted:
         # Classes without rows may leak all of their share of the entropy.
         seen = _seen_prior(training)
         mean += max(0.0, entropy + float(seen @ np.log2(seen)))
-    return min(entropy, max(0.0, mean + gap + _margin(variance, third, miss)))
+    counts = training.powers[:, 0]
+    if estimated:  # A weak leak's TI has more than that to spare, from fitting the noise.
+        mean += _plug_in_shortfall(counts, miss) * min(max(mean / entropy, 0), 1) ** 2
+    margin = max(_margin(variance, third, miss), _batch_margin(training, variance, miss))
+    return min(entropy_limit(counts, miss) if estimated else entropy, max(0.0, mean + gap + margin))
+
+
+def _plug_in_shortfall(counts: np.ndarray, miss: float) -> float:
+    """The most by which the labels' frequencies beat their true law, in bits. Singletons hint at unseen classes."""
+    seen, singles = np.count_nonzero(counts), np.count_nonzero(counts == 1)
+    return float((chdtri(max(seen - 1, 1), miss) / (2 * math.log(2)) + singles) / counts.sum())
+
+
+def entropy_limit(counts: np.ndarray, miss: float) -> float:
+    """An upper limit on H(Y) from the class counts alone. Their plain entropy is too low on average."""
+    shares = counts[counts > 0] / counts.sum()
+    entropy = float(-shares @ np.log2(shares))
+    variance = max(0.0, float(shares @ np.log2(shares) ** 2) - entropy**2) / counts.sum()
+    most = math.log2(len(shares) + 2 * np.count_nonzero(counts == 1))
+    return min(most, entropy + _plug_in_shortfall(counts, miss) + _margin(variance, 0, miss))
 
 
 def mixed_with_prior(scores: np.ndarray) -> np.ndarray:

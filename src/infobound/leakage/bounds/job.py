@@ -1,7 +1,8 @@
 """How much the traces leak: PI, TI, and the limits that follow from them."""
 
 import functools
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -9,33 +10,22 @@ import numpy as np
 from infobound.checks import check_confidence
 from infobound.data.dataset import Dataset
 from infobound.errors import DataError
-from infobound.leakage.bounds import intervals
-from infobound.leakage.bounds.conclusion import Evidence, summarise
-from infobound.leakage.bounds.coverage import lower_covers, upper_covers
-from infobound.leakage.bounds.effective import effective_information
-from infobound.leakage.bounds.result import Bounds, ModelBounds
+from infobound.leakage.bounds.conclusion import summarise, with_training_leak
+from infobound.leakage.bounds.evidence import Evidence, Options, weigh
+from infobound.leakage.bounds.result import Bounds
+from infobound.leakage.bounds.summary import findings, whole_trace_limit
+from infobound.leakage.bounds.whole_trace.limit import WholeTrace, WholeTraceLimits
 from infobound.leakage.detection.snr import snr_chart
 from infobound.leakage.profiling import validation
-from infobound.leakage.profiling.gathering import Campaign, Study
+from infobound.leakage.profiling.credit import Credits
+from infobound.leakage.profiling.gathering import Campaign
 from infobound.leakage.profiling.options import Profiling, ProfilingKeywords
 from infobound.leakage.profiling.pipeline import prepare
-from infobound.leakage.theorems import ehi_bias_bound, ehi_deviation
 from infobound.models.base import Model
-from infobound.results import Estimate, Limit
-from infobound.runtime.parallel import single_threaded_blas
-from infobound.statistics.labelled import Labelled
-from infobound.statistics.scoring import Scores, score
+from infobound.models.templates import pairs
+from infobound.runtime.parallel import ordered_map, single_threaded_blas
 
-
-@dataclass(frozen=True)
-class _Options:
-    confidence: float
-    folds: int | None
-    effective: bool
-    hypothetical: bool
-    finite_sample: bool
-    mutual_information: float | None
-    seed: int
+STRONG = 0.25  # Of the entropy. Below this much first-order leakage, a mask may be hiding more.
 
 
 @single_threaded_blas
@@ -73,35 +63,114 @@ def information_bounds(
     """
     check_confidence(confidence, least=0.5)
     shared = Profiling(models, **profiling)
-    options = _Options(
-        confidence, folds, effective, hypothetical, finite_sample, mutual_information, shared.seed
-    )
-    campaign = prepare(data, shared, functools.partial(validation.folds_without_test, folds, shared.seed))
-    if finite_sample and any(study.test is None or study.test.reweighted for study in campaign.studies):
-        raise DataError(
-            "The finite-sample limit needs test traces whose labels follow the prior. Give --test."
-        )
-    chosen = shared.models_by_name(shared.default_models(campaign.classes))
+    options = Options(confidence, folds, effective, hypothetical, finite_sample, mutual_information, shared.seed)
+    bounds = _bounds(data, shared, options)
+    tested = bounds.settings["test"] is not None and not finite_sample
+    if not tested or bounds.lower.value > 0 or any(each.doubt for each in bounds.targets):
+        return bounds
+    # A second look has its own chance of a false leak, so it gets a small one.
+    second = replace(options, confidence=1 - (1 - confidence) / 5, effective=False, hypothetical=False)
+    try:
+        training = _bounds(data.replace(test=None), replace(shared, test=None), second)
+    except DataError:  # Too few traces for folds, or a model that needs test traces.
+        return bounds
+    if training.lower.value == 0:
+        return bounds
+    return replace(bounds, summary=with_training_leak(bounds.summary, training.summary))
 
-    def evaluate(job: tuple[Study, str, Model]) -> Evidence:
-        return _evaluate(campaign, *job, options)
 
-    jobs = [(study, *named) for study in campaign.studies for named in chosen.items()]
-    if len(campaign.studies) > 1:
-        evidence = list(
-            validation.map_fits(evaluate, jobs, chosen.values(), len(campaign.data) * campaign.classes)
-        )
-    else:
-        evidence = list(map(evaluate, jobs))
-    best, summary = summarise(campaign, evidence, confidence)
+def _bounds(data: Dataset, shared: Profiling, options: Options) -> Bounds:
+    campaign = prepare(data, shared, functools.partial(validation.folds_without_test, options.folds, shared.seed))
+    if options.finite_sample and any(study.test is None or study.test.reweighted for study in campaign.studies):
+        raise DataError("The finite-sample limit needs test traces whose labels follow the prior. Give --test.")
+    chosen = shared.models_by_name(shared.default_models(campaign.classes, len(campaign.data)))
+    run = _Run(campaign, options)
+    for name, model in chosen.items():
+        run.add(name, model, range(len(campaign.studies)))
+    tries, searched = len(run.entries), None
+    if shared.models is None and run.wholes is not None and (weak := run.weak_targets()):
+        tries, searched = tries + len(weak), run.search_pairs(weak)
+    if shared.models is None and run.wholes is None:
+        reason = "a masked leak is not first-order" if shared.shares else "the classes are too many, or the traces too few"
+        run.wholes = [WholeTrace(None, reason=reason)] * len(campaign.studies)
+
+    entries = sorted(run.entries, key=lambda entry: entry.target)
+    found = findings(campaign, entries, run.wholes, tries, options)
+    best, summary = summarise(campaign, entries, found, options.confidence, searched)
+    rows = [entry.bounds for entry in entries]
+    for place, entry in enumerate(entries):
+        whole, fitted = found[entry.target].whole, entry.bounds.fitted
+        if whole is not None and fitted.chooses_samples and fitted.order == 1:
+            limit = whole_trace_limit(campaign, entry.assessed.study, whole, options.miss, options.confidence)
+            rows[place] = replace(entry.bounds, upper=limit)
     return Bounds(
-        results=tuple(entry.bounds for entry in evidence),
-        best=best,
+        results=tuple(rows),
+        best=rows[[entry.bounds for entry in entries].index(best)],
+        targets=tuple(each.bounds for each in found),
         summary=summary,
         snr=_snr_chart(campaign),
         settings=campaign.settings | {"models": list(map(repr, chosen.values())), **vars(options)},
-        notes=campaign.notes_with(note for entry in evidence for note in entry.bounds.fitted.notes_),
+        notes=campaign.notes_with([*(note for row in rows for note in row.fitted.notes_), *run.notes]),
     )
+
+
+class _Run:
+    """Collects each model's evidence, and the limits on the whole trace if a model takes the sums for them."""
+
+    def __init__(self, campaign: Campaign, options: Options) -> None:
+        self.campaign, self.options = campaign, options
+        self.entries: list[Evidence] = []
+        self.notes: list[str] = []
+        self.wholes: Sequence[WholeTrace] | None = None
+        self._credits = [Credits(campaign, target) for target in range(len(campaign.studies))]
+
+    def add(self, name: str, model: Model, targets: Sequence[int]) -> None:
+        campaign = self.campaign
+        studies = [campaign.studies_for(model)[target] for target in targets]
+        if model.chooses_samples:
+            first_order = model.order == 1 and self.wholes is None
+            limits = WholeTraceLimits([study.train for study in studies]) if first_order else None
+            assessed = validation.assess_together(studies, model, limits)
+            self.wholes = self.wholes if limits is None else limits.found
+        else:
+            assess = functools.partial(validation.assess, campaign, model=model, folds=self.options.folds)
+            size = len(campaign.data) * campaign.classes
+            fits = validation.map_fits(assess, studies, [model], size) if len(studies) > 1 else map(assess, studies)
+            assessed = [[each] for each in fits]
+
+        def weighed(job: tuple[int, list[validation.Assessed]]) -> list[Evidence]:
+            target, (whole, *parts) = job
+            return [
+                weigh(campaign, target, own, each, self._credits[target].of(each.study, each.fitted), self.options)
+                for own, each in [(name, whole), *((f"{name} (own part)", part) for part in parts)]
+            ]
+
+        jobs = list(zip(targets, assessed, strict=True))
+        for entries in ordered_map(weighed, jobs, local=True) if model.order else map(weighed, jobs):
+            self.entries += entries
+
+    def weak_targets(self) -> list[int]:
+        strong = {
+            entry.target
+            for entry in self.entries
+            if entry.bounds.lower.value > STRONG * entry.bounds.entropy
+            and not (entry.credit.shared and entry.bounds.fitted.own_part())
+        }
+        return [target for target in range(len(self.campaign.studies)) if target not in strong]
+
+    def search_pairs(self, targets: Sequence[int]) -> str | None:
+        """Add the model of pairs where it finds any. Returns what was searched, in words."""
+        rows, samples = len(self.campaign.data), len(self.campaign.candidates)
+        if samples > pairs.MAX_SAMPLES:
+            self.notes.append(
+                f"Masked leakage was not searched for: that takes {pairs.MAX_SAMPLES:,} samples at most (--samples)."
+            )
+        if samples > pairs.MAX_SAMPLES or rows < pairs.LEAST_ROWS:
+            return None
+        before = len(self.entries)
+        self.add("pairs", pairs.PairTemplates(), targets)
+        self.entries[before:] = [entry for entry in self.entries[before:] if len(entry.bounds.samples)]
+        return f"the pairs of these {samples:,} samples, searched on {pairs.searched_rows(rows, samples):,} traces"
 
 
 def _snr_chart(campaign: Campaign) -> Any:
@@ -113,68 +182,4 @@ def _snr_chart(campaign: Campaign) -> Any:
     curves = [study.snr for study in studies if study.snr is not None]
     return snr_chart(
         [prefix + study.target.name for study in studies], campaign.candidates, curves, marked, "chosen"
-    )
-
-
-def _evaluate(campaign: Campaign, study: Study, name: str, model: Model, options: _Options) -> Evidence:
-    train, entropy = study.narrowed(study.train), study.prior.entropy
-    fitted = model.clone().learn(train)
-    training = fitted.training_scores(train)
-    held_out = validation.held_out(campaign, study, model, fitted, options.folds)
-    pi = held_out.scores.estimate()
-    mixed = score(*held_out.pieces[0], intervals.mixed_with_prior) if options.finite_sample else None
-    binning = fitted.binning()
-    ehi = None if binning is None else _empirical_information(training, entropy)
-
-    def lower(miss: float) -> float:
-        if mixed is not None:
-            return intervals.finite_sample_lower_limit(mixed, miss)
-        return intervals.lower_limit(held_out.scores, entropy, miss)
-
-    def upper(miss: float) -> float | None:
-        if (gap := fitted.certified_gap()) is not None:
-            return intervals.upper_limit(training, gap, entropy, miss)
-        if ehi is not None and not train.reweighted:
-            return min(entropy, ehi + ehi_deviation(len(train.prior), len(train), miss))
-        return None
-
-    miss, level = (1 - options.confidence) / 2, options.confidence
-    ceiling = upper(miss)
-    known = options.mutual_information
-    bounds = ModelBounds(
-        target=study.target.name,
-        model=name,
-        samples=study.final_samples,
-        prior=study.prior.name,
-        entropy=entropy,
-        ti=training.estimate(),
-        pi=pi,
-        pi_method=held_out.method,
-        lower=Limit(lower(miss), "confidence", lower_covers(campaign, fitted, options.finite_sample), level),
-        upper=None
-        if ceiling is None
-        else Limit(ceiling, "confidence", upper_covers(campaign, fitted), level),
-        gap=fitted.certified_gap(),
-        effective_pi=effective_information(held_out) if options.effective else None,
-        hi=fitted.hypothetical_information(options.seed) if options.hypothetical else None,
-        ehi=ehi,
-        ehi_bias=None if binning is None else _bias_limit(binning.cells, train),
-        regret=None if known is None else Estimate(known - pi.value, pi.se),
-        fitted=fitted,
-    )
-    binned = binning is not None and not binning.lossless
-    return Evidence(bounds, lower, upper, None if options.finite_sample else fitted.logit_degree, binned)
-
-
-def _empirical_information(training: Scores, entropy: float) -> float:
-    """eHI: H(Y) less the histogram's training loss. TI differs only in using the labels' own mean surprise."""
-    counts = training.powers[:, 0]
-    shares = training.prior * (counts > 0) if training.reweighted else counts / counts.sum()
-    return training.cumulants()[0] + entropy + float(shares @ np.log2(training.prior))
-
-
-def _bias_limit(cells: int, train: Labelled) -> Limit:
-    bias = ehi_bias_bound(cells, len(train.prior), len(train))
-    return Limit(
-        bias, "expectation", "how far eHI exceeds the mutual information of the binned samples, on average"
     )

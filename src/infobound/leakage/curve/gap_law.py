@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from infobound.data.quality.dependence import Dependence
 from infobound.checks import positive
 from infobound.errors import DataError
 from infobound.leakage.profiling import validation
@@ -60,7 +61,7 @@ def _paired_constant(model: Model, fitted: Model, pilot: Labelled, seed: int) ->
     ti = fitted.training_scores(pilot).cumulants()[0]
     folds = validation.DEFAULT_FOLDS
     held_out = validation.cross_validate(
-        model, validation.fold_subsets(len(pilot), folds, seed), lambda _: pilot
+        model, validation.fold_subsets(Dependence(len(pilot), None, False, ()), folds, seed), lambda _: pilot
     )
     # Half the gap lies on the side of PI, and that half is larger for a fit to part of the traces.
     return len(pilot) * (ti - held_out.scores.cumulants()[0]) / (0.5 + 0.5 * folds / (folds - 1))

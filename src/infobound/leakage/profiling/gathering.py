@@ -1,11 +1,15 @@
 """The third stage: reading the chosen samples once, into what a model can be fitted to."""
 
+import functools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from infobound.data.quality.dependence import BATCHES, Dependence, dependence
+from infobound.leakage.profiling.public import public_input
+from infobound.models.base import Model
 from infobound.data.dataset import Dataset, is_constant
 from infobound.data.labels import Target, name_classes
 from infobound.data.matrix import Index, Matrix, as_positions
@@ -46,7 +50,7 @@ class Study:
 
 @dataclass(frozen=True, eq=False)
 class Campaign:
-    """The studies of all targets, and what they share."""
+    """The studies of all targets, and what they share. For `textbook`, see `Profiling`."""
 
     data: Dataset
     test: Dataset | None
@@ -56,6 +60,43 @@ class Campaign:
     studies: Sequence[Study]
     notes: tuple[str, ...]
     settings: dict[str, Any]
+    dependence: Dependence
+    textbook: bool
+
+    @functools.cached_property
+    def whole(self) -> list[Study]:
+        """The studies on all candidate samples, for the models that choose their own."""
+        if self.poi is None:
+            studies = list(self.studies)
+        else:
+            start, count = int(self.candidates[0]), len(self.candidates)
+            stretch = np.array_equal(self.candidates, np.arange(start, start + count))
+            columns = range(start, start + count) if stretch else self.candidates
+            x = self.data.x.take_columns(columns).gathered()
+            test_x = None if self.test is None else self.test.x.take_columns(columns).gathered()
+            studies = [
+                replace(
+                    study,
+                    train=replace(study.train, x=x),
+                    test=None if study.test is None or test_x is None else replace(study.test, x=test_x),
+                    samples=self.candidates,
+                    picks=None,
+                )
+                for study in self.studies
+            ]
+        return [
+            replace(study, train=replace(study.train, public=public_input(study.target, self.data.fields)))
+            for study in studies
+        ]
+
+    def studies_for(self, model: Model) -> Sequence[Study]:
+        return self.whole if model.chooses_samples else self.studies
+
+    def fits(self, model: Model) -> list[Model]:
+        """The model on all training traces of each target."""
+        if model.chooses_samples:
+            return [fits[-1] for fits in model.learn_together([study.train for study in self.whole], folds=False)]
+        return [model.for_prediction().learn(study.narrowed(study.train)) for study in self.studies]
 
     @property
     def classes(self) -> int:
@@ -72,9 +113,12 @@ def gather(selection: Selection, notes: Sequence[str]) -> Campaign:
     columns = as_positions(candidates)[used] if picks else candidates
     x = data.x.take_columns(columns).gathered()
     test_x = None if test is None else test.x.take_columns(columns).gathered()
-    studies = [_study(choice, used, as_positions(columns), x, test_x) for choice in choices]
+    options = selection.options
+    batches = selection.dependence.batches(BATCHES, options.seed)
+    test_batches = None if test is None else dependence(test, None, options.independent).batches(BATCHES, options.seed)
+    studies = [_study(choice, used, as_positions(columns), x, test_x, batches, test_batches) for choice in choices]
 
-    notes = [*data.notes, *(() if test is None else test.notes), *notes]
+    notes = [*data.notes, *(() if test is None else test.notes), *notes, *selection.dependence.notes]
     if test_x is not None and (remark := drift(_some_rows(x), _some_rows(test_x))):
         notes.append(remark)
     notes += _label_notes(data, studies)
@@ -85,6 +129,8 @@ def gather(selection: Selection, notes: Sequence[str]) -> Campaign:
         "poi": selection.poi,
         "prior": ", ".join(dict.fromkeys(choice.prior.name for choice in choices)),
         "shares": [share.name for share in choices[0].shares],
+        "align": str(options.align),
+        "independent": options.independent,
     }
     return Campaign(
         data,
@@ -95,10 +141,12 @@ def gather(selection: Selection, notes: Sequence[str]) -> Campaign:
         studies,
         tuple(notes),
         settings,
+        selection.dependence,
+        options.textbook,
     )
 
 
-def _study(choice: Choice, used: np.ndarray, samples: np.ndarray, x: Matrix, test_x: Matrix | None) -> Study:
+def _study(choice: Choice, used: np.ndarray, samples: np.ndarray, x: Matrix, test_x: Matrix | None, batches: np.ndarray, test_batches: np.ndarray | None) -> Study:
     """The columns of `x` and `test_x` are the `samples`, which lie at the positions `used` among the candidates."""
     own: Index = range(len(used))
     prior, picks = choice.prior, None
@@ -107,13 +155,13 @@ def _study(choice: Choice, used: np.ndarray, samples: np.ndarray, x: Matrix, tes
         own, picks = np.searchsorted(used, mine), [np.searchsorted(mine, pick) for pick in choice.picks]
     shares = np.column_stack([share.values for share in choice.shares]) if choice.shares else None
     train = Labelled(
-        x.take_columns(own), choice.codes, prior.probabilities, prior.classes, prior.reweighted, shares
+        x.take_columns(own), choice.codes, prior.probabilities, prior.classes, prior.reweighted, shares, batches=batches
     )
     test = None
     if test_x is not None and choice.test_target is not None:
         codes = choice.test_target.codes(prior.classes)
         test = Labelled(
-            test_x.take_columns(own), codes, prior.probabilities, prior.classes, prior.test_reweighted
+            test_x.take_columns(own), codes, prior.probabilities, prior.classes, prior.test_reweighted, batches=test_batches
         )
     return Study(choice.target, prior, train, test, samples[as_positions(own)], picks, choice.snr)
 

@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict
 
+from infobound.leakage.profiling.alignment import Align
+from infobound.models.templates.auto.bases import MAX_FREE_CLASSES
+from infobound.models.templates.auto.tuning import LEAST_ROWS
 from infobound.data.dataset import Dataset
 from infobound.data.ranges import Samples
 from infobound.errors import DataError
@@ -16,8 +19,6 @@ from infobound.models.share_wise import ShareWise
 
 Poi = int | Literal["auto"] | None
 
-# Beyond this, a mean or a weight vector for each class takes more traces and time than a lab has.
-MAX_FREE_CLASSES = 1024
 
 
 class ProfilingKeywords(TypedDict, total=False):
@@ -29,6 +30,8 @@ class ProfilingKeywords(TypedDict, total=False):
     prior: str
     shares: Sequence[str] | None
     reduce: str | None
+    align: Align
+    independent: bool
     seed: int
 
 
@@ -43,10 +46,19 @@ class Profiling:
     prior: str = "auto"
     shares: Sequence[str] | None = None
     reduce: str | None = None
+    align: Align = "auto"
+    independent: bool = False
     seed: int = 0
 
-    def default_models(self, classes: int) -> list[str]:
-        return ["bits"] if classes > MAX_FREE_CLASSES else ["pooled", "mlp" if self.shares else "lr1"]
+    @property
+    def textbook(self) -> bool:
+        """Named models on named samples are the textbook estimators, with no safeguard that would move TI or PI."""
+        return self.models is not None and self.samples is not None and self.poi is None
+
+    def default_models(self, classes: int, rows: int) -> list[str]:
+        if classes > MAX_FREE_CLASSES:
+            return ["bits"]
+        return ["pooled", "mlp"] if self.shares else ["auto"] * (rows >= LEAST_ROWS) + ["pooled", "lr1"]
 
     def models_by_name(self, default: Sequence[str]) -> dict[str, Model]:
         """The models, each behind the reduction; with shares, the share-wise one too. Namesakes get a number."""
@@ -55,7 +67,10 @@ class Profiling:
             model_named(model, self.seed) if isinstance(model, str) else as_model(model)
             for model in (given if isinstance(given, list | tuple) else [given])
         ]
-        models = [model if model.needs_shares else reduced(model, self.reduce) for model in models]
+        models = [model if self.textbook else model.guarded() for model in models]
+        models = [
+            model if model.needs_shares or model.chooses_samples else reduced(model, self.reduce) for model in models
+        ]
         if self.shares and not any(model.needs_shares for model in models):
             models.append(ShareWise())
         if not models:

@@ -1,6 +1,7 @@
 """The way from a dataset to a `Campaign`, which every profiling job takes: screen, select, gather."""
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,17 +12,20 @@ from infobound.errors import DataError
 from infobound.leakage.profiling.gathering import Campaign, gather
 from infobound.leakage.profiling.options import Profiling
 from infobound.leakage.profiling.screening import on_screened
-from infobound.leakage.profiling.selection import Split, select
+from infobound.leakage.profiling.selection import Split, select, unsplit
+
+MOST_UNCHOSEN = 100  # Of more samples than this, the default models that cannot choose get the best by SNR.
 
 
-def prepare(data: Dataset, options: Profiling, split: Split) -> Campaign:
+def prepare(data: Dataset, options: Profiling, split: Split = unsplit) -> Campaign:
     require_dataset(data).require_targets()
     test = _paired_test(data, options.test)
     candidates, notes = _candidates(data, test, options)
+    if options.models is None and options.poi is None and len(candidates) > min(MOST_UNCHOSEN, len(data) // 10):
+        options = replace(options, poi="auto")
     summed = None if options.poi is None else candidates
-    return gather(
-        on_screened(data, test, summed, functools.partial(select, options, candidates, split)), notes
-    )
+    job = functools.partial(select, options, candidates, split)
+    return gather(on_screened(data, test, summed, job, options.align), notes)
 
 
 def _paired_test(data: Dataset, test: Dataset | None) -> Dataset | None:
@@ -47,8 +51,9 @@ def _candidates(data: Dataset, test: Dataset | None, options: Profiling) -> tupl
     if test is None or test.x.shape[1] == width:
         return columns, []
     lengths = f"The training traces have {width:,} samples and the test traces {test.x.shape[1]:,}"
-    if samples is None and poi is not None:
+    chosen = poi is not None or options.models is None
+    if samples is None and chosen:
         columns = range(min(width, test.x.shape[1]))
-    if (samples is None and poi is None) or np.max(columns) >= test.x.shape[1]:
+    if (samples is None and not chosen) or np.max(columns) >= test.x.shape[1]:
         raise DataError(f"{lengths}. Choose samples that both have, with --samples or --poi.")
     return columns, [f"{lengths}. They are taken to start at the same moment."]

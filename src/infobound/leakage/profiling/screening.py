@@ -1,4 +1,4 @@
-"""The first stage of every job: leaving out blank traces and copies, which would distort an evaluation."""
+"""The first stage of every job: aligning the traces, and leaving out those that would distort an evaluation."""
 
 import contextlib
 import functools
@@ -7,6 +7,11 @@ from typing import TypeVar
 
 import numpy as np
 
+from infobound.data.quality.inputs import overused_inputs, shared_inputs
+from infobound.data.quality.marks import Marked, Marks
+from infobound.data.quality.outliers import far_rows, outliers
+from infobound.leakage.profiling.alignment import Align, aligned
+from infobound.statistics.subsets import as_rows
 from infobound.data.dataset import Dataset
 from infobound.data.matrix import Index
 from infobound.data.quality.copies import (
@@ -27,22 +32,25 @@ def on_screened(
     data: Dataset,
     test: Dataset | None,
     summed: Index | None,
-    job: Callable[[Dataset, Dataset | None, Spool | None], T],
+    job: Callable[[Dataset, Dataset | None, Marks | None], T],
+    align: Align = "auto",
 ) -> T:
-    """`job(data, test, hashes)` on the screened traces. The job sums the samples `summed`, if any.
+    """`job(data, test, marks)` on the screened traces. The job sums the samples `summed`, if any.
 
-    A file beyond memory is read once for both: the job runs first and collects the `hashes` that screening needs.
+    A file beyond memory is read once for both: the job runs first and collects the `marks` that screening needs.
     It runs again only if rows have to go.
     """
+    data, test = aligned(data, test, align)
     everything = isinstance(summed, range) and summed == range(data.x.shape[1])
-    early, hashes = None, Spool()
+    early, marked = None, None
     if everything and not data.x.resident and has_room(8 * len(data)):
+        marks = Marks(data.x)
         with contextlib.suppress(DataError):  # Screening may yet mend it. If not, it is raised again.
-            early = job(data, test, hashes)
-    kept, kept_test = screen(
-        data, test, hashes.array(np.dtype(np.uint64)) if hashes.size == 8 * len(data) else None
-    )
-    del hashes  # Frees 8 bytes a row before the job runs.
+            early = job(data, test, marks)
+        marked = marks.collected() if marks.rows == len(data) else None
+        del marks
+    kept, kept_test = screen(data, test, marked)
+    del marked  # Frees 8 bytes a row before the job runs.
     return early if early is not None and kept is data and kept_test is test else job(kept, kept_test, None)
 
 
@@ -59,20 +67,37 @@ def _without(data: Dataset, rows: np.ndarray, what: str) -> Dataset:
     shown = numbers if len(numbers) <= 40 else numbers[:40].rpartition(",")[0]
     shown += " and more" * (len(numbers) > 40 or len(rows) > 1000)
     note = f"Left out {len(rows):,} {what} (rows {shown})."
-    kept = _all_but(rows, len(data))
-    start, stop = int(kept.argmax()), len(kept) - int(kept[::-1].argmax())
-    return data.take(slice(start, stop) if kept[start:stop].all() else kept).replace(
-        notes=(*data.notes, note)
+    return data.take(as_rows(_all_but(rows, len(data)))).replace(notes=(*data.notes, note))
+
+
+def screen(data: Dataset, test: Dataset | None, marked: Marked | None = None) -> tuple[Dataset, Dataset | None]:
+    """Both sets without blanks, copies, outliers and inputs that would pass for a leak, with notes on them.
+
+    `marked` holds the quick hashes and the far rows of `data`, if they are known already.
+    """
+    hashed, far = marked or (None, None)
+    kept, test = _without_copies(data, test, hashed)
+    data = _without_faults(kept, far if kept is data else None, "")
+    if test is None:
+        return data, None
+    test = _without_faults(test, None, "test ")
+    mine, theirs = shared_inputs(data, test)
+    return (
+        _without(data, mine, "traces whose input the test traces have too"),
+        _without(test, theirs, "test traces whose input the training traces have too"),
     )
 
 
-def screen(
-    data: Dataset, test: Dataset | None, hashed: np.ndarray | None = None
-) -> tuple[Dataset, Dataset | None]:
-    """Both sets without blanks and copies, with notes on them. A test set that is all copies becomes None.
+def _without_faults(data: Dataset, far: np.ndarray | None, which: str) -> Dataset:
+    faults = outliers(far_rows(data.x) if far is None else far, data.targets, len(data))
+    data = _without(data, faults, f"{which}traces that lie far from all others, as after a missed trigger")
+    return _without(data, overused_inputs(data), f"{which}traces that repeat one input, which would stand for its class")
+
+
+def _without_copies(data: Dataset, test: Dataset | None, hashed: np.ndarray | None) -> tuple[Dataset, Dataset | None]:
+    """Blanks go too. A test set that is all copies becomes None.
 
     A copy adds no information, but it would shrink the standard errors, and leak across a split.
-    `hashed` holds the quick hashes of `data`, if they are known already.
     """
     sets = [data] if test is None else [data, test]
     width = min(part.x.shape[1] for part in sets)

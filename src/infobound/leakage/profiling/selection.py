@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from infobound.data.quality.dependence import Dependence, dependence
 from infobound.checks import whole
 from infobound.data.counting import count_codes
 from infobound.data.dataset import Dataset
@@ -20,9 +21,13 @@ from infobound.statistics.subsets import Subsets
 
 DEFAULT_POI = 10
 
-# From the number of training rows, and whether there are test rows, to the subsets that each choose their own
+# From the training rows' dependence, and whether there are test rows, to the subsets that each choose their own
 # samples. It may be asked twice, and must give the same answer to the same question.
-Split = Callable[[int, bool], Subsets]
+Split = Callable[[Dependence, bool], Subsets]
+
+
+def unsplit(rows: Dependence, _has_test: bool) -> Subsets:
+    return Subsets.whole(rows.rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +57,8 @@ class Selection:
     poi: int | None
     subsets: Subsets
     choices: Sequence[Choice]
+    dependence: Dependence
+    options: Profiling
 
 
 def select(
@@ -71,11 +78,12 @@ def select(
         )
     ]
     spare_rows = len(data) - max(len(target.observed[0]) for target in data.targets)
-    poi, subsets = _poi_count(options.poi, len(candidates), spare_rows), split(len(data), test is not None)
+    rows = dependence(data, test, options.independent)
+    poi, subsets = _poi_count(options.poi, len(candidates), spare_rows), split(rows, test is not None)
     if poi is not None:
         pick = _pick_for_shares if options.shares else _pick_best
         choices = pick(data.x.take_columns(candidates), choices, subsets, poi, hashes)
-    return Selection(data, test, candidates, poi, subsets, choices)
+    return Selection(data, test, candidates, poi, subsets, choices, rows, options)
 
 
 def _poi_count(poi: Poi, candidates: int, spare_rows: int) -> int | None:

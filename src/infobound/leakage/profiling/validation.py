@@ -1,6 +1,7 @@
 """Scoring a model on traces that it was not fitted to: a test set, leave-one-out, or folds."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,13 +9,15 @@ from typing import TypeVar
 
 import numpy as np
 
+from infobound.data.quality.dependence import Dependence
+from infobound.statistics.group_sums import GROUPS, OnSums, groups_of
 from infobound.errors import DataError
 from infobound.leakage.profiling.gathering import Campaign, Study
 from infobound.models.base import Model, NoClosedFormError
 from infobound.runtime.parallel import ordered_map
 from infobound.statistics.labelled import Labelled
-from infobound.statistics.scoring import Logits, Scores, score
-from infobound.statistics.subsets import Subsets
+from infobound.statistics.scoring import Logits, Scores, score, score_together
+from infobound.statistics.subsets import Subsets, as_rows
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -22,27 +25,18 @@ R = TypeVar("R")
 DEFAULT_FOLDS = 5
 
 
-def fold_subsets(rows: int, folds: int, seed: int) -> Subsets:
-    """Random folds. Subset k is all rows but fold k, and the last subset is all rows."""
-    if not 2 <= folds <= min(rows // 2, 100):
+def fold_subsets(rows: Dependence, folds: int, seed: int) -> Subsets:
+    """Folds that keep dependent rows together. Subset k is all rows but fold k, and the last subset is all rows."""
+    if not 2 <= folds <= min(rows.rows // 2, 100):
         raise DataError(
-            f"{rows:,} traces cannot be cut into {folds} folds: use 2 to 100, of two traces or more."
+            f"{rows.rows:,} traces cannot be cut into {folds} folds: use 2 to 100, of two traces or more."
         )
-
-    def draw() -> np.ndarray:
-        cycle = np.tile(np.arange(folds, dtype=np.uint8), -(-rows // folds))[:rows]
-        return np.random.default_rng(seed).permutation(cycle)
-
-    return Subsets(draw, ~np.eye(folds + 1, folds, dtype=bool))
+    return Subsets(functools.partial(rows.batches, folds, seed), ~np.eye(folds + 1, folds, dtype=bool))
 
 
-def folds_without_test(folds: int | None, seed: int, rows: int, has_test: bool) -> Subsets:
+def folds_without_test(folds: int | None, seed: int, rows: Dependence, has_test: bool) -> Subsets:
     """A `Split`, once its first two arguments are bound."""
-    return (
-        Subsets.whole(rows)
-        if has_test
-        else fold_subsets(rows, DEFAULT_FOLDS if folds is None else folds, seed)
-    )
+    return Subsets.whole(rows.rows) if has_test else fold_subsets(rows, DEFAULT_FOLDS if folds is None else folds, seed)
 
 
 def map_fits(fit: Callable[[T], R], jobs: Sequence[T], models: Iterable[Model], size: int) -> Iterator[R]:
@@ -65,8 +59,14 @@ class HeldOut:
 
     @classmethod
     def of(cls, method: str, pieces: Sequence[tuple[Logits, Labelled]]) -> "HeldOut":
-        scores = (score(logits, traces) for logits, traces in pieces if len(traces))
+        floor = _floor(sum(len(traces) for _, traces in pieces))
+        scores = (score(logits, traces, floor=floor) for logits, traces in pieces if len(traces))
         return cls(method, pieces, functools.reduce(operator.add, scores))
+
+
+def _floor(rows: int) -> float:
+    """The least score of a model that is mixed with one trace's worth of the prior."""
+    return -math.log2(max(rows, 100))
 
 
 def leave_one_out(fitted: Model, train: Labelled) -> HeldOut | None:
@@ -81,7 +81,7 @@ def cross_validate(model: Model, folds: Subsets, traces_for: Callable[[int], Lab
 
     def fit(fold: int) -> tuple[Logits, Labelled]:
         traces, inside = traces_for(fold), folds.groups == fold
-        return model.for_prediction().learn(traces.take(~inside)).plain_logits(), traces.take(inside)
+        return model.for_prediction().learn(traces.take(~inside)).plain_logits(), traces.take(as_rows(inside))
 
     count, traces = folds.members.shape[1], traces_for(0)
     pieces = list(map_fits(fit, range(count), [model], len(traces) * len(traces.prior)))
@@ -92,6 +92,52 @@ def held_out(campaign: Campaign, study: Study, model: Model, fitted: Model, fold
     """The scores behind PI. `fitted` is `model` on all training traces, and `folds` is what the user asked for."""
     if study.test is not None:
         return HeldOut.of("held out", [(fitted.plain_logits(), study.narrowed(study.test))])
-    # Samples chosen on all traces have seen the one left out, so selection needs real folds.
-    closed = leave_one_out(fitted, study.train) if study.picks is None and folds is None else None
+    # Samples chosen on all traces have seen the one left out, and so have the traces that depend on it.
+    alone = study.picks is None and folds is None and campaign.dependence.units is None
+    closed = leave_one_out(fitted, study.train) if alone else None
     return closed or cross_validate(model, campaign.subsets, lambda fold: study.narrowed(study.train, fold))
+
+
+@dataclass(frozen=True, eq=False)
+class Assessed:
+    """A model on all training traces of a study, with the scores behind its TI and its PI."""
+
+    study: Study
+    fitted: Model
+    training: Scores
+    held_out: HeldOut
+
+
+def assess(campaign: Campaign, study: Study, model: Model, folds: int | None) -> Assessed:
+    train = study.narrowed(study.train)
+    fitted = model.clone().learn(train)
+    return Assessed(study, fitted, fitted.training_scores(train), held_out(campaign, study, model, fitted, folds))
+
+
+def assess_together(studies: Sequence[Study], model: Model, on_sums: OnSums | None = None) -> list[list[Assessed]]:
+    """For each study: a model that chooses its samples, and its own part where it has one. They share passes."""
+    folds = studies[0].test is None
+    learnt = model.learn_together([study.train for study in studies], folds, on_sums)
+    fits: list[tuple[Study, Sequence[Model]]] = []
+    for study, each in zip(studies, learnt, strict=True):
+        parts = [part for fitted in each if (part := fitted.own_part()) is not None]
+        fits += [(study, each)] + [(study, parts)] * bool(parts)
+    groups = groups_of(studies[0].train) if folds else None
+    jobs = [
+        (fitted.plain_logits(), study.train, group if folds and group < GROUPS else None)
+        for study, each in fits
+        for group, fitted in enumerate(each)
+    ]
+    scores = iter(score_together(jobs, groups, _floor(len(studies[0].train))))
+    tests = [(each[-1].plain_logits(), study.test, None) for study, each in fits if study.test is not None]
+    test_scores = iter(score_together(tests, None, _floor(len(tests[0][1]))) if tests else ())
+    assessed, folded = [], [as_rows(groups == group) for group in range(GROUPS if folds else 0)]
+    for study, each in fits:
+        *parts_scored, training = (next(scores) for _ in each)
+        if study.test is not None:
+            held = HeldOut("held out", [(each[-1].plain_logits(), study.test)], next(test_scores))
+        else:
+            pieces = [(fitted.plain_logits(), study.train.take(rows)) for fitted, rows in zip(each, folded, strict=False)]
+            held = HeldOut(f"{GROUPS}-fold cross-validation", pieces, functools.reduce(operator.add, parts_scored))
+        assessed.append(Assessed(study, each[-1], training, held))
+    return [[each for each in assessed if each.study is study] for study in studies]

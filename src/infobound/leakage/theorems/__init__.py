@@ -1,6 +1,7 @@
 """The theorems of Masure et al. in their corrected forms. Every information is in bits."""
 # ruff: noqa: F401
 
+from infobound.leakage.theorems.attacks import information_needed
 from infobound.leakage.theorems.histogram import (
     ehi_bias_bound,
     ehi_bias_limit,

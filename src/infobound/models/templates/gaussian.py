@@ -32,6 +32,9 @@ from infobound.statistics.labelled import Labelled
 from infobound.statistics.moments import Moments
 from infobound.statistics.scoring import Logits
 
+SAFE_POOL_BELOW = 4
+LEAST_FOR_VARIANCE = 5  # A variance alone needs as many traces as the covariance of so many samples.
+
 
 class GaussianTemplates(Model, stored_as="GaussianTemplates"):
     """A Gaussian for each class, with unbiased covariances, turned into posteriors by Bayes' rule.
@@ -39,6 +42,8 @@ class GaussianTemplates(Model, stored_as="GaussianTemplates"):
     covariance: "pooled" (one for all classes), "full" (one a class) or "diagonal" (one diagonal a class).
     means: "free", or "bits" for Schindler's stochastic model, whose means are linear in the label's bits.
     That needs far fewer traces, and a pooled covariance.
+    pool_below: a class needs more than so many traces for each sample to get a covariance of its own. 1 is the
+    textbook estimator, which is wildly overconfident near that limit.
 
     A class without traces gets the mean of all traces, and one with too few gets the pooled covariance.
     """
@@ -59,9 +64,11 @@ class GaussianTemplates(Model, stored_as="GaussianTemplates"):
         self,
         covariance: Literal["pooled", "full", "diagonal"] = "pooled",
         means: Literal["free", "bits"] = "free",
+        pool_below: float = 1,
     ) -> None:
         self.covariance = covariance
         self.means = means
+        self.pool_below = pool_below
 
     @classmethod
     def named(cls, name: str, seed: int) -> Self | None:
@@ -77,6 +84,10 @@ class GaussianTemplates(Model, stored_as="GaussianTemplates"):
     @property
     def logit_degree(self) -> int:
         return 1 if self.covariance == "pooled" else 2
+
+    def guarded(self) -> Self:
+        own_covariances = self.covariance != "pooled" and self.pool_below == 1
+        return self.clone().set_params(pool_below=SAFE_POOL_BELOW) if own_covariances else self
 
     def _moments(self, traces: Labelled, origin: np.ndarray | None = None) -> Moments:
         one_of("covariance", self.covariance, ("pooled", "full", "diagonal"))
@@ -163,7 +174,7 @@ class GaussianTemplates(Model, stored_as="GaussianTemplates"):
         variances, self.axes_ = np.linalg.eigh(scatters / np.maximum(moments.counts - 1, 1)[:, None, None])
         pooled, pooled_axes = np.linalg.eigh(scatters.sum(axis=0) / self.freedom_)
         self._keep_variances(
-            variances, pooled, (moments.counts <= size) | (variances[:, 0] < 100 * REDUNDANT)
+            variances, pooled, self._too_few(moments, size) | (variances[:, 0] < 100 * REDUNDANT)
         )
         self.axes_[self.singular_] = pooled_axes
         precisions = self.axes_ / self.variances_[:, None, :] @ self.axes_.transpose(0, 2, 1)
@@ -181,12 +192,15 @@ class GaussianTemplates(Model, stored_as="GaussianTemplates"):
         variances = np.where(varying, scatters / np.maximum(moments.counts - 1, 1)[:, None], 1)
         pooled = np.where(varying, scatters.sum(axis=0) / self.freedom_, 1)
         self._keep_variances(
-            variances, pooled, (moments.counts < 2) | (variances.min(axis=1) < 100 * REDUNDANT)
+            variances, pooled, self._too_few(moments, 1) | (variances.min(axis=1) < 100 * REDUNDANT)
         )
         self.centres_ = offsets * scale
         squares = np.repeat(np.arange(1, len(scale) + 1), 2).reshape(-1, 2)
         features = Features(moments.origin + moments.mean, scale, None, squares)
         return features, self._quadratic_weights(self.centres_ / self.variances_, -0.5 / self.variances_)
+
+    def _too_few(self, moments: Moments, size: int) -> np.ndarray:
+        return moments.counts <= size + (self.pool_below - 1) * max(size, LEAST_FOR_VARIANCE)
 
     def _keep_variances(self, variances: np.ndarray, pooled: np.ndarray, singular: np.ndarray) -> None:
         """Keep each class's variances along its axes, or the pooled ones where its own are singular."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,7 @@ from infobound.models.templates.auto.pool import Effects, Pool, Seen
 from infobound.statistics.cholesky import factorise, solve
 
 MAX_RANK = 16
-RIDGES = (10.0, 1.0, 0.1, 0.01, 1e-4)
-WEIGHING_RIDGE = 0.01
+RIDGES = (1.0, 0.1, 0.01, 1e-4)
 # Each group of sizes is solved at once, at the cost of its largest.
 DENSE_SIZES = ((1, 4, 16, 32, 64, 128), (256, 384), (640,), (1024,))
 SPARSE_SIZES = ((2, 4, 8, 16, 32, 48, 64, 96, 128, 192),)
@@ -26,11 +25,11 @@ LEAST_NOISE = 1e-7
 class Family(NamedTuple):
     """Discriminants that differ only in their number of samples, and so share one factorisation.
 
-    order: of the samples: by their own "signal", by "forward" selection, or by their "weight" in a fit to all.
+    forward: whether the samples come from forward selection, and not in the order of their own signal.
     """
 
     basis: str
-    order: Literal["signal", "forward", "weight"]
+    forward: bool
     ridge: float
 
 
@@ -130,16 +129,10 @@ def _forward(training: Seen, effects: Effects, size: int) -> np.ndarray:
     return greedy_order(training.covariance, slopes, GREEDY_RIDGE, min(size, len(training.covariance)))
 
 
-def _heaviest(factor: np.ndarray, effects: Effects, size: int) -> np.ndarray:
-    """Finds samples that are worth little except together, which forward selection passes over."""
-    white = solve(factor, effects.slopes)
-    strengths, axes = np.linalg.eigh(white @ white.T)
-    weights = solve(factor, axes.T @ white, transposed=True)
-    return np.argsort(-((strengths**2) @ weights**2).astype(np.float32), kind="stable")[:size]
 
 
 def _tiers(family: Family, most: int) -> Iterator[np.ndarray]:
-    for sizes in DENSE_SIZES if family.order == "signal" else SPARSE_SIZES:
+    for sizes in SPARSE_SIZES if family.forward else DENSE_SIZES:
         yield np.unique(np.minimum(sizes, most))
         if sizes[-1] >= most:
             return
@@ -163,21 +156,18 @@ def _try(
 def trials(pool: Pool, bases: Bases) -> dict[Family, np.ndarray]:
     """For each family, the pool's other groups x the parts of a `Fit` x sizes x directions."""
     effects = {name: _effects(pool.training, basis) for name, basis in bases.items()}
-    found, orders, size = {}, {}, SPARSE_SIZES[-1][-1]
+    found = {}
     for ridge in RIDGES:
         factor = _factor(pool.training.covariance, ridge)
         for name, own in effects.items():
-            family = Family(name, "signal", ridge)
+            family = Family(name, False, ridge)
             found[family] = _try(pool.training, pool.others, own, factor, family)
-            if ridge == WEIGHING_RIDGE:
-                orders[Family(name, "forward", 0)] = _forward(pool.training, own, size)
-                orders[Family(name, "weight", 0)] = _heaviest(factor, own, size)
-    for sparse, order in orders.items():
+    for name, own in effects.items():
+        order = _forward(pool.training, own, SPARSE_SIZES[-1][-1])
         training, *others = (seen.take(order) for seen in (pool.training, *pool.others))
-        own = effects[sparse.basis].take(order)
-        for ridge in RIDGES[2:]:
-            family = sparse._replace(ridge=ridge)
-            found[family] = _try(training, others, own, _factor(training.covariance, ridge), family)
+        for ridge in RIDGES[1:]:
+            family = Family(name, True, ridge)
+            found[family] = _try(training, others, own.take(order), _factor(training.covariance, ridge), family)
     return found
 
 
@@ -210,11 +200,7 @@ def refit(pool: Pool, bases: Bases, setting: Setting, share: float) -> tuple[np.
     """
     family, training = setting.family, pool.training
     effects = _effects(training, bases[family.basis])
-    order = np.arange(setting.size)
-    if family.order == "forward":
-        order = _forward(training, effects, setting.size)
-    elif family.order == "weight":
-        order = _heaviest(_factor(training.covariance, WEIGHING_RIDGE), effects, setting.size)
+    order = _forward(training, effects, setting.size) if family.forward else np.arange(setting.size)
     training, effects = training.take(order), effects.take(order)
     factor = _factor(training.covariance, family.ridge)
     found = _discriminants(training, effects, factor, family.ridge, np.array([setting.size]))

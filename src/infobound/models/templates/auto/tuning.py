@@ -15,12 +15,11 @@ from infobound.models.templates.auto.search import MAX_SAMPLES, Family, best_set
 from infobound.runtime.parallel import ordered_map
 from infobound.statistics.class_sums.summation import ClassSums
 from infobound.statistics.grams import MAX_WIDTH
-from infobound.statistics.group_sums import GroupSums, SharedSums
+from infobound.statistics.group_sums import GROUPS, GroupSums, OnSums, SharedSums
 from infobound.statistics.labelled import Labelled
 from infobound.statistics.moments import Moments
 from infobound.statistics.subsets import Subsets
 
-GROUPS = 5
 SHORTLIST = 512  # For each of 11 sets of groups, so that their union is within `MAX_WIDTH`.
 MAX_SUMS = 1 << 25
 LEAST_ROWS = 2 * GROUPS
@@ -87,20 +86,17 @@ def _tune(pooling: Pooling, plan: _Plan, size: int, allowed: np.ndarray | None, 
         samples = pool.samples[order]
         mean = grams.origin[samples] + pool.mean[order] / grams.scale[samples]
         weights *= pool.scale[order] * grams.scale[samples]
-        rising = np.argsort(samples)
-        return Tuned(
-            setting.family, numbers[samples[rising]], mean[rising], weights[:, rising], centres, pool.training.rows
-        )
+        return Tuned(setting.family, numbers[samples], mean, weights, centres, pool.training.rows)
 
     return list(ordered_map(finish, range(len(plan.trials), len(members)), local=True))
 
 
-def _scores(bases: Sequence[Bases], moments: Moments) -> np.ndarray:
-    """Every sample's promise. `bases` are those of all targets, of which one has this many classes."""
+def _scores(bases: Bases, moments: Moments) -> np.ndarray:
+    """Every sample's promise."""
     variances, rows, none = moments.variances(), max(moments.count, 1), np.empty((0, 0))
     scale = np.divide(1, np.sqrt(variances), out=np.zeros_like(variances), where=variances > 0)
     means = (moments.sums - np.outer(moments.counts, moments.mean)) * (scale / rows)
-    return Seen(rows, moments.counts / rows, means, none, none, none).scores(bases[0])
+    return Seen(rows, moments.counts / rows, means, none, none, none).scores(bases)
 
 
 def _shortlists(targets: Sequence[Labelled], groups: np.ndarray, plan: _Plan, size: int) -> list[np.ndarray]:
@@ -110,7 +106,7 @@ def _shortlists(targets: Sequence[Labelled], groups: np.ndarray, plan: _Plan, si
     for classes in dict.fromkeys(tuple(traces.classes.tolist()) for traces in targets):
         alike = [traces for traces in targets if tuple(traces.classes.tolist()) == classes]
         codes, subsets = [traces.codes for traces in alike], Subsets(groups, plan.members)
-        finish = functools.partial(_scores, [mean_bases(alike[0].classes)])
+        finish = functools.partial(_scores, mean_bases(alike[0].classes))
         scores = np.concatenate(ClassSums(x, codes, [len(classes)] * len(alike), subsets).run(finish, "SNR"), -1)
         for traces, own in zip(alike, scores.swapaxes(0, 1), strict=True):
             lists[traces] = np.array([best_with_neighbours(each, numbers, size) for each in own])
@@ -129,15 +125,11 @@ def _within_width(lists: Sequence[np.ndarray], width: int) -> Iterator[tuple[sli
 
 
 def tune_all(
-    targets: Sequence[Labelled],
-    own_parts: Sequence[bool],
-    groups: np.ndarray,
-    folds: bool,
-    on_sums: Callable[[list[GroupSums]], None] | None = None,
-) -> list[list[list[Tuned] | None]]:
-    """Targets x `own_parts` x fits: with `folds` one without each group, and last the one to all rows.
+    targets: Sequence[Labelled], groups: np.ndarray, folds: bool, on_sums: OnSums | None = None
+) -> list[list[list[Tuned]]]:
+    """For each target, its fits: with `folds` one without each group, and last the one to all rows.
 
-    on_sums: is given the sums of consecutive targets, if the pass covers all samples.
+    A target with a public input has a second list, of fits to its own part of the leak.
     """
     (rows, samples), plan = targets[0].x.shape, _Plan.of(folds)
     if rows < LEAST_ROWS:
@@ -151,25 +143,24 @@ def tune_all(
         lists = _shortlists(targets, groups, plan, size)
         parts = list(_within_width(lists, width))
 
-    def tune(job: tuple[GroupSums, bool, np.ndarray | None, np.ndarray]) -> list[Tuned] | None:
-        sums, own_part, allowed, numbers = job
-        public = sums.traces.public
-        if own_part and public is None:
-            return None
-        terms = public.terms if own_part and public else np.empty((0, 0))
-        places = as_positions(sums.traces.x.column_numbers)
-        return _tune(Pooling(sums, mean_bases(sums.traces.classes), places, terms), plan, size, allowed, numbers)
+    def tune(job: tuple[GroupSums, np.ndarray, np.ndarray | None, np.ndarray]) -> list[Tuned]:
+        sums, terms, allowed, numbers = job
+        pooling = Pooling(sums, mean_bases(sums.traces.classes), as_positions(sums.traces.x.column_numbers), terms)
+        return _tune(pooling, plan, size, allowed, numbers)
 
-    tuned: list[list[Tuned] | None] = []
+    tuned: list[list[Tuned]] = []
     for some, union in parts:
         numbers = np.arange(samples) if union is None else union
         narrowed = [traces if union is None else traces.take_columns(union) for traces in targets[some]]
-        if not any(own_parts):
-            narrowed = [replace(traces, public=None) for traces in narrowed]
-        masks = iter([np.array([np.isin(numbers, each) for each in own]) for own in lists[some]])
-        for batch in SharedSums(narrowed, groups, GROUPS).batches():
-            jobs = [(sums, own, mask, numbers) for sums in batch for mask in [next(masks, None)] for own in own_parts]
+        masks = (np.array([np.isin(numbers, each) for each in own]) for own in lists[some])
+        for batch in SharedSums(narrowed, groups).batches():
+            jobs = []
+            for sums in batch:
+                allowed, public = next(masks, None), sums.traces.public
+                jobs.append((sums, np.empty((0, 0)), allowed, numbers))
+                jobs += [] if public is None else [(sums, public.terms, allowed, numbers)]
             tuned += ordered_map(tune, jobs, "Tuning", local=True)
             if on_sums is not None and union is None:
                 on_sums(batch)
-    return [tuned[start : start + len(own_parts)] for start in range(0, len(tuned), len(own_parts))]
+    each = iter(tuned)
+    return [[next(each) for _ in range(1 + (traces.public is not None))] for traces in targets]

@@ -1,0 +1,129 @@
+"""From every model's evidence to one interval for each target, and one for the run.
+
+Taking the best of several limits is paid for by Bonferroni's rule.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from infobound.data.targets.keys import BYTE_GUESSES, key_parts
+from infobound.leakage.bounds import intervals
+from infobound.leakage.bounds.coverage import whole_trace_covers
+from infobound.leakage.bounds.evidence import Evidence, Options
+from infobound.leakage.bounds.rows import TargetBounds
+from infobound.leakage.bounds.whole_trace.limit import WholeTrace
+from infobound.leakage.profiling.gathering import Campaign, Study
+from infobound.leakage.theorems import information_needed
+from infobound.results import Limit
+
+SUCCESS = 0.9
+
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    """One target, with the entry that gave its lower limit, and the one that reached furthest whatever the credit.
+
+    whole: its limit on the whole trace, where the run has such limits.
+    family: the entry whose certified limit is the upper end otherwise.
+    """
+
+    bounds: TargetBounds
+    source: Evidence
+    furthest: Evidence
+    reached: float
+    whole: WholeTrace | None
+    family: Evidence | None
+
+
+def most_information(study: Study, miss: float) -> float:
+    """H(Y), or an upper limit on it where the prior is estimated."""
+    if study.prior.name == "empirical":
+        return max(study.prior.entropy, intervals.entropy_limit(study.train.counts(), miss))
+    return study.prior.entropy
+
+
+def whole_trace_limit(campaign: Campaign, study: Study, whole: WholeTrace, miss: float, level: float) -> Limit:
+    most = most_information(study, miss)
+    if (value := whole.limit(miss)) < most:
+        return Limit(value, "confidence", whole_trace_covers(campaign), level)
+    covers = "every model and every sample, being the target's entropy"
+    return Limit(most, "confidence", covers, level) if study.prior.name == "empirical" else Limit(most, "proven", covers)
+
+
+def _attack_traces(campaign: Campaign, study: Study, upper: Limit) -> Limit | None:
+    parts = key_parts(study.target, campaign.data.fields)
+    if len(parts) > 1:
+        return None
+    guesses, key = (parts[0].guesses, str(parts[0].leaf)) if parts else (BYTE_GUESSES, "a key byte")
+    if guesses * SUCCESS <= 1:
+        return None
+    covers = f"every attack that finds {key} through this target with {SUCCESS:.0%} success, as far as the upper limit holds"
+    return replace(upper, value=math.ceil(information_needed(SUCCESS, guesses) / upper.value), covers=covers)
+
+
+def _widest(entries: Sequence[Evidence]) -> Evidence | None:
+    """The one with the limit for the largest certified family, or else the histogram's."""
+    limited = [entry for entry in entries if entry.bounds.upper is not None]
+    return max(limited, key=lambda entry: entry.bounds.fitted.logit_degree or 0, default=None)
+
+
+def _counted(entries: Sequence[Evidence]) -> list[Evidence]:
+    """Those whose figure is the target's. One that a public input has a share in yields to the target's own part."""
+    parts = [part for entry in entries if (part := entry.bounds.fitted.own_part()) is not None]
+    return [
+        entry
+        for entry in entries
+        if not entry.credit.doubt
+        and (not parts or not entry.credit.shared or entry.bounds.fitted in parts or _is_second_order(entry))
+    ]
+
+
+def _is_second_order(entry: Evidence) -> bool:
+    """Whether the model sees nothing but products of samples."""
+    return entry.bounds.fitted.chooses_samples and entry.bounds.fitted.order == 2
+
+
+def _checked(whole: WholeTrace, entries: Sequence[Evidence], lower_miss: float, miss: float) -> WholeTrace:
+    """The limit, unless what a model reaches refutes its assumption."""
+    for entry in () if whole.refuted else entries:
+        reached = entry.lower(lower_miss)
+        if _is_second_order(entry) and reached > 0:
+            return whole.withdrawn("pairs of samples leak together, so the leak is not only first-order")
+        if reached > whole.limit(miss):
+            return whole.withdrawn(f"{entry.bounds.model} reaches more than it allows")
+    return whole
+
+
+def findings(
+    campaign: Campaign, entries: Sequence[Evidence], wholes: Sequence[WholeTrace] | None, tries: int, options: Options
+) -> list[Finding]:
+    """`tries` is how many lower limits could have been the best, over all targets."""
+    found, lower_miss, miss = [], options.miss / tries, options.miss / len(campaign.studies)
+    for target, study in enumerate(campaign.studies):
+        own = [entry for entry in entries if entry.target == target]
+        lowers = {entry: entry.lower(lower_miss) for entry in own}
+        ranked = sorted(own, key=lambda entry: (-lowers[entry], -entry.bounds.pi.value))
+        counted = _counted(ranked)
+        source = (counted or ranked)[0]
+        lower = replace(source.bounds.lower, value=lowers[source] if counted else 0.0)
+        doubts = [entry.credit.doubt for entry in ranked if entry.credit.doubt]
+        whole = upper = traces = family = None
+        if wholes is not None:
+            whole = _checked(wholes[target], own, lower_miss, miss)
+            upper = whole_trace_limit(campaign, study, whole, miss, options.confidence)
+            traces = _attack_traces(campaign, study, upper)
+        elif (family := _widest(own)) is not None and family.bounds.upper is not None:
+            upper = replace(family.bounds.upper, value=family.upper(miss) or 0.0)
+        bounds = TargetBounds(
+            target=study.target.name,
+            model=source.bounds.model,
+            entropy=study.prior.entropy,
+            lower=lower,
+            upper=upper,
+            attack_traces=traces,
+            doubt=doubts[0] if doubts and lower.value == 0 else None,
+            no_upper=None if whole is None else whole.reason,
+        )
+        found.append(Finding(bounds, source, ranked[0], lowers[ranked[0]], whole, family))
+    return found

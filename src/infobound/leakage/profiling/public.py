@@ -1,0 +1,170 @@
+"""Under few keys a target only relabels its public input, so it must earn the credit for a leak."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import chdtri, log_ndtr
+
+from infobound.data.labels import Target
+from infobound.data.matrix import Matrix
+from infobound.data.targets.evaluation import Fields, Rows, row_spans
+from infobound.data.targets.keys import KeyPart, key_parts, labels_under_guesses
+from infobound.data.targets.tree import Input, inputs_of
+from infobound.models.templates.auto.bases import inverse_root, mean_bases
+from infobound.runtime.parallel import spans
+from infobound.statistics.grams import centred_bits
+from infobound.statistics.labelled import Public
+
+MAX_PUBLIC_BYTES = 4
+MAX_ROWS = 200_000
+MAX_LABELS = 1 << 24  # Distinct inputs x guesses.
+MAX_TERMS = 32
+# Evidence is minus the logarithm of a p-value.
+SIGNIFICANT = 7
+BEYOND_DOUBT = 14
+
+
+def _column(fields: Fields, leaf: Input, rows: slice | None = None) -> np.ndarray:
+    return np.concatenate([Rows(fields, span).read(leaf) for span in ([rows] if rows else row_spans(fields, leaf))])
+
+
+def _few_keys(part: KeyPart, fields: Fields) -> bool:
+    """Whether the key part takes too few values to make the labels independent of the public input."""
+    keys = _column(fields, part.leaf, slice(0, MAX_ROWS))
+    shares = np.unique(keys, return_counts=True)[1] / len(keys)
+    return bool(1 / (shares @ shares) < min(part.guesses / 2, len(keys) / 8))
+
+
+def public_input(target: Target, fields: Fields) -> Public | None:
+    """What the target reads beside the key, if every key part takes only few values."""
+    parts = key_parts(target, fields)
+    if not parts or not all(_few_keys(part, fields) for part in parts):
+        return None
+    leaves = [leaf for leaf in inputs_of(parts[0].node) if all(leaf != part.leaf for part in parts)]
+    words = [
+        (column >> shift).astype(np.uint8)
+        for column in (_column(fields, leaf) for leaf in leaves)
+        for shift in range(0, max(1, int(column.max()).bit_length()), 8)
+    ]
+    if not 0 < len(words) <= MAX_PUBLIC_BYTES:
+        return None
+    public = Public(np.column_stack(words), np.eye(8 * len(words)))
+    # A target such as hw(plaintext ^ key) is itself linear in those bits. Only their weight can be told from it.
+    design = np.column_stack([np.ones(len(public.words[:4096])), centred_bits(public.words[:4096])])
+    values = target.values[:4096].astype(float)
+    linear = np.allclose(design @ np.linalg.lstsq(design, values)[0], values, atol=1e-6)
+    return Public(public.words, np.repeat(np.eye(len(words)), 8, axis=0)) if linear else public
+
+
+@dataclass(frozen=True)
+class Attribution:
+    """Whose leak some terms of the traces show.
+
+    stands_out: the stated key explains them plainly better than a guess does.
+    public_leaks: so do the bits of the public input, beside the target.
+    better_key: in words, a guess that explains them better than the stated key.
+    """
+
+    stands_out: bool
+    public_leaks: bool
+    better_key: str | None
+
+    @property
+    def doubt(self) -> str | None:
+        """Why the target gets no credit, as a clause."""
+        if self.better_key:
+            return f"another key fits better ({self.better_key}), so the stated key is probably wrong"
+        if self.public_leaks and not self.stands_out:
+            return (
+                "what leaks is the plaintext or ciphertext itself, which the target only relabels under so few keys. "
+                "The stated key fits no better than a guess"
+            )
+        return None
+
+
+def _evidence(statistic: np.ndarray, freedom: int) -> np.ndarray:
+    """Of chi-squared values, also far beyond the range of floats, by the saddle-point approximation."""
+    ratio = np.maximum(statistic / freedom, 1.01)
+    root = np.sqrt(freedom * (ratio - 1 - np.log(ratio)))
+    return -log_ndtr(-root - np.log((ratio - 1) * np.sqrt(freedom / 2) / root) / root)
+
+
+class KeyCheck:
+    """Regresses terms of the traces jointly on the public bits and on the target, under each guess of a key part."""
+
+    def __init__(self, target: Target, fields: Fields, public: Public) -> None:
+        self._parts = key_parts(target, fields)
+        leaves = inputs_of(self._parts[0].node)
+        inputs = np.column_stack([_column(fields, leaf, slice(0, MAX_ROWS)) for leaf in leaves])
+        if len(np.unique(inputs, axis=0)) * (guesses := max(part.guesses for part in self._parts)) > MAX_LABELS:
+            inputs = inputs[: MAX_LABELS // guesses]
+        _, firsts, self._cells, counts = np.unique(inputs, True, True, True, axis=0)
+        some = {name: fields[name][firsts] for name in {leaf.field for leaf in leaves}}
+        self._labels = [labels_under_guesses(part, some).T for part in self._parts]
+        self._keys = [np.unique(inputs[:, leaves.index(part.leaf)]) for part in self._parts]
+        self._shares = counts / len(inputs)
+        terms = centred_bits(public.words[firsts]) @ public.terms
+        terms -= self._shares @ terms
+        self._public = terms @ inverse_root(terms.T @ (terms * self._shares[:, None]))
+        values = np.arange(max(int(labels.max()) for labels in self._labels) + 1)
+        named = {name: basis for name, basis in mean_bases(values).items() if basis is not None}
+        self._bases = [named[name] for name in ("weight", "bits") if name in named] or [values[:, None] * 1.0]
+
+    def attribute(self, x: Matrix, terms: np.ndarray) -> Attribution:
+        """`terms` is terms x factors of samples. Their centred products are what is regressed."""
+        rows, terms = len(self._cells), terms[:MAX_TERMS]
+        columns, places = np.unique(terms, return_inverse=True)
+        values = x.take(slice(rows)).take_columns(columns).read().astype(np.float64)
+        values = (values - values.mean(axis=0))[:, places.reshape(terms.shape)].prod(axis=2)
+        values -= values.mean(axis=0)
+        values /= np.maximum(values.std(axis=0), 1e-300)
+        means = np.array([np.bincount(self._cells, column) for column in values.T]).T / rows
+        public = self._public.T @ means
+        left = values.T @ values / rows - public.T @ public
+        means -= (self._public * self._shares[:, None]) @ public
+        white, deviations = inverse_root(left), np.sqrt(np.maximum(left.diagonal(), 1e-9))
+        own, better = np.inf, None
+        for part, labels, keys in zip(self._parts, self._labels, self._keys, strict=True):
+            evidence = np.max([self._by_guess(labels, basis, means, white, deviations) for basis in self._bases], 0)
+            own, best = min(own, evidence[0]), int(evidence.argmax())
+            if evidence[best] > max(BEYOND_DOUBT + np.log(len(evidence)), 1.05 * evidence[0] + SIGNIFICANT):
+                better = f"{part.leaf} = " + " or ".join(f"{key:#04x}" for key in part.moved(keys[:4], np.array([best])))
+        means += (self._public * self._shares[:, None]) @ public
+        return Attribution(bool(own > SIGNIFICANT), self._public_leaks(means), better)
+
+    def _by_guess(
+        self, labels: np.ndarray, basis: np.ndarray, means: np.ndarray, white: np.ndarray, deviations: np.ndarray
+    ) -> np.ndarray:
+        """The evidence for each guess: from all terms together, or from the best alone."""
+        together, alone, rank = [], [], basis.shape[1]
+        known = np.column_stack([np.ones(len(self._shares)), self._public]) * self._shares[:, None]
+        for span in spans(len(labels), max(1, (1 << 20) // (labels.shape[1] * rank))):
+            design = np.ascontiguousarray(basis[labels[span]].transpose(0, 2, 1))
+            flat = design.reshape(-1, design.shape[2])
+            overlap = (flat @ known).reshape(len(design), rank, -1)
+            spread = (design * self._shares) @ design.transpose(0, 2, 1) - overlap @ overlap.transpose(0, 2, 1)
+            sizes, axes = np.linalg.eigh(spread)
+            roots = np.where(sizes > 1e-6, 1 / np.sqrt(np.maximum(sizes, 1e-6)), 0)[:, :, None]
+            slopes = roots * (axes.transpose(0, 2, 1) @ (flat @ means).reshape(len(design), rank, -1))
+            together.append(np.square(slopes @ white).sum(axis=(1, 2)))
+            alone.append(np.square(slopes / deviations).sum(axis=1))
+        tests = [(np.concatenate(together)[:, None], rank * len(white)), (np.concatenate(alone), rank)]
+        # Every guess picks up a little of any strong leak, and of the luck by which the samples were chosen.
+        return np.max(
+            [
+                _evidence(statistic / np.maximum(usual, 1), freedom).max(axis=1) - np.log(statistic.shape[1])
+                for explained, freedom in tests
+                for statistic in [len(self._cells) * explained]
+                for usual in [np.median(statistic, axis=0) / chdtri(freedom, 0.5) if len(labels) > 8 else 1]
+            ],
+            axis=0,
+        )
+
+    def _public_leaks(self, means: np.ndarray) -> bool:
+        """Whether the public bits explain a term beyond what the target does under the stated key."""
+        root = np.sqrt(self._shares)[:, None]
+        target = np.column_stack([np.ones(len(root)), self._bases[-1][self._labels[0][0]]]) * root
+        left = self._public * root - target @ np.linalg.lstsq(target, self._public * root)[0]
+        slopes = (left @ inverse_root(left.T @ left, 1e-6)).T @ (means / root)
+        evidence = _evidence(len(self._cells) * np.square(slopes).sum(axis=0), len(slopes))
+        return bool(evidence.max() > BEYOND_DOUBT)

@@ -1,0 +1,124 @@
+"""The default attacker."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from infobound.runtime.parallel import spans
+from infobound.errors import DataError
+from infobound.models.base import Model
+from infobound.models.storage import entries
+from infobound.models.templates.auto.tuning import Tuned, tune_all
+from infobound.statistics.group_sums import OnSums, groups_of
+from infobound.statistics.labelled import Labelled
+from infobound.statistics.loss import log_likelihoods, log_softmax
+
+
+class AutoTemplates(Model, stored_as="AutoTemplates"):
+    """Pooled templates that tune themselves on their training traces. Give them every sample.
+
+    By inner cross-validation they choose the basis of the class means (the label's value, its weight, its bits, or
+    free), up to 1,024 samples, a ridge on the covariance, the rank of the discriminant, and how far to trust each
+    of its directions. The posterior is mixed with one trace's worth of the prior. `choices()` says what they chose.
+
+    >>> traces = ib.Simulation(snr=0.5, noise_samples=99, label="hw").sample(2000)
+    >>> ib.AutoTemplates().fit(traces.x, traces.y).choices()["rank"]
+    1
+    """
+
+    stored = Model.stored | entries(
+        "samples_", "mean_", "weights_", "centres_", "rows_", "basis_", "ridge_", "own_part_"
+    )
+
+    samples_: np.ndarray
+    mean_: np.ndarray
+    weights_: np.ndarray
+    centres_: np.ndarray
+    rows_: int
+    basis_: str
+    ridge_: float
+    own_part_: Model | None
+
+    def __init__(self) -> None:
+        """It has no settings."""
+
+    @classmethod
+    def named(cls, name: str, seed: int) -> Self | None:
+        return cls() if name == "auto" else None
+
+    @property
+    def name(self) -> str:
+        return "auto"
+
+    @property
+    def order(self) -> int:
+        return 1
+
+    @property
+    def chooses_samples(self) -> bool:
+        return True
+
+    def _learn(self, traces: Labelled) -> None:
+        vars(self).update(vars(self.learn_together([traces], folds=False)[0][-1]))
+
+    def learn_together(
+        self, targets: Sequence[Labelled], folds: bool, on_sums: OnSums | None = None
+    ) -> list[list[Self]]:
+        tuned = tune_all(targets, groups_of(targets[0]), folds, on_sums)
+        return [
+            [self._of(traces, *fits) for fits in zip(*lists, strict=True)]
+            for traces, lists in zip(targets, tuned, strict=True)
+        ]
+
+    def _of(self, traces: Labelled, tuned: Tuned, own: Tuned | None = None) -> Self:
+        model = self.clone()
+        model._begin(traces)
+        model.samples_, model.mean_, model.weights_ = tuned.samples, tuned.mean, tuned.weights
+        model.centres_, model.rows_ = tuned.centres, tuned.rows
+        model.basis_, model.ridge_ = tuned.family.basis, tuned.family.ridge
+        model.own_part_ = None if own is None else self._of(traces, own)
+        return model
+
+    def own_part(self) -> Model | None:
+        return self.own_part_
+
+    def main_terms(self) -> np.ndarray:
+        return self.samples_[:, None]
+
+    def choices(self) -> dict[str, Any]:
+        return {"basis": self.basis_, "samples": len(self.samples_), "ridge": self.ridge_, "rank": len(self.centres_)}
+
+    def plain_logits(self) -> "_Posterior":
+        return _Posterior(self)
+
+    def logits(self, x: np.ndarray) -> np.ndarray:
+        return self.plain_logits()(x)
+
+
+@dataclass(frozen=True, eq=False)
+class _Posterior:
+    """Mixes only the own class's probability with the prior, where that is all that a score needs."""
+
+    model: AutoTemplates
+
+    def _logits(self, x: np.ndarray) -> np.ndarray:
+        model = self.model
+        if x.shape[1] != model.n_features_in_:
+            raise DataError(f"The model takes {model.n_features_in_:,} samples, not {x.shape[1]:,}.")
+        projected = model.weights_ @ (x.take(model.samples_, axis=1) - model.mean_).T
+        bias = np.log(model.prior_) - 0.5 * np.square(model.centres_).sum(axis=0)
+        return (np.column_stack([model.centres_.T, bias]) @ np.vstack([projected, np.ones(len(x))])).T
+
+    def _mixed(self, logs: np.ndarray, prior: np.ndarray) -> np.ndarray:
+        rows = self.model.rows_
+        return np.log((rows * np.exp(logs) + prior) / (rows + 1))
+
+    def __call__(self, x: np.ndarray, _codes: np.ndarray | None = None) -> np.ndarray:
+        return self._mixed(log_softmax(self._logits(x)), self.model.prior_)
+
+    def log_likelihoods(self, x: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        size = max(32, (1 << 17) // len(self.model.prior_))
+        logs = [log_likelihoods(self._logits(x[span]), codes[span]) for span in spans(len(x), size)]
+        return self._mixed(np.concatenate(logs), self.model.prior_[codes])
