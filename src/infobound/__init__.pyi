@@ -20,6 +20,7 @@ from .leakage.detection.snr import SignalToNoise as SignalToNoise
 from .leakage.detection.snr import snr as snr
 from .leakage.planning.job import plan as plan
 from .leakage.planning.result import Plan as Plan
+from .leakage.profiling.alignment import align as align
 from .leakage.simulation.files import SimulatedFile as SimulatedFile
 from .leakage.simulation.simulator import Simulation as Simulation
 from .models.adapters import as_model as as_model
@@ -32,10 +33,8 @@ from .models.registry import load_model as load_model
 from .models.registry import model_named as model_named
 from .models.share_wise import ShareWise as ShareWise
 from .models.templates.auto.model import AutoTemplates as AutoTemplates
-from .models.templates.pairs import PairTemplates as PairTemplates
-from .leakage.profiling.alignment import align as align
-from .robustness.ceiling.model import MaxAffine as MaxAffine
 from .models.templates.gaussian import GaussianTemplates as GaussianTemplates
+from .models.templates.pairs import PairTemplates as PairTemplates
 from .report.page import write_report as write_report
 from .report.plots import plot_results as plot_results
 from .report.tables import write_csv as write_csv
@@ -47,6 +46,7 @@ from .results.saved import load_results as load_results
 from .robustness.audit.job import audit as audit
 from .robustness.audit.result import Audit as Audit
 from .robustness.audit.worst_case import AuditError as AuditError
+from .robustness.ceiling.model import MaxAffine as MaxAffine
 from .robustness.certificates.job import verify as verify
 from .robustness.certificates.result import Verification as Verification
 from .robustness.checker.proof import CertificateError as CertificateError

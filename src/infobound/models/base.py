@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from infobound.statistics.group_sums import GROUPS, OnSums, groups_of
 from infobound.data.labels import Target
 from infobound.data.matrix import Matrix
 from infobound.data.priors import choose_prior
@@ -17,6 +16,7 @@ from infobound.models.storage import Storable, entries, write_model
 from infobound.results import Estimate
 from infobound.runtime.output import PathLike
 from infobound.runtime.parallel import single_threaded_blas, spans
+from infobound.statistics.group_sums import GROUPS, OnSums, groups_of
 from infobound.statistics.labelled import Labelled
 from infobound.statistics.loss import block_rows, log_softmax
 from infobound.statistics.scoring import Logits, Scores, score
@@ -109,7 +109,10 @@ class Model(Storable, ABC):
         groups = groups_of(targets[0]) if folds else None
         subsets = [] if groups is None else [groups != group for group in range(GROUPS)]
         return [
-            [*(self.for_prediction().learn(traces.take(rows)) for rows in subsets), self.clone().learn(traces)]
+            [
+                *(self.for_prediction().learn(traces.take(rows)) for rows in subsets),
+                self.clone().learn(traces),
+            ]
             for traces in targets
         ]
 

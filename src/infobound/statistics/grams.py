@@ -1,4 +1,4 @@
-"""The products of all pairs of samples, summed over each group of rows. They know no label, so all targets share them."""
+"""The products of all pairs of samples, by group of rows. They know no label, so all targets share them."""
 
 import functools
 from dataclasses import dataclass
@@ -92,7 +92,9 @@ def centred_bits(words: np.ndarray) -> np.ndarray:
     return np.unpackbits(words, axis=1) - np.float32(0.5)
 
 
-def _panels(origin: np.ndarray, scale: np.ndarray, dtype: type, task: tuple[Matrix, np.ndarray]) -> list[np.ndarray]:
+def _panels(
+    origin: np.ndarray, scale: np.ndarray, dtype: type, task: tuple[Matrix, np.ndarray]
+) -> list[np.ndarray]:
     """The lower triangle of some rows' Gram matrix, in bands of its rows."""
     x, words = task
     width = x.shape[1] + 8 * words.shape[1]

@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from infobound.data.matrix import Matrix
-from infobound.statistics.subsets import as_rows
 from infobound.errors import DataError
 from infobound.results import LN2, Estimate
 from infobound.runtime.jit import jit, read_only
 from infobound.runtime.parallel import ordered_map, spans
 from infobound.statistics.labelled import Labelled, task_spans
 from infobound.statistics.loss import block_rows, log_likelihoods
+from infobound.statistics.subsets import as_rows
 
 # From a block of traces and their codes to rows x classes logits. Only leave-one-out looks at the codes.
 # One that knows the own classes' probabilities without the others' also has a method `log_likelihoods`.
@@ -95,7 +95,11 @@ class Scores:
             counts > 1, (square - mean**2) / np.maximum(counts - 1, 1), overall[2] - overall[1] ** 2
         )
         third = (cube - 3 * mean * square + 2 * mean**3) / counts**2
-        return float(weights @ mean) + self.offset, max(0.0, float(weights**2 @ variance)), float(weights**3 @ third)
+        return (
+            float(weights @ mean) + self.offset,
+            max(0.0, float(weights**2 @ variance)),
+            float(weights**3 @ third),
+        )
 
     def estimate(self) -> Estimate:
         mean, variance, _ = self.cumulants()
@@ -155,7 +159,9 @@ def _score_part(logits: Logits, transform: Transform | None, floor: float | None
 
 
 def score_together(
-    jobs: Sequence[tuple[Logits, Labelled, int | None]], groups: np.ndarray | None = None, floor: float | None = None
+    jobs: Sequence[tuple[Logits, Labelled, int | None]],
+    groups: np.ndarray | None = None,
+    floor: float | None = None,
 ) -> list[Scores]:
     """Score several models on the same traces with one reading. Each job takes one of the `groups`, or all rows."""
     x = jobs[0][1].x

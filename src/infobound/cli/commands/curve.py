@@ -26,9 +26,12 @@ from infobound.cli.output import seed_option, shows_result
 @click.option(
     "--gap",
     type=click.FloatRange(0, min_open=True),
-    default=0.01,
-    show_default=True,
-    help="The TI - PI to reach, in bits.",
+    help="The TI - PI to reach, in bits.  [default: a tenth of the leak]",
+)
+@click.option(
+    "--width",
+    type=click.FloatRange(0, min_open=True),
+    help="The width to narrow the whole-trace interval to, in bits.  [default: about half]",
 )
 @seed_option
 def command(data: Any, models: tuple[str, ...], **options: Any) -> Any:

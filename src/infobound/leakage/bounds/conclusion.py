@@ -18,7 +18,11 @@ _at_most = functools.partial(rounded_up, digits=3, decimals=2)
 
 
 def summarise(
-    campaign: Campaign, entries: Sequence[Evidence], found: Sequence[Finding], confidence: float, pairs: str | None
+    campaign: Campaign,
+    entries: Sequence[Evidence],
+    found: Sequence[Finding],
+    confidence: float,
+    pairs: str | None,
 ) -> tuple[ModelBounds, Summary]:
     """The row that reaches furthest on the leakiest target, and the interval on that target.
 
@@ -29,21 +33,34 @@ def summarise(
     loosest = max(limited, key=lambda each: each.bounds.upper.value if each.bounds.upper else 0, default=None)
     upper = None if loosest is None else loosest.bounds.upper
     if top.bounds.lower.value > 0:
-        sentences = [_leaks(campaign, entries, found, top), *_limit(campaign, found, top, loosest), _beside(top)]
-        sentences.append(_worth_of_masks([entry.bounds for entry in entries if entry.target == top.source.target]))
+        sentences = [
+            _leaks(campaign, entries, found, top),
+            *_limit(campaign, found, top, loosest),
+            _beside(top),
+        ]
+        sentences.append(
+            _worth_of_masks([entry.bounds for entry in entries if entry.target == top.source.target])
+        )
         sentences += _doubts(found)
     else:
         what = top.bounds.target if len(found) == 1 else f"any of the {len(found)} targets"
         sentences = [f"Inconclusive: no leak of {what} was shown at {100 * confidence:g}% confidence."]
-        sentences += [*_doubts(found), *_limit(campaign, found, None, loosest), _untested(campaign, entries, pairs)]
+        sentences += [
+            *_doubts(found),
+            *_limit(campaign, found, None, loosest),
+            "" if top.bounds.doubt else _untested(campaign, entries, pairs)]
     traces = None if loosest is None else loosest.bounds.attack_traces
     text = " ".join(filter(None, sentences))
-    return top.furthest.bounds, Summary(top.bounds.target, top.bounds.model, top.bounds.lower, upper, traces, text)
+    return top.furthest.bounds, Summary(
+        top.bounds.target, top.bounds.model, top.bounds.lower, upper, traces, text
+    )
 
 
 def with_training_leak(tested: Summary, found: Summary) -> Summary:
     """The summary where the test traces show no leak, but folds of the training traces do."""
-    lower = Limit(found.lower.value, "confidence", f"{found.lower.covers}, of the training capture", tested.lower.level)
+    lower = Limit(
+        found.lower.value, "confidence", f"{found.lower.covers}, of the training capture", tested.lower.level
+    )
     text = (
         f"The training capture leaks, but the test capture defeats the models. By cross-validation, {found.target} "
         f"leaks at least {_at_least(lower.value)} bit a trace ({found.model}), with {100 * (lower.level or 0):g}% "
@@ -64,10 +81,13 @@ def _leaks(campaign: Campaign, entries: Sequence[Evidence], found: Sequence[Find
     else:
         allowing = ", widened to allow for the models tried," if len(entries) > 1 else ","
         opening = f"With {level}{allowing} {bounds.target} leaks"
-    return f"{opening} at least {_at_least(bounds.lower.value)} bit a trace ({source}), of {bounds.entropy:.3g} bit in all."
+    least = _at_least(bounds.lower.value)
+    return f"{opening} at least {least} bit a trace ({source}), of {bounds.entropy:.3g} bit in all."
 
 
-def _limit(campaign: Campaign, found: Sequence[Finding], top: Finding | None, loosest: Finding | None) -> list[str]:
+def _limit(
+    campaign: Campaign, found: Sequence[Finding], top: Finding | None, loosest: Finding | None
+) -> list[str]:
     if loosest is None or loosest.bounds.upper is None:
         return ["There is no upper limit: add the model auto, lr1 or histogram for one." if top else ""]
     if loosest.whole is None:
@@ -76,20 +96,34 @@ def _limit(campaign: Campaign, found: Sequence[Finding], top: Finding | None, lo
     sentences = [_whole_trace(campaign, limited, len(found))] if limited else []
     if others := [each for each in found if each not in limited]:
         first = max(others, key=lambda each: bool(each.whole and each.whole.refuted))
-        which = f" for {first.bounds.target}" + f" and {len(others) - 1} more" * (len(others) > 1) if limited else ""
+        which = (
+            f" for {first.bounds.target}" + f" and {len(others) - 1} more" * (len(others) > 1)
+            if limited
+            else ""
+        )
         if first.whole is None or first.whole.reason is None:
             sentences.append(f"The leak is so strong that the upper limit{which} is the target's entropy.")
         elif first.whole.refuted:
-            sentences.append(f"The upper limit{which} is withdrawn, which leaves the entropy: {first.whole.reason}.")
+            sentences.append(
+                f"The upper limit{which} is withdrawn, which leaves the entropy: {first.whole.reason}."
+            )
         else:
             sentences.append(f"There is no upper limit{which} below the entropy: {first.whole.reason}.")
     return sentences
 
 
 def _whole_trace(campaign: Campaign, limited: Sequence[Finding], targets: int) -> str:
-    loosest = max((each.bounds for each in limited), key=lambda bounds: bounds.upper.value if bounds.upper else 0)
+    loosest = max(
+        (each.bounds for each in limited), key=lambda bounds: bounds.upper.value if bounds.upper else 0
+    )
     assert loosest.upper is not None
-    which = "" if targets == 1 else " of any target" if len(limited) == targets else f" of {len(limited)} of the targets"
+    which = (
+        ""
+        if targets == 1
+        else " of any target"
+        if len(limited) == targets
+        else f" of {len(limited)} of the targets"
+    )
     text = (
         "If the leak is first-order, in Gaussian noise that all classes share, no model gets more than "
         f"{_at_most(loosest.upper.value)} bit{which} from {all_samples(campaign)}."
@@ -106,7 +140,9 @@ def _whole_trace(campaign: Campaign, limited: Sequence[Finding], targets: int) -
 def _family_limit(campaign: Campaign, top: Finding | None, loosest: Finding, upper: Limit) -> str:
     """The two ends are paired only where the upper one covers the model and the samples behind the lower one."""
     assert loosest.family is not None
-    empty = " That is the target's entropy, so it says nothing." if upper.value >= loosest.bounds.entropy else ""
+    empty = (
+        " That is the target's entropy, so it says nothing." if upper.value >= loosest.bounds.entropy else ""
+    )
     most = f"{upper.value:.3g}" if upper.value == loosest.bounds.entropy else _at_most(upper.value)
     if top is None:
         return f"For {upper.covers}, the interval is 0 to {most} bit a trace.{empty}"
@@ -115,7 +151,9 @@ def _family_limit(campaign: Campaign, top: Finding | None, loosest: Finding, upp
         inside = not loosest.family.binned or loosest.family.bounds.model == source.bounds.model
     else:
         inside = (source.degree or math.inf) <= degree
-    same_samples = not source.bounds.fitted.chooses_samples and (campaign.poi is None or campaign.test is not None)
+    same_samples = not source.bounds.fitted.chooses_samples and (
+        campaign.poi is None or campaign.test is not None
+    )
     if inside and same_samples and top.bounds.lower.value <= upper.value:
         return (
             f"For {upper.covers}, it lies between {_at_least(top.bounds.lower.value)} and {most} bit; other models "
@@ -125,7 +163,7 @@ def _family_limit(campaign: Campaign, top: Finding | None, loosest: Finding, upp
 
 
 def _beside(top: Finding) -> str:
-    if top.furthest is not top.source and top.furthest.credit.shared:
+    if top.furthest.credit.shared and top.reached > 1.05 * top.bounds.lower.value:
         return (
             f"With what the plaintext or ciphertext leaks by itself, {top.furthest.bounds.model} reaches "
             f"{_at_least(top.reached)} bit. Under so few keys the target gets no credit for that."
@@ -139,7 +177,11 @@ def _doubts(found: Sequence[Finding]) -> list[str]:
     doubted = [each.bounds for each in found if each.bounds.doubt]
     if not doubted:
         return []
-    which = "" if len(found) == 1 else f" for {doubted[0].target}" + f" and {len(doubted) - 1} more" * (len(doubted) > 1)
+    which = (
+        ""
+        if len(found) == 1
+        else f" for {doubted[0].target}" + f" and {len(doubted) - 1} more" * (len(doubted) > 1)
+    )
     return [f"No leak can be claimed{which}: {doubted[0].doubt}."]
 
 

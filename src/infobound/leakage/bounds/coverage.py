@@ -41,7 +41,7 @@ def lower_covers(campaign: Campaign, model: Model, mixed: bool, finite_sample: b
 
 
 def whole_trace_covers(campaign: Campaign) -> str:
-    return f"every model on {all_samples(campaign)}, if the leak is first-order, in Gaussian noise that all classes share"
+    return f"first-order leakage in Gaussian noise that all classes share, for every model on {all_samples(campaign)}"
 
 
 def upper_covers(campaign: Campaign, model: Model) -> str:

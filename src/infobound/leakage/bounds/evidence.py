@@ -92,7 +92,9 @@ def weigh(
         pi=pi,
         pi_method=held_out.method,
         lower=Limit(0.0 if credit.doubt else lower(options.miss), "confidence", covers, level),
-        upper=None if ceiling is None else Limit(ceiling, "confidence", upper_covers(campaign, fitted), level),
+        upper=None
+        if ceiling is None
+        else Limit(ceiling, "confidence", upper_covers(campaign, fitted), level),
         gap=fitted.certified_gap(),
         effective_pi=effective,
         hi=fitted.hypothetical_information(options.seed) if options.hypothetical else None,

@@ -47,7 +47,9 @@ def lower_limit(held_out: Scores, entropy: float, miss: float) -> float:
     if mean * held_out.count < -math.log2(miss):
         return 0.0
     unseen = 2 * min(max(mean / entropy, 0), 1) / held_out.count
-    margin = max(_margin(variance + unseen**2, unseen**3 - third, miss), _batch_margin(held_out, variance, miss))
+    margin = max(
+        _margin(variance + unseen**2, unseen**3 - third, miss), _batch_margin(held_out, variance, miss)
+    )
     return max(0.0, min(mean, entropy) - unseen - margin)
 
 

@@ -14,7 +14,7 @@ from infobound.leakage.bounds.conclusion import summarise, with_training_leak
 from infobound.leakage.bounds.evidence import Evidence, Options, weigh
 from infobound.leakage.bounds.result import Bounds
 from infobound.leakage.bounds.summary import findings, whole_trace_limit
-from infobound.leakage.bounds.whole_trace.limit import WholeTrace, WholeTraceLimits
+from infobound.leakage.whole_trace.limit import WholeTrace, WholeTraceLimits
 from infobound.leakage.detection.snr import snr_chart
 from infobound.leakage.profiling import validation
 from infobound.leakage.profiling.credit import Credits
@@ -63,7 +63,9 @@ def information_bounds(
     """
     check_confidence(confidence, least=0.5)
     shared = Profiling(models, **profiling)
-    options = Options(confidence, folds, effective, hypothetical, finite_sample, mutual_information, shared.seed)
+    options = Options(
+        confidence, folds, effective, hypothetical, finite_sample, mutual_information, shared.seed
+    )
     bounds = _bounds(data, shared, options)
     tested = bounds.settings["test"] is not None and not finite_sample
     if not tested or bounds.lower.value > 0 or any(each.doubt for each in bounds.targets):
@@ -80,9 +82,15 @@ def information_bounds(
 
 
 def _bounds(data: Dataset, shared: Profiling, options: Options) -> Bounds:
-    campaign = prepare(data, shared, functools.partial(validation.folds_without_test, options.folds, shared.seed))
-    if options.finite_sample and any(study.test is None or study.test.reweighted for study in campaign.studies):
-        raise DataError("The finite-sample limit needs test traces whose labels follow the prior. Give --test.")
+    campaign = prepare(
+        data, shared, functools.partial(validation.folds_without_test, options.folds, shared.seed)
+    )
+    if options.finite_sample and any(
+        study.test is None or study.test.reweighted for study in campaign.studies
+    ):
+        raise DataError(
+            "The finite-sample limit needs test traces whose labels follow the prior. Give --test."
+        )
     chosen = shared.models_by_name(shared.default_models(campaign.classes, len(campaign.data)))
     run = _Run(campaign, options)
     for name, model in chosen.items():
@@ -91,7 +99,11 @@ def _bounds(data: Dataset, shared: Profiling, options: Options) -> Bounds:
     if shared.models is None and run.wholes is not None and (weak := run.weak_targets()):
         tries, searched = tries + len(weak), run.search_pairs(weak)
     if shared.models is None and run.wholes is None:
-        reason = "a masked leak is not first-order" if shared.shares else "the classes are too many, or the traces too few"
+        reason = (
+            "a masked leak is not first-order"
+            if shared.shares
+            else "the classes are too many, or the traces too few"
+        )
         run.wholes = [WholeTrace(None, reason=reason)] * len(campaign.studies)
 
     entries = sorted(run.entries, key=lambda entry: entry.target)
@@ -135,13 +147,24 @@ class _Run:
         else:
             assess = functools.partial(validation.assess, campaign, model=model, folds=self.options.folds)
             size = len(campaign.data) * campaign.classes
-            fits = validation.map_fits(assess, studies, [model], size) if len(studies) > 1 else map(assess, studies)
+            fits = (
+                validation.map_fits(assess, studies, [model], size)
+                if len(studies) > 1
+                else map(assess, studies)
+            )
             assessed = [[each] for each in fits]
 
         def weighed(job: tuple[int, list[validation.Assessed]]) -> list[Evidence]:
             target, (whole, *parts) = job
             return [
-                weigh(campaign, target, own, each, self._credits[target].of(each.study, each.fitted), self.options)
+                weigh(
+                    campaign,
+                    target,
+                    own,
+                    each,
+                    self._credits[target].of(each.study, each.fitted),
+                    self.options,
+                )
                 for own, each in [(name, whole), *((f"{name} (own part)", part) for part in parts)]
             ]
 

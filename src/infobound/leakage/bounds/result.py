@@ -3,13 +3,10 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
-import numpy as np
-
+from infobound.errors import DataError
 from infobound.leakage.bounds.rows import ModelBounds, Summary, TargetBounds
 from infobound.leakage.bounds.view import bounds_view
-from infobound.errors import DataError
-from infobound.models.base import Model
-from infobound.results import Estimate, Limit, Result
+from infobound.results import Limit, Result
 from infobound.results.result import plain
 from infobound.results.views import LineChart, View
 

@@ -68,5 +68,3 @@ class Summary:
     upper: Limit | None
     attack_traces: Limit | None
     sentence: str
-
-

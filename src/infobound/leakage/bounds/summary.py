@@ -7,17 +7,18 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from infobound.data.targets.keys import BYTE_GUESSES, key_parts
+from infobound.data.targets.keys import key_parts
 from infobound.leakage.bounds import intervals
 from infobound.leakage.bounds.coverage import whole_trace_covers
 from infobound.leakage.bounds.evidence import Evidence, Options
 from infobound.leakage.bounds.rows import TargetBounds
-from infobound.leakage.bounds.whole_trace.limit import WholeTrace
+from infobound.leakage.whole_trace.limit import WholeTrace
 from infobound.leakage.profiling.gathering import Campaign, Study
 from infobound.leakage.theorems import information_needed
 from infobound.results import Limit
 
 SUCCESS = 0.9
+BYTE_GUESSES = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,12 +44,18 @@ def most_information(study: Study, miss: float) -> float:
     return study.prior.entropy
 
 
-def whole_trace_limit(campaign: Campaign, study: Study, whole: WholeTrace, miss: float, level: float) -> Limit:
+def whole_trace_limit(
+    campaign: Campaign, study: Study, whole: WholeTrace, miss: float, level: float
+) -> Limit:
     most = most_information(study, miss)
     if (value := whole.limit(miss)) < most:
         return Limit(value, "confidence", whole_trace_covers(campaign), level)
     covers = "every model and every sample, being the target's entropy"
-    return Limit(most, "confidence", covers, level) if study.prior.name == "empirical" else Limit(most, "proven", covers)
+    return (
+        Limit(most, "confidence", covers, level)
+        if study.prior.name == "empirical"
+        else Limit(most, "proven", covers)
+    )
 
 
 def _attack_traces(campaign: Campaign, study: Study, upper: Limit) -> Limit | None:
@@ -58,7 +65,7 @@ def _attack_traces(campaign: Campaign, study: Study, upper: Limit) -> Limit | No
     guesses, key = (parts[0].guesses, str(parts[0].leaf)) if parts else (BYTE_GUESSES, "a key byte")
     if guesses * SUCCESS <= 1:
         return None
-    covers = f"every attack that finds {key} through this target with {SUCCESS:.0%} success, as far as the upper limit holds"
+    covers = f"every attack that finds {key} through this target with {SUCCESS:.0%} success, if the upper limit holds"
     return replace(upper, value=math.ceil(information_needed(SUCCESS, guesses) / upper.value), covers=covers)
 
 
@@ -88,6 +95,8 @@ def _checked(whole: WholeTrace, entries: Sequence[Evidence], lower_miss: float, 
     """The limit, unless what a model reaches refutes its assumption."""
     for entry in () if whole.refuted else entries:
         reached = entry.lower(lower_miss)
+        if entry.credit.mislabelled:
+            return whole.withdrawn("the labels may not mean what they say")
         if _is_second_order(entry) and reached > 0:
             return whole.withdrawn("pairs of samples leak together, so the leak is not only first-order")
         if reached > whole.limit(miss):
@@ -96,7 +105,11 @@ def _checked(whole: WholeTrace, entries: Sequence[Evidence], lower_miss: float, 
 
 
 def findings(
-    campaign: Campaign, entries: Sequence[Evidence], wholes: Sequence[WholeTrace] | None, tries: int, options: Options
+    campaign: Campaign,
+    entries: Sequence[Evidence],
+    wholes: Sequence[WholeTrace] | None,
+    tries: int,
+    options: Options,
 ) -> list[Finding]:
     """`tries` is how many lower limits could have been the best, over all targets."""
     found, lower_miss, miss = [], options.miss / tries, options.miss / len(campaign.studies)
@@ -107,7 +120,7 @@ def findings(
         counted = _counted(ranked)
         source = (counted or ranked)[0]
         lower = replace(source.bounds.lower, value=lowers[source] if counted else 0.0)
-        doubts = [entry.credit.doubt for entry in ranked if entry.credit.doubt]
+        doubts = [entry.credit.doubt for entry in sorted(ranked, key=lambda entry: not entry.credit.mislabelled) if entry.credit.doubt]
         whole = upper = traces = family = None
         if wholes is not None:
             whole = _checked(wholes[target], own, lower_miss, miss)

@@ -6,7 +6,17 @@ from typing import Any
 from infobound.data.ranges import describe_samples
 from infobound.leakage.bounds.rows import ModelBounds, Summary, TargetBounds
 from infobound.results import Estimate, Limit
-from infobound.results.views import Cell, Chart, Column, IntervalChart, LineChart, NamedLimit, Side, Table, View
+from infobound.results.views import (
+    Cell,
+    Chart,
+    Column,
+    IntervalChart,
+    LineChart,
+    NamedLimit,
+    Side,
+    Table,
+    View,
+)
 
 
 def _value(number: Estimate | Limit | None) -> float | None:
@@ -57,7 +67,10 @@ def _limits(rows: Sequence[ModelBounds], summary: Summary, several: bool) -> lis
     run = "The leakiest target" if several else "All models"
     limits: list[tuple[str, Limit | None, Side]] = []
     if len(rows) > 1:
-        limits += [(f"{run}: at least (bit)", summary.lower, "lower"), (f"{run}: at most (bit)", summary.upper, "upper")]
+        limits += [
+            (f"{run}: at least (bit)", summary.lower, "lower"),
+            (f"{run}: at most (bit)", summary.upper, "upper"),
+        ]
     limits.append(("Attack traces: at least", summary.attack_traces, "lower"))
     for row in () if several else rows:
         limits += [
@@ -71,11 +84,17 @@ def _limits(rows: Sequence[ModelBounds], summary: Summary, several: bool) -> lis
 def _facts(rows: Sequence[ModelBounds], settings: Mapping[str, Any], several: bool) -> list[tuple[str, str]]:
     first, test = rows[0], settings["test"]
     facts = [] if several else [("Target", first.target)]
-    facts.append(("Traces", f"{settings['data']['rows']:,}" + (f", and {test['rows']:,} to test" if test else "")))
+    facts.append(
+        ("Traces", f"{settings['data']['rows']:,}" + (f", and {test['rows']:,} to test" if test else ""))
+    )
     if given := [row for row in rows if not row.choices]:
         samples = "" if several and settings["poi"] else describe_samples(given[0].samples)
         if settings["poi"]:
-            rule = f"up to {settings['poi']} for each share" if settings["shares"] else f"the {settings['poi']} best"
+            rule = (
+                f"up to {settings['poi']} for each share"
+                if settings["shares"]
+                else f"the {settings['poi']} best"
+            )
             rule += " by SNR" if test else " by SNR, chosen anew inside each fold"
             samples = f"{samples} ({rule})" if samples else rule
         names = ", ".join(dict.fromkeys(row.model for row in given))
@@ -88,7 +107,9 @@ def _facts(rows: Sequence[ModelBounds], settings: Mapping[str, Any], several: bo
     facts.append(("Prior", settings["prior"] + ("" if several else f", H(Y) = {first.entropy:.5f} bit")))
     methods = {row.model: row.pi_method for row in rows}
     alike = len(set(methods.values())) == 1
-    facts.append(("PI", first.pi_method if alike else "; ".join(f"{name}: {how}" for name, how in methods.items())))
+    facts.append(
+        ("PI", first.pi_method if alike else "; ".join(f"{name}: {how}" for name, how in methods.items()))
+    )
     if several:  # With one target, each of these stands beside its limit.
         scopes = {row.model: row.upper.covers for row in rows if row.upper and not row.choices}
         facts += [(f"Limit of {model}", f"covers {covers}") for model, covers in scopes.items()]
@@ -96,18 +117,35 @@ def _facts(rows: Sequence[ModelBounds], settings: Mapping[str, Any], several: bo
 
 
 def _choices(row: ModelBounds) -> str:
-    return ", ".join(f"{name} {value:g}" if isinstance(value, float) else f"{name} {value}" for name, value in row.choices.items())
+    return ", ".join(
+        f"{name} {value:g}" if isinstance(value, float) else f"{name} {value}"
+        for name, value in row.choices.items()
+    )
 
 
 def _targets(targets: Sequence[TargetBounds]) -> Table:
-    columns = [Column("Target"), Column("At least", 5, "lower"), Column("At most", 5, "upper"), Column("H(Y)", 5)]
+    columns = [
+        Column("Target"),
+        Column("At least", 5, "lower"),
+        Column("At most", 5, "upper"),
+        Column("H(Y)", 5),
+    ]
     columns += [Column("Model"), Column("Attack traces, at least")]
     rows: list[list[Cell]] = [
-        [each.target, each.lower.value, _value(each.upper), each.entropy, each.model, _value(each.attack_traces)]
+        [
+            each.target,
+            each.lower.value,
+            _value(each.upper),
+            each.entropy,
+            each.model,
+            _value(each.attack_traces),
+        ]
         for each in targets
     ]
     count = len(columns) - all(each.attack_traces is None for each in targets)
-    return Table("Each target, allowing for all (bit a trace)", columns[:count], [row[:count] for row in rows])
+    return Table(
+        "Each target, allowing for all (bit a trace)", columns[:count], [row[:count] for row in rows]
+    )
 
 
 def _models(rows: Sequence[ModelBounds], several: bool) -> Table:
@@ -118,7 +156,9 @@ def _models(rows: Sequence[ModelBounds], several: bool) -> Table:
     ]
     figures = [(column, get) for column, get in figures if any(get(row) is not None for row in rows)]
     columns = [Column("Target")] * several + [Column("Model"), *(column for column, _ in figures)]
-    cells: list[list[Cell]] = [[*[row.target] * several, row.model, *(get(row) for _, get in figures)] for row in rows]
+    cells: list[list[Cell]] = [
+        [*[row.target] * several, row.model, *(get(row) for _, get in figures)] for row in rows
+    ]
     if several:
         columns.append(Column("Samples"))
         for line, row in zip(cells, rows, strict=True):

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from infobound.data.quality.dependence import Dependence
 from infobound.checks import positive
+from infobound.data.quality.dependence import Dependence
 from infobound.errors import DataError
 from infobound.leakage.profiling import validation
 from infobound.models.base import Model
@@ -63,8 +63,13 @@ def _paired_constant(model: Model, fitted: Model, pilot: Labelled, seed: int) ->
     held_out = validation.cross_validate(
         model, validation.fold_subsets(Dependence(len(pilot), None, False, ()), folds, seed), lambda _: pilot
     )
-    # Half the gap lies on the side of PI, and that half is larger for a fit to part of the traces.
-    return len(pilot) * (ti - held_out.scores.cumulants()[0]) / (0.5 + 0.5 * folds / (folds - 1))
+    return constant_from_folds(len(pilot), ti - held_out.scores.cumulants()[0])
+
+
+def constant_from_folds(rows: int, gap: float) -> float:
+    """Half the gap lies on the side of PI, and that half is larger for a fit to part of the traces."""
+    folds = validation.DEFAULT_FOLDS
+    return max(0.0, rows * gap / (0.5 + 0.5 * folds / (folds - 1)))
 
 
 def _has_learnt(fitted: Model, pilot: Labelled, constant: float) -> bool:
@@ -73,19 +78,19 @@ def _has_learnt(fitted: Model, pilot: Labelled, constant: float) -> bool:
     return ti.value - constant / len(pilot) > 2 * ti.se
 
 
-def fit_gap_law(model: Model, fitted: Model, pilot: Labelled, seed: int) -> GapLaw:
-    """`fitted` is `model` fitted to the `pilot`."""
+def fit_gap_law(model: Model, fitted: Model, pilot: Labelled, seed: int, measured: float | None = None) -> GapLaw:
+    """`fitted` is `model` fitted to the `pilot`. `measured` is the constant, if folds have given it already."""
     if (parameters := fitted.parameter_count(pilot)) is not None:
         constant, needed = parameters.effective / LN2, REGRESSION_PILOT * parameters.free
     else:
-        constant = max(0.0, _paired_constant(model, fitted, pilot, seed))
+        constant = max(0.0, _paired_constant(model, fitted, pilot, seed)) if measured is None else measured
         needed = math.ceil(OTHER_PILOT * constant * LN2)
     doubt = None
     if len(pilot) < needed:
         doubt = (
             f"a pilot of {len(pilot):,} traces is too small for {fitted.name}, which needs {needed:,} or more"
         )
-    elif (counts := pilot.counts()).min() < 2 and pilot.prior[counts < 2].sum() > 0.01:
+    elif (counts := pilot.counts()).min() < 2 and not fitted.chooses_samples and pilot.prior[counts < 2].sum() > 0.01:
         doubt = (
             f"a pilot of {len(pilot):,} traces is too small: {(counts < 2).sum():,} classes have under two"
         )

@@ -10,10 +10,11 @@ import numpy as np
 from infobound.checks import positive, whole
 from infobound.data.dataset import Dataset, require_dataset
 from infobound.errors import DataError
-from infobound.leakage.curve.gap_law import fit_gap_law
+from infobound.leakage.curve.pilot import Pilot
+from infobound.data.quality.dependence import Dependence
 from infobound.leakage.curve.result import LearningCurve, ModelCurve
 from infobound.leakage.profiling import validation
-from infobound.leakage.profiling.gathering import Campaign
+from infobound.leakage.profiling.gathering import Campaign, Study
 from infobound.leakage.profiling.options import Profiling, ProfilingKeywords
 from infobound.leakage.profiling.pipeline import prepare
 from infobound.models.base import Model
@@ -43,30 +44,43 @@ def _choose_sizes(sizes: int | Sequence[int] | None, rows: int, has_test: bool, 
     return np.unique(chosen.astype(int))
 
 
-def _prefixes(sizes: np.ndarray, rows: int, rng: np.random.Generator) -> Subsets:
+def _prefixes(sizes: np.ndarray, dependence: Dependence, rng: np.random.Generator) -> Subsets:
     """Nested random subsets of each size, and last all rows. The last group is the rows that give PI."""
+    rows = dependence.rows
     ends = np.array([*sizes, max(sizes[-1], int(TRAINING_SHARE * rows)), rows])
-    groups = rng.permutation(np.repeat(np.arange(len(ends), dtype=np.uint8), np.diff(ends, prepend=0)))
+    groups = dependence.shuffled(np.repeat(np.arange(len(ends), dtype=np.uint8), np.diff(ends, prepend=0)), rng)
     members = np.tri(len(ends), dtype=bool)
     return Subsets(groups, np.delete(members, len(sizes), axis=0))
+
+
+def _study(campaign: Campaign, model: Model) -> Study:
+    """A curve is of the model as it is, so no fit to the target's own part is needed."""
+    (study,) = campaign.studies_for(model)
+    return replace(study, train=replace(study.train, public=None))
 
 
 def _cross_validated(data: Dataset, options: Profiling, model: Model) -> tuple[Estimate, Estimate]:
     """TI and PI as `information_bounds` finds them without test traces."""
     split = functools.partial(validation.folds_without_test, None, options.seed)
-    campaign = prepare(data.replace(test=None), replace(options, test=None), split)
-    (study,) = campaign.studies
-    train = study.narrowed(study.train)
-    fitted = model.clone().learn(train)
-    held_out = validation.held_out(campaign, study, model, fitted, None)
-    return fitted.training_scores(train).estimate(), held_out.scores.estimate()
+    campaign = prepare(data.replace(test=None), replace(options, test=None, align="none"), split)
+    study = _study(campaign, model)
+    assessed = (
+        validation.assess_together([study], model)[0][0]
+        if model.chooses_samples
+        else validation.assess(campaign, study, model, None)
+    )
+    return assessed.training.estimate(), _pi(campaign, assessed.held_out)
+
+
+def _pi(campaign: Campaign, held_out: validation.HeldOut) -> Estimate:
+    return (held_out.scores if campaign.textbook else held_out.scores.safest()).estimate()
 
 
 def _points(
     campaign: Campaign, model: Model, sizes: np.ndarray, options: Profiling, failures: list[DataError]
 ) -> Iterator[tuple[Estimate, Estimate]]:
     """TI and PI at each size, for one shuffle. They are NaN where the traces are too few for the model."""
-    study, groups = campaign.studies[0], campaign.subsets.groups
+    study, groups = _study(campaign, model), campaign.subsets.groups
     scorable = sizes if study.test else sizes[sizes <= TRAINING_SHARE * len(groups)]
     # Larger sizes leave too few rows, and are cross-validated. Those rows are then free to score the others.
     test = study.test or study.train.take(groups >= len(scorable) + (len(scorable) == len(sizes)))
@@ -79,7 +93,7 @@ def _points(
                 fitted = fit(train)
                 yield (
                     fitted.training_scores(train).estimate(),
-                    fitted.scores(study.narrowed(test, subset)).estimate(),
+                    _pi(campaign, validation.HeldOut.of("held out", [(fitted.plain_logits(), study.narrowed(test, subset))])),
                 )
             else:
                 yield _cross_validated(campaign.data.take(rows), options, model)
@@ -102,7 +116,8 @@ def learning_curve(
     *,
     sizes: int | Sequence[int] | None = None,
     repeats: int | None = None,
-    gap: float = 0.01,
+    gap: float | None = None,
+    width: float | None = None,
     **profiling: Unpack[ProfilingKeywords],
 ) -> LearningCurve:
     """TI and PI on random subsets of growing size, and the traces that bring TI - PI down to `gap` bit.
@@ -110,62 +125,77 @@ def learning_curve(
     What can be learnt lies between the two on average, and their gap falls as 1 / N. Its constant comes from
     one fit to all the training traces, so a small pilot can say how large the campaign must be.
 
+    data: traces with one target.
     sizes: the numbers of traces, or how many to spread evenly on a log scale (12 by default).
-    repeats: how many shuffles; by default up to 10, fewer as the data grows.
+    repeats: how many shuffles; by default up to 10, fewer as the data grows and for the model `auto`.
+    gap: by default a tenth of the leak. Where none shows, a tenth of the most that could, and at most 0.01 bit.
+    width: in bits, to which the interval on the whole trace should narrow; by default about half of what it is.
     The other arguments are those of `information_bounds`.
+
+    Returns a `LearningCurve`, with one `ModelCurve` a model.
+
+    >>> traces = ib.Simulation(snr=0.5, label="hw").sample(2000)
+    >>> ib.learning_curve(traces, "pooled", sizes=4).traces_for(0.001).traces > 2000
+    True
     """
     options, classes = Profiling(models, **profiling), len(require_dataset(data).only_target().observed[0])
-    positive(gap=gap)
-    repeats = (
-        int(np.clip(50_000 // len(data), 1, 10))
-        if repeats is None
-        else whole("repeats", repeats, 1, MAX_REPEATS)
-    )
-    chosen = options.models_by_name(options.default_models(classes))
+    positive(**{name: value for name, value in {"gap": gap, "width": width}.items() if value is not None})
+    chosen = options.models_by_name(options.default_models(classes, len(data)))
+    shuffles = {name: _shuffles(repeats, data, model) for name, model in chosen.items()}
     rng = np.random.default_rng(options.seed)
 
-    def split(state: Any, rows: int, has_test: bool) -> Subsets:
+    def split(state: Any, rows: Dependence, has_test: bool) -> Subsets:
         rng.bit_generator.state = state
-        return _prefixes(_choose_sizes(sizes, rows, has_test, classes), rows, rng)
+        return _prefixes(_choose_sizes(sizes, rows.rows, has_test, classes), rows, rng)
 
-    runs = []
+    runs: dict[str, list[Any]] = {name: [] for name in chosen}
     failures: dict[str, list[DataError]] = {name: [] for name in chosen}
-    for _ in track(range(repeats), "Shuffles", repeats):
+    repeats = max(shuffles.values())
+    for shuffle in track(range(repeats), "Shuffles", repeats):
         campaign = prepare(data, options, functools.partial(split, rng.bit_generator.state))
         counts = _choose_sizes(sizes, len(campaign.data), campaign.test is not None, classes)
-        points = [
-            list(_points(campaign, model, counts, options, failures[name])) for name, model in chosen.items()
-        ]
-        runs.append([[[(each.value, each.se) for each in pair] for pair in curve] for curve in points])
+        for name, model in chosen.items():
+            if shuffle < shuffles[name]:
+                points = _points(campaign, model, counts, options, failures[name])
+                runs[name].append([[(each.value, each.se) for each in pair] for pair in points])
 
-    study, curves, notes = campaign.studies[0], [], []
-    pilot = study.narrowed(study.train)
-    for (name, model), measured in zip(chosen.items(), np.swapaxes(runs, 0, 1), strict=True):
-        fitted = model.clone().learn(pilot)
+    curves, notes, pilot = [], [], Pilot(campaign, options.seed, width)
+    for name, model in chosen.items():
+        measured = np.array(runs[name])
         (ti, ti_band), (pi, pi_band) = _mean_and_band(measured[:, :, 0]), _mean_and_band(measured[:, :, 1])
         kept = np.isfinite(pi)
         if not kept.any():
             raise failures[name][-1]
         if not kept.all():
             notes.append(f"The curve of {name} leaves out {(~kept).sum()} sizes. {failures[name][-1]}")
-        law = fit_gap_law(model, fitted, pilot, options.seed)
+        law = pilot.add(model, Estimate(pi[kept][-1], pi_band[kept][-1] / 1.96), len(chosen))
         curves.append(ModelCurve(name, counts[kept], ti[kept], pi[kept], ti_band[kept], pi_band[kept], law))
-        notes += fitted.notes_
-    if campaign.poi is not None:
-        notes.append(
-            "The trace counts hold for the samples now chosen. The curves also pay for choosing them."
-        )
+    if campaign.poi is not None and not all(model.chooses_samples for model in chosen.values()):
+        notes.append("The trace counts hold for the samples now chosen. The curves also pay for choosing them.")
     settings = {
         "models": list(map(repr, chosen.values())),
         "sizes": counts,
         "repeats": repeats,
-        "gap": gap,
+        "gap": gap or pilot.default_gap(),
+        "width": width,
         "seed": options.seed,
     }
+    study = campaign.studies[0]
     return LearningCurve(
         target=study.target.name,
         samples=study.final_samples,
         results=tuple(curves),
+        leak=pilot.leak,
+        doubt=pilot.doubt,
+        narrowing=pilot.narrowing,
         settings=campaign.settings | settings,
-        notes=campaign.notes_with(notes),
+        notes=campaign.notes_with([*notes, *pilot.notes]),
     )
+
+
+def _shuffles(repeats: int | None, data: Dataset, model: Model) -> int:
+    if repeats is not None:
+        return whole("repeats", repeats, 1, MAX_REPEATS)
+    if model.chooses_samples:
+        return int(np.clip(min(50_000 // len(data), 1_000_000 // (len(data) * data.x.shape[1])), 1, 3))
+    return int(np.clip(50_000 // len(data), 1, 10))

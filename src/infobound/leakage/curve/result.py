@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from infobound.leakage.curve.narrowing import Narrowing
+from infobound.results.result import plain
 from infobound.data.ranges import describe_samples
 from infobound.errors import DataError
 from infobound.leakage.curve.gap_law import GapLaw, TraceCount
@@ -40,7 +42,11 @@ def _rounded(count: int) -> int:
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class LearningCurve(Result):
-    """`results` has one `ModelCurve` a model; `curve["pooled"]` picks one. With one model, its fields are here too."""
+    """`results` has one `ModelCurve` a model; `curve["pooled"]` picks one. With one model, its fields are here too.
+
+    leak: the best PI in bits that is plainly above 0, or else 0. doubt: why a PI may not be the target's leak.
+    narrowing: the traces that would narrow the interval on the whole trace, where `auto` is among the models.
+    """
 
     kind = "curve"
     unit = "bit"
@@ -48,6 +54,9 @@ class LearningCurve(Result):
     target: str
     samples: np.ndarray
     results: tuple[ModelCurve, ...]
+    leak: float
+    doubt: str | None
+    narrowing: Narrowing | None
 
     def __getitem__(self, key: int | str) -> ModelCurve:
         if isinstance(key, int):
@@ -85,6 +94,9 @@ class LearningCurve(Result):
             }
             for curve in self.results
         ]
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | plain({"leak": self.leak, "doubt": self.doubt, "narrowing": self.narrowing})
 
     def view(self) -> View:
         gap, rows = self.settings["gap"], self.settings["data"]["rows"]
@@ -126,16 +138,35 @@ class LearningCurve(Result):
             ("Samples", describe_samples(self.samples)),
             ("Prior", self.settings["prior"]),
         ]
-        conclusion = " ".join(map(self._sentence, self.results))
-        conclusion += " These are estimates from the 1/N law, and cover only these models on these samples."
+        sentences = [self._opening(), *map(self._sentence, self.results), self._interval()]
+        conclusion = " ".join(filter(None, sentences)) + " These are estimates from the 1/N law, for these models."
         return View("Learning curves", conclusion, facts, (), tables, self._charts())
+
+    def _opening(self) -> str:
+        if self.leak:
+            return f"The models reach a PI of about {self.leak:.3g} bit."
+        if self.doubt:
+            return f"No leak can be claimed: {self.doubt}."
+        return "No leak shows yet, so no number of traces can be called enough."
+
+    def _interval(self) -> str:
+        if (found := self.narrowing) is None:
+            return ""
+        if found.traces is None:
+            return f"More traces would not narrow the whole-trace interval to {found.width:g} bit: {found.reason}."
+        if found.now <= found.width:
+            return f"The whole-trace interval is {found.now:.2g} bit wide, within the {found.width:g} asked for."
+        return (
+            f"About {_rounded(found.traces):,} traces would narrow the whole-trace interval from {found.now:.2g} to "
+            f"{found.width:g} bit."
+        )
 
     def _sentence(self, curve: ModelCurve) -> str:
         need, rows = self._needed(curve), self.settings["data"]["rows"]
         if need is None:
             return f"For {curve.model} no count can be given: {curve.law.doubt}."
         traces, low, high = map(_rounded, (need.traces, need.low, need.high))
-        enough = f" The {rows:,} at hand are enough." if rows >= need.high else ""
+        enough = f" The {rows:,} at hand are enough." if rows >= need.high and need.gap < self.leak else ""
         return (
             f"About {traces:,} traces ({low:,} to {high:,}) close the gap between TI and PI of {curve.model} "
             f"to {need.gap:g} bit.{enough}"

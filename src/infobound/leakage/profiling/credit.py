@@ -16,10 +16,18 @@ MULTIPLIED = 7  # So many samples have about `MAX_TERMS` products.
 
 @dataclass(frozen=True)
 class Credit:
-    """doubt: why the target gets none, as a clause. shared: the figure includes what a public input leaks."""
+    """doubt: why the target gets none, as a clause. shared: the figure includes what a public input leaks.
+
+    mislabelled: the labels may stand for something else, so that no upper limit holds for the target either.
+    """
 
     doubt: str | None = None
     shared: bool = False
+    mislabelled: bool = False
+
+    @classmethod
+    def of(cls, found: Attribution) -> "Credit":
+        return cls(found.doubt, found.public_leaks, found.better_key is not None)
 
 
 class Credits:
@@ -33,24 +41,24 @@ class Credits:
     def _check(self) -> KeyCheck | None:
         target, fields = self._campaign.studies[self._target].target, self._campaign.data.fields
         public = None if self._campaign.settings["shares"] else public_input(target, fields)
-        return None if public is None else KeyCheck(target, fields, public)
+        return None if public is None else KeyCheck(target, fields, public, self._campaign.dependence.units)
 
     def of(self, study: Study, fitted: Model) -> Credit:
         if doubt := self._campaign.dependence.doubts[self._target]:
-            return Credit(doubt)
+            return Credit(doubt, mislabelled=True)
         if self._check is None:
             return Credit()
         if (terms := fitted.main_terms()) is not None:
             found = self._attribute(study, terms) if len(terms) else Attribution(False, False, None)
-            return Credit(found.doubt, found.public_leaks)
+            return Credit.of(found)
         samples = _leakiest(study)
         found = self._attribute(study, samples[:, None])
         if fitted.logit_degree != 1 and not found.stands_out:
             pairs = np.array(list(itertools.combinations_with_replacement(samples[:MULTIPLIED], 2)))
             second = self._attribute(study, pairs)
             if second.stands_out or not found.doubt:
-                return Credit(second.doubt, second.public_leaks)
-        return Credit(found.doubt, found.public_leaks)
+                return Credit.of(second)
+        return Credit.of(found)
 
     def _attribute(self, study: Study, terms: np.ndarray) -> Attribution:
         assert self._check is not None

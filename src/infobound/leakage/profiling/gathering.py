@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from infobound.data.quality.dependence import BATCHES, Dependence, dependence
-from infobound.leakage.profiling.public import public_input
-from infobound.models.base import Model
 from infobound.data.dataset import Dataset, is_constant
 from infobound.data.labels import Target, name_classes
 from infobound.data.matrix import Index, Matrix, as_positions
 from infobound.data.priors import Prior
+from infobound.data.quality.dependence import BATCHES, Dependence, dependence
 from infobound.data.quality.drift import drift
 from infobound.data.ranges import format_indices
 from infobound.data.targets.keys import fixed_key
+from infobound.leakage.profiling.public import public_input
 from infobound.leakage.profiling.selection import Choice, Selection
+from infobound.models.base import Model
 from infobound.statistics.labelled import Labelled
 from infobound.statistics.subsets import Subsets
 
@@ -95,7 +95,9 @@ class Campaign:
     def fits(self, model: Model) -> list[Model]:
         """The model on all training traces of each target."""
         if model.chooses_samples:
-            return [fits[-1] for fits in model.learn_together([study.train for study in self.whole], folds=False)]
+            return [
+                fits[-1] for fits in model.learn_together([study.train for study in self.whole], folds=False)
+            ]
         return [model.for_prediction().learn(study.narrowed(study.train)) for study in self.studies]
 
     @property
@@ -115,8 +117,12 @@ def gather(selection: Selection, notes: Sequence[str]) -> Campaign:
     test_x = None if test is None else test.x.take_columns(columns).gathered()
     options = selection.options
     batches = selection.dependence.batches(BATCHES, options.seed)
-    test_batches = None if test is None else dependence(test, None, options.independent).batches(BATCHES, options.seed)
-    studies = [_study(choice, used, as_positions(columns), x, test_x, batches, test_batches) for choice in choices]
+    test_batches = (
+        None if test is None else dependence(test, None, options.independent).batches(BATCHES, options.seed)
+    )
+    studies = [
+        _study(choice, used, as_positions(columns), x, test_x, batches, test_batches) for choice in choices
+    ]
 
     notes = [*data.notes, *(() if test is None else test.notes), *notes, *selection.dependence.notes]
     if test_x is not None and (remark := drift(_some_rows(x), _some_rows(test_x))):
@@ -146,7 +152,15 @@ def gather(selection: Selection, notes: Sequence[str]) -> Campaign:
     )
 
 
-def _study(choice: Choice, used: np.ndarray, samples: np.ndarray, x: Matrix, test_x: Matrix | None, batches: np.ndarray, test_batches: np.ndarray | None) -> Study:
+def _study(
+    choice: Choice,
+    used: np.ndarray,
+    samples: np.ndarray,
+    x: Matrix,
+    test_x: Matrix | None,
+    batches: np.ndarray,
+    test_batches: np.ndarray | None,
+) -> Study:
     """The columns of `x` and `test_x` are the `samples`, which lie at the positions `used` among the candidates."""
     own: Index = range(len(used))
     prior, picks = choice.prior, None
@@ -155,13 +169,24 @@ def _study(choice: Choice, used: np.ndarray, samples: np.ndarray, x: Matrix, tes
         own, picks = np.searchsorted(used, mine), [np.searchsorted(mine, pick) for pick in choice.picks]
     shares = np.column_stack([share.values for share in choice.shares]) if choice.shares else None
     train = Labelled(
-        x.take_columns(own), choice.codes, prior.probabilities, prior.classes, prior.reweighted, shares, batches=batches
+        x.take_columns(own),
+        choice.codes,
+        prior.probabilities,
+        prior.classes,
+        prior.reweighted,
+        shares,
+        batches=batches,
     )
     test = None
     if test_x is not None and choice.test_target is not None:
         codes = choice.test_target.codes(prior.classes)
         test = Labelled(
-            test_x.take_columns(own), codes, prior.probabilities, prior.classes, prior.test_reweighted, batches=test_batches
+            test_x.take_columns(own),
+            codes,
+            prior.probabilities,
+            prior.classes,
+            prior.test_reweighted,
+            batches=test_batches,
         )
     return Study(choice.target, prior, train, test, samples[as_positions(own)], picks, choice.snr)
 

@@ -5,20 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict
 
-from infobound.leakage.profiling.alignment import Align
-from infobound.models.templates.auto.bases import MAX_FREE_CLASSES
-from infobound.models.templates.auto.tuning import LEAST_ROWS
 from infobound.data.dataset import Dataset
 from infobound.data.ranges import Samples
 from infobound.errors import DataError
+from infobound.leakage.profiling.alignment import Align
 from infobound.models.adapters import as_model
 from infobound.models.base import Model
 from infobound.models.reduction import reduced
 from infobound.models.registry import model_named
 from infobound.models.share_wise import ShareWise
+from infobound.models.templates.auto.bases import MAX_FREE_CLASSES
+from infobound.models.templates.auto.tuning import LEAST_ROWS
 
 Poi = int | Literal["auto"] | None
-
 
 
 class ProfilingKeywords(TypedDict, total=False):
@@ -69,7 +68,8 @@ class Profiling:
         ]
         models = [model if self.textbook else model.guarded() for model in models]
         models = [
-            model if model.needs_shares or model.chooses_samples else reduced(model, self.reduce) for model in models
+            model if model.needs_shares or model.chooses_samples else reduced(model, self.reduce)
+            for model in models
         ]
         if self.shares and not any(model.needs_shares for model in models):
             models.append(ShareWise())

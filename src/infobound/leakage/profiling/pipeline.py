@@ -21,7 +21,9 @@ def prepare(data: Dataset, options: Profiling, split: Split = unsplit) -> Campai
     require_dataset(data).require_targets()
     test = _paired_test(data, options.test)
     candidates, notes = _candidates(data, test, options)
-    if options.models is None and options.poi is None and len(candidates) > min(MOST_UNCHOSEN, len(data) // 10):
+    classes = max(len(target.observed[0]) for target in data.targets)
+    many = len(candidates) > min(MOST_UNCHOSEN, len(data) / (4 * classes))
+    if options.models is None and options.poi is None and many:
         options = replace(options, poi="auto")
     summed = None if options.poi is None else candidates
     job = functools.partial(select, options, candidates, split)

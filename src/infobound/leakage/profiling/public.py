@@ -25,7 +25,9 @@ BEYOND_DOUBT = 14
 
 
 def _column(fields: Fields, leaf: Input, rows: slice | None = None) -> np.ndarray:
-    return np.concatenate([Rows(fields, span).read(leaf) for span in ([rows] if rows else row_spans(fields, leaf))])
+    return np.concatenate(
+        [Rows(fields, span).read(leaf) for span in ([rows] if rows else row_spans(fields, leaf))]
+    )
 
 
 def _few_keys(part: KeyPart, fields: Fields) -> bool:
@@ -90,19 +92,26 @@ def _evidence(statistic: np.ndarray, freedom: int) -> np.ndarray:
 
 
 class KeyCheck:
-    """Regresses terms of the traces jointly on the public bits and on the target, under each guess of a key part."""
+    """Regresses terms of the traces jointly on the public bits and on the target, under each guess of a key part.
 
-    def __init__(self, target: Target, fields: Fields, public: Public) -> None:
+    units: each row's independent unit, where the rows are not.
+    """
+
+    def __init__(self, target: Target, fields: Fields, public: Public, units: np.ndarray | None = None) -> None:
         self._parts = key_parts(target, fields)
         leaves = inputs_of(self._parts[0].node)
         inputs = np.column_stack([_column(fields, leaf, slice(0, MAX_ROWS)) for leaf in leaves])
-        if len(np.unique(inputs, axis=0)) * (guesses := max(part.guesses for part in self._parts)) > MAX_LABELS:
+        if (
+            len(np.unique(inputs, axis=0)) * (guesses := max(part.guesses for part in self._parts))
+            > MAX_LABELS
+        ):
             inputs = inputs[: MAX_LABELS // guesses]
         _, firsts, self._cells, counts = np.unique(inputs, True, True, True, axis=0)
         some = {name: fields[name][firsts] for name in {leaf.field for leaf in leaves}}
         self._labels = [labels_under_guesses(part, some).T for part in self._parts]
         self._keys = [np.unique(inputs[:, leaves.index(part.leaf)]) for part in self._parts]
         self._shares = counts / len(inputs)
+        self._draws = len(inputs) if units is None else len(np.unique(units[: len(inputs)]))
         terms = centred_bits(public.words[firsts]) @ public.terms
         terms -= self._shares @ terms
         self._public = terms @ inverse_root(terms.T @ (terms * self._shares[:, None]))
@@ -125,15 +134,24 @@ class KeyCheck:
         white, deviations = inverse_root(left), np.sqrt(np.maximum(left.diagonal(), 1e-9))
         own, better = np.inf, None
         for part, labels, keys in zip(self._parts, self._labels, self._keys, strict=True):
-            evidence = np.max([self._by_guess(labels, basis, means, white, deviations) for basis in self._bases], 0)
+            evidence = np.max(
+                [self._by_guess(labels, basis, means, white, deviations) for basis in self._bases], 0
+            )
             own, best = min(own, evidence[0]), int(evidence.argmax())
             if evidence[best] > max(BEYOND_DOUBT + np.log(len(evidence)), 1.05 * evidence[0] + SIGNIFICANT):
-                better = f"{part.leaf} = " + " or ".join(f"{key:#04x}" for key in part.moved(keys[:4], np.array([best])))
+                better = f"{part.leaf} = " + " or ".join(
+                    f"{key:#04x}" for key in part.moved(keys[:4], np.array([best]))
+                )
         means += (self._public * self._shares[:, None]) @ public
         return Attribution(bool(own > SIGNIFICANT), self._public_leaks(means), better)
 
     def _by_guess(
-        self, labels: np.ndarray, basis: np.ndarray, means: np.ndarray, white: np.ndarray, deviations: np.ndarray
+        self,
+        labels: np.ndarray,
+        basis: np.ndarray,
+        means: np.ndarray,
+        white: np.ndarray,
+        deviations: np.ndarray,
     ) -> np.ndarray:
         """The evidence for each guess: from all terms together, or from the best alone."""
         together, alone, rank = [], [], basis.shape[1]
@@ -142,7 +160,9 @@ class KeyCheck:
             design = np.ascontiguousarray(basis[labels[span]].transpose(0, 2, 1))
             flat = design.reshape(-1, design.shape[2])
             overlap = (flat @ known).reshape(len(design), rank, -1)
-            spread = (design * self._shares) @ design.transpose(0, 2, 1) - overlap @ overlap.transpose(0, 2, 1)
+            spread = (design * self._shares) @ design.transpose(0, 2, 1) - overlap @ overlap.transpose(
+                0, 2, 1
+            )
             sizes, axes = np.linalg.eigh(spread)
             roots = np.where(sizes > 1e-6, 1 / np.sqrt(np.maximum(sizes, 1e-6)), 0)[:, :, None]
             slopes = roots * (axes.transpose(0, 2, 1) @ (flat @ means).reshape(len(design), rank, -1))
@@ -154,7 +174,7 @@ class KeyCheck:
             [
                 _evidence(statistic / np.maximum(usual, 1), freedom).max(axis=1) - np.log(statistic.shape[1])
                 for explained, freedom in tests
-                for statistic in [len(self._cells) * explained]
+                for statistic in [self._draws * explained]
                 for usual in [np.median(statistic, axis=0) / chdtri(freedom, 0.5) if len(labels) > 8 else 1]
             ],
             axis=0,
@@ -166,5 +186,5 @@ class KeyCheck:
         target = np.column_stack([np.ones(len(root)), self._bases[-1][self._labels[0][0]]]) * root
         left = self._public * root - target @ np.linalg.lstsq(target, self._public * root)[0]
         slopes = (left @ inverse_root(left.T @ left, 1e-6)).T @ (means / root)
-        evidence = _evidence(len(self._cells) * np.square(slopes).sum(axis=0), len(slopes))
+        evidence = _evidence(self._draws * np.square(slopes).sum(axis=0), len(slopes))
         return bool(evidence.max() > BEYOND_DOUBT)

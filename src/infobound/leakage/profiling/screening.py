@@ -7,11 +7,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from infobound.data.quality.inputs import overused_inputs, shared_inputs
-from infobound.data.quality.marks import Marked, Marks
-from infobound.data.quality.outliers import far_rows, outliers
-from infobound.leakage.profiling.alignment import Align, aligned
-from infobound.statistics.subsets import as_rows
 from infobound.data.dataset import Dataset
 from infobound.data.matrix import Index
 from infobound.data.quality.copies import (
@@ -21,9 +16,14 @@ from infobound.data.quality.copies import (
     explained_by_class,
     quick_hashes,
 )
+from infobound.data.quality.inputs import overused_inputs, shared_inputs
+from infobound.data.quality.marks import Marked, Marks
+from infobound.data.quality.outliers import far_rows, outliers
 from infobound.data.ranges import format_indices
-from infobound.data.spool import Spool, has_room, take_rows
+from infobound.data.spool import has_room, take_rows
 from infobound.errors import DataError
+from infobound.leakage.profiling.alignment import Align, aligned
+from infobound.statistics.subsets import as_rows
 
 T = TypeVar("T")
 
@@ -70,7 +70,9 @@ def _without(data: Dataset, rows: np.ndarray, what: str) -> Dataset:
     return data.take(as_rows(_all_but(rows, len(data)))).replace(notes=(*data.notes, note))
 
 
-def screen(data: Dataset, test: Dataset | None, marked: Marked | None = None) -> tuple[Dataset, Dataset | None]:
+def screen(
+    data: Dataset, test: Dataset | None, marked: Marked | None = None
+) -> tuple[Dataset, Dataset | None]:
     """Both sets without blanks, copies, outliers and inputs that would pass for a leak, with notes on them.
 
     `marked` holds the quick hashes and the far rows of `data`, if they are known already.
@@ -91,10 +93,14 @@ def screen(data: Dataset, test: Dataset | None, marked: Marked | None = None) ->
 def _without_faults(data: Dataset, far: np.ndarray | None, which: str) -> Dataset:
     faults = outliers(far_rows(data.x) if far is None else far, data.targets, len(data))
     data = _without(data, faults, f"{which}traces that lie far from all others, as after a missed trigger")
-    return _without(data, overused_inputs(data), f"{which}traces that repeat one input, which would stand for its class")
+    return _without(
+        data, overused_inputs(data), f"{which}traces that repeat one input, which would stand for its class"
+    )
 
 
-def _without_copies(data: Dataset, test: Dataset | None, hashed: np.ndarray | None) -> tuple[Dataset, Dataset | None]:
+def _without_copies(
+    data: Dataset, test: Dataset | None, hashed: np.ndarray | None
+) -> tuple[Dataset, Dataset | None]:
     """Blanks go too. A test set that is all copies becomes None.
 
     A copy adds no information, but it would shrink the standard errors, and leak across a split.

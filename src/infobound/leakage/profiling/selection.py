@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from infobound.data.quality.dependence import Dependence, dependence
 from infobound.checks import whole
 from infobound.data.counting import count_codes
 from infobound.data.dataset import Dataset
 from infobound.data.labels import Target
 from infobound.data.matrix import Index, Matrix
 from infobound.data.priors import Prior, choose_prior
+from infobound.data.quality.dependence import Dependence, dependence
 from infobound.data.spool import Spool
 from infobound.leakage.profiling.options import Poi, Profiling
 from infobound.leakage.profiling.shares import named_shares

@@ -10,11 +10,11 @@ from typing import TypeVar
 import numpy as np
 
 from infobound.data.quality.dependence import Dependence
-from infobound.statistics.group_sums import GROUPS, OnSums, groups_of
 from infobound.errors import DataError
 from infobound.leakage.profiling.gathering import Campaign, Study
 from infobound.models.base import Model, NoClosedFormError
 from infobound.runtime.parallel import ordered_map
+from infobound.statistics.group_sums import GROUPS, OnSums, groups_of
 from infobound.statistics.labelled import Labelled
 from infobound.statistics.scoring import Logits, Scores, score, score_together
 from infobound.statistics.subsets import Subsets, as_rows
@@ -36,7 +36,11 @@ def fold_subsets(rows: Dependence, folds: int, seed: int) -> Subsets:
 
 def folds_without_test(folds: int | None, seed: int, rows: Dependence, has_test: bool) -> Subsets:
     """A `Split`, once its first two arguments are bound."""
-    return Subsets.whole(rows.rows) if has_test else fold_subsets(rows, DEFAULT_FOLDS if folds is None else folds, seed)
+    return (
+        Subsets.whole(rows.rows)
+        if has_test
+        else fold_subsets(rows, DEFAULT_FOLDS if folds is None else folds, seed)
+    )
 
 
 def map_fits(fit: Callable[[T], R], jobs: Sequence[T], models: Iterable[Model], size: int) -> Iterator[R]:
@@ -111,18 +115,22 @@ class Assessed:
 def assess(campaign: Campaign, study: Study, model: Model, folds: int | None) -> Assessed:
     train = study.narrowed(study.train)
     fitted = model.clone().learn(train)
-    return Assessed(study, fitted, fitted.training_scores(train), held_out(campaign, study, model, fitted, folds))
+    return Assessed(
+        study, fitted, fitted.training_scores(train), held_out(campaign, study, model, fitted, folds)
+    )
 
 
-def assess_together(studies: Sequence[Study], model: Model, on_sums: OnSums | None = None) -> list[list[Assessed]]:
+def assess_together(
+    studies: Sequence[Study], model: Model, on_sums: OnSums | None = None
+) -> list[list[Assessed]]:
     """For each study: a model that chooses its samples, and its own part where it has one. They share passes."""
     folds = studies[0].test is None
     learnt = model.learn_together([study.train for study in studies], folds, on_sums)
-    fits: list[tuple[Study, Sequence[Model]]] = []
+    fits: list[tuple[Study, list[Model]]] = []
     for study, each in zip(studies, learnt, strict=True):
         parts = [part for fitted in each if (part := fitted.own_part()) is not None]
         fits += [(study, each)] + [(study, parts)] * bool(parts)
-    groups = groups_of(studies[0].train) if folds else None
+    groups = groups_of(studies[0].train)
     jobs = [
         (fitted.plain_logits(), study.train, group if folds and group < GROUPS else None)
         for study, each in fits
@@ -137,7 +145,12 @@ def assess_together(studies: Sequence[Study], model: Model, on_sums: OnSums | No
         if study.test is not None:
             held = HeldOut("held out", [(each[-1].plain_logits(), study.test)], next(test_scores))
         else:
-            pieces = [(fitted.plain_logits(), study.train.take(rows)) for fitted, rows in zip(each, folded, strict=False)]
-            held = HeldOut(f"{GROUPS}-fold cross-validation", pieces, functools.reduce(operator.add, parts_scored))
+            pieces = [
+                (fitted.plain_logits(), study.train.take(rows))
+                for fitted, rows in zip(each, folded, strict=False)
+            ]
+            held = HeldOut(
+                f"{GROUPS}-fold cross-validation", pieces, functools.reduce(operator.add, parts_scored)
+            )
         assessed.append(Assessed(study, each[-1], training, held))
     return [[each for each in assessed if each.study is study] for study in studies]

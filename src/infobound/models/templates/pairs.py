@@ -18,6 +18,7 @@ from infobound.models.templates.auto.model import AutoTemplates
 from infobound.runtime.parallel import ordered_map, spans
 from infobound.statistics.group_sums import GROUPS, OnSums, groups_of
 from infobound.statistics.labelled import Labelled
+from infobound.statistics.subsets import as_rows
 
 MAX_SAMPLES = 6000
 MAX_PAIRS = 256
@@ -73,29 +74,34 @@ class PairTemplates(Model, stored_as="PairTemplates"):
         (rows, samples), groups = targets[0].x.shape, groups_of(targets[0])
         if samples > MAX_SAMPLES:
             raise DataError(
-                f"Pairs are searched among {MAX_SAMPLES:,} samples at most, not {samples:,}. Choose some with --samples."
+                f"Pairs are searched among {MAX_SAMPLES:,} samples at most, not {samples:,}. Use --samples."
             )
         members = ~np.eye(GROUPS + 1, GROUPS, dtype=bool)[0 if folds else -1 :]
         some = np.arange(count := searched_rows(rows, samples)) * rows // count
         mean, values = _standardised(targets[0].x.take(some))
 
-        def fit(traces: Labelled, pairs: np.ndarray, inside: np.ndarray) -> Self:
-            model = self.clone()
-            model._begin(traces)
-            model.pairs_, model.mean_, model.fitted_ = pairs, mean[pairs], None
-            if len(pairs):
-                columns, places = np.unique(pairs, return_inverse=True)
-                own = replace(traces, public=None).take_columns(columns).take(inside[groups])
-                products = functools.partial(_products, places.reshape(-1, 2), model.mean_)
-                x = Transformed(own.x, products, len(pairs)).gathered()
-                model.fitted_ = AutoTemplates().learn(replace(own, x=x))
-            return model
+        fits = []
+        for traces in targets:
+            found = _search(values, traces.take(some), groups[some], members)
+            fits.append(
+                [
+                    self._on(traces, pairs, mean, inside[groups])
+                    for pairs, inside in zip(found, members, strict=True)
+                ]
+            )
+        return fits
 
-        return [
-            [fit(traces, *each) for each in zip(found, members, strict=True)]
-            for traces in targets
-            for found in [_search(values, traces.take(some), groups[some], members)]
-        ]
+    def _on(self, traces: Labelled, pairs: np.ndarray, mean: np.ndarray, rows: np.ndarray) -> Self:
+        model = self.clone()
+        model._begin(traces)
+        model.pairs_, model.mean_, model.fitted_ = pairs, mean[pairs], None
+        if len(pairs):
+            columns, places = np.unique(pairs, return_inverse=True)
+            own = replace(traces, public=None).take_columns(columns).take(as_rows(rows))
+            products = functools.partial(_products, places.reshape(-1, 2), model.mean_)
+            x = Transformed(own.x, products, len(pairs)).gathered()
+            model.fitted_ = AutoTemplates().learn(replace(own, x=x))
+        return model
 
     def main_terms(self) -> np.ndarray:
         return self.pairs_
@@ -143,12 +149,16 @@ def _residuals(values: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> tu
     return values, (weights[codes] - (weights[codes].mean() if len(codes) else 0)).astype(np.float32)
 
 
-def _search(values: np.ndarray, traces: Labelled, groups: np.ndarray, members: np.ndarray) -> list[np.ndarray]:
+def _search(
+    values: np.ndarray, traces: Labelled, groups: np.ndarray, members: np.ndarray
+) -> list[np.ndarray]:
     """For each subset of the groups, the pairs that stand out on its own rows, best first."""
     samples, weights = values.shape[1], _weights(traces)
     if len(values) < LEAST_ROWS:
         return [np.empty((0, 2), np.intp) for _ in members]
-    parts = [_residuals(values[groups == group], traces.codes[groups == group], weights) for group in range(GROUPS)]
+    parts = [
+        _residuals(values[groups == group], traces.codes[groups == group], weights) for group in range(GROUPS)
+    ]
     threshold = -NormalDist().inv_cdf(FALSE_PAIRS / (samples * (samples + 1)))
     spreads = np.sqrt(np.maximum(members @ [centred @ centred for _, centred in parts], 1e-30))
     scaled = (members / spreads[:, None]).astype(np.float32)
@@ -160,7 +170,9 @@ def _search(values: np.ndarray, traces: Labelled, groups: np.ndarray, members: n
         found = []
         for scores in np.abs(scaled @ sums.reshape(GROUPS, -1)):
             first, second = np.divmod(places := np.flatnonzero(scores > threshold), band.stop)
-            found.append(np.column_stack([first + band.start, second, scores[places]])[second <= first + band.start])
+            found.append(
+                np.column_stack([first + band.start, second, scores[places]])[second <= first + band.start]
+            )
         return [_best(each, 4 * MAX_PAIRS) for each in found]
 
     scanned = zip(*ordered_map(scan, spans(samples, BAND)[::-1], "Searching pairs", local=True), strict=True)

@@ -9,7 +9,9 @@ MAX_FREE_CLASSES = 1024  # Beyond this, a mean for each class takes more traces 
 NEIGHBOURED = 8  # One in so many of the best samples brings its neighbours, which share its noise.
 
 
-def mean_bases(classes: np.ndarray, ) -> Bases:
+def mean_bases(
+    classes: np.ndarray,
+) -> Bases:
     """Those that suit these labels, simplest first."""
     bases: Bases = {}
     if classes.dtype.kind in "iu" and len(classes) > 2:

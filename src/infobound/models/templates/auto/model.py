@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from infobound.runtime.parallel import spans
 from infobound.errors import DataError
 from infobound.models.base import Model
 from infobound.models.storage import entries
 from infobound.models.templates.auto.tuning import Tuned, tune_all
+from infobound.runtime.parallel import spans
 from infobound.statistics.group_sums import OnSums, groups_of
 from infobound.statistics.labelled import Labelled
 from infobound.statistics.loss import log_likelihoods, log_softmax
@@ -88,7 +88,12 @@ class AutoTemplates(Model, stored_as="AutoTemplates"):
         return self.samples_[:, None]
 
     def choices(self) -> dict[str, Any]:
-        return {"basis": self.basis_, "samples": len(self.samples_), "ridge": self.ridge_, "rank": len(self.centres_)}
+        return {
+            "basis": self.basis_,
+            "samples": len(self.samples_),
+            "ridge": self.ridge_,
+            "rank": len(self.centres_),
+        }
 
     def plain_logits(self) -> "_Posterior":
         return _Posterior(self)

@@ -16,7 +16,9 @@ from infobound.models.templates.auto.bases import (
 from infobound.runtime.jit import jit
 from infobound.statistics.group_sums import GroupSums
 
-COLLINEAR = 1e-3  # A function of the label that the public input explains but for this share is the public input's.
+COLLINEAR = (
+    1e-3  # A function of the label that the public input explains but for this share is the public input's.
+)
 
 
 class Effects(NamedTuple):
@@ -69,6 +71,15 @@ class Seen(NamedTuple):
             functions + (functions @ axes.T * stretch) @ axes, slopes + (axes.T * stretch) @ (axes @ slopes)
         )
 
+    def under_random_keys(self, effects: Effects) -> "Seen":
+        """With the covariance that the samples would have if the public input were independent of the label."""
+        if len(self.public_shares) == 0:
+            return self
+        functions, slopes = effects
+        spread = functions.T @ (functions * self.shares[:, None]) + np.eye(len(slopes))
+        change = (spread @ slopes / 2 - functions.T @ self.means).T @ slopes
+        return self._replace(covariance=self.covariance + change + change.T)
+
     def scores(self, bases: Bases) -> np.ndarray:
         """How far beyond chance the best basis explains each sample."""
         each = []
@@ -118,7 +129,9 @@ class Pooling:
     def _bits(self) -> np.ndarray:
         return self.sums.samples + np.arange(len(self.terms))
 
-    def pool(self, members: np.ndarray, size: int, allowed: np.ndarray | None, others: Sequence[int] = ()) -> Pool:
+    def pool(
+        self, members: np.ndarray, size: int, allowed: np.ndarray | None, others: Sequence[int] = ()
+    ) -> Pool:
         """The best `size` of the `allowed` samples on the groups in `members`, also as the `others` see them."""
         sums, bits = self.sums, self._bits
         counts, totals = members @ sums.counts, np.tensordot(members.astype(float), sums.sums, 1)
@@ -140,11 +153,15 @@ class Pooling:
         sets = np.vstack([members, np.eye(len(members), dtype=bool)[list(others)]])
         for groups, products in zip(sets, sums.grams.products(sums.places[columns], sets), strict=True):
             counts = groups @ sums.counts
-            totals = sum(sums.sums[group].take(columns, axis=1) for group in np.flatnonzero(groups))
+            totals = np.sum(
+                [sums.sums[group].take(columns, axis=1) for group in np.flatnonzero(groups)], axis=0
+            )
             rows = max(int(counts.sum()), 1)
             _centre(products, rows, totals.sum(axis=0) / rows, mean, scale)
             means = (totals - np.outer(counts, mean)) * (scale / rows)
-            seen.append(self._seen(counts, means, np.ascontiguousarray(products[:size, :size]), products[size:], size))
+            seen.append(
+                self._seen(counts, means, np.ascontiguousarray(products[:size, :size]), products[size:], size)
+            )
         return Pool(samples, mean[:size], scale[:size], seen[0], seen[1:])
 
     def _seen(
@@ -154,4 +171,6 @@ class Pooling:
         bits, rows = slice(size, size + len(self.terms)), int(counts.sum())
         white = (self.terms @ inverse_root(self.terms.T @ public[:, bits] @ self.terms)).T
         shares = counts / max(rows, 1)
-        return Seen(rows, shares, means[:, :size], covariance, white @ means[:, bits].T, white @ public[:, :size])
+        return Seen(
+            rows, shares, means[:, :size], covariance, white @ means[:, bits].T, white @ public[:, :size]
+        )

@@ -49,7 +49,9 @@ class Fit(NamedTuple):
     trained_noise: np.ndarray
 
     def slope(self) -> np.ndarray:
-        return np.divide(self.own_cross, self.own_spread, np.zeros_like(self.rows), where=self.own_spread > 1e-9)
+        return np.divide(
+            self.own_cross, self.own_spread, np.zeros_like(self.rows), where=self.own_spread > 1e-9
+        )
 
     def noise(self) -> np.ndarray:
         slope = self.slope()
@@ -74,15 +76,22 @@ class Discriminants:
     functions: np.ndarray
     noise: np.ndarray
 
-    def fit_to(self, seen: Seen, squares: np.ndarray | None = None) -> np.ndarray:
+    def fit_to(self, seen: Seen) -> np.ndarray:
         """The parts of a `Fit`, by (sizes x directions)."""
         weights, functions, size = self.weights, self.functions, self.weights.shape[1]
-        if squares is None:
-            squares = _dots(weights @ seen.covariance[:size, :size], weights)
+        squares = _dots(weights @ seen.covariance[:size, :size], weights)
         cross, spread = _dots(functions @ seen.means[:, :size], weights), functions**2 @ seen.shares
         public = functions @ seen.public_shares.T
         own_cross = cross - _dots(public, weights @ seen.public_samples[:, :size].T)
-        parts = np.ones(len(weights)), squares, cross, spread, own_cross, spread - _dots(public, public), self.noise
+        parts = (
+            np.ones(len(weights)),
+            squares,
+            cross,
+            spread,
+            own_cross,
+            spread - _dots(public, public),
+            self.noise,
+        )
         return seen.rows * np.array(parts)
 
 
@@ -98,7 +107,7 @@ def _factor(covariance: np.ndarray, ridge: float) -> np.ndarray:
 
 
 def _discriminants(
-    training: Seen, effects: Effects, factor: np.ndarray, ridge: float, sizes: np.ndarray
+    effects: Effects, factor: np.ndarray, ridge: float, sizes: np.ndarray
 ) -> Discriminants:
     """The leading block of a Cholesky factor is the factor of the first samples, so one serves every size."""
     white = solve(factor, effects.slopes[:, : sizes[-1]])
@@ -108,8 +117,7 @@ def _discriminants(
     inverse = np.divide(1, strengths, out=np.zeros_like(strengths), where=strengths > 1e-12)
     weights = solve(factor, (axes @ nested).reshape(len(inverse), -1) * inverse[:, None], transposed=True)
     functions = axes.reshape(len(inverse), -1) @ effects.functions.T * (inverse > 0)[:, None]
-    squares = inverse - ridge * _dots(weights, weights)
-    noise = Fit(*Discriminants(weights, functions, inverse).fit_to(training, squares)).noise()
+    noise = np.maximum(inverse - ridge * _dots(weights, weights) - 1, LEAST_NOISE)
     return Discriminants(weights, functions, noise)
 
 
@@ -129,8 +137,6 @@ def _forward(training: Seen, effects: Effects, size: int) -> np.ndarray:
     return greedy_order(training.covariance, slopes, GREEDY_RIDGE, min(size, len(training.covariance)))
 
 
-
-
 def _tiers(family: Family, most: int) -> Iterator[np.ndarray]:
     for sizes in SPARSE_SIZES if family.forward else DENSE_SIZES:
         yield np.unique(np.minimum(sizes, most))
@@ -138,11 +144,9 @@ def _tiers(family: Family, most: int) -> Iterator[np.ndarray]:
             return
 
 
-def _try(
-    training: Seen, others: Sequence[Seen], effects: Effects, factor: np.ndarray, family: Family
-) -> np.ndarray:
+def _try(others: Sequence[Seen], effects: Effects, factor: np.ndarray, family: Family) -> np.ndarray:
     tiers = [
-        (sizes, _discriminants(training, effects, factor, family.ridge, sizes))
+        (sizes, _discriminants(effects, factor, family.ridge, sizes))
         for sizes in _tiers(family, len(factor))
     ]
     return np.array(
@@ -155,19 +159,20 @@ def _try(
 
 def trials(pool: Pool, bases: Bases) -> dict[Family, np.ndarray]:
     """For each family, the pool's other groups x the parts of a `Fit` x sizes x directions."""
-    effects = {name: _effects(pool.training, basis) for name, basis in bases.items()}
-    found = {}
-    for ridge in RIDGES:
-        factor = _factor(pool.training.covariance, ridge)
-        for name, own in effects.items():
+    found, factors = {}, {}
+    for name, basis in bases.items():
+        effects = _effects(pool.training, basis)
+        training = pool.training.under_random_keys(effects)
+        if training is not pool.training or not factors:
+            factors = {ridge: _factor(training.covariance, ridge) for ridge in RIDGES}
+        for ridge, factor in factors.items():
             family = Family(name, False, ridge)
-            found[family] = _try(pool.training, pool.others, own, factor, family)
-    for name, own in effects.items():
-        order = _forward(pool.training, own, SPARSE_SIZES[-1][-1])
-        training, *others = (seen.take(order) for seen in (pool.training, *pool.others))
+            found[family] = _try(pool.others, effects, factor, family)
+        order = _forward(training, effects, SPARSE_SIZES[-1][-1])
+        training, *others = (seen.take(order) for seen in (training, *pool.others))
         for ridge in RIDGES[1:]:
             family = Family(name, True, ridge)
-            found[family] = _try(training, others, own.take(order), _factor(training.covariance, ridge), family)
+            found[family] = _try(others, effects.take(order), _factor(training.covariance, ridge), family)
     return found
 
 
@@ -193,17 +198,20 @@ def best_setting(fits: dict[Family, np.ndarray], most: int) -> Setting:
     return Setting(family, size, fit.slope().clip(0, 1), inflation)
 
 
-def refit(pool: Pool, bases: Bases, setting: Setting, share: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def refit(
+    pool: Pool, bases: Bases, setting: Setting, share: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The setting on more rows, of which the trials had only this `share`, so that it overfits less than they did.
 
     Returns the positions in the pool, and in units of the noise: directions x those samples, and x class centres.
     """
     family, training = setting.family, pool.training
     effects = _effects(training, bases[family.basis])
+    training = training.under_random_keys(effects)
     order = _forward(training, effects, setting.size) if family.forward else np.arange(setting.size)
     training, effects = training.take(order), effects.take(order)
     factor = _factor(training.covariance, family.ridge)
-    found = _discriminants(training, effects, factor, family.ridge, np.array([setting.size]))
+    found = _discriminants(effects, factor, family.ridge, np.array([setting.size]))
     rank = len(setting.slopes)
     slopes = setting.slopes / (setting.slopes + (1 - setting.slopes) * share)
     deviations = np.sqrt(found.noise[:rank] * (1 + (setting.inflation - 1) * share))[:, None]

@@ -1,8 +1,8 @@
-"""Nested validation: every model is tuned on groups of rows that it may learn from, and never on those that score it."""
+"""Nested validation: a model is tuned on groups of rows that it may learn from, never on those that score it."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from infobound.statistics.moments import Moments
 from infobound.statistics.subsets import Subsets
 
 SHORTLIST = 512  # For each of 11 sets of groups, so that their union is within `MAX_WIDTH`.
+OWN_PART_POOL = 640  # Each of its bases needs factorisations of its own.
 MAX_SUMS = 1 << 25
 LEAST_ROWS = 2 * GROUPS
 
@@ -61,7 +62,9 @@ def _pool_size(rows: int, samples: int) -> int:
     return max(1, min(MAX_SAMPLES, samples, rows // 2))
 
 
-def _tune(pooling: Pooling, plan: _Plan, size: int, allowed: np.ndarray | None, numbers: np.ndarray) -> list[Tuned]:
+def _tune(
+    pooling: Pooling, plan: _Plan, size: int, allowed: np.ndarray | None, numbers: np.ndarray
+) -> list[Tuned]:
     """`allowed` is the plan's sets x samples, if they were shortlisted. `numbers` are the samples' positions."""
     members, grams = plan.members, pooling.sums.grams
 
@@ -79,7 +82,10 @@ def _tune(pooling: Pooling, plan: _Plan, size: int, allowed: np.ndarray | None, 
             for place, group in enumerate(groups)
             if left_out <= set(groups) - {group}
         ]
-        fits = {family: sum(attempt[family][place] for attempt, place in judges) for family in attempts[0]}
+        fits = {
+            family: np.sum([attempt[family][place] for attempt, place in judges], axis=0)
+            for family in attempts[0]
+        }
         setting = best_setting(fits, size)
         pool = pooling.pool(members[index], size, None if allowed is None else allowed[index])
         order, weights, centres = refit(pool, pooling.bases, setting, members[0].sum() / members[index].sum())
@@ -107,7 +113,9 @@ def _shortlists(targets: Sequence[Labelled], groups: np.ndarray, plan: _Plan, si
         alike = [traces for traces in targets if tuple(traces.classes.tolist()) == classes]
         codes, subsets = [traces.codes for traces in alike], Subsets(groups, plan.members)
         finish = functools.partial(_scores, mean_bases(alike[0].classes))
-        scores = np.concatenate(ClassSums(x, codes, [len(classes)] * len(alike), subsets).run(finish, "SNR"), -1)
+        scores = np.concatenate(
+            ClassSums(x, codes, [len(classes)] * len(alike), subsets).run(finish, "SNR"), -1
+        )
         for traces, own in zip(alike, scores.swapaxes(0, 1), strict=True):
             lists[traces] = np.array([best_with_neighbours(each, numbers, size) for each in own])
     return [lists[traces] for traces in targets]
@@ -133,7 +141,9 @@ def tune_all(
     """
     (rows, samples), plan = targets[0].x.shape, _Plan.of(folds)
     if rows < LEAST_ROWS:
-        raise DataError(f"The auto model tunes itself on {LEAST_ROWS} traces or more, not on {rows} sample(s).")
+        raise DataError(
+            f"The auto model tunes itself on {LEAST_ROWS} traces or more, not on {rows} sample(s)."
+        )
     width = min(MAX_WIDTH, MAX_SUMS // (GROUPS * max(len(traces.prior) for traces in targets)))
     size = _pool_size(rows, samples)
     parts: list[tuple[slice, np.ndarray | None]] = [(slice(None), None)]
@@ -145,8 +155,10 @@ def tune_all(
 
     def tune(job: tuple[GroupSums, np.ndarray, np.ndarray | None, np.ndarray]) -> list[Tuned]:
         sums, terms, allowed, numbers = job
-        pooling = Pooling(sums, mean_bases(sums.traces.classes), as_positions(sums.traces.x.column_numbers), terms)
-        return _tune(pooling, plan, size, allowed, numbers)
+        pooling = Pooling(
+            sums, mean_bases(sums.traces.classes), as_positions(sums.traces.x.column_numbers), terms
+        )
+        return _tune(pooling, plan, min(size, OWN_PART_POOL) if len(terms) else size, allowed, numbers)
 
     tuned: list[list[Tuned]] = []
     for some, union in parts:

@@ -61,5 +61,7 @@ class Wilks:
         if estimate == math.inf:
             return math.inf
         furthest = estimate + z * self.deviation(math.inf) + 1e-12
-        nats = brentq(lambda value: value - z * self.deviation(value) - estimate, estimate, furthest, xtol=1e-12)
+        nats = brentq(
+            lambda value: value - z * self.deviation(value) - estimate, estimate, furthest, xtol=1e-12
+        )
         return self.rank * math.log1p(stretch * math.expm1(2 * nats / self.rank)) / (2 * LN2)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import lapack
 
-from infobound.leakage.bounds.whole_trace.noise import information_in_variances, noise_shape, tails
-from infobound.leakage.bounds.whole_trace.wilks import Wilks, rows_needed
+from infobound.leakage.whole_trace.noise import information_in_variances, noise_shape, tails
+from infobound.leakage.whole_trace.wilks import Wilks, rows_needed
 from infobound.runtime.parallel import ordered_map, spans
 from infobound.statistics.cholesky import factorise, solve
 from infobound.statistics.grams import MAX_WIDTH, Grams, group_grams
@@ -37,7 +37,11 @@ class WholeTrace:
     refuted: bool = False
 
     def limit(self, miss: float) -> float:
-        return np.inf if self.wilks is None or self.reason else self.wilks.limit(miss, self.stretch) + self.unseen
+        return (
+            np.inf
+            if self.wilks is None or self.reason
+            else self.wilks.limit(miss, self.stretch) + self.unseen
+        )
 
     def withdrawn(self, reason: str) -> "WholeTrace":
         return replace(self, reason=reason, refuted=True)
@@ -69,7 +73,9 @@ class _Total:
         self.sound = grams.exact or pivot > FLOAT32_PIVOT
         if grams.exact and pivot < REDUNDANT and len(self.kept):
             del self.factor
-            factor, pivots, rank, _ = lapack.dpstrf(self._correlation().T, REDUNDANT, lower=True, overwrite_a=True)
+            factor, pivots, rank, _ = lapack.dpstrf(
+                self._correlation().T, REDUNDANT, lower=True, overwrite_a=True
+            )
             order, self.factor = pivots[:rank] - 1, np.ascontiguousarray(factor.T[:rank, :rank])
             self.kept, self.mean, self.scale = self.kept[order], self.mean[order], self.scale[order]
 
@@ -128,7 +134,9 @@ class WholeTraceLimits:
         white = total.white(means)
         between = white * np.sqrt(shares)[:, None]
         correlations, axes = np.linalg.eigh(between @ between.T)
-        if not total.grams.exact and correlations[-1] > 1 - FLOAT32_PIVOT:  # Rounding could hide a perfect leak.
+        if (
+            not total.grams.exact and correlations[-1] > 1 - FLOAT32_PIVOT
+        ):  # Rounding could hide a perfect leak.
             correlations[-1] = 1
         wilks = Wilks.of(correlations.clip(0), total.rows, len(total.kept), int(seen.sum()))
         stretch = float((traces.prior[seen] / shares[seen]).max()) if traces.reweighted else 1.0
@@ -138,7 +146,9 @@ class WholeTraceLimits:
             return found
 
         direction = between.T @ axes[:, -1:] / np.sqrt(max(correlations[-1], 1e-12))
-        reason = self._refutation(traces.codes[self._some], counts, means, white, direction, found.limit(0.025))
+        reason = self._refutation(
+            traces.codes[self._some], counts, means, white, direction, found.limit(0.025)
+        )
         return found if reason is None else found.withdrawn(reason)
 
     def _refutation(
