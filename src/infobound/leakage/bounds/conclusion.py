@@ -48,7 +48,8 @@ def summarise(
         sentences += [
             *_doubts(found),
             *_limit(campaign, found, None, loosest),
-            "" if top.bounds.doubt else _untested(campaign, entries, pairs)]
+            "" if top.bounds.doubt else _untested(campaign, entries, pairs),
+        ]
     traces = None if loosest is None else loosest.bounds.attack_traces
     text = " ".join(filter(None, sentences))
     return top.furthest.bounds, Summary(

@@ -14,13 +14,13 @@ from infobound.leakage.bounds.conclusion import summarise, with_training_leak
 from infobound.leakage.bounds.evidence import Evidence, Options, weigh
 from infobound.leakage.bounds.result import Bounds
 from infobound.leakage.bounds.summary import findings, whole_trace_limit
-from infobound.leakage.whole_trace.limit import WholeTrace, WholeTraceLimits
 from infobound.leakage.detection.snr import snr_chart
 from infobound.leakage.profiling import validation
 from infobound.leakage.profiling.credit import Credits
 from infobound.leakage.profiling.gathering import Campaign
 from infobound.leakage.profiling.options import Profiling, ProfilingKeywords
 from infobound.leakage.profiling.pipeline import prepare
+from infobound.leakage.whole_trace.limit import WholeTrace, WholeTraceLimits
 from infobound.models.base import Model
 from infobound.models.templates import pairs
 from infobound.runtime.parallel import ordered_map, single_threaded_blas

@@ -12,9 +12,9 @@ from infobound.leakage.bounds import intervals
 from infobound.leakage.bounds.coverage import whole_trace_covers
 from infobound.leakage.bounds.evidence import Evidence, Options
 from infobound.leakage.bounds.rows import TargetBounds
-from infobound.leakage.whole_trace.limit import WholeTrace
 from infobound.leakage.profiling.gathering import Campaign, Study
 from infobound.leakage.theorems import information_needed
+from infobound.leakage.whole_trace.limit import WholeTrace
 from infobound.results import Limit
 
 SUCCESS = 0.9
@@ -120,7 +120,11 @@ def findings(
         counted = _counted(ranked)
         source = (counted or ranked)[0]
         lower = replace(source.bounds.lower, value=lowers[source] if counted else 0.0)
-        doubts = [entry.credit.doubt for entry in sorted(ranked, key=lambda entry: not entry.credit.mislabelled) if entry.credit.doubt]
+        doubts = [
+            entry.credit.doubt
+            for entry in sorted(ranked, key=lambda entry: not entry.credit.mislabelled)
+            if entry.credit.doubt
+        ]
         whole = upper = traces = family = None
         if wholes is not None:
             whole = _checked(wholes[target], own, lower_miss, miss)

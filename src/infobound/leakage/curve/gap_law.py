@@ -78,7 +78,9 @@ def _has_learnt(fitted: Model, pilot: Labelled, constant: float) -> bool:
     return ti.value - constant / len(pilot) > 2 * ti.se
 
 
-def fit_gap_law(model: Model, fitted: Model, pilot: Labelled, seed: int, measured: float | None = None) -> GapLaw:
+def fit_gap_law(
+    model: Model, fitted: Model, pilot: Labelled, seed: int, measured: float | None = None
+) -> GapLaw:
     """`fitted` is `model` fitted to the `pilot`. `measured` is the constant, if folds have given it already."""
     if (parameters := fitted.parameter_count(pilot)) is not None:
         constant, needed = parameters.effective / LN2, REGRESSION_PILOT * parameters.free
@@ -90,7 +92,11 @@ def fit_gap_law(model: Model, fitted: Model, pilot: Labelled, seed: int, measure
         doubt = (
             f"a pilot of {len(pilot):,} traces is too small for {fitted.name}, which needs {needed:,} or more"
         )
-    elif (counts := pilot.counts()).min() < 2 and not fitted.chooses_samples and pilot.prior[counts < 2].sum() > 0.01:
+    elif (
+        (counts := pilot.counts()).min() < 2
+        and not fitted.chooses_samples
+        and pilot.prior[counts < 2].sum() > 0.01
+    ):
         doubt = (
             f"a pilot of {len(pilot):,} traces is too small: {(counts < 2).sum():,} classes have under two"
         )

@@ -9,9 +9,9 @@ import numpy as np
 
 from infobound.checks import positive, whole
 from infobound.data.dataset import Dataset, require_dataset
+from infobound.data.quality.dependence import Dependence
 from infobound.errors import DataError
 from infobound.leakage.curve.pilot import Pilot
-from infobound.data.quality.dependence import Dependence
 from infobound.leakage.curve.result import LearningCurve, ModelCurve
 from infobound.leakage.profiling import validation
 from infobound.leakage.profiling.gathering import Campaign, Study
@@ -48,7 +48,9 @@ def _prefixes(sizes: np.ndarray, dependence: Dependence, rng: np.random.Generato
     """Nested random subsets of each size, and last all rows. The last group is the rows that give PI."""
     rows = dependence.rows
     ends = np.array([*sizes, max(sizes[-1], int(TRAINING_SHARE * rows)), rows])
-    groups = dependence.shuffled(np.repeat(np.arange(len(ends), dtype=np.uint8), np.diff(ends, prepend=0)), rng)
+    groups = dependence.shuffled(
+        np.repeat(np.arange(len(ends), dtype=np.uint8), np.diff(ends, prepend=0)), rng
+    )
     members = np.tri(len(ends), dtype=bool)
     return Subsets(groups, np.delete(members, len(sizes), axis=0))
 
@@ -93,7 +95,12 @@ def _points(
                 fitted = fit(train)
                 yield (
                     fitted.training_scores(train).estimate(),
-                    _pi(campaign, validation.HeldOut.of("held out", [(fitted.plain_logits(), study.narrowed(test, subset))])),
+                    _pi(
+                        campaign,
+                        validation.HeldOut.of(
+                            "held out", [(fitted.plain_logits(), study.narrowed(test, subset))]
+                        ),
+                    ),
                 )
             else:
                 yield _cross_validated(campaign.data.take(rows), options, model)
@@ -171,7 +178,9 @@ def learning_curve(
         law = pilot.add(model, Estimate(pi[kept][-1], pi_band[kept][-1] / 1.96), len(chosen))
         curves.append(ModelCurve(name, counts[kept], ti[kept], pi[kept], ti_band[kept], pi_band[kept], law))
     if campaign.poi is not None and not all(model.chooses_samples for model in chosen.values()):
-        notes.append("The trace counts hold for the samples now chosen. The curves also pay for choosing them.")
+        notes.append(
+            "The trace counts hold for the samples now chosen. The curves also pay for choosing them."
+        )
     settings = {
         "models": list(map(repr, chosen.values())),
         "sizes": counts,

@@ -55,6 +55,8 @@ def narrowing(
     counts = range(max(rows, rows_needed(wilks.samples, classes)), MOST_TRACES)
     first = bisect.bisect(counts, False, key=lambda count: width_at(count) <= width)
     if first == len(counts):
-        reason = f"about {least:.2g} bit of it lies between what templates can learn and what the limit allows for"
+        reason = (
+            f"about {least:.2g} bit of it lies between what templates can learn and what the limit allows for"
+        )
         return Narrowing(now, width, least, None, reason)
     return Narrowing(now, width, least, counts[first])

@@ -40,7 +40,9 @@ class Pilot:
             fitted = model.clone().learn(traces)
         credit = self._credits.of(study, fitted)
         if model.chooses_samples and limits and constant is not None and not credit.mislabelled:
-            self.narrowing = narrowing(traces, limits.found[0], folded, constant, study.prior.entropy, self._width)
+            self.narrowing = narrowing(
+                traces, limits.found[0], folded, constant, study.prior.entropy, self._width
+            )
         if credit.shared and parts:
             pi, credit = parts[0].held_out.scores.estimate(), self._credits.of(study, parts[0].fitted)
         self._own_part |= bool(parts)

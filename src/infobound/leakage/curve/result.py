@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from infobound.leakage.curve.narrowing import Narrowing
-from infobound.results.result import plain
 from infobound.data.ranges import describe_samples
 from infobound.errors import DataError
 from infobound.leakage.curve.gap_law import GapLaw, TraceCount
+from infobound.leakage.curve.narrowing import Narrowing
 from infobound.results import Result
+from infobound.results.result import plain
 from infobound.results.views import Cell, Column, LineChart, Series, Table, View
 
 
@@ -96,7 +96,9 @@ class LearningCurve(Result):
         ]
 
     def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | plain({"leak": self.leak, "doubt": self.doubt, "narrowing": self.narrowing})
+        return super().to_dict() | plain(
+            {"leak": self.leak, "doubt": self.doubt, "narrowing": self.narrowing}
+        )
 
     def view(self) -> View:
         gap, rows = self.settings["gap"], self.settings["data"]["rows"]
@@ -139,7 +141,9 @@ class LearningCurve(Result):
             ("Prior", self.settings["prior"]),
         ]
         sentences = [self._opening(), *map(self._sentence, self.results), self._interval()]
-        conclusion = " ".join(filter(None, sentences)) + " These are estimates from the 1/N law, for these models."
+        conclusion = (
+            " ".join(filter(None, sentences)) + " These are estimates from the 1/N law, for these models."
+        )
         return View("Learning curves", conclusion, facts, (), tables, self._charts())
 
     def _opening(self) -> str:
@@ -155,7 +159,9 @@ class LearningCurve(Result):
         if found.traces is None:
             return f"More traces would not narrow the whole-trace interval to {found.width:g} bit: {found.reason}."
         if found.now <= found.width:
-            return f"The whole-trace interval is {found.now:.2g} bit wide, within the {found.width:g} asked for."
+            return (
+                f"The whole-trace interval is {found.now:.2g} bit wide, within the {found.width:g} asked for."
+            )
         return (
             f"About {_rounded(found.traces):,} traces would narrow the whole-trace interval from {found.now:.2g} to "
             f"{found.width:g} bit."

@@ -97,7 +97,9 @@ class KeyCheck:
     units: each row's independent unit, where the rows are not.
     """
 
-    def __init__(self, target: Target, fields: Fields, public: Public, units: np.ndarray | None = None) -> None:
+    def __init__(
+        self, target: Target, fields: Fields, public: Public, units: np.ndarray | None = None
+    ) -> None:
         self._parts = key_parts(target, fields)
         leaves = inputs_of(self._parts[0].node)
         inputs = np.column_stack([_column(fields, leaf, slice(0, MAX_ROWS)) for leaf in leaves])

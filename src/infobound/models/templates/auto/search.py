@@ -106,9 +106,7 @@ def _factor(covariance: np.ndarray, ridge: float) -> np.ndarray:
     return factor if factorise(factor) else _factor(covariance, 10 * ridge)
 
 
-def _discriminants(
-    effects: Effects, factor: np.ndarray, ridge: float, sizes: np.ndarray
-) -> Discriminants:
+def _discriminants(effects: Effects, factor: np.ndarray, ridge: float, sizes: np.ndarray) -> Discriminants:
     """The leading block of a Cholesky factor is the factor of the first samples, so one serves every size."""
     white = solve(factor, effects.slopes[:, : sizes[-1]])
     nested = white * (np.arange(sizes[-1]) < sizes[:, None, None])
@@ -146,8 +144,7 @@ def _tiers(family: Family, most: int) -> Iterator[np.ndarray]:
 
 def _try(others: Sequence[Seen], effects: Effects, factor: np.ndarray, family: Family) -> np.ndarray:
     tiers = [
-        (sizes, _discriminants(effects, factor, family.ridge, sizes))
-        for sizes in _tiers(family, len(factor))
+        (sizes, _discriminants(effects, factor, family.ridge, sizes)) for sizes in _tiers(family, len(factor))
     ]
     return np.array(
         [
