@@ -145,7 +145,7 @@ class Counted:
     ("job", "passes"),
     [
         (ib.snr, 1),
-        (lambda data: ib.information_bounds(data, poi=4), 2),
+        (lambda data: ib.information_bounds(data, ["pooled", "lr1"], poi=4), 2),
         (lambda data: ib.information_bounds(data, "lr1", samples="0:20"), 2),
     ],
 )

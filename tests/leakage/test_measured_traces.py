@@ -86,8 +86,9 @@ def test_command_prints_ti_and_pi(cw_command):
     assert "4,000 samples and the test traces 5,000" in shown.stderr
 
 
-def test_defaults_give_an_interval_for_all_sixteen_bytes(cw_command):
-    document = json.loads(cw_command("bounds", "--target", "hw(sbox(plaintext ^ key))", "--json").stdout)
+def test_certified_limits_for_all_sixteen_bytes(cw_command):
+    options = "--target", "hw(sbox(plaintext ^ key))", "--model", "pooled", "--model", "lr1", "--json"
+    document = json.loads(cw_command("bounds", *options).stdout)
     pooled, regression = document["results"][::2], document["results"][1::2]
     assert len(pooled) == 16
     assert len({tuple(row["samples"]) for row in pooled}) == 16
@@ -95,6 +96,7 @@ def test_defaults_give_an_interval_for_all_sixteen_bytes(cw_command):
         assert 0.8 < low["lower"]["value"] < high["upper"]["value"] < low["lower"]["value"] + 0.3
         assert low["upper"] is None
     assert "allow for all 16 targets, 16 of them leak" in document["conclusion"]
+    assert "between" not in document["conclusion"]  # Each fold chose samples that the upper limit does not cover.
     assert document["summary"]["lower"]["value"] < max(row["lower"]["value"] for row in pooled)
 
 

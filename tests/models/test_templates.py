@@ -22,7 +22,7 @@ def test_posteriors_match_scipy(covariance, seed, samples, classes):
 @pytest.mark.parametrize("covariance", KINDS)
 def test_leave_one_out_equals_refitting(covariance):
     x, y = profiling.gaussian_classes(np.random.default_rng(0), 61, 3, 3)
-    result = ib.information_bounds(ib.Dataset(x, y), ib.GaussianTemplates(covariance))
+    result = ib.information_bounds(ib.Dataset(x, y), ib.GaussianTemplates(covariance), samples="0:3")
     expected = profiling.left_out_scores(x, y, np.bincount(y) / 61, covariance)
     assert result.pi_method == "leave-one-out"
     assert result.pi.value == pytest.approx(expected.mean(), abs=1e-10)

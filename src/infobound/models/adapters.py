@@ -44,6 +44,11 @@ def _prior_shift(traces: Labelled) -> np.ndarray:
     return np.log(traces.class_weights())
 
 
+def _parts(estimator: Any) -> list[Any]:
+    """The estimator, and those nested in it."""
+    return [estimator, *(estimator.get_params().values() if hasattr(estimator, "get_params") else ())]
+
+
 class SklearnModel(Model):
     """A copy of `estimator`, fitted to the traces in memory.
 
@@ -58,10 +63,18 @@ class SklearnModel(Model):
     def name(self) -> str:
         return type(self.estimator).__name__
 
+    @property
+    def pretrained(self) -> bool:
+        return any(
+            type(part).__name__ == "FrozenEstimator" or getattr(part, "cv", None) == "prefit"
+            for part in _parts(self.estimator)
+        )
+
     def _learn(self, traces: Labelled) -> None:
         self.estimator_ = copy.deepcopy(self.estimator)
-        if "warm_start" in getattr(self.estimator_, "__dict__", ()):
-            self.estimator_.warm_start = False  # An earlier fit may have seen the held-out traces.
+        for part in _parts(self.estimator_):
+            if "warm_start" in getattr(part, "__dict__", ()):
+                part.warm_start = False  # An earlier fit may have seen the held-out traces.
         self.estimator_.fit(np.array(traces.x.read_finite()), traces.codes.astype(np.intp))
         self.present_, self.shift_, self.rows_ = np.unique(traces.codes), _prior_shift(traces), len(traces)
 
@@ -76,8 +89,9 @@ class SklearnModel(Model):
 class TorchModel(Model):
     """A copy of `module`, from rows x samples to one logit a class, trained with Adam on standardised traces.
 
-    Training starts from the module's own weights, which must not have seen the traces that score it.
-    With `epochs=0` it is scored as it is, on the traces as they are.
+    Training starts from new random weights, since the module's own may have seen the traces that score it.
+    With `epochs=0` it is scored as it is, on separate test traces as they are. Outputs that are probabilities,
+    as from a final softmax, are taken as such.
     """
 
     def __init__(
@@ -93,6 +107,10 @@ class TorchModel(Model):
     def name(self) -> str:
         return type(self.module).__name__
 
+    @property
+    def pretrained(self) -> bool:
+        return not self.epochs
+
     def _learn(self, traces: Labelled) -> None:
         import torch
 
@@ -106,10 +124,15 @@ class TorchModel(Model):
                 values.mean(axis=0, dtype=np.float64),
                 np.where(deviation > 0, deviation, 1),
             )
-        self.logits(values[:2])
+        self.gives_probabilities_ = False
+        outputs = self.logits(values[:64])
+        self.gives_probabilities_ = bool(
+            outputs.min() >= 0 and np.allclose(outputs.sum(axis=1), 1, atol=1e-2)
+        )
         if self.epochs:
             with _ONE_AT_A_TIME, torch.random.fork_rng():
                 torch.manual_seed(self.seed)
+                _forget(self.module_)
                 self._train(
                     self._tensor(values), torch.tensor(traces.codes.astype(np.int64), device=self.device_)
                 )
@@ -125,10 +148,14 @@ class TorchModel(Model):
         for _ in track(range(self.epochs), f"Training {self.name}", self.epochs):
             for batch in torch.randperm(len(codes), device=self.device_).tensor_split(batches):
                 optimiser.zero_grad()
-                torch.nn.functional.cross_entropy(self.module_(inputs[batch]), codes[batch]).backward()
+                torch.nn.functional.cross_entropy(self._logits(inputs[batch]), codes[batch]).backward()
                 optimiser.step()
                 schedule.step()
         self.module_.eval()
+
+    def _logits(self, inputs: Any) -> Any:
+        outputs = self.module_(inputs)
+        return outputs.clamp_min(1e-37).log() if self.gives_probabilities_ else outputs
 
     def _tensor(self, x: np.ndarray) -> Any:
         import torch
@@ -141,7 +168,7 @@ class TorchModel(Model):
 
         try:
             with _ONE_AT_A_TIME, torch.no_grad():
-                logits = self.module_(self._tensor(x)).double().cpu().numpy()
+                logits = self._logits(self._tensor(x)).double().cpu().numpy()
         except RuntimeError as error:
             raise DataError(f"{self.name} fails on traces of {x.shape[1]:,} samples: {error}") from error
         if logits.shape != (len(x), len(self.prior_)):
@@ -149,3 +176,16 @@ class TorchModel(Model):
                 f"{self.name} must give {len(self.prior_)} logits a trace, not the shape {logits.shape[1:]}."
             )
         return logits + self.shift_
+
+
+def _forget(module: Any) -> None:
+    """Draw every weight anew, also those that are frozen, and reset running statistics."""
+    import torch
+
+    for weights in module.parameters():
+        weights.requires_grad_(weights.is_floating_point())
+        if weights.is_floating_point() and weights.numel() > 1:
+            torch.nn.init.normal_(weights, std=weights[0].numel() ** -0.5 if weights.ndim > 1 else 0.1)
+    for part in module.modules():
+        if hasattr(part, "reset_parameters"):
+            part.reset_parameters()

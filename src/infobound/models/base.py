@@ -76,6 +76,11 @@ class Model(Storable, ABC):
         return False
 
     @property
+    def pretrained(self) -> bool:
+        """Whether fitting keeps what it learnt elsewhere, so that only separate test traces may score it."""
+        return False
+
+    @property
     def chooses_samples(self) -> bool:
         """Whether it is given every sample, and not just the best by SNR."""
         return False

@@ -16,6 +16,7 @@ from infobound.errors import DataError
 from infobound.models.base import Model
 from infobound.models.polynomial import Features
 from infobound.models.storage import entries
+from infobound.statistics.bases import mean_bases
 from infobound.models.whitening import inverse_deviations
 from infobound.runtime.jit import jit_fused
 from infobound.runtime.parallel import ordered_map, spans
@@ -33,6 +34,9 @@ MAX_ROUNDS = 2000
 MAX_VALIDATION_ROWS = 20_000
 SHUFFLED_BYTES = GATHER_BYTES
 AVERAGED_STEPS = 30
+SHARING_CLASSES = 16
+# Adam moves every weight equally fast, so these factors set how fast each kind of output weight learns.
+INDICATOR_SHARE, BIT_SHARE, OWN_SHARE = 0.5, 0.1, 0.03
 
 
 class MLP(Model, stored_as="MLP"):
@@ -41,6 +45,8 @@ class MLP(Model, stored_as="MLP"):
     By default a tenth of the training traces (at most 20,000) is set aside. When the loss on them has not
     fallen for `patience` rounds of 50 steps the learning rate is cut, and at the third time training ends with
     the best weights seen. With `epochs`, it trains for exactly that long on all traces instead.
+
+    Where the labels are words, classes share output weights through their bits and their Hamming weight.
     """
 
     stored = Model.stored | entries("features_", "layers_")
@@ -91,7 +97,7 @@ class MLP(Model, stored_as="MLP"):
             np.clip(2 ** round(math.log2(len(traces) / 32)), 32, 2 * SHARD_ROWS)
         )
         batch_size = min(batch_size, len(traces) - aside)
-        trainer = _Trainer(shapes, self.features_, traces, rng)
+        trainer = _Trainer(shapes, self.features_, traces, rng, _shared_outputs(self.classes_))
         batches = order.batches(aside, batch_size)
         # Wide inputs need smaller steps, or the first layer's outputs swing with every update.
         rate = self.learning_rate * min(1, math.sqrt(20 / self.n_features_in_))
@@ -123,6 +129,19 @@ class MLP(Model, stored_as="MLP"):
 
     def logits(self, x: np.ndarray) -> np.ndarray:
         return _logits(self.layers_, self.features_, x)
+
+
+def _shared_outputs(classes: np.ndarray) -> np.ndarray | None:
+    """Classes x functions of a word: its weight, each weight's indicator, and its bits."""
+    bases = mean_bases(classes)
+    if (
+        len(classes) < SHARING_CLASSES
+        or (weight := bases.get("weight")) is None
+        or (bits := bases["bits"]) is None
+    ):
+        return None
+    centred = (weight - weight.mean()) / weight.std()
+    return np.hstack([centred, INDICATOR_SHARE * (weight == np.unique(weight)), BIT_SHARE * (bits - 0.5)]).astype(np.float32)
 
 
 class _RowOrder:
@@ -202,20 +221,37 @@ def _adam(state: np.ndarray, gradient: np.ndarray, rate: float, averaging: float
 
 
 class _Trainer:
-    """Adam on one flat vector of weights. Their running average is what predicts: it has less noise."""
+    """Adam on one flat vector of weights. Their running average is what predicts: it has less noise.
+
+    shared: classes x functions. Each class's output weights are then its own, which learn slowly, plus those of its
+    functions, which learn from the traces of all classes.
+    """
 
     def __init__(
-        self, shapes: list[tuple[int, int]], features: Features, traces: Labelled, rng: np.random.Generator
+        self,
+        shapes: list[tuple[int, int]],
+        features: Features,
+        traces: Labelled,
+        rng: np.random.Generator,
+        shared: np.ndarray | None = None,
     ) -> None:
-        self._shapes, self._features, self._traces = shapes, features, traces
+        self._shapes = shapes if shared is None else [*shapes, (shared.shape[1], shapes[-1][1])]
+        self._features, self._traces, self._shared = features, traces, shared
         self._class_weights = traces.class_weights().astype(np.float32)
-        self._state = np.zeros((4, sum(map(math.prod, shapes))), np.float32)
-        self._layers = self._split(self._state[0])
-        for layer in self._layers[:-1]:
+        self._state = np.zeros((4, sum(map(math.prod, self._shapes))), np.float32)
+        *hidden, output = self._split(self._state[0])[: len(shapes)]
+        for layer in hidden:
             layer[:] = rng.normal(0, layer.shape[1] ** -0.5, layer.shape)
-        self._layers[-1][:, 0] = np.log(traces.prior)  # It starts as the prior, whose information is 0.
+        # It starts as the prior, whose information is 0.
+        output[:, 0] = np.log(traces.prior) / (1 if shared is None else OWN_SHARE)
         self._state[1] = self._state[0]
-        self._steps = 0
+        self._layers, self._steps = self._joined(self._state[0]), 0
+
+    def _joined(self, flat: np.ndarray) -> list[np.ndarray]:
+        if self._shared is None:
+            return self._split(flat)
+        *hidden, own, common = self._split(flat)
+        return [*hidden, np.float32(OWN_SHARE) * own + self._shared @ common]
 
     def _split(self, flat: np.ndarray) -> list[np.ndarray]:
         ends = itertools.accumulate(map(math.prod, self._shapes))
@@ -225,7 +261,7 @@ class _Trainer:
         ]
 
     def averaged_layers(self) -> list[np.ndarray]:
-        return self._split(self._state[1].copy())
+        return self._joined(self._state[1].copy())
 
     def _gradient(self, rows: np.ndarray) -> np.ndarray:
         codes = self._traces.codes[rows]
@@ -235,8 +271,8 @@ class _Trainer:
         _subtract_labels(errors, codes)
         if self._traces.reweighted:
             errors *= self._class_weights[codes]
-        gradient = np.empty(self._state.shape[1], np.float32)
-        for depth, target in reversed(list(enumerate(self._split(gradient)))):
+        gradient = np.zeros(self._state.shape[1], np.float32)
+        for depth, target in reversed(list(enumerate(self._split(gradient)[: len(self._layers)]))):
             np.matmul(errors, activations[depth].T, out=target)
             if depth:
                 errors = self._layers[depth][:, 1:].T @ errors
@@ -250,4 +286,9 @@ class _Trainer:
         self._steps += 1
         correction = math.sqrt(1 - 0.99**self._steps) / (1 - 0.9**self._steps)
         averaging = max(1 / AVERAGED_STEPS, 4 / (3 + self._steps))
-        _adam(self._state, functools.reduce(np.add, gradients), rate * correction, averaging)
+        gradient = functools.reduce(np.add, gradients)
+        if self._shared is not None:
+            *_, own, common = self._split(gradient)
+            np.matmul(self._shared.T, own, out=common)
+        _adam(self._state, gradient, rate * correction, averaging)
+        self._layers = self._joined(self._state[0])

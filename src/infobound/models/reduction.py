@@ -49,6 +49,10 @@ class Reduced(Model, stored_as="Reduced"):
     def needs_shares(self) -> bool:
         return as_model(self.model).needs_shares
 
+    @property
+    def pretrained(self) -> bool:
+        return as_model(self.model).pretrained
+
     def for_prediction(self) -> Self:
         return self.clone().set_params(model=as_model(self.model).for_prediction())
 

@@ -5,7 +5,8 @@ Without a width, as in a pipe, nothing wraps.
 """
 
 import io
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TextIO
 
@@ -31,13 +32,24 @@ GUARANTEE_STYLES = {
 
 def as_text(result: Result, width: int | None = None) -> str:
     """The result as plain text: notes, facts, tables, limits, and the conclusion last."""
-    lines = _view_lines(result.view(), width, result.notes)
+    lines = _view_lines(_named_view(result), width, result.notes)
     return "\n".join(line.plain.rstrip() for line in lines)
 
 
 def styled_result(result: Result, stream: TextIO) -> str:
     """The result without its notes, in the width and the colours of `stream` if that is a terminal."""
-    return _styled(partial(_view_lines, result.view()), stream)
+    return _styled(partial(_view_lines, _named_view(result)), stream)
+
+
+def _named_view(result: Result) -> View:
+    """The view, with the arrays or columns that were read."""
+    view, data = result.view(), result.settings.get("data")
+    if not isinstance(data, Mapping) or not data.get("values"):
+        return view
+    labels = list(map(str, data.get("labels") or ()))
+    shown = ", ".join(labels[:2]) + (f" and {len(labels) - 2:,} more" if len(labels) > 2 else "")
+    read = f"values: {data['values']}" + f"; labels: {shown}" * bool(labels)
+    return replace(view, facts=[*view.facts, ("Read as", read)])
 
 
 def styled_notes(notes: Sequence[str], stream: TextIO) -> str:

@@ -7,7 +7,7 @@ from scipy.special import fdtri
 
 from infobound.data.counting import count_codes
 from infobound.data.matrix import Matrix
-from infobound.data.spool import Spool
+from infobound.data.quality.marks import Marks
 from infobound.runtime.parallel import ordered_map
 from infobound.statistics.class_sums.kernels import STEP
 from infobound.statistics.class_sums.summation import ClassSums, origin_for
@@ -19,7 +19,7 @@ RANGE_BITS = 10
 
 
 def snr_table(
-    x: Matrix, codes: Sequence[np.ndarray], subsets: Subsets | None = None, hashes: Spool | None = None
+    x: Matrix, codes: Sequence[np.ndarray], subsets: Subsets | None = None, hashes: Marks | None = None
 ) -> np.ndarray:
     """Subsets x targets x samples of SNR, given each target's class codes."""
     classes = [int(target.max()) + 1 for target in codes]

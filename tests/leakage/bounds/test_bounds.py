@@ -34,12 +34,13 @@ def test_shuffled_hamming_weights_show_no_leak():
 
 def test_the_best_twenty_of_5000_noise_samples_are_inconclusive():
     rng = np.random.default_rng(0)
-    result = ib.information_bounds(
-        ib.Dataset(rng.normal(size=(1000, 5000)), rng.integers(2, size=1000)), poi=20
-    )
+    data = ib.Dataset(rng.normal(size=(1000, 5000)), rng.integers(2, size=1000))
+    result = ib.information_bounds(data, poi=20)
     assert result.lower.value == 0
     assert result.conclusion.startswith("Inconclusive")
-    assert "4,980 samples left out" in result.conclusion
+    assert "5,000 samples need 10,002 traces, or a window of 499" in result.conclusion
+    assert result.upper.value >= result.entropy
+    assert "4,980 samples left out" in ib.information_bounds(data, "pooled", poi=20).conclusion
     assert "secure" not in repr(result)
 
 
@@ -52,10 +53,10 @@ def test_a_masked_target_is_inconclusive_and_the_hint_names_the_shares():
     x = rng.normal(0, 0.3, (3000, 40))
     x[:, [5, 30]] += ib.Dataset(x, fields=fields, target=[f"hw({share})" for share in shares]).y
     data = ib.Dataset(x, fields=fields, target="hw(sbox(plaintext[0] ^ key[0]))")
-    blind = ib.information_bounds(data, poi=3)
+    blind = ib.information_bounds(data, ["pooled", "lr1"], poi=3)
     assert blind.conclusion.startswith("Inconclusive")
     assert "only linear models" in blind.upper.covers
-    assert f"--share '{shares[0]}' --share '{shares[1]}'" in blind.conclusion
+    assert f'--share "{shares[0]}" --share "{shares[1]}"' in blind.conclusion
     assert ib.information_bounds(data, "pooled", poi=3, shares=shares).lower.value > 0.1
 
 
@@ -91,7 +92,7 @@ def test_a_noiseless_leak_is_kept_whole(model):
     ("x", "y", "options", "message"),
     [
         (np.zeros((50, 3)), np.arange(50) % 2, {}, "constant"),
-        (np.eye(50, 80), np.arange(50) % 2, {}, "too few"),
+        (np.eye(50, 80), np.arange(50) % 2, {"models": "pooled"}, "too few"),
         (np.eye(50, 3), np.ones(50), {}, "in every row"),
         (np.eye(50, 3), np.arange(50) % 2 * 200, {"prior": "binomial"}, "Hamming weights"),
         (np.eye(50, 3), np.arange(50) % 2, {"samples": [3]}, "outside the traces"),
@@ -105,7 +106,7 @@ def test_a_noiseless_leak_is_kept_whole(model):
             {"samples": [2]},
             "inf at row 32, column 2",
         ),
-        (np.eye(50, 12_000), np.arange(50) % 2, {}, "limits are 10,000"),
+        (np.eye(50, 12_000), np.arange(50) % 2, {"models": "pooled"}, "limits are 10,000"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:overflow")
@@ -117,15 +118,15 @@ def test_bad_input_gets_a_message(x, y, options, message):
 @pytest.mark.parametrize("labels", [[-5, 0, 7], ["a", "b", "c"], [0.0, 1.0, 2.0], [10, 300, 70_000]])
 def test_any_kind_of_label_works(xy, labels):
     x, y = xy
-    assert figures(ib.information_bounds(ib.Dataset(x, np.array(labels)[y]))) == figures(
-        ib.information_bounds(ib.Dataset(x, y))
-    )
+    named, plain = (ib.information_bounds(ib.Dataset(x, each), poi=5) for each in (np.array(labels)[y], y))
+    assert figures(named)[1:] == figures(plain)[1:]
+    assert named["auto"].pi.value == pytest.approx(plain["auto"].pi.value, abs=0.03)  # It may use the values.
 
 
 def test_far_test_traces_give_a_finite_unclipped_pi_and_a_note(xy):
     x, y = (np.round(20 * xy[0][:, :4] + 128).astype(np.int16), xy[1])
     far = x - np.int16(30_000)
-    result = ib.information_bounds(ib.Dataset(x, y), MODELS, test=ib.Dataset(far, y))
+    result = ib.information_bounds(ib.Dataset(x, y), MODELS, samples="0:4", test=ib.Dataset(far, y))
     prior = np.full(3, 1 / 3)
     expected = profiling.scores(
         profiling.template_log_posteriors(x, y, prior, "pooled", far), y, prior
@@ -133,6 +134,8 @@ def test_far_test_traces_give_a_finite_unclipped_pi_and_a_note(xy):
     assert result["pooled"].pi.value == pytest.approx(expected, rel=1e-9)
     assert all(-np.inf < row.pi.value < -100 for row in result.results)
     assert has_note(result, "drift")
+    assert result.conclusion.startswith("The training capture leaks, but the test capture defeats the models.")
+    assert result.lower.value > 0
 
 
 def test_a_file_that_holds_its_traces_twice_gives_the_clean_result(xy):
@@ -167,10 +170,10 @@ def test_rows_that_are_equal_by_chance_are_kept(samples, noise, rows, repeats):
 def test_different_lengths_need_samples_that_both_have(xy):
     x, y = xy
     data, test = ib.Dataset(x[:300], y[:300]), ib.Dataset(x[300:, :12], y[300:])
-    assert ib.information_bounds(data, test=test, poi=3).samples.max() < 12
+    assert ib.information_bounds(data, test=test).samples.max() < 12
     for samples in None, "10:13":
         with pytest.raises(ib.DataError, match="samples that both have"):
-            ib.information_bounds(data, test=test, samples=samples)
+            ib.information_bounds(data, "pooled", test=test, samples=samples)
 
 
 def test_test_labels_of_another_law_are_weighed_to_the_prior():
@@ -213,7 +216,9 @@ def test_json_has_the_documented_keys(cli, tmp_path, xy):
     np.savez(tmp_path / "data.npz", x=xy[0], y=xy[1])
     document = json.loads(cli("bounds", tmp_path / "data.npz", "--json").stdout)
     assert (document["format"], document["kind"], document["unit"]) == (1, "bounds", "bit")
-    pooled, regression = document["results"]
+    auto, pooled, regression = document["results"]
+    assert auto["choices"].keys() == {"basis", "samples", "ridge", "rank"}
+    assert {"lower", "upper", "attack_traces"} <= document["summary"].keys() & document["targets"][0].keys()
     assert {"target", "model", "samples", "entropy", "ti", "pi", "lower", "upper"} <= pooled.keys()
     assert (pooled["model"], pooled["upper"], len(pooled["samples"])) == ("pooled", None, 10)
     assert regression["upper"].keys() == {"value", "guarantee", "level", "covers"}

@@ -35,8 +35,11 @@ def lower(s, entropy, miss):
     return s.mean() - unseen - margin(variance, third, miss)
 
 
-def upper(s, gap, miss):
-    return s.mean() + gap + margin(s.var(ddof=1) / len(s), stats.moment(s, 3) / len(s) ** 2, miss)
+def upper(s, gap, miss, prior):
+    """For a `prior` that is the labels' own frequencies."""
+    shortfall = stats.chi2.isf(miss, len(prior) - 1) / (2 * len(s) * np.log(2))
+    fitted = shortfall * (s.mean() / stats.entropy(prior, base=2)) ** 2
+    return s.mean() + gap + fitted + margin(s.var(ddof=1) / len(s), stats.moment(s, 3) / len(s) ** 2, miss)
 
 
 def three_targets(seed, rows=400):
@@ -63,14 +66,14 @@ def test_each_row_is_a_two_sided_interval_of_its_own(run):
     for row, training, held_out in rows:
         assert row.lower.value == pytest.approx(lower(held_out, row.entropy, MISS), abs=1e-12)
         if row.model == "lr1":
-            assert row.upper.value == pytest.approx(upper(training, row.gap, MISS), abs=1e-12)
+            assert row.upper.value == pytest.approx(upper(training, row.gap, MISS, row.fitted.prior_), abs=1e-12)
     assert stats.skew(rows[1][2]) < -1 and stats.skew(rows[5][1]) > 1  # Both skew terms were at work.
 
 
 def test_the_summary_divides_the_chance_of_a_miss_among_all_that_were_tried(run):
     result, rows = run
     lowers = [lower(held_out, row.entropy, MISS / 6) for row, _, held_out in rows]
-    uppers = [upper(training, row.gap, MISS / 3) for row, training, _ in rows[1::2]]
+    uppers = [upper(training, row.gap, MISS / 3, row.fitted.prior_) for row, training, _ in rows[1::2]]
     assert result.lower.value == pytest.approx(max(lowers), abs=1e-12)
     assert result.upper.value == pytest.approx(max(uppers), abs=1e-12)
 
@@ -83,7 +86,7 @@ def test_the_summary_takes_the_widest_family():
 
 @pytest.mark.parametrize("seed", range(8))
 def test_the_sentence_rounds_outwards(seed):
-    result = ib.information_bounds(ib.Simulation(bits=2).sample(500, seed))
+    result = ib.information_bounds(ib.Simulation(bits=2).sample(500, seed), "lr1")
     least, most = map(float, re.search(r"between (\S+) and (\S+) bit", result.conclusion).groups())
     assert least <= result.lower.value < least + 0.001
     assert most - 0.001 < result.upper.value <= most
@@ -110,7 +113,7 @@ def test_the_limit_of_an_unfinished_fit_includes_its_gap(monkeypatch, reduce):
     monkeypatch.setattr(newton, "MAX_STEPS", 1)
     result = ib.information_bounds(data, "lr1", folds=2, reduce=reduce)
     assert 1e-5 < best - result.ti.value <= result.gap
-    expected = upper(scores(result.fitted, data), result.gap, MISS)
+    expected = upper(scores(result.fitted, data), result.gap, MISS, result.fitted.prior_)
     assert result.upper.value == pytest.approx(expected, abs=1e-9)
 
 

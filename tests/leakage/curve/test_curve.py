@@ -73,7 +73,7 @@ def test_sizes_too_small_for_a_model_are_left_out_with_a_note():
 
 def test_command_gives_the_documented_json_and_both_plots(cli, tmp_path):
     SIMULATION.write(tmp_path / "pilot.h5", 1000)
-    options = "--model", "pooled", "--model", "mlp:8", "--sizes", "100,500", "--repeats", 1
+    options = "--model", "pooled", "--model", "mlp:8", "--sizes", "100,500", "--repeats", 1, "--gap", 0.01
     shown = cli("curve", tmp_path / "pilot.h5", *options, "--json", "--plot", tmp_path / "curve.svg")
     pooled, _ = json.loads(shown.stdout)["results"]
     assert {"model", "sizes", "ti", "pi", "gap_constant"} <= pooled.keys()

@@ -4,7 +4,7 @@ import click
 
 import infobound as ib
 from infobound.cli.options.data import takes_data_and_test
-from infobound.cli.options.leakage import models_option, takes_profiling
+from infobound.cli.options.leakage import models_option, posteriors_option, predictions_option, takes_profiling
 from infobound.cli.output import seed_option, shows_result
 
 
@@ -35,6 +35,8 @@ from infobound.cli.output import seed_option, shows_result
     metavar="BITS",
     help="The true MI, to show the regret.",
 )
+@predictions_option
+@posteriors_option
 @seed_option
 def command(data: Any, models: tuple[str, ...], **options: Any) -> Any:
     """Bound how much the traces leak: PI, TI and their limits.

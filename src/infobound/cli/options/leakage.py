@@ -20,6 +20,14 @@ independent_option = click.option(
     is_flag=True,
     help="The rows are not in the order of their capture, so blocks of one label are no sign of drift.",
 )
+predictions_option = click.option(
+    "--predictions",
+    metavar="FILE",
+    help="Score your own model's probabilities or logits for the test traces, in place of our models.",
+)
+posteriors_option = click.option(
+    "--posteriors", metavar="FILE.npz", help="Save the held-out posteriors, as for a factor-graph tool."
+)
 
 
 def takes_profiling(job: Callable[..., Any]) -> Callable[..., Any]:
@@ -43,7 +51,7 @@ def takes_profiling(job: Callable[..., Any]) -> Callable[..., Any]:
         "shares",
         multiple=True,
         metavar="EXPR",
-        help="A Boolean share of the target. Repeat it for each.",
+        help="A share of the target, Boolean or modular. Repeat it for each.",
     )
     @click.option("--reduce", metavar="pca:K|lda:K", help="Project the samples onto K directions first.")
     @align_option

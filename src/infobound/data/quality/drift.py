@@ -1,6 +1,13 @@
-"""Drift between two captures."""
+"""Drift between two captures, and along one."""
 
 import numpy as np
+from scipy.special import chdtri
+
+from infobound.data.matrix import Matrix
+
+STRETCHES = 8
+SOME_ROWS, SOME_COLUMNS = 4096, 256
+LEVEL = 1e-4
 
 
 def drift(train: np.ndarray, test: np.ndarray) -> str | None:
@@ -20,3 +27,20 @@ def drift(train: np.ndarray, test: np.ndarray) -> str | None:
     else:
         return None
     return f"The test traces drift from the training traces: {change}. PI then measures the drift as well."
+
+
+def drift_along(x: Matrix) -> str | None:
+    """A sentence if a sample's mean, or that of all, moves along the capture by more than chance would."""
+    some = x.take(slice(None, None, len(x) // SOME_ROWS + 1)).take_columns(slice(None, None, x.shape[1] // SOME_COLUMNS + 1))
+    values = some.read().astype(np.float64)[: len(some) // STRETCHES * STRETCHES]
+    if len(values) < 20 * STRETCHES or not np.isfinite(values).all() or not (varying := np.ptp(values, axis=0) > 0).any():
+        return None
+    values = values[:, varying] / np.abs(values[:, varying]).max(axis=0)
+    values = (values - values.mean(axis=0)) / values.std(axis=0)
+    values = np.column_stack([values, values.mean(axis=1)])
+    means = values.reshape(STRETCHES, -1, values.shape[1]).mean(axis=1)
+    statistic = len(values) * means.var(axis=0) / np.maximum(values.var(axis=0), 1e-12)
+    if not (moving := statistic > chdtri(STRETCHES - 1, LEVEL / len(statistic))).any():
+        return None
+    shift = np.ptp(means[:, moving], axis=0).max()
+    return f"Drift: along the capture, a mean moves by {shift:.2g} standard deviations of its samples." if shift > 0.1 else None

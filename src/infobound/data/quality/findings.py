@@ -5,7 +5,10 @@ import numpy as np
 from infobound.data.dataset import Dataset, is_constant
 from infobound.data.matrix import Matrix, as_positions
 from infobound.data.quality.copies import copies_among
-from infobound.data.quality.drift import drift
+from infobound.data.quality.drift import drift, drift_along
+from infobound.data.quality.dependence import in_blocks
+from infobound.data.quality.inputs import first_with_input
+from infobound.data.quality.outliers import far_rows, outliers
 from infobound.data.quality.survey import brief
 
 FEW_ROWS = 5
@@ -32,6 +35,30 @@ def copy_findings(data: Dataset, test: Dataset | None) -> list[str]:
     if test is not None and len(shared := copies[(copies >= len(data)) & (firsts < len(data))] - len(data)):
         rows = brief(as_positions(test.x.take(shared).row_numbers))
         findings.append(f"Duplicates: {len(shared):,} of the test rows are also training rows ({rows}).")
+    return findings
+
+
+def campaign_findings(data: Dataset) -> list[str]:
+    """What would pass for a leak, or hide one: outliers, repeated inputs, labels in blocks, and drift."""
+    findings = []
+    if len(far := outliers(far_rows(data.x), data.targets, len(data))):
+        rows = brief(as_positions(data.x.take(far).row_numbers))
+        findings.append(
+            f"Outliers: {len(far):,} of the traces lie far from all others, as after a missed trigger ({rows}). "
+            "The leakage jobs leave them out."
+        )
+    if (first := first_with_input(data)) is not None:
+        findings.append(
+            f"Repeated inputs: the {len(data):,} traces have only {len(np.unique(first)):,} different ones. "
+            "The leakage jobs keep the traces of one input together."
+        )
+    if blocked := [(target, runs) for target in data.targets if (runs := in_blocks(target))]:
+        findings.append(
+            f"Labels in blocks: '{blocked[0][0].name}' comes in only {blocked[0][1]:,} runs, so a leak cannot be told "
+            "from drift. If the file was sorted after the capture, give the leakage jobs --independent."
+        )
+    if remark := drift_along(data.x):
+        findings.append(remark)
     return findings
 
 

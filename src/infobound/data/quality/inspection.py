@@ -13,7 +13,7 @@ from infobound.data.loading.part import Part, outside_fields
 from infobound.data.loading.request import AmbiguousError
 from infobound.data.loading.series.opening import read_all
 from infobound.data.quality.advice import data_words, fields_beside, next_steps
-from infobound.data.quality.findings import copy_findings, label_findings, split_findings
+from infobound.data.quality.findings import campaign_findings, copy_findings, label_findings, split_findings
 from infobound.data.quality.result import ArrayEntry, ClassCounts, FieldEntry, Inspection
 from infobound.data.quality.survey import survey, value_findings
 from infobound.runtime import shell
@@ -68,6 +68,7 @@ def inspect(paths: Paths, *, show_secrets: bool = False, **options: Any) -> Insp
         ]
         findings += split_findings(data, test)
     findings += copy_findings(data, test) + label_findings(data, test)
+    findings += [] if is_images or data.columns else campaign_findings(data)
     notes += [*data.notes, *(() if test is None else test.notes)]
     padding = [note for note in notes if "padding" in note]
     findings = list(dict.fromkeys(padding + findings))

@@ -59,9 +59,10 @@ class Fence:
             centre = np.median(values, axis=0)
             distances = np.linalg.norm(values - centre, axis=1)
             usual = np.median(distances)
-            deviation = 1.4826 * np.median(np.abs(distances - usual))
+            spread = 1.4826 * np.median(np.abs(distances - usual))
+            deviation = max(spread, np.quantile(distances, 0.85) - usual)  # A long tail is no fault.
         # Traces that hardly vary, as those of a noiseless class, give no measure for the others.
-        measurable = rows >= LEAST_ROWS and deviation > 0.01 * usual
+        measurable = rows >= LEAST_ROWS and spread > 0.01 * usual
         return cls(
             starts,
             centre.reshape(len(starts), size),

@@ -2,9 +2,9 @@
 
 import functools
 import math
-import shlex
 from collections.abc import Sequence
 
+from infobound.data.quality.masks import hint_at_shares
 from infobound.leakage.bounds.coverage import all_samples
 from infobound.leakage.bounds.evidence import Evidence
 from infobound.leakage.bounds.rows import ModelBounds, Summary
@@ -23,8 +23,8 @@ def summarise(
     found: Sequence[Finding],
     confidence: float,
     pairs: str | None,
-) -> tuple[ModelBounds, Summary]:
-    """The row that reaches furthest on the leakiest target, and the interval on that target.
+) -> tuple[Evidence, Summary]:
+    """The entry that reaches furthest on the leakiest target, and the interval on that target.
 
     pairs: what the search for pairs covered, if there was one.
     """
@@ -52,7 +52,7 @@ def summarise(
         ]
     traces = None if loosest is None else loosest.bounds.attack_traces
     text = " ".join(filter(None, sentences))
-    return top.furthest.bounds, Summary(
+    return top.furthest, Summary(
         top.bounds.target, top.bounds.model, top.bounds.lower, upper, traces, text
     )
 
@@ -212,19 +212,5 @@ def _untested(campaign: Campaign, entries: Sequence[Evidence], pairs: str | None
     samples = f", the {left_out:,} samples left out" if (left_out := campaign.data.x.shape[1] - used) else ""
     text = f"No leak showed in {pairs}. " if pairs else ""
     text += f"Not tested: {order}{samples}, and what more traces would show."
-    return text if campaign.settings["shares"] else text + _hint_at_shares(campaign)
-
-
-def _hint_at_shares(campaign: Campaign) -> str:
-    fields = campaign.data.fields
-    if "shares" in fields and fields["shares"].size > len(campaign.data):
-        return " The data holds the shares. Profile with them by adding --share shares"
-    if "masks" not in fields:
-        return ""
-    value = campaign.studies[0].target.expression or "sbox(plaintext[0] ^ key[0])"
-    value = (
-        value[3:-1] if value.startswith("hw(") and value.count("hw(") == 1 and value.endswith(")") else value
-    )
-    mask = "masks[0]" if fields["masks"].ndim > 1 else "masks"
-    options = shlex.join(["--share", f"{value} ^ {mask}", "--share", mask])
-    return f" The data holds masks. Name the shares, with the mask that covers this value, as in {options}"
+    named = campaign.data.evaluate(campaign.settings["shares"]) if campaign.settings["shares"] else ()
+    return text + hint_at_shares(campaign.data, campaign.studies[0].target, named)

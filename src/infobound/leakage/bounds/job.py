@@ -7,6 +7,13 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from infobound.leakage.bounds.predictions import best_posteriors, given_evidence
+from infobound.leakage.bounds.run import Run
+from infobound.leakage.bounds.summary import row_with_limit
+from infobound.leakage.profiling.posteriors import write_posteriors
+from infobound.leakage.profiling.predictions import Given, Predictions
+from infobound.runtime.output import PathLike
+from infobound.data.dataset import require_dataset
 from infobound.checks import check_confidence
 from infobound.data.dataset import Dataset
 from infobound.errors import DataError
@@ -25,7 +32,6 @@ from infobound.models.base import Model
 from infobound.models.templates import pairs
 from infobound.runtime.parallel import ordered_map, single_threaded_blas
 
-STRONG = 0.25  # Of the entropy. Below this much first-order leakage, a mask may be hiding more.
 
 
 @single_threaded_blas
@@ -39,35 +45,54 @@ def information_bounds(
     hypothetical: bool = False,
     finite_sample: bool = False,
     mutual_information: float | None = None,
+    predictions: Any = None,
+    posteriors: PathLike | None = None,
     **profiling: Unpack[ProfilingKeywords],
 ) -> Bounds:
-    """PI, TI and the interval on the learnable information, in bits, for every target and model.
+    """How much the traces leak, in bits: an interval for every target, and PI and TI for every model.
 
     A trace scores log2 m(y | x) - log2 prior(y). TI is the mean score on the training traces and PI the mean
-    on others. Any model's PI gives a lower limit. The TI of a certified logistic regression gives an upper
-    limit for its family, and that of a histogram for the mutual information (Masure et al.).
+    on others. Any model's PI gives a lower limit. By default the upper limit covers first-order leakage in all
+    samples. The TI of a certified logistic regression gives one for its family (Masure et al.).
 
+    data: traces x samples, with one or more targets.
     models: one or several of our models, their names, scikit-learn classifiers or torch modules. They are
-        copied, not changed, and those of one name are numbered, as in "mlp #2".
-        By default, pooled templates and logistic regression.
+        copied, not changed, and those of one name are numbered, as in "mlp #2". By default "auto", "pooled" and
+        "lr1", and "pairs" unless the first-order leak is strong.
     test: held-out traces; by default the data's own. Without any, PI is cross-validated.
-    samples, poi: use these samples, or the `poi` best of them by SNR, chosen inside each fold.
+    samples: use only these samples.
+    poi: give the models that do not choose their own samples so many of the best by SNR, chosen inside each fold.
     prior: "auto", "uniform", "binomial" or "empirical".
-    shares: expressions for the Boolean shares of a masked target. `poi` then counts for each share.
+    shares: expressions for the shares of a masked target. `poi` then counts for each share.
     reduce: "pca:K" or "lda:K", to project onto K directions inside each fold.
-    seed: of the folds, and of the models that are given by name.
-    folds: by default 5, or leave-one-out for templates on fixed samples.
+    align: "auto", "none" or a window of samples. See `align`.
+    independent: the rows are not in the order of their capture, so blocks of one label are no sign of drift.
+    seed: of the models that are given by name, and of the folds of independent rows.
+    folds: by default 5, or leave-one-out for templates on fixed samples. "auto" and "pairs" always use 5.
     effective, hypothetical: also compute the effective PI, and the HI of templates. Neither is used as a limit.
     finite_sample: take the lower limit from a bound that holds for any number of test traces.
     mutual_information: the true MI, if it is known, to get each model's regret.
+    predictions: in place of models, a file or an array of probabilities or logits for the test traces (or else
+        for all): rows x classes, or rows x targets x classes.
+    posteriors: write each target's best held-out posteriors to this .npz file.
+
+    Returns `Bounds`.
+
+    >>> device = ib.Simulation(snr=0.5, noise_samples=49, label="hw")
+    >>> bounds = ib.information_bounds(device.sample(3000))
+    >>> bounds.lower.value < device.mutual_information() < bounds.upper.value
+    True
     """
     check_confidence(confidence, least=0.5)
-    shared = Profiling(models, **profiling)
-    options = Options(
-        confidence, folds, effective, hypothetical, finite_sample, mutual_information, shared.seed
-    )
-    bounds = _bounds(data, shared, options)
-    tested = bounds.settings["test"] is not None and not finite_sample
+    shared, given = Profiling(models, **profiling), None
+    options = Options(confidence, folds, effective, hypothetical, finite_sample, mutual_information, shared.seed)
+    if predictions is not None:
+        if models is not None or shared.shares:
+            raise DataError("Predictions stand in for the models, so give no models or shares with them.")
+        given = Predictions.read(predictions, shared.test or require_dataset(data).test or data)
+        shared = replace(shared, models=Given(), poi=None, reduce=None, align="none")
+    bounds = _bounds(data, shared, options, given, posteriors)
+    tested = bounds.settings["test"] is not None and not finite_sample and given is None
     if not tested or bounds.lower.value > 0 or any(each.doubt for each in bounds.targets):
         return bounds
     # A second look has its own chance of a false leak, so it gets a small one.
@@ -78,122 +103,52 @@ def information_bounds(
         return bounds
     if training.lower.value == 0:
         return bounds
-    return replace(bounds, summary=with_training_leak(bounds.summary, training.summary))
+    return replace(bounds, targets=training.targets, summary=with_training_leak(bounds.summary, training.summary))
 
 
-def _bounds(data: Dataset, shared: Profiling, options: Options) -> Bounds:
-    campaign = prepare(
-        data, shared, functools.partial(validation.folds_without_test, options.folds, shared.seed)
-    )
-    if options.finite_sample and any(
-        study.test is None or study.test.reweighted for study in campaign.studies
-    ):
-        raise DataError(
-            "The finite-sample limit needs test traces whose labels follow the prior. Give --test."
-        )
+def _bounds(
+    data: Dataset,
+    shared: Profiling,
+    options: Options,
+    given: Predictions | None = None,
+    posteriors: PathLike | None = None,
+) -> Bounds:
+    campaign = prepare(data, shared, functools.partial(validation.folds_without_test, options.folds, shared.seed))
+    if options.finite_sample and any(study.test is None or study.test.reweighted for study in campaign.studies):
+        raise DataError("The finite-sample limit needs test traces whose labels follow the prior. Give --test.")
     chosen = shared.models_by_name(shared.default_models(campaign.classes, len(campaign.data)))
-    run = _Run(campaign, options)
-    for name, model in chosen.items():
-        run.add(name, model, range(len(campaign.studies)))
+    run = Run(campaign, options)
+    settings = campaign.settings | {"models": list(map(repr, chosen.values())), **vars(options)}
+    if given is None:
+        for name, model in chosen.items():
+            run.add(name, model, range(len(campaign.studies)))
+    else:
+        run.entries += given_evidence(campaign, given, options)
+        run.notes.append(given.note)
+        settings["predictions"] = given.describe()
     tries, searched = len(run.entries), None
-    if shared.models is None and run.wholes is not None and (weak := run.weak_targets()):
-        tries, searched = tries + len(weak), run.search_pairs(weak)
     if shared.models is None and run.wholes is None:
-        reason = (
-            "a masked leak is not first-order"
-            if shared.shares
-            else "the classes are too many, or the traces too few"
-        )
+        reason = "a masked leak is not first-order" if shared.shares else "the traces are too few for the classes"
         run.wholes = [WholeTrace(None, reason=reason)] * len(campaign.studies)
+    elif shared.models is None and (weak := run.weak_targets()):
+        tries, searched = tries + len(weak), run.search_pairs(weak)
 
     entries = sorted(run.entries, key=lambda entry: entry.target)
     found = findings(campaign, entries, run.wholes, tries, options)
     best, summary = summarise(campaign, entries, found, options.confidence, searched)
-    rows = [entry.bounds for entry in entries]
-    for place, entry in enumerate(entries):
-        whole, fitted = found[entry.target].whole, entry.bounds.fitted
-        if whole is not None and fitted.chooses_samples and fitted.order == 1:
-            limit = whole_trace_limit(campaign, entry.assessed.study, whole, options.miss, options.confidence)
-            rows[place] = replace(entry.bounds, upper=limit)
-    return Bounds(
-        results=tuple(rows),
-        best=rows[[entry.bounds for entry in entries].index(best)],
+    rows = {entry: row_with_limit(campaign, entry, found[entry.target], options) for entry in entries}
+    bounds = Bounds(
+        results=tuple(rows.values()),
+        best=rows[best],
         targets=tuple(each.bounds for each in found),
         summary=summary,
         snr=_snr_chart(campaign),
-        settings=campaign.settings | {"models": list(map(repr, chosen.values())), **vars(options)},
-        notes=campaign.notes_with([*(note for row in rows for note in row.fitted.notes_), *run.notes]),
+        settings=settings,
+        notes=campaign.notes_with([*(note for row in rows.values() for note in row.fitted.notes_), *run.notes]),
     )
-
-
-class _Run:
-    """Collects each model's evidence, and the limits on the whole trace if a model takes the sums for them."""
-
-    def __init__(self, campaign: Campaign, options: Options) -> None:
-        self.campaign, self.options = campaign, options
-        self.entries: list[Evidence] = []
-        self.notes: list[str] = []
-        self.wholes: Sequence[WholeTrace] | None = None
-        self._credits = [Credits(campaign, target) for target in range(len(campaign.studies))]
-
-    def add(self, name: str, model: Model, targets: Sequence[int]) -> None:
-        campaign = self.campaign
-        studies = [campaign.studies_for(model)[target] for target in targets]
-        if model.chooses_samples:
-            first_order = model.order == 1 and self.wholes is None
-            limits = WholeTraceLimits([study.train for study in studies]) if first_order else None
-            assessed = validation.assess_together(studies, model, limits)
-            self.wholes = self.wholes if limits is None else limits.found
-        else:
-            assess = functools.partial(validation.assess, campaign, model=model, folds=self.options.folds)
-            size = len(campaign.data) * campaign.classes
-            fits = (
-                validation.map_fits(assess, studies, [model], size)
-                if len(studies) > 1
-                else map(assess, studies)
-            )
-            assessed = [[each] for each in fits]
-
-        def weighed(job: tuple[int, list[validation.Assessed]]) -> list[Evidence]:
-            target, (whole, *parts) = job
-            return [
-                weigh(
-                    campaign,
-                    target,
-                    own,
-                    each,
-                    self._credits[target].of(each.study, each.fitted),
-                    self.options,
-                )
-                for own, each in [(name, whole), *((f"{name} (own part)", part) for part in parts)]
-            ]
-
-        jobs = list(zip(targets, assessed, strict=True))
-        for entries in ordered_map(weighed, jobs, local=True) if model.order else map(weighed, jobs):
-            self.entries += entries
-
-    def weak_targets(self) -> list[int]:
-        strong = {
-            entry.target
-            for entry in self.entries
-            if entry.bounds.lower.value > STRONG * entry.bounds.entropy
-            and not (entry.credit.shared and entry.bounds.fitted.own_part())
-        }
-        return [target for target in range(len(self.campaign.studies)) if target not in strong]
-
-    def search_pairs(self, targets: Sequence[int]) -> str | None:
-        """Add the model of pairs where it finds any. Returns what was searched, in words."""
-        rows, samples = len(self.campaign.data), len(self.campaign.candidates)
-        if samples > pairs.MAX_SAMPLES:
-            self.notes.append(
-                f"Masked leakage was not searched for: that takes {pairs.MAX_SAMPLES:,} samples at most (--samples)."
-            )
-        if samples > pairs.MAX_SAMPLES or rows < pairs.LEAST_ROWS:
-            return None
-        before = len(self.entries)
-        self.add("pairs", pairs.PairTemplates(), targets)
-        self.entries[before:] = [entry for entry in self.entries[before:] if len(entry.bounds.samples)]
-        return f"the pairs of these {samples:,} samples, searched on {pairs.searched_rows(rows, samples):,} traces"
+    if posteriors is not None:
+        write_posteriors(posteriors, best_posteriors(campaign, found), bounds.input_files())
+    return bounds
 
 
 def _snr_chart(campaign: Campaign) -> Any:

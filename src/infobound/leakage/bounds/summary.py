@@ -11,7 +11,8 @@ from infobound.data.targets.keys import key_parts
 from infobound.leakage.bounds import intervals
 from infobound.leakage.bounds.coverage import whole_trace_covers
 from infobound.leakage.bounds.evidence import Evidence, Options
-from infobound.leakage.bounds.rows import TargetBounds
+from infobound.leakage.bounds.rows import ModelBounds, TargetBounds
+from infobound.leakage.profiling.credit import Credit
 from infobound.leakage.profiling.gathering import Campaign, Study
 from infobound.leakage.theorems import information_needed
 from infobound.leakage.whole_trace.limit import WholeTrace
@@ -37,17 +38,17 @@ class Finding:
     family: Evidence | None
 
 
-def most_information(study: Study, miss: float) -> float:
+def _most_information(study: Study, miss: float) -> float:
     """H(Y), or an upper limit on it where the prior is estimated."""
     if study.prior.name == "empirical":
         return max(study.prior.entropy, intervals.entropy_limit(study.train.counts(), miss))
     return study.prior.entropy
 
 
-def whole_trace_limit(
+def _whole_trace_limit(
     campaign: Campaign, study: Study, whole: WholeTrace, miss: float, level: float
 ) -> Limit:
-    most = most_information(study, miss)
+    most = _most_information(study, miss)
     if (value := whole.limit(miss)) < most:
         return Limit(value, "confidence", whole_trace_covers(campaign), level)
     covers = "every model and every sample, being the target's entropy"
@@ -120,15 +121,12 @@ def findings(
         counted = _counted(ranked)
         source = (counted or ranked)[0]
         lower = replace(source.bounds.lower, value=lowers[source] if counted else 0.0)
-        doubts = [
-            entry.credit.doubt
-            for entry in sorted(ranked, key=lambda entry: not entry.credit.mislabelled)
-            if entry.credit.doubt
-        ]
+        doubted = [entry.credit for entry in ranked if entry.credit.doubt]
+        gravest = max(doubted, key=lambda credit: credit.mislabelled, default=Credit())
         whole = upper = traces = family = None
         if wholes is not None:
             whole = _checked(wholes[target], own, lower_miss, miss)
-            upper = whole_trace_limit(campaign, study, whole, miss, options.confidence)
+            upper = _whole_trace_limit(campaign, study, whole, miss, options.confidence)
             traces = _attack_traces(campaign, study, upper)
         elif (family := _widest(own)) is not None and family.bounds.upper is not None:
             upper = replace(family.bounds.upper, value=family.upper(miss) or 0.0)
@@ -139,8 +137,17 @@ def findings(
             lower=lower,
             upper=upper,
             attack_traces=traces,
-            doubt=doubts[0] if doubts and lower.value == 0 else None,
+            doubt=gravest.doubt if lower.value == 0 else None,
             no_upper=None if whole is None else whole.reason,
         )
         found.append(Finding(bounds, source, ranked[0], lowers[ranked[0]], whole, family))
     return found
+
+
+def row_with_limit(campaign: Campaign, entry: Evidence, found: Finding, options: Options) -> ModelBounds:
+    """The entry's row. That of a first-order model on all samples shows the limit on the whole trace."""
+    fitted = entry.bounds.fitted
+    if found.whole is None or not fitted.chooses_samples or fitted.order != 1:
+        return entry.bounds
+    study = campaign.studies[entry.target]
+    return replace(entry.bounds, upper=_whole_trace_limit(campaign, study, found.whole, options.miss, options.confidence))

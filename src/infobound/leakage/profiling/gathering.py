@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from infobound.errors import DataError
 from infobound.data.dataset import Dataset, is_constant
 from infobound.data.labels import Target, name_classes
 from infobound.data.matrix import Index, Matrix, as_positions
@@ -90,15 +91,19 @@ class Campaign:
         ]
 
     def studies_for(self, model: Model) -> Sequence[Study]:
+        if model.pretrained and self.test is None:
+            raise DataError(
+                f"{model.name} is used as it was trained, so it may have seen these traces and would show a leak in "
+                "pure noise. Give traces that it has never seen as test=, or let it be trained anew."
+            )
         return self.whole if model.chooses_samples else self.studies
 
     def fits(self, model: Model) -> list[Model]:
-        """The model on all training traces of each target."""
+        """The model on all training traces of each target; under few keys, on the target's own part of them."""
         if model.chooses_samples:
-            return [
-                fits[-1] for fits in model.learn_together([study.train for study in self.whole], folds=False)
-            ]
-        return [model.for_prediction().learn(study.narrowed(study.train)) for study in self.studies]
+            learnt = model.learn_together([study.train for study in self.whole], folds=False)
+            return [fitted.own_part() or fitted for (fitted,) in learnt]
+        return [model.for_prediction().learn(study.narrowed(study.train)) for study in self.studies_for(model)]
 
     @property
     def classes(self) -> int:

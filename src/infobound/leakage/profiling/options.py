@@ -14,7 +14,7 @@ from infobound.models.base import Model
 from infobound.models.reduction import reduced
 from infobound.models.registry import model_named
 from infobound.models.share_wise import ShareWise
-from infobound.models.templates.auto.bases import MAX_FREE_CLASSES
+from infobound.statistics.bases import MAX_FREE_CLASSES
 from infobound.models.templates.auto.tuning import LEAST_ROWS
 
 Poi = int | Literal["auto"] | None
@@ -58,6 +58,14 @@ class Profiling:
         if classes > MAX_FREE_CLASSES:
             return ["bits"]
         return ["pooled", "mlp"] if self.shares else ["auto"] * (rows >= LEAST_ROWS) + ["pooled", "lr1"]
+
+    def default_attackers(self, classes: int, rows: int) -> list[str]:
+        """For a key rank. A number of samples to select asks for templates on those."""
+        if self.shares:
+            return []
+        return (
+            ["pooled"] if isinstance(self.poi, int) or self.reduce else self.default_models(classes, rows)[:1]
+        )
 
     def models_by_name(self, default: Sequence[str]) -> dict[str, Model]:
         """The models, each behind the reduction; with shares, the share-wise one too. Namesakes get a number."""

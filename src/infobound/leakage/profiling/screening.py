@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from infobound.data.dataset import Dataset
-from infobound.data.matrix import Index
+from infobound.data.matrix import Index, as_positions
 from infobound.data.quality.copies import (
     QUICK_COLUMNS,
     blank_rows,
@@ -17,7 +17,7 @@ from infobound.data.quality.copies import (
     quick_hashes,
 )
 from infobound.data.quality.inputs import overused_inputs, shared_inputs
-from infobound.data.quality.marks import Marked, Marks
+from infobound.data.quality.marks import Marked, Marks, marked_rows
 from infobound.data.quality.outliers import far_rows, outliers
 from infobound.data.ranges import format_indices
 from infobound.data.spool import has_room, take_rows
@@ -26,6 +26,8 @@ from infobound.leakage.profiling.alignment import Align, aligned
 from infobound.statistics.subsets import as_rows
 
 T = TypeVar("T")
+
+OVERUSED = "that repeat one input, which would stand for its class"
 
 
 def on_screened(
@@ -77,12 +79,20 @@ def screen(
 
     `marked` holds the quick hashes and the far rows of `data`, if they are known already.
     """
-    hashed, far = marked or (None, None)
-    kept, test = _without_copies(data, test, hashed)
-    data = _without_faults(kept, far if kept is data else None, "")
+    if marked is None and not data.x.resident and has_room(8 * len(data)):
+        marked = marked_rows(data.x)
+    hashed, far = marked or (None, far_rows(data.x))
+    far_numbers = [data.x.row_numbers[row] for row in far] if len(far) < len(data) // 2 else []
+    data, test = _without_copies(data, test, hashed)
+    if far_numbers:
+        data = _without_outliers(
+            data, np.flatnonzero(np.isin(as_positions(data.x.row_numbers), far_numbers)), ""
+        )
+    data = _without(data, overused_inputs(data), f"traces {OVERUSED}")
     if test is None:
         return data, None
-    test = _without_faults(test, None, "test ")
+    test = _without_outliers(test, far_rows(test.x), "test ")
+    test = _without(test, overused_inputs(test), f"test traces {OVERUSED}")
     mine, theirs = shared_inputs(data, test)
     return (
         _without(data, mine, "traces whose input the test traces have too"),
@@ -90,12 +100,9 @@ def screen(
     )
 
 
-def _without_faults(data: Dataset, far: np.ndarray | None, which: str) -> Dataset:
-    faults = outliers(far_rows(data.x) if far is None else far, data.targets, len(data))
-    data = _without(data, faults, f"{which}traces that lie far from all others, as after a missed trigger")
-    return _without(
-        data, overused_inputs(data), f"{which}traces that repeat one input, which would stand for its class"
-    )
+def _without_outliers(data: Dataset, far: np.ndarray, which: str) -> Dataset:
+    faults = outliers(far, data.targets, len(data))
+    return _without(data, faults, f"{which}traces that lie far from all others, as after a missed trigger")
 
 
 def _without_copies(

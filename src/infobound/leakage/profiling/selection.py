@@ -13,7 +13,7 @@ from infobound.data.labels import Target
 from infobound.data.matrix import Index, Matrix
 from infobound.data.priors import Prior, choose_prior
 from infobound.data.quality.dependence import Dependence, dependence
-from infobound.data.spool import Spool
+from infobound.data.quality.marks import Marks
 from infobound.leakage.profiling.options import Poi, Profiling
 from infobound.leakage.profiling.shares import named_shares
 from infobound.statistics.snr import best_samples, significant_samples, snr_table
@@ -67,7 +67,7 @@ def select(
     split: Split,
     data: Dataset,
     test: Dataset | None,
-    hashes: Spool | None,
+    hashes: Marks | None,
 ) -> Selection:
     pairs = list(itertools.zip_longest(data.targets, () if test is None else test.targets))
     priors = [choose_prior(target, options.prior, other) for target, other in pairs]
@@ -95,7 +95,7 @@ def _poi_count(poi: Poi, candidates: int, spare_rows: int) -> int | None:
 
 
 def _pick_best(
-    x: Matrix, choices: list[Choice], subsets: Subsets, poi: int, hashes: Spool | None
+    x: Matrix, choices: list[Choice], subsets: Subsets, poi: int, hashes: Marks | None
 ) -> list[Choice]:
     table = snr_table(x, [choice.codes for choice in choices], subsets, hashes)
     return [
@@ -105,7 +105,7 @@ def _pick_best(
 
 
 def _pick_for_shares(
-    x: Matrix, choices: list[Choice], subsets: Subsets, poi: int, hashes: Spool | None
+    x: Matrix, choices: list[Choice], subsets: Subsets, poi: int, hashes: Marks | None
 ) -> list[Choice]:
     shares = {share.name: share for choice in choices for share in choice.shares}
     table = snr_table(x, [share.codes(share.observed[0]) for share in shares.values()], subsets, hashes)

@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -55,11 +55,15 @@ def map_fits(fit: Callable[[T], R], jobs: Sequence[T], models: Iterable[Model], 
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
-    """Sets of traces, each with logits that owe nothing to it, and their scores."""
+    """Sets of traces, each with logits that owe nothing to it, and their scores.
+
+    folds: each row's piece, where there are several.
+    """
 
     method: str
     pieces: Sequence[tuple[Logits, Labelled]]
     scores: Scores
+    folds: np.ndarray | None = None
 
     @classmethod
     def of(cls, method: str, pieces: Sequence[tuple[Logits, Labelled]]) -> "HeldOut":
@@ -89,7 +93,7 @@ def cross_validate(model: Model, folds: Subsets, traces_for: Callable[[int], Lab
 
     count, traces = folds.members.shape[1], traces_for(0)
     pieces = list(map_fits(fit, range(count), [model], len(traces) * len(traces.prior)))
-    return HeldOut.of(f"{count}-fold cross-validation", pieces)
+    return replace(HeldOut.of(f"{count}-fold cross-validation", pieces), folds=folds.groups)
 
 
 def held_out(campaign: Campaign, study: Study, model: Model, fitted: Model, folds: int | None) -> HeldOut:
@@ -150,7 +154,6 @@ def assess_together(
                 for fitted, rows in zip(each, folded, strict=False)
             ]
             held = HeldOut(
-                f"{GROUPS}-fold cross-validation", pieces, functools.reduce(operator.add, parts_scored)
-            )
+                f"{GROUPS}-fold cross-validation", pieces, functools.reduce(operator.add, parts_scored), groups)
         assessed.append(Assessed(study, each[-1], training, held))
     return [[each for each in assessed if each.study is study] for study in studies]

@@ -19,13 +19,15 @@ from infobound.statistics.scoring import Logits, Scores, score
 MAX_BINS = 1 << 16
 MAX_LEVELS = 256
 CONTINUOUS_BINS = 16
+QUANTILE_ROWS = 1 << 14
+WILD = 1  # A value is wild if it lies outside the middle 98% by so many times their range.
 
 
 class Histogram(Model, stored_as="Histogram"):
     """The empirical distribution, in any dimension. Its TI is the eHI, which limits the MI of the binned traces.
 
-    bins: equal bins a sample over its training range. By default a sample with at most 256 values, as from an
-        8-bit converter, keeps each value as a bin, and any other gets 16.
+    bins: equal bins a sample, over its training range without the wild values. By default a sample with at most 256
+        values, as from an 8-bit converter, keeps each value as a bin, and any other gets 16 that are equally full.
     smoothing: for predictions, every cell gets so many more traces, spread over the prior. TI uses none.
     """
 
@@ -51,7 +53,8 @@ class Histogram(Model, stored_as="Histogram"):
         self.reweighted_ = traces.reweighted
         row_cost = 256 * traces.x.shape[1]
         levels = functools.reduce(_merge_levels, traces.map(_levels, row_cost, "Binning"))
-        self.edges_ = [self._edges(values) for values in levels]
+        some = traces.x.take(slice(None, None, len(traces) // QUANTILE_ROWS + 1)).read().astype(np.float64)
+        self.edges_ = [self._edges(*pair) for pair in zip(levels, some.T, strict=True)]
         coarse = sum(len(values) > MAX_LEVELS for values in levels)
         self.lossless_ = self.bins is None and not coarse
         if self.bins is None and coarse:
@@ -66,12 +69,18 @@ class Histogram(Model, stored_as="Histogram"):
             grid, keys, (weights, counts.indices, np.append(counts.indptr, counts.nnz)), len(self.prior_)
         )
 
-    def _edges(self, levels: np.ndarray) -> np.ndarray:
+    def _edges(self, levels: np.ndarray, some: np.ndarray) -> np.ndarray:
         if self.bins is None and len(levels) <= MAX_LEVELS:
             return (levels[1:] + levels[:-1]) / 2
         # The nudge keeps a value that lies on an edge in the same bin whatever its units and rounding.
         steps = np.linspace(0, 1, (self.bins or CONTINUOUS_BINS) + 1)[1:-1] - 1e-7
-        return levels[0] + (levels[-1] - levels[0]) * steps
+        low, high = np.quantile(some, [0.01, 0.99])
+        if self.bins is None:
+            return np.unique(np.quantile(some, steps, method="lower")) + 1e-7 * (high - low)
+        reach = WILD * (high - low) or np.inf
+        tame = np.append(levels, some)
+        tame = tame[(low - reach <= tame) & (tame <= high + reach)]
+        return tame.min() + np.ptp(tame) * steps
 
     def binning(self) -> Binning:
         return Binning(min(self._cells.grid.cells, 10**300), self.lossless_)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from infobound.models.templates.auto.bases import (
+from infobound.statistics.bases import (
     Bases,
     best_with_neighbours,
     inverse_root,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from infobound.models.templates.auto.bases import Bases
+from infobound.statistics.bases import Bases
 from infobound.models.templates.auto.greedy import greedy_order
 from infobound.models.templates.auto.pool import Effects, Pool, Seen
 from infobound.statistics.cholesky import factorise, solve
@@ -156,7 +156,7 @@ def _try(others: Sequence[Seen], effects: Effects, factor: np.ndarray, family: F
 
 def trials(pool: Pool, bases: Bases) -> dict[Family, np.ndarray]:
     """For each family, the pool's other groups x the parts of a `Fit` x sizes x directions."""
-    found, factors = {}, {}
+    found, factors = {}, dict[float, np.ndarray]()
     for name, basis in bases.items():
         effects = _effects(pool.training, basis)
         training = pool.training.under_random_keys(effects)

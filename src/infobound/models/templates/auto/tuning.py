@@ -9,7 +9,7 @@ import numpy as np
 
 from infobound.data.matrix import as_positions
 from infobound.errors import DataError
-from infobound.models.templates.auto.bases import Bases, best_with_neighbours, mean_bases
+from infobound.statistics.bases import Bases, best_with_neighbours, mean_bases
 from infobound.models.templates.auto.pool import Pooling, Seen
 from infobound.models.templates.auto.search import MAX_SAMPLES, Family, best_setting, refit, trials
 from infobound.runtime.parallel import ordered_map

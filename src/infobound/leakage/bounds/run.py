@@ -1,0 +1,85 @@
+"""Fitting and scoring each model of a run on every target."""
+
+import functools
+from collections.abc import Sequence
+
+from infobound.leakage.bounds.evidence import Evidence, Options, weigh
+from infobound.leakage.profiling import validation
+from infobound.leakage.profiling.credit import Credits
+from infobound.leakage.profiling.gathering import Campaign
+from infobound.leakage.whole_trace.limit import WholeTrace, WholeTraceLimits
+from infobound.models.base import Model
+from infobound.models.templates import pairs
+from infobound.runtime.parallel import ordered_map
+
+STRONG = 0.25  # Of the entropy. Below this much first-order leakage, a mask may be hiding more.
+
+
+class Run:
+    """Collects each model's evidence, and the limits on the whole trace if a model takes the sums for them."""
+
+    def __init__(self, campaign: Campaign, options: Options) -> None:
+        self.campaign, self.options = campaign, options
+        self.entries: list[Evidence] = []
+        self.notes: list[str] = []
+        self.wholes: Sequence[WholeTrace] | None = None
+        self._credits = [Credits(campaign, target) for target in range(len(campaign.studies))]
+
+    def add(self, name: str, model: Model, targets: Sequence[int]) -> None:
+        campaign = self.campaign
+        studies = [campaign.studies_for(model)[target] for target in targets]
+        if model.chooses_samples:
+            first_order = model.order == 1 and self.wholes is None
+            limits = WholeTraceLimits([study.train for study in studies]) if first_order else None
+            assessed = validation.assess_together(studies, model, limits)
+            self.wholes = self.wholes if limits is None else limits.found
+        else:
+            assess = functools.partial(validation.assess, campaign, model=model, folds=self.options.folds)
+            size = len(campaign.data) * campaign.classes
+            fits = (
+                validation.map_fits(assess, studies, [model], size)
+                if len(studies) > 1
+                else map(assess, studies)
+            )
+            assessed = [[each] for each in fits]
+
+        def weighed(job: tuple[int, list[validation.Assessed]]) -> list[Evidence]:
+            target, (whole, *parts) = job
+            return [
+                weigh(
+                    campaign,
+                    target,
+                    own,
+                    each,
+                    self._credits[target].of(each.study, each.fitted),
+                    self.options,
+                )
+                for own, each in [(name, whole), *((f"{name} (own part)", part) for part in parts)]
+            ]
+
+        jobs = list(zip(targets, assessed, strict=True))
+        for entries in ordered_map(weighed, jobs, local=True) if model.order else map(weighed, jobs):
+            self.entries += entries
+
+    def weak_targets(self) -> list[int]:
+        strong = {
+            entry.target
+            for entry in self.entries
+            if entry.bounds.lower.value > STRONG * entry.bounds.entropy
+            and not (entry.credit.shared and entry.bounds.fitted.own_part())
+        }
+        return [target for target in range(len(self.campaign.studies)) if target not in strong]
+
+    def search_pairs(self, targets: Sequence[int]) -> str | None:
+        """Add the model of pairs where it finds any. Returns what was searched, in words."""
+        rows, samples = len(self.campaign.data), len(self.campaign.candidates)
+        if samples > pairs.MAX_SAMPLES:
+            self.notes.append(
+                f"Masked leakage was not searched for: that takes {pairs.MAX_SAMPLES:,} samples at most (--samples)."
+            )
+        if samples > pairs.MAX_SAMPLES or rows < pairs.LEAST_ROWS:
+            return None
+        before = len(self.entries)
+        self.add("pairs", pairs.PairTemplates(), targets)
+        self.entries[before:] = [entry for entry in self.entries[before:] if len(entry.bounds.samples)]
+        return f"the pairs of these {samples:,} samples, searched on {pairs.searched_rows(rows, samples):,} traces"
