@@ -96,7 +96,9 @@ def test_certified_limits_for_all_sixteen_bytes(cw_command):
         assert 0.8 < low["lower"]["value"] < high["upper"]["value"] < low["lower"]["value"] + 0.3
         assert low["upper"] is None
     assert "allow for all 16 targets, 16 of them leak" in document["conclusion"]
-    assert "between" not in document["conclusion"]  # Each fold chose samples that the upper limit does not cover.
+    assert (
+        "between" not in document["conclusion"]
+    )  # Each fold chose samples that the upper limit does not cover.
     assert document["summary"]["lower"]["value"] < max(row["lower"]["value"] for row in pooled)
 
 

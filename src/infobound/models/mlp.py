@@ -16,11 +16,11 @@ from infobound.errors import DataError
 from infobound.models.base import Model
 from infobound.models.polynomial import Features
 from infobound.models.storage import entries
-from infobound.statistics.bases import mean_bases
 from infobound.models.whitening import inverse_deviations
 from infobound.runtime.jit import jit_fused
 from infobound.runtime.parallel import ordered_map, spans
 from infobound.runtime.progress import track
+from infobound.statistics.bases import mean_bases
 from infobound.statistics.class_sums.summation import class_moments
 from infobound.statistics.class_sums.tasks import Wanted
 from infobound.statistics.labelled import Labelled
@@ -141,7 +141,9 @@ def _shared_outputs(classes: np.ndarray) -> np.ndarray | None:
     ):
         return None
     centred = (weight - weight.mean()) / weight.std()
-    return np.hstack([centred, INDICATOR_SHARE * (weight == np.unique(weight)), BIT_SHARE * (bits - 0.5)]).astype(np.float32)
+    return np.hstack(
+        [centred, INDICATOR_SHARE * (weight == np.unique(weight)), BIT_SHARE * (bits - 0.5)]
+    ).astype(np.float32)
 
 
 class _RowOrder:

@@ -134,7 +134,9 @@ def test_far_test_traces_give_a_finite_unclipped_pi_and_a_note(xy):
     assert result["pooled"].pi.value == pytest.approx(expected, rel=1e-9)
     assert all(-np.inf < row.pi.value < -100 for row in result.results)
     assert has_note(result, "drift")
-    assert result.conclusion.startswith("The training capture leaks, but the test capture defeats the models.")
+    assert result.conclusion.startswith(
+        "The training capture leaks, but the test capture defeats the models."
+    )
     assert result.lower.value > 0
 
 

@@ -66,7 +66,9 @@ def test_each_row_is_a_two_sided_interval_of_its_own(run):
     for row, training, held_out in rows:
         assert row.lower.value == pytest.approx(lower(held_out, row.entropy, MISS), abs=1e-12)
         if row.model == "lr1":
-            assert row.upper.value == pytest.approx(upper(training, row.gap, MISS, row.fitted.prior_), abs=1e-12)
+            assert row.upper.value == pytest.approx(
+                upper(training, row.gap, MISS, row.fitted.prior_), abs=1e-12
+            )
     assert stats.skew(rows[1][2]) < -1 and stats.skew(rows[5][1]) > 1  # Both skew terms were at work.
 
 

@@ -4,7 +4,12 @@ import click
 
 import infobound as ib
 from infobound.cli.options.data import takes_data_and_test
-from infobound.cli.options.leakage import models_option, posteriors_option, predictions_option, takes_profiling
+from infobound.cli.options.leakage import (
+    models_option,
+    posteriors_option,
+    predictions_option,
+    takes_profiling,
+)
 from infobound.cli.output import seed_option, shows_result
 
 

@@ -29,7 +29,7 @@ from infobound.cli.output import seed_option, shows_result
     help="The TI - PI to reach, in bits.  [default: a tenth of the leak]",
 )
 @click.option(
-    "--width",
+    "--interval",
     type=click.FloatRange(0, min_open=True),
     help="The width to narrow the whole-trace interval to, in bits.  [default: about half]",
 )

@@ -31,9 +31,15 @@ def drift(train: np.ndarray, test: np.ndarray) -> str | None:
 
 def drift_along(x: Matrix) -> str | None:
     """A sentence if a sample's mean, or that of all, moves along the capture by more than chance would."""
-    some = x.take(slice(None, None, len(x) // SOME_ROWS + 1)).take_columns(slice(None, None, x.shape[1] // SOME_COLUMNS + 1))
+    some = x.take(slice(None, None, len(x) // SOME_ROWS + 1)).take_columns(
+        slice(None, None, x.shape[1] // SOME_COLUMNS + 1)
+    )
     values = some.read().astype(np.float64)[: len(some) // STRETCHES * STRETCHES]
-    if len(values) < 20 * STRETCHES or not np.isfinite(values).all() or not (varying := np.ptp(values, axis=0) > 0).any():
+    if (
+        len(values) < 20 * STRETCHES
+        or not np.isfinite(values).all()
+        or not (varying := np.ptp(values, axis=0) > 0).any()
+    ):
         return None
     values = values[:, varying] / np.abs(values[:, varying]).max(axis=0)
     values = (values - values.mean(axis=0)) / values.std(axis=0)
@@ -43,4 +49,8 @@ def drift_along(x: Matrix) -> str | None:
     if not (moving := statistic > chdtri(STRETCHES - 1, LEVEL / len(statistic))).any():
         return None
     shift = np.ptp(means[:, moving], axis=0).max()
-    return f"Drift: along the capture, a mean moves by {shift:.2g} standard deviations of its samples." if shift > 0.1 else None
+    return (
+        f"Drift: along the capture, a mean moves by {shift:.2g} standard deviations of its samples."
+        if shift > 0.1
+        else None
+    )

@@ -4,9 +4,9 @@ import numpy as np
 
 from infobound.data.dataset import Dataset, is_constant
 from infobound.data.matrix import Matrix, as_positions
-from infobound.data.quality.copies import copies_among
-from infobound.data.quality.drift import drift, drift_along
+from infobound.data.quality.copies import copies_among, row_hashes
 from infobound.data.quality.dependence import in_blocks
+from infobound.data.quality.drift import drift, drift_along
 from infobound.data.quality.inputs import first_with_input
 from infobound.data.quality.outliers import far_rows, outliers
 from infobound.data.quality.survey import brief
@@ -41,7 +41,8 @@ def copy_findings(data: Dataset, test: Dataset | None) -> list[str]:
 def campaign_findings(data: Dataset) -> list[str]:
     """What would pass for a leak, or hide one: outliers, repeated inputs, labels in blocks, and drift."""
     findings = []
-    if len(far := outliers(far_rows(data.x), data.targets, len(data))):
+    far = outliers(far_rows(data.x), data.targets, len(data))
+    if len(far := far[row_hashes(data.x.take(far)) != 0]):  # Rows of zeros have a finding of their own.
         rows = brief(as_positions(data.x.take(far).row_numbers))
         findings.append(
             f"Outliers: {len(far):,} of the traces lie far from all others, as after a missed trigger ({rows}). "

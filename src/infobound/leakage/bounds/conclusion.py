@@ -52,9 +52,7 @@ def summarise(
         ]
     traces = None if loosest is None else loosest.bounds.attack_traces
     text = " ".join(filter(None, sentences))
-    return top.furthest, Summary(
-        top.bounds.target, top.bounds.model, top.bounds.lower, upper, traces, text
-    )
+    return top.furthest, Summary(top.bounds.target, top.bounds.model, top.bounds.lower, upper, traces, text)
 
 
 def with_training_leak(tested: Summary, found: Summary) -> Summary:

@@ -1,37 +1,30 @@
 """How much the traces leak: PI, TI, and the limits that follow from them."""
 
 import functools
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
 
-from infobound.leakage.bounds.predictions import best_posteriors, given_evidence
-from infobound.leakage.bounds.run import Run
-from infobound.leakage.bounds.summary import row_with_limit
-from infobound.leakage.profiling.posteriors import write_posteriors
-from infobound.leakage.profiling.predictions import Given, Predictions
-from infobound.runtime.output import PathLike
-from infobound.data.dataset import require_dataset
 from infobound.checks import check_confidence
-from infobound.data.dataset import Dataset
+from infobound.data.dataset import Dataset, require_dataset
 from infobound.errors import DataError
 from infobound.leakage.bounds.conclusion import summarise, with_training_leak
-from infobound.leakage.bounds.evidence import Evidence, Options, weigh
+from infobound.leakage.bounds.evidence import Options
+from infobound.leakage.bounds.predictions import best_posteriors, given_evidence
 from infobound.leakage.bounds.result import Bounds
-from infobound.leakage.bounds.summary import findings, whole_trace_limit
+from infobound.leakage.bounds.run import Run
+from infobound.leakage.bounds.summary import findings, row_with_limit
 from infobound.leakage.detection.snr import snr_chart
 from infobound.leakage.profiling import validation
-from infobound.leakage.profiling.credit import Credits
 from infobound.leakage.profiling.gathering import Campaign
 from infobound.leakage.profiling.options import Profiling, ProfilingKeywords
 from infobound.leakage.profiling.pipeline import prepare
-from infobound.leakage.whole_trace.limit import WholeTrace, WholeTraceLimits
-from infobound.models.base import Model
-from infobound.models.templates import pairs
-from infobound.runtime.parallel import ordered_map, single_threaded_blas
-
+from infobound.leakage.profiling.posteriors import write_posteriors
+from infobound.leakage.profiling.predictions import Given, Predictions
+from infobound.leakage.whole_trace.limit import WholeTrace
+from infobound.runtime.output import PathLike
+from infobound.runtime.parallel import single_threaded_blas
 
 
 @single_threaded_blas
@@ -85,7 +78,9 @@ def information_bounds(
     """
     check_confidence(confidence, least=0.5)
     shared, given = Profiling(models, **profiling), None
-    options = Options(confidence, folds, effective, hypothetical, finite_sample, mutual_information, shared.seed)
+    options = Options(
+        confidence, folds, effective, hypothetical, finite_sample, mutual_information, shared.seed
+    )
     if predictions is not None:
         if models is not None or shared.shares:
             raise DataError("Predictions stand in for the models, so give no models or shares with them.")
@@ -103,7 +98,9 @@ def information_bounds(
         return bounds
     if training.lower.value == 0:
         return bounds
-    return replace(bounds, targets=training.targets, summary=with_training_leak(bounds.summary, training.summary))
+    return replace(
+        bounds, targets=training.targets, summary=with_training_leak(bounds.summary, training.summary)
+    )
 
 
 def _bounds(
@@ -113,9 +110,15 @@ def _bounds(
     given: Predictions | None = None,
     posteriors: PathLike | None = None,
 ) -> Bounds:
-    campaign = prepare(data, shared, functools.partial(validation.folds_without_test, options.folds, shared.seed))
-    if options.finite_sample and any(study.test is None or study.test.reweighted for study in campaign.studies):
-        raise DataError("The finite-sample limit needs test traces whose labels follow the prior. Give --test.")
+    campaign = prepare(
+        data, shared, functools.partial(validation.folds_without_test, options.folds, shared.seed)
+    )
+    if options.finite_sample and any(
+        study.test is None or study.test.reweighted for study in campaign.studies
+    ):
+        raise DataError(
+            "The finite-sample limit needs test traces whose labels follow the prior. Give --test."
+        )
     chosen = shared.models_by_name(shared.default_models(campaign.classes, len(campaign.data)))
     run = Run(campaign, options)
     settings = campaign.settings | {"models": list(map(repr, chosen.values())), **vars(options)}
@@ -128,7 +131,9 @@ def _bounds(
         settings["predictions"] = given.describe()
     tries, searched = len(run.entries), None
     if shared.models is None and run.wholes is None:
-        reason = "a masked leak is not first-order" if shared.shares else "the traces are too few for the classes"
+        reason = (
+            "a masked leak is not first-order" if shared.shares else "the traces are too few for the classes"
+        )
         run.wholes = [WholeTrace(None, reason=reason)] * len(campaign.studies)
     elif shared.models is None and (weak := run.weak_targets()):
         tries, searched = tries + len(weak), run.search_pairs(weak)
@@ -144,7 +149,9 @@ def _bounds(
         summary=summary,
         snr=_snr_chart(campaign),
         settings=settings,
-        notes=campaign.notes_with([*(note for row in rows.values() for note in row.fitted.notes_), *run.notes]),
+        notes=campaign.notes_with(
+            [*(note for row in rows.values() for note in row.fitted.notes_), *run.notes]
+        ),
     )
     if posteriors is not None:
         write_posteriors(posteriors, best_posteriors(campaign, found), bounds.input_files())

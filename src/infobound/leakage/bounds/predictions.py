@@ -21,11 +21,19 @@ def given_evidence(campaign: Campaign, predictions: Predictions, options: Option
     scored = campaign.test or campaign.data
     for target, study in enumerate(campaign.studies):
         rows = study.test or study.train
-        traces = replace(predictions.labelled(scored, target, study.prior), batches=rows.batches, reweighted=rows.reweighted)
+        traces = replace(
+            predictions.labelled(scored, target, study.prior),
+            batches=rows.batches,
+            reweighted=rows.reweighted,
+        )
         fitted = Given().learn(traces)
         held_out = HeldOut.of("given", [(fitted.plain_logits(), traces)])
-        credit = Credit(campaign.dependence.doubts[target], public_input(study.target, scored.fields) is not None)
-        entry = weigh(campaign, target, fitted.name, Assessed(study, fitted, held_out.scores, held_out), credit, options)
+        credit = Credit(
+            campaign.dependence.doubts[target], public_input(study.target, scored.fields) is not None
+        )
+        entry = weigh(
+            campaign, target, fitted.name, Assessed(study, fitted, held_out.scores, held_out), credit, options
+        )
         yield replace(entry, bounds=replace(entry.bounds, ti=Estimate(np.nan, np.nan)))
 
 

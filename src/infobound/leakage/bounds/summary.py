@@ -150,4 +150,6 @@ def row_with_limit(campaign: Campaign, entry: Evidence, found: Finding, options:
     if found.whole is None or not fitted.chooses_samples or fitted.order != 1:
         return entry.bounds
     study = campaign.studies[entry.target]
-    return replace(entry.bounds, upper=_whole_trace_limit(campaign, study, found.whole, options.miss, options.confidence))
+    return replace(
+        entry.bounds, upper=_whole_trace_limit(campaign, study, found.whole, options.miss, options.confidence)
+    )

@@ -124,7 +124,7 @@ def learning_curve(
     sizes: int | Sequence[int] | None = None,
     repeats: int | None = None,
     gap: float | None = None,
-    width: float | None = None,
+    interval: float | None = None,
     **profiling: Unpack[ProfilingKeywords],
 ) -> LearningCurve:
     """TI and PI on random subsets of growing size, and the traces that bring TI - PI down to `gap` bit.
@@ -136,7 +136,7 @@ def learning_curve(
     sizes: the numbers of traces, or how many to spread evenly on a log scale (12 by default).
     repeats: how many shuffles; by default up to 10, fewer as the data grows and for the model `auto`.
     gap: by default a tenth of the leak. Where none shows, a tenth of the most that could, and at most 0.01 bit.
-    width: in bits, to which the interval on the whole trace should narrow; by default about half of what it is.
+    interval: the width in bits to which the interval on the whole trace should narrow; by default about half of what it is.
     The other arguments are those of `information_bounds`.
 
     Returns a `LearningCurve`, with one `ModelCurve` a model.
@@ -146,7 +146,9 @@ def learning_curve(
     True
     """
     options, classes = Profiling(models, **profiling), len(require_dataset(data).only_target().observed[0])
-    positive(**{name: value for name, value in {"gap": gap, "width": width}.items() if value is not None})
+    positive(
+        **{name: value for name, value in {"gap": gap, "interval": interval}.items() if value is not None}
+    )
     chosen = options.models_by_name(options.default_models(classes, len(data)))
     shuffles = {name: _shuffles(repeats, data, model) for name, model in chosen.items()}
     rng = np.random.default_rng(options.seed)
@@ -166,7 +168,7 @@ def learning_curve(
                 points = _points(campaign, model, counts, options, failures[name])
                 runs[name].append([[(each.value, each.se) for each in pair] for pair in points])
 
-    curves, notes, pilot = [], [], Pilot(campaign, options.seed, width)
+    curves, notes, pilot = [], [], Pilot(campaign, options.seed, interval)
     for name, model in chosen.items():
         measured = np.array(runs[name])
         (ti, ti_band), (pi, pi_band) = _mean_and_band(measured[:, :, 0]), _mean_and_band(measured[:, :, 1])
@@ -186,7 +188,7 @@ def learning_curve(
         "sizes": counts,
         "repeats": repeats,
         "gap": gap or pilot.default_gap(),
-        "width": width,
+        "interval": interval,
         "seed": options.seed,
     }
     study = campaign.studies[0]

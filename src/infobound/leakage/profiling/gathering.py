@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from infobound.errors import DataError
 from infobound.data.dataset import Dataset, is_constant
 from infobound.data.labels import Target, name_classes
 from infobound.data.matrix import Index, Matrix, as_positions
@@ -16,6 +15,7 @@ from infobound.data.quality.dependence import BATCHES, Dependence, dependence
 from infobound.data.quality.drift import drift
 from infobound.data.ranges import format_indices
 from infobound.data.targets.keys import fixed_key
+from infobound.errors import DataError
 from infobound.leakage.profiling.public import public_input
 from infobound.leakage.profiling.selection import Choice, Selection
 from infobound.models.base import Model
@@ -103,7 +103,9 @@ class Campaign:
         if model.chooses_samples:
             learnt = model.learn_together([study.train for study in self.whole], folds=False)
             return [fitted.own_part() or fitted for (fitted,) in learnt]
-        return [model.for_prediction().learn(study.narrowed(study.train)) for study in self.studies_for(model)]
+        return [
+            model.for_prediction().learn(study.narrowed(study.train)) for study in self.studies_for(model)
+        ]
 
     @property
     def classes(self) -> int:

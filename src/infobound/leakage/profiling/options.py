@@ -14,8 +14,8 @@ from infobound.models.base import Model
 from infobound.models.reduction import reduced
 from infobound.models.registry import model_named
 from infobound.models.share_wise import ShareWise
-from infobound.statistics.bases import MAX_FREE_CLASSES
 from infobound.models.templates.auto.tuning import LEAST_ROWS
+from infobound.statistics.bases import MAX_FREE_CLASSES
 
 Poi = int | Literal["auto"] | None
 

@@ -10,8 +10,8 @@ from infobound.data.matrix import Matrix
 from infobound.data.targets.evaluation import Fields, Rows, row_spans
 from infobound.data.targets.keys import KeyPart, key_parts, labels_under_guesses
 from infobound.data.targets.tree import Input, inputs_of
-from infobound.statistics.bases import inverse_root, mean_bases
 from infobound.runtime.parallel import spans
+from infobound.statistics.bases import inverse_root, mean_bases
 from infobound.statistics.grams import centred_bits
 from infobound.statistics.labelled import Public
 

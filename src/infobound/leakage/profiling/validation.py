@@ -154,6 +154,10 @@ def assess_together(
                 for fitted, rows in zip(each, folded, strict=False)
             ]
             held = HeldOut(
-                f"{GROUPS}-fold cross-validation", pieces, functools.reduce(operator.add, parts_scored), groups)
+                f"{GROUPS}-fold cross-validation",
+                pieces,
+                functools.reduce(operator.add, parts_scored),
+                groups,
+            )
         assessed.append(Assessed(study, each[-1], training, held))
     return [[each for each in assessed if each.study is study] for study in studies]

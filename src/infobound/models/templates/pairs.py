@@ -13,9 +13,9 @@ from infobound.data.transforms import Transformed
 from infobound.errors import DataError
 from infobound.models.base import Model
 from infobound.models.storage import entries
-from infobound.statistics.bases import mean_bases
 from infobound.models.templates.auto.model import AutoTemplates
 from infobound.runtime.parallel import ordered_map, spans
+from infobound.statistics.bases import mean_bases
 from infobound.statistics.group_sums import GROUPS, OnSums, groups_of
 from infobound.statistics.labelled import Labelled
 from infobound.statistics.subsets import as_rows

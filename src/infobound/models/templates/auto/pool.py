@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from infobound.runtime.jit import jit
 from infobound.statistics.bases import (
     Bases,
     best_with_neighbours,
@@ -13,7 +14,6 @@ from infobound.statistics.bases import (
     orthonormal,
     surprise,
 )
-from infobound.runtime.jit import jit
 from infobound.statistics.group_sums import GroupSums
 
 COLLINEAR = (

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from infobound.statistics.bases import Bases
 from infobound.models.templates.auto.greedy import greedy_order
 from infobound.models.templates.auto.pool import Effects, Pool, Seen
+from infobound.statistics.bases import Bases
 from infobound.statistics.cholesky import factorise, solve
 
 MAX_RANK = 16

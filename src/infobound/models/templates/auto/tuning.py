@@ -9,10 +9,10 @@ import numpy as np
 
 from infobound.data.matrix import as_positions
 from infobound.errors import DataError
-from infobound.statistics.bases import Bases, best_with_neighbours, mean_bases
 from infobound.models.templates.auto.pool import Pooling, Seen
 from infobound.models.templates.auto.search import MAX_SAMPLES, Family, best_setting, refit, trials
 from infobound.runtime.parallel import ordered_map
+from infobound.statistics.bases import Bases, best_with_neighbours, mean_bases
 from infobound.statistics.class_sums.summation import ClassSums
 from infobound.statistics.grams import MAX_WIDTH
 from infobound.statistics.group_sums import GROUPS, GroupSums, OnSums, SharedSums
