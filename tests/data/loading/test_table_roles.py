@@ -137,6 +137,7 @@ def test_the_short_header_of_r(names):
     [
         ("a,b,label\n1.5,4,2,0\n0.5,4,2,1\n", "names 3 columns, but its rows have 4"),
         ("a\tb\tlabel\n(1.28)\t1.5\t0\n(1.07)\t(0.5)\t1\n0.8\t2.5\t1\n", r"Line 2 .* '\(1.28\)'"),
+        ("a,kind,label\n1.5,u,\n2.5,u,\n3,v,\n4,v,\n", "Line 2 .* no value in the column 'label'"),
         ("a,label\nNA,NA\n1,0\n2,1\n", "Line 2 .* no value"),
     ],
 )
@@ -156,6 +157,15 @@ def test_one_trace_a_column():
     for name in ("scope.csv", "bare.csv", "indexed.csv"):
         assert np.array_equal(ib.load(name, y=[0, 1, 0]).x, traces)
     assert np.array_equal(ib.load("bare.csv", y=LABELS).x, X)
+    pd.DataFrame({"CH1": X[:, 0], "Time (s)": np.arange(200) / 8, "by": "lab"}).to_csv(
+        "last.csv", index=False
+    )
+    assert np.array_equal(ib.load("last.csv").x, traces[:1])
+    lines = [
+        f",,,{row / 8},{value}," for row, value in enumerate(X[:, 0])
+    ]  # Settings beside the first samples.
+    Path("old.csv").write_text("Record Length,200" + lines[0][1:] + "\nSource,CH1" + "\n".join(lines[1:])[1:])
+    assert np.array_equal(ib.load("old.csv").x, traces[:1])
     table().T.to_csv("turned.csv")
     data = ib.load("turned.csv")
     assert np.array_equal(data.x, X) and np.array_equal(data.y, LABELS)
@@ -180,6 +190,8 @@ def test_bytes_in_hex_as_a_field(separator, capture):
         ("y", "label\nNA\n1\n0\n1\n0\n", "Line 2 .* no value"),
         ("y", 'label\n0\n""\n1\n0\n1\n', "Line 3 .* no value"),
         ("y", "label\n0\n#N/A\n1\n0\n1\n", "Line 3 .* no value"),
+        ("y", "label\n0\n\uff11\n" + "1\n0\n" * 9, "Line 3 .* not a number"),
+        ("y", "id\n0\n1\n2\n3\n", "only numbers its rows"),
         ("y", "id,label\n0,a\n2,a\n1,b\n3,b\n", "'id' .* out of order"),
         ("key", "10 11 12 13 14 15 16 17\n", "hex or decimal"),
     ],

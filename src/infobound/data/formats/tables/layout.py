@@ -124,10 +124,15 @@ def find_layout(lines: Sequence[Line], usual_mark: str, source: str) -> Layout:
         whole = 2 * sum(not is_missing(cell) for cell in cells) > used and not _words(cells, numeric)
         return whole and not is_comment(cells) and not is_header(position)
 
-    start = next((position for position in range(len(rows)) if is_data(position)), len(rows))
+    # Without numbers, only a known name tells the header from a title above it.
+    top = next((p for p in range(min(5, len(rows) - 1)) if not numeric and is_header(p)), 0)
+    top *= not any(cells == rows[top] for cells in rows[top + 1 :])  # A class may be called "target".
+    start = next((position for position in range(top, len(rows)) if is_data(position)), len(rows))
     headers = [position for position in range(start) if is_header(position)]
     # An instrument lists its settings above the header, and some of them look like one.
-    settings = [p for p in range(start) if p not in headers and any(map(is_number, rows[p]))]
+    settings = [
+        p for p in range(max(headers, default=0)) if p not in headers and any(map(is_number, rows[p]))
+    ]
     headers = [position for position in headers if position > max(settings, default=-1)] or headers
     headers = [position for position in headers if filled(rows[position]) >= used - 1] or headers
     chosen = max(headers, key=lambda p: (_has_known_name(rows[p]), filled(rows[p]), -p), default=None)

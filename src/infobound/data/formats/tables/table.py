@@ -11,7 +11,7 @@ import numpy as np
 
 from infobound.data.formats import names
 from infobound.data.formats.contents import Array, Contents
-from infobound.data.formats.tables.cells import is_missing, is_number, number
+from infobound.data.formats.tables.cells import is_meant_as_number, is_missing, is_number, number
 from infobound.data.formats.tables.layout import Layout, Line, extent, filled, find_layout, is_comment
 from infobound.data.spool import Spool
 from infobound.errors import DataError
@@ -59,6 +59,9 @@ class _Columns:
             p: [] for p in set(range(len(layout.columns))) - set(self.numeric)
         }
         self.faults: dict[int, str] = {}
+        self.words: dict[int, list[tuple[int, str]]] = {  # Those among labels that are mostly numbers.
+            p: [] for p in layout.numeric if names.column_identifier(layout.columns[p]) in names.LABELS
+        }
         self.skipped = list(layout.skipped)
         self.spool = Spool()
         self.rows = 0
@@ -105,6 +108,12 @@ class _Columns:
                 column.append(cell := unicodedata.normalize("NFC", cells[position].strip()))
                 if is_missing(cell) and (position in self.layout.numeric or cell.lower() not in _LABEL_WORDS):
                     self._fault(line, position, cell)
+                elif (
+                    position in self.words
+                    and not (cell.isascii() and cell.isdigit())
+                    and not is_meant_as_number(cell)
+                ):
+                    self.words[position].append((line, cell))
         self.rows += len(kept)
         if kept and self.numeric:
             self.spool.write(np.array(kept, np.float64))
@@ -135,15 +144,21 @@ class _Columns:
         return np.array(cells, object if max(map(len, cells)) > MAX_CELL_LENGTH else None)
 
     def contents(self, kind: str, path: Path) -> Contents:
+        for position, words in self.words.items():
+            if 0 < len(words) <= max(1, self.rows // 50) and self.rows >= 10:  # Too few to be a class.
+                self._fault(words[0][0], position, words[0][1])
         matrix = self.spool.array(np.dtype(np.float64)).reshape(self.rows, len(self.numeric))
         places = {self.layout.columns[position]: place for place, position in enumerate(self.numeric)}
         arrays = {}
         for position, name in enumerate(self.layout.columns):
-            if name in places or any(self.texts[position]):
+            if name in places or any(self.texts[position]) or names.column_identifier(name) in names.LABELS:
                 array = Array.of(matrix[:, places[name]] if name in places else self._text_column(position))
                 if position in self.faults:
                     array = Array(array.shape, array.dtype, partial(_refuse, self.faults[position]), True)
                 arrays[name] = array
+
+        if not (arrays and self.rows):
+            raise DataError(f"{path} holds no rows of data.")
 
         def side_by_side(columns: Sequence[str]) -> Array:
             parts = [arrays[name].read() for name in columns]
@@ -157,6 +172,9 @@ class _Columns:
 
         shown = ", ".join(map(str, self.skipped[:10])) + (", ..." if len(self.skipped) > 10 else "")
         notes = [f"These lines of {path} are not data and were skipped: {shown}."] if self.skipped else []
+        named = zip(self.layout.columns, self.layout.header, strict=False)
+        if empty := [name for name, heading in named if heading and name not in arrays]:
+            notes.append(f"These columns of {path} are empty: {', '.join(empty[:10])}.")
         cells = {
             name: self._text_column(position)
             for position, name in enumerate(self.layout.columns)

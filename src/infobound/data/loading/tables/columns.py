@@ -104,9 +104,11 @@ def field_from_table(name: str, contents: Contents) -> np.ndarray:
         group = group or [column for column in columns if names.column_identifier(column) in names.LABELS]
     numbers = [column for column in columns if names.ROW_NUMBERS.fullmatch(names.column_identifier(column))]
     group = group or [column for column in columns if column not in numbers]
-    for column in numbers if group else ():
+    if not group:
+        raise DataError(f"{contents.files[0]} only numbers its rows, and has no column '{name}'.")
+    for column in numbers:
         _check_in_order(contents, column)
-    parts = [contents.arrays[column].read() for column in group or columns]
+    parts = [contents.arrays[column].read() for column in group]
     if len({part.dtype.kind for part in parts}) > 1:
         raise DataError(
             f"{contents.files[0]} mixes numbers and text, and has no column '{name}'. Add a header."

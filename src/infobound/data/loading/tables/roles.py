@@ -92,6 +92,8 @@ class _Table:
         classes = set() if cells is None else set(cells.tolist())
         if cells is None or 2 * len(classes) > len(cells) or any(map(_DECORATED_NUMBER.fullmatch, classes)):
             return
+        if len(classes) == 1 and not self.request.columns:
+            return
         if rivals := [other for other in free if other != name and self.has_few_classes(other)]:
             raise self.ask_for_labels([name, *rivals])
         self.groups["labels"] = [name]
@@ -135,7 +137,7 @@ class _Table:
                 is_like_labels = self.words[name] in names.LABELS or names.LIKE_LABELS.fullmatch(
                     self.words[name]
                 )
-                repeats = name in self.request.columns or len(set(cells.tolist())) < len(cells)
+                repeats = name in self.request.columns or 1 < len(set(cells.tolist())) < len(cells)
                 if repeats and not (
                     is_like_labels or self.is_row_number(name) or name in self.request.left_out
                 ):

@@ -2,6 +2,7 @@
 
 import contextlib
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -16,16 +17,44 @@ from infobound.errors import DataError
 AXIS_PLACES = 5  # Some oscilloscopes put their settings in the columns before the time.
 
 
+def _is_axis(array: Array) -> bool:
+    with contextlib.suppress(DataError):
+        is_column = array.dtype.kind in "iuf" and len(array.shape) == 1
+        return is_column and is_axis(values := array.read()) and not is_timestamp(values)
+    return False
+
+
+def _is_whole(contents: Contents, name: str) -> bool:
+    with contextlib.suppress(DataError):
+        return contents.arrays[name].read().size > 0
+    return False
+
+
+def _is_remark(contents: Contents, name: str) -> bool:
+    """Text that is the same in every row, or settings that fill only the first rows."""
+    if contents.arrays[name].dtype.kind != "U" or names.plain(name) in (*names.LABELS, *names.COMMON):
+        return False
+    if name in contents.cells:
+        return not contents.cells[name][-1]
+    with contextlib.suppress(DataError):
+        return len(np.unique(contents.arrays[name].read())) == 1
+    return False
+
+
 def axis_and_traces(contents: Contents) -> tuple[str | None, list[str]]:
-    """A table's evenly spaced column, and those after it. There are none if it has labels or metadata."""
-    arrays, columns = contents.arrays, list(contents.arrays)
-    axis = None
-    for name in columns[: min(AXIS_PLACES, len(columns) - 1)]:
-        with contextlib.suppress(DataError):
-            if arrays[name].dtype.kind in "iuf" and len(arrays[name].shape) == 1:
-                axis = name if is_axis(values := arrays[name].read()) and not is_timestamp(values) else None
-                break
-    traces = columns[columns.index(axis) + 1 :] if axis else columns
+    """A table's evenly spaced column, and the traces beside it. There are none if it has labels or metadata."""
+    arrays = contents.arrays
+    columns = [name for name in arrays if not _is_remark(contents, name)]
+    times = [name for name in columns if names.TIMES.fullmatch(names.column_identifier(name))]
+    places = [*times[:1], *columns[: min(AXIS_PLACES, len(columns) - 1)]]
+    axis = next((name for name in places if _is_axis(arrays[name])), None)
+    traces = [name for name in columns if name != axis]
+    if axis and axis not in times:
+        settings = columns[: columns.index(axis)]
+        if any(map(partial(_is_whole, contents), settings)):
+            axis, traces = None, columns
+        else:
+            traces = traces[len(settings) :]
     for name in traces:
         stem = names.stem_and_index(name)[0]
         is_y_axis = axis and stem == "y" and len(traces) == 1 and (arrays[name].read() % 1).any()
