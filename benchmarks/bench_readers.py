@@ -4,8 +4,11 @@ Both sides deliver the same row blocks in C order and sum them, so that every ma
 """
 
 import gzip
+import os
+import sqlite3
 import struct
 import tempfile
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +19,7 @@ import pyarrow.parquet as pq
 import scipy.io
 import trsfile
 import zarr
-from harness import Row, best_time, measure
+from harness import Cost, Row, best_time, measure, run_command
 
 import infobound as ib
 
@@ -101,6 +104,19 @@ def read_parquet(path):
     return column.flatten().to_numpy().reshape(len(column), -1)
 
 
+def write_sqlite(path, traces, plaintext):
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("create table traces (trace_id integer primary key, wave blob, plaintext blob)")
+        records = zip(map(bytes, traces), map(bytes, plaintext), strict=True)
+        database.executemany("insert into traces values (null, ?, ?)", records)
+
+
+def read_sqlite(path):
+    with closing(sqlite3.connect(path)) as database:
+        records = database.execute("select wave, plaintext from traces")
+        return np.array([np.frombuffer(wave, "<u2") for wave, _ in records])
+
+
 def open_hdf5(path):
     return h5py.File(path)["traces"]
 
@@ -133,6 +149,7 @@ FORMATS = [  # The format, its file, its writer, the peer's name and the peer.
         lambda p: scipy.io.loadmat(p)["x"],
     ),
     ("MATLAB 7.3", "b.mat", write_matlab73, "h5py", lambda path: open_hdf5(path)[:].T),
+    ("OpenTitan SQLite", "a.db", write_sqlite, "sqlite3", read_sqlite),
     ("Parquet", "a.parquet", write_parquet, "pyarrow", read_parquet),
     ("IDX, gzipped", "a.idx.gz", write_idx, "gzip", read_idx),
     (
@@ -145,7 +162,32 @@ FORMATS = [  # The format, its file, its writer, the peer's name and the peer.
 ]
 
 
+def loop_over(folder, read):
+    return sum(int(read(f"{folder}/{name}").sum()) for name in sorted(os.listdir(folder)))  # noqa: PTH208
+
+
+def folder_rows(quick):
+    """A file a trace, beside a plain loop over the files. The memory is that of a whole `snr` command."""
+    random = np.random.default_rng(0)
+    kinds = [("npy", 100_000, np.save, np.load), ("csv", 10_000, partial(np.savetxt, fmt="%d"), np.loadtxt)]
+    for suffix, count, write, read in kinds:
+        count, samples = (50, 100) if quick else (count, 2_000)
+        with tempfile.TemporaryDirectory() as place:
+            (folder := Path(place, "traces")).mkdir()
+            for row in range(count):
+                write(folder / f"trace_{row}.{suffix}", random.integers(1, 1024, samples, np.int16))
+            np.save(labels := Path(place, "labels.npy"), random.integers(0, 9, count))
+            seconds, total = best_time(partial(stream_ours, folder), 3)
+            peer, expected = best_time(partial(loop_over, folder, read), 3)
+            ours = Cost(seconds, run_command(f"snr {folder} --y {labels}"))
+        assert total == expected, suffix
+        yield Row(
+            f"Read a folder of {count:,} .{suffix} traces", ours, f"a loop of {read.__name__}", peer, GOAL
+        )
+
+
 def rows(quick):
+    yield from folder_rows(quick)
     count, samples = (300, 200) if quick else (50_000, 2_000)
     random = np.random.default_rng(0)
     traces = random.integers(1, 1024, (count, samples), np.int16)

@@ -1,6 +1,7 @@
 """The labels of one target, and the law that they should follow."""
 
 import math
+import unicodedata
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -122,6 +123,19 @@ def clean_labels(labels: Any, name: str) -> np.ndarray:
     ):
         return np.ascontiguousarray(values, np.uint8 if top < 256 else np.uint16)
     return np.ascontiguousarray(values, np.uint64 if values.dtype == np.uint64 else np.int64)
+
+
+def check_spellings(target: Target) -> None:
+    """Refuse "Cat" beside "cat", which would be two classes. Short codes, as "a" and "A", may be two."""
+    spellings: dict[str, str] = {}
+    for label in target.observed[0].tolist() if target.values.dtype.kind == "U" else ():
+        word = unicodedata.normalize("NFKC", label).casefold().strip().rstrip(".")
+        if len(word) > 2 and (other := spellings.setdefault(word, label)) != label:
+            rows = [int(np.argmax(target.values == spelling)) for spelling in (other, label)]
+            raise DataError(
+                f"'{target.name}' has the labels '{other}' (row {rows[0]}, counted from 0) and '{label}' "
+                f"(row {rows[1]}). Spell them alike if they are one class, and plainly apart if they are two."
+            )
 
 
 def name_classes(classes: np.ndarray) -> str:

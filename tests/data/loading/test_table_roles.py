@@ -192,6 +192,7 @@ def test_bytes_in_hex_as_a_field(separator, capture):
         ("y", "label\n0\n#N/A\n1\n0\n1\n", "Line 3 .* no value"),
         ("y", "label\n0\n\uff11\n" + "1\n0\n" * 9, "Line 3 .* not a number"),
         ("y", "id\n0\n1\n2\n3\n", "only numbers its rows"),
+        ("y", "label\nabout 0\n" + "1\n0\n" * 9, "Line 2 .* not a number"),
         ("y", "id,label\n0,a\n2,a\n1,b\n3,b\n", "'id' .* out of order"),
         ("key", "10 11 12 13 14 15 16 17\n", "hex or decimal"),
     ],

@@ -1,5 +1,7 @@
 """Samples without a header, whose type and number the user states."""
 
+import contextlib
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +12,8 @@ from infobound.checks import whole
 from infobound.data.formats.contents import Contents, mapped
 from infobound.errors import DataError
 
+# A type says its size: a bare "int" or "float" has 64 bits in NumPy, and 32 in C.
+_TYPE = re.compile(r"(u?int|float)[0-9]+|[<>]?[iuf][1248]")
 HOW = "If it holds raw samples, state their type and the number in a trace, as in --dtype int16 --width 5000."
 
 
@@ -22,11 +26,10 @@ class Stated:
 
     @classmethod
     def checked(cls, dtype: Any, width: int | None) -> "Stated":
-        try:
-            # NumPy's bare "int" and "float" have 64 bits, and C's 32.
-            kind = None if dtype is None or dtype in ("int", "uint", "float") else np.dtype(dtype)
-        except (TypeError, ValueError, SyntaxError):
-            kind = None
+        kind = None
+        if not isinstance(dtype, str | None) or _TYPE.fullmatch(dtype or ""):
+            with contextlib.suppress(TypeError, ValueError):
+                kind = np.dtype(dtype)
         if dtype is not None and (kind is None or kind.kind not in "iuf"):
             raise DataError(
                 f"'{dtype}' is no type of sample. Write int8, uint16, float32 and so on, or >i2 for big-endian."

@@ -21,7 +21,7 @@ def _zero_rows_at(x: Matrix, *, end: bool) -> int:
     largest = max(1, CHUNK_BYTES // (x.shape[1] * x.dtype.itemsize))
     while count < len(x):
         rows = slice(max(len(x) - count - size, 0), len(x) - count) if end else slice(count, count + size)
-        filled = np.asarray(x.take(rows).read().any(axis=1))
+        filled = np.asarray((x.take(rows).read() != 0).any(axis=1))
         if filled.any():
             return count + int(np.argmax(filled[::-1] if end else filled))
         count, size = count + len(filled), min(2 * size, largest)

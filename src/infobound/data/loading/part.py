@@ -1,7 +1,6 @@
 """One part of the data, for training or for testing, from which datasets are cut."""
 
 import os
-import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +11,7 @@ import numpy as np
 from infobound.data.dataset import Dataset
 from infobound.data.formats import names
 from infobound.data.formats.contents import Contents
-from infobound.data.labels import Target, clean_labels
+from infobound.data.labels import Target, check_spellings, clean_labels
 from infobound.data.loading.capture import choose
 from infobound.data.loading.fields import given_fields, per_row_or_constant, slice_of, sliced_field
 from infobound.data.loading.joining import join
@@ -160,7 +159,7 @@ class Part:
                 ) from None
             raise DataError(f"In the test data: {error}") from None
         for target in targets:
-            _check_spellings(target)
+            check_spellings(target)
         return data.replace(targets=targets, notes=tuple(notes))
 
     def _labels(self, data: Dataset) -> tuple[Target, ...]:
@@ -200,16 +199,3 @@ def _label_targets(name: str, values: np.ndarray, source: str | None) -> tuple[T
 
 def _is_one_hot(columns: np.ndarray) -> bool:
     return bool((np.count_nonzero(columns, axis=1) == 1).all() and (columns.max(axis=1) == 1).all())
-
-
-def _check_spellings(target: Target) -> None:
-    """Refuse "Cat" beside "cat", which would be two classes. Short codes, as "a" and "A", may be two."""
-    spellings: dict[str, str] = {}
-    for label in target.observed[0].tolist() if target.values.dtype.kind == "U" else ():
-        word = unicodedata.normalize("NFKC", label).casefold().strip().rstrip(".")
-        if len(word) > 2 and (other := spellings.setdefault(word, label)) != label:
-            rows = [int(np.argmax(target.values == spelling)) for spelling in (other, label)]
-            raise DataError(
-                f"'{target.name}' has the labels '{other}' (row {rows[0]}, counted from 0) and '{label}' "
-                f"(row {rows[1]}). Spell them alike if they are one class, and plainly apart if they are two."
-            )

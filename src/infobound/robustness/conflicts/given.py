@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from infobound.data.dataset import Dataset
-from infobound.data.labels import Target, clean_labels
+from infobound.data.labels import Target, check_spellings, clean_labels
 from infobound.errors import DataError
 from infobound.robustness.checker.proof import EdgeList, Relation
 from infobound.robustness.conflicts.base import Conflicts
@@ -62,7 +62,8 @@ def read_graph(graph: Any, labels: Any) -> tuple[np.ndarray, Target, Read]:
     labels = np.asarray(labels)
     if labels.ndim == 0 or labels.size != len(labels) or labels.size == 0:
         raise DataError(f"Give one label for each vertex, not an array of the shape {labels.shape}.")
-    return _checked_edges(edges, len(labels)), Target("labels", clean_labels(labels.ravel(), "labels")), both
+    check_spellings(target := Target("labels", clean_labels(labels.ravel(), "labels")))
+    return _checked_edges(edges, len(labels)), target, both
 
 
 def _matrix_edges(matrix: Any, labels: Any) -> tuple[np.ndarray, Any]:

@@ -62,9 +62,12 @@ class _Column:
         return type(cell), len(cell) if isinstance(cell, bytes) else 0
 
     def add(self, cells: Sequence[Any]) -> None:
-        forms = list(map(self._form, cells))
-        if self.odd_row is None and forms.count(self.form) < len(forms):
-            self.odd_row = self.rows + next(row for row, form in enumerate(forms) if form != self.form)
+        kind, length = self.form
+        alike = set(map(type, cells)) == {kind} and (kind is not bytes or set(map(len, cells)) == {length})
+        if self.odd_row is None and not alike:
+            self.odd_row = self.rows + next(
+                row for row, cell in enumerate(cells) if self._form(cell) != self.form
+            )
         if self.odd_row is None and self.form[0] in (bytes, int, float):
             self.spool.write(b"".join(cells) if self.form[0] is bytes else np.array(cells, self.dtype))
         self.rows += len(cells)

@@ -141,7 +141,10 @@ def find_layout(lines: Sequence[Line], usual_mark: str, source: str) -> Layout:
         cells = rows[start - 1]
         is_gap = all(map(is_missing, cells)) and any(cell.strip(" -") for cell in cells)  # Dashes are units.
         has_numbers = any(is_meant_as_number(_cell(cells, position)) for position in numeric)
-        if not (has_numbers or is_gap) or (chosen is None and 2 * filled(cells) <= used):
+        is_label = (
+            width == 1 and chosen is not None and _has_known_name(rows[chosen])
+        )  # Labels have no units.
+        if not (has_numbers or is_gap or is_label) or (chosen is None and 2 * filled(cells) <= used):
             break
         start -= 1
     if start == len(rows):

@@ -2,10 +2,10 @@
 
 import contextlib
 import math
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -73,27 +73,41 @@ def _read_like_first(head: bytes, first: Array, otherwise: Reader, file: str) ->
     return otherwise(file)
 
 
-def _lines(file: str) -> list[str]:
-    return _content(file).decode("utf-8-sig", "replace").rstrip().splitlines()
+def _text(file: str) -> str:
+    return _content(file).decode("utf-8-sig", "replace").replace("\r\n", "\n").rstrip()
 
 
-def _column(lines: Sequence[str], separator: str | None, place: int) -> np.ndarray:
-    return np.loadtxt(lines, comments=None, delimiter=separator, usecols=place, ndmin=1)
+class _TextColumn(NamedTuple):
+    """Where the first file has its trace: after `start` lines, which end in the `heading`."""
 
+    start: int
+    heading: list[str]
+    separator: str | None
+    place: int | None  # None for a file of one column.
 
-def _read_column(
-    heading: list[str], form: tuple[int, int, str | None, int], otherwise: Reader, file: str
-) -> np.ndarray:
-    """A text file that is laid out as the first one needs no search for its layout."""
-    lines, (count, start, separator, place) = _lines(file), form
-    if len(lines) == count and lines[start - len(heading) : start] == heading:
+    def parse(self, text: str) -> np.ndarray | None:
+        *above, body = text.split("\n", self.start)
+        if above[len(above) - len(self.heading) :] != self.heading or not body:
+            return None
         with contextlib.suppress(ValueError):
-            if (
-                np.isfinite(values := _column(lines[start:], separator, place)).all()
-                and len(values) == count - start
-            ):
-                return values
-    return otherwise(file)
+            if self.place is None:  # One long line is parsed twice as fast as many short ones.
+                return (
+                    None
+                    if ";" in body
+                    else np.loadtxt([body.replace("\n", ";")], comments=None, delimiter=";")
+                )
+            return np.loadtxt(body.split("\n"), comments=None, delimiter=self.separator, usecols=self.place)
+        return None
+
+
+def _read_column(column: _TextColumn, shape: tuple[int, ...], otherwise: Reader, file: str) -> np.ndarray:
+    """A text file that is laid out as the first one needs no search for its layout."""
+    values = column.parse(_text(file))
+    return (
+        values
+        if values is not None and values.shape == shape and np.isfinite(values).all()
+        else otherwise(file)
+    )
 
 
 def _quick_reader(contents: Contents, first: Array, otherwise: Reader) -> Reader:
@@ -106,17 +120,24 @@ def _quick_reader(contents: Contents, first: Array, otherwise: Reader) -> Reader
                 _read_like_first, content[: -values.nbytes], Array(first.shape, first.dtype, list), otherwise
             )
     if contents.format in ("CSV", "TSV") and not file.lower().endswith(".gz"):
-        lines = _lines(file)
-        start = len(lines) - len(values)
-        for separator in (";", ",", None) if start >= 0 else ():
-            fitting = []
-            for place in range(min(len(lines[-1].split(separator)), 16)):
-                with contextlib.suppress(ValueError), warnings.catch_warnings(action="ignore"):
-                    fitting += [place] * np.array_equal(_column(lines[start:], separator, place), values)
+        lines = (text := _text(file)).split("\n")
+        start = max(len(lines) - len(values), 0)
+        heading = lines[max(start - 1, 0) : start] if len(contents.arrays) > 1 else []
+        layouts = [[_TextColumn(start, heading, None, None)]] + [
+            [
+                _TextColumn(start, heading, separator, place)
+                for place in range(len(lines[-1].split(separator)[:16]))
+            ]
+            for separator in (";", ",", None)
+        ]
+        for columns in layouts:
+            fitting = [
+                column
+                for column in columns
+                if (read := column.parse(text)) is not None and np.array_equal(read, values)
+            ]
             if len(fitting) == 1:
-                form = len(lines), start, separator, fitting[0]
-                heading = lines[max(start - 1, 0) : start] if len(contents.arrays) > 1 else []
-                return partial(_read_column, heading, form, otherwise)
+                return partial(_read_column, fitting[0], values.shape, otherwise)
     return otherwise
 
 
