@@ -19,7 +19,10 @@ SAMPLES = STORED / "0.2.0"
 
 def keys(value):
     if isinstance(value, dict):
-        return {key: keys(entry) for key, entry in value.items()}
+        # Which attacks ran, and what each found, is no part of the format.
+        return {
+            key: None if key in ("attacks", "worst_found_by") else keys(entry) for key, entry in value.items()
+        }
     return list(map(keys, value)) if isinstance(value, list) else None
 
 
@@ -80,6 +83,6 @@ def test_a_checkpoint_of_the_second_release_resumes(tmp_path):
     arguments = ib.load(SAMPLES / "points.npz"), ib.Threat("l2", 0.2), "linear"
     with ib.computing(device="cpu"):
         resumed = ib.train(*arguments, method="clipped", epochs=4, output=tmp_path / "model.pt")
-        whole = ib.train(*arguments, method="clipped", epochs=4)
+        whole = ib.train(*arguments, method="clipped", epochs=4, preset="plain")
     assert resumed.notes[-1] == "Resumed from the checkpoint at step 2."
     np.testing.assert_allclose(resumed.objective, whole.objective, atol=1e-5)

@@ -70,16 +70,16 @@ def test_soft_labels_are_what_the_network_learns(classes):
         np.testing.assert_allclose(learnt, targets[labels.rows < 8].mean(0), atol=0.005)
 
 
-def test_all_five_methods_learn_mnist_and_stay_above_the_floor(test_data):
-    data = ib.load(test_data / "mnist", split="train")
-    threat, chosen = ib.Threat("l2", 4), {"classes": (3, 7), "per_class": 150}
+def test_all_five_methods_learn_fashion_mnist_and_beat_a_constant(fashion_mnist):
+    data = ib.load(fashion_mnist, split="train").take(slice(700))
+    threat, chosen = ib.Threat("l2", 4.5), {"classes": (3, 7), "per_class": 50}
     objectives = set()
     for method, beta in [("hard", 6), ("soft", 6), ("clipped", 6), ("trades", 1), ("trades", 6)]:
-        training = ib.train(data, threat, "mlp", method=method, beta=beta, epochs=6, attack_steps=3, **chosen)
-        score = ib.audit(training, data, attacks="pgd", steps=10, restarts=1).score()
-        assert score.robust_cross_entropy > score.floor > 0.2
+        training = ib.train(data, threat, "mlp", method=method, beta=beta, epochs=25, **chosen)
+        score = ib.audit(training, data, attacks="pgd", steps=48, restarts=1).score()
+        assert np.log(2) > score.robust_cross_entropy > score.floor > 0.1
         assert score.clean_error_rate < 0.3
-        assert len(score.rows) == 300
+        assert len(score.rows) == 100
         objectives.add(training.objective[-1])
     assert len(objectives) == 5
 

@@ -39,10 +39,12 @@ def worst_replies(
     biases: np.ndarray,
     region: Region,
     softness: float,
+    start: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The attacker's move against a linear model: (attacked x, log-odds against each label, the rivals' shares).
 
-    With one rival this is exact. With more, moves and shares answer each other, and the odds only rise.
+    With one rival this is exact. With more, moves and shares answer each other, and the odds only rise
+    from those at `start`.
     """
     rows = np.arange(len(x))
 
@@ -52,7 +54,7 @@ def worst_replies(
         logits[rows, labels] = -np.inf
         return logits
 
-    ahead = leads(x)
+    ahead = leads(x if start is None else start)
     for _ in range(1 if len(weights) == 2 else REPLIES):
         mix = -softmax(ahead, axis=1)
         mix[rows, labels] = 1

@@ -1,7 +1,7 @@
 """The built-in networks."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -27,11 +27,14 @@ SMALLEST_IMAGE = 4
 class Network(nn.Module):
     """A classifier that knows its classes. It takes x / scale, flat or in `input_shape`, and gives logits.
 
-    `trained_with` records the threat, scale and recipe of its training.
+    `trained_with` records the threat, scale and recipe of its training. The logits are `gain` times the
+    body's plus `offset`, by which training draws an overconfident model toward the class proportions.
     """
 
     centre: Tensor
     spread: Tensor
+    gain: Tensor
+    offset: Tensor
 
     def __init__(
         self,
@@ -39,16 +42,19 @@ class Network(nn.Module):
         input_shape: Sequence[int],
         classes: Sequence[Any],
         activation: str = "relu",
+        pieces: int | None = None,
     ) -> None:
         super().__init__()
         self.architecture = architecture if isinstance(architecture, str) else None
-        self.activation = activation
+        self.activation, self.pieces = activation, pieces
         self.input_shape = tuple(input_shape)
         self.classes = tuple(classes)
         self.trained_with: dict[str, Any] = {}
         self.convolutional = self.architecture in ("cnn", *RESNET_BLOCKS)
         self.register_buffer("centre", torch.zeros(() if self.convolutional else self.input_shape))
         self.register_buffer("spread", torch.ones(()))
+        self.register_buffer("gain", torch.ones(()))
+        self.register_buffer("offset", torch.zeros(len(self.classes)))
         self.body = self._build(architecture) if isinstance(architecture, str) else architecture
 
     def _build(self, architecture: str) -> nn.Module:
@@ -56,6 +62,11 @@ class Network(nn.Module):
         shape = self.input_shape
         if architecture == "linear":
             return nn.Sequential(nn.Flatten(), nn.Linear(math.prod(shape), outputs))
+        if architecture == "max-affine":
+            pieces = self.pieces or 1
+            return nn.Sequential(
+                nn.Flatten(), nn.Linear(math.prod(shape), outputs * pieces), LargestPiece(pieces)
+            )
         if architecture == "mlp":
             return _mlp(math.prod(shape), outputs, activation)
         if has_channels_last(shape):
@@ -76,13 +87,33 @@ class Network(nn.Module):
             self.centre.copy_(x.mean() if self.convolutional else x.mean(0).reshape(self.input_shape))
             self.spread.fill_(float((x.reshape(-1, *self.input_shape) - self.centre).std()) or 1.0)
 
+    def load_weights(self, weights: Mapping[str, Tensor], assign: bool = False) -> None:
+        """Load a state dict, which before release 0.3 had no gain and no offset."""
+        neutral = {"gain": torch.ones(()), "offset": torch.zeros(len(self.classes))}
+        self.load_state_dict({**neutral, **weights}, assign=assign)
+
     def forward(self, x: Tensor) -> Tensor:
+        return torch.addcmul(self.offset, self.unscaled(x), self.gain)
+
+    def unscaled(self, x: Tensor) -> Tensor:
+        """The body's own logits."""
         x = x.reshape(-1, *self.input_shape)
         if self.architecture is not None:
             x = (x - self.centre) / self.spread
         if self.convolutional and has_channels_last(self.input_shape):
             x = x.permute(0, 3, 1, 2)
         return self.body(x)
+
+
+class LargestPiece(nn.Module):
+    """The largest of each run of `pieces` columns."""
+
+    def __init__(self, pieces: int) -> None:
+        super().__init__()
+        self.pieces = pieces
+
+    def forward(self, scores: Tensor) -> Tensor:
+        return scores.unflatten(1, (-1, self.pieces)).amax(2)
 
 
 def _mlp(inputs: int, outputs: int, activation: Activation) -> nn.Module:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -35,7 +35,7 @@ def input_dtype(module: nn.Module) -> torch.dtype:
     return next((tensor.dtype for tensor in tensors if tensor.is_floating_point()), torch.float32)
 
 
-def checked_logits(module: nn.Module, x: Tensor) -> Tensor:
+def checked_logits(module: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """A first call, with a message when the module and the data do not fit each other."""
     try:
         logits = module(x)

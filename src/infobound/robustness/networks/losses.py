@@ -21,6 +21,17 @@ def attacked_class(targets: Tensor, labels: Tensor) -> Tensor:
     return torch.where(targets.gather(1, labels[:, None])[:, 0] >= largest, labels, classes)
 
 
+def loss_at(model: Logits, attacked: Tensor, targets: Tensor) -> Tensor:
+    """The mean cross-entropy of int64 labels, or of rows x classes probabilities."""
+    logits = at_least_single(model(attacked))
+    return functional.cross_entropy(logits, targets if targets.ndim == 1 else targets.to(logits.dtype))
+
+
+def trades_loss_at(model: Logits, x: Tensor, attacked: Tensor, labels: Tensor, beta: float) -> Tensor:
+    clean = at_least_single(model(x))
+    return functional.cross_entropy(clean, labels) + beta * divergence(clean, model(attacked)).mean()
+
+
 def adversarial_loss(
     model: Logits,
     x: Tensor,
@@ -39,8 +50,8 @@ def adversarial_loss(
     """
     labels = labels.long()
     attacked = labels if soft_labels is None else attacked_class(soft_labels, labels)
-    logits = at_least_single(model(pgd(model, x, attacked, threat, steps=steps, step_size=step_size)))
-    return functional.cross_entropy(logits, labels if soft_labels is None else soft_labels.to(logits.dtype))
+    worst = pgd(model, x, attacked, threat, steps=steps, step_size=step_size)
+    return loss_at(model, worst, labels if soft_labels is None else soft_labels)
 
 
 def trades_loss(
@@ -59,5 +70,4 @@ def trades_loss(
         with torch.no_grad():
             anchor = at_least_single(model(x)).softmax(1)
         worst = ascend(model, x, random_start(x, threat), anchor, threat, sizes)
-    clean = at_least_single(model(x))
-    return functional.cross_entropy(clean, labels.long()) + beta * divergence(clean, model(worst)).mean()
+    return trades_loss_at(model, x, worst, labels.long(), beta)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -10,9 +10,12 @@ from torch.nn import functional
 
 from infobound.checks import positive, whole
 from infobound.robustness.networks.contexts import evaluating
+from infobound.robustness.threats.norm import Step
 from infobound.robustness.threats.threat import Threat, require_threat
 
 Logits = Callable[[Tensor], Tensor]
+
+SHORT_RUN = 12
 
 
 def at_least_single(values: Tensor) -> Tensor:
@@ -24,7 +27,7 @@ def random_start(x: Tensor, threat: Threat) -> Tensor:
     return threat.project(x, x + threat.norm.random_shifts(x, float(threat.epsilon)))
 
 
-def _uphill(logits: Tensor, targets: Tensor) -> Tensor:
+def uphill(logits: Tensor, targets: Tensor) -> Tensor:
     """The direction of the cross-entropy's gradient in the logits.
 
     For a label it is divided by 1 - p, so that it does not round to 0 where the model is sure.
@@ -35,15 +38,45 @@ def _uphill(logits: Tensor, targets: Tensor) -> Tensor:
     return logits.scatter(1, column, -math.inf).softmax(1).scatter_(1, column, -1.0)
 
 
+def _stepper(x: Tensor, threat: Threat, inward: bool) -> Step:
+    step, (low, high) = threat.norm.stepper(x, functools.partial(threat.project, x)), threat.bounds
+    if not inward or not isinstance(threat.box, tuple):
+        return step
+
+    def unblocked(points: Tensor, gradient: Tensor, size: float) -> Tensor:
+        # Where most pixels lie on the box, most of a plain step would be spent pushing against it.
+        return step(points, gradient * torch.where(gradient > 0, points < high, points > low), size)
+
+    return unblocked
+
+
+def advance(
+    model: Logits, x: Tensor, points: Tensor, targets: Tensor, threat: Threat, sizes: Sequence[float]
+) -> Tensor:
+    """Carry on an attack from `points` with one step of each size, and return where it ends."""
+    step = _stepper(x, threat, inward=True)
+    for size in sizes:
+        probe = points.detach().requires_grad_()
+        outputs = at_least_single(model(probe))
+        points = step(points, torch.autograd.grad(outputs, probe, uphill(outputs.detach(), targets))[0], size)
+    return points
+
+
 def ascend(
-    model: Logits, x: Tensor, start: Tensor, targets: Tensor, threat: Threat, sizes: Sequence[float]
+    model: Logits,
+    x: Tensor,
+    start: Tensor,
+    targets: Tensor,
+    threat: Threat,
+    sizes: Sequence[float],
+    inward: bool = False,
 ) -> Tensor:
     """Take one step of each size from `start`, and return each row's point of the highest cross-entropy.
 
-    `targets` are int64 labels, or rows x classes probabilities.
+    `targets` are int64 labels, or rows x classes probabilities. `inward` ignores gradient that the box blocks.
     """
     points = best = start
-    step, row_shape = threat.norm.stepper(x, functools.partial(threat.project, x)), (-1, *[1] * (x.ndim - 1))
+    step, row_shape = _stepper(x, threat, inward), (-1, *[1] * (x.ndim - 1))
     highest = torch.full((len(x),), -math.inf, device=x.device)
     for size in (*sizes, None):
         with torch.set_grad_enabled(size is not None):
@@ -55,7 +88,7 @@ def ascend(
         # Where the loss rounds to 0, the later point is the better one.
         best = torch.where((losses == highest).view(row_shape), points, best)
         if size is not None:
-            points = step(points, torch.autograd.grad(outputs, probe, _uphill(logits, targets))[0], size)
+            points = step(points, torch.autograd.grad(outputs, probe, uphill(logits, targets))[0], size)
     return best
 
 
@@ -66,9 +99,44 @@ def even_steps(threat: Threat, steps: int, step_size: float | None) -> list[floa
     return [float(step_size or 2.5 * threat.epsilon / steps)] * steps
 
 
-def shrinking_steps(threat: Threat, steps: int) -> list[float]:
-    """From the ball's diameter down to nearly 0: long steps explore, and short ones settle on a maximum."""
-    return [2 * float(threat.epsilon) * (1 - step / steps) ** 3 for step in range(steps)]
+def explore(
+    model: Logits, x: Tensor, starts: Iterator[Tensor], labels: Tensor, threat: Threat, steps: int
+) -> Tensor:
+    """Spend `steps` on short runs from several of the endless `starts`, and then on settling the best of them.
+
+    A trained model has many local maxima, and the highest often lie toward a point of another class.
+    """
+    settling = steps // 4
+    runs = max(1, round((steps - settling) / SHORT_RUN))
+    length, epsilon = (steps - settling) // runs, float(threat.epsilon)
+    sizes = [2 * epsilon * (1 - step / length) ** 1.5 for step in range(length)]
+    found = [ascend(model, x, next(starts), labels, threat, sizes, inward=True) for _ in range(runs)]
+    best = found[0]
+    if runs > 1:
+        with torch.no_grad():
+            odds = torch.stack([log_odds(at_least_single(model(points)), labels) for points in found])
+        best = torch.stack(found)[odds.nan_to_num(-math.inf).argmax(0), torch.arange(len(x))]
+    sizes = [epsilon / 4 * (1 - step / settling) ** 2 for step in range(settling)]
+    return ascend(model, x, best, labels, threat, sizes, inward=True)
+
+
+def log_odds(logits: Tensor, labels: Tensor) -> Tensor:
+    """Against each row's label. They rank points as the loss does, but do not round to 0."""
+    column = labels[:, None]
+    return logits.scatter(1, column, -math.inf).logsumexp(1) - logits.gather(1, column)[:, 0]
+
+
+def toward_rivals(
+    x: Tensor,
+    labels: Tensor,
+    pool: Tensor,
+    pool_labels: Tensor,
+    threat: Threat,
+    generator: torch.Generator | None = None,
+) -> Tensor:
+    """Each row moved as far as allowed toward a random point of another class in the pool, if that has one."""
+    draws = torch.rand((len(x), len(pool)), generator=generator, device=x.device)
+    return threat.project(x, pool[(draws + (labels[:, None] != pool_labels)).argmax(1)])
 
 
 def pgd(

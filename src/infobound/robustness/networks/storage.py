@@ -18,7 +18,7 @@ from infobound.robustness.networks.architectures import Network
 from infobound.runtime.output import PathLike, atomic_output
 
 FORMAT = 1
-ABOUT = ("architecture", "activation", "input_shape", "classes", "trained_with")  # Keys of a network's file.
+ABOUT = ("architecture", "activation", "input_shape", "classes", "trained_with", "pieces")
 
 
 def digest(arrays: Iterable[np.ndarray]) -> str:
@@ -77,8 +77,10 @@ def load_network(path: PathLike, module: nn.Module | None = None) -> Network:
                 "Load it in Python with ib.load_network(path, module)."
             )
         with torch.device("meta"):  # Sizes in a damaged file allocate nothing, and no random number is drawn.
-            network = Network(body, about["input_shape"], about["classes"], about["activation"])
-        network.load_state_dict(record["weights"], assign=True)
+            network = Network(
+                body, about["input_shape"], about["classes"], about["activation"], about.get("pieces")
+            )
+        network.load_weights(record["weights"], assign=True)
         network.trained_with = about["trained_with"]
     except (KeyError, TypeError, RuntimeError) as error:
         raise DataError(f"The weights in {path} do not fit the network: {error}") from error

@@ -1,7 +1,7 @@
 """Robust training on hard labels, on the floor's soft labels, or with TRADES."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,16 @@ import numpy as np
 from infobound.checks import whole
 from infobound.data.dataset import Dataset
 from infobound.errors import DataError, import_extra
-from infobound.robustness.floor.job import finished_floor
+from infobound.robustness.ceiling.held_out import HeldOut, held_out
+from infobound.robustness.ceiling.pieces import piece_count
+from infobound.robustness.points import Points
 from infobound.robustness.selection import pick_points
 from infobound.robustness.threats.threat import Threat
-from infobound.robustness.training.recipe import SETTINGS, make_recipe
+from infobound.robustness.training.recipe import OPTIMIZERS, SETTINGS, Recipe, make_recipe
 from infobound.robustness.training.result import Training
 from infobound.runtime.output import PathLike, check_output
+
+HELD_OUT = (200, 1000)  # Between these, half as many points as are trained on.
 
 
 def train(
@@ -22,6 +26,7 @@ def train(
     threat: Threat,
     architecture: Any = None,
     *,
+    test: Dataset | None = None,
     preset: str | None = None,
     classes: Sequence[Any] | None = None,
     per_class: int | None = None,
@@ -35,20 +40,30 @@ def train(
 ) -> Training:
     """Train a classifier against `threat` (Bhagoji et al. 2021).
 
-    architecture: "linear", "mlp", "cnn", "resnet18", "resnet50", "resnet101", or a torch module that maps
-        x / scale to one logit for each class in sorted order, which is trained in place. The default is
-        "cnn" for images and "mlp" for other data.
-    preset: "paper" for the paper's settings. Any setting that is given overrides it.
+    architecture: "linear", "max-affine", "mlp", "cnn", "resnet18", "resnet50", "resnet101", or a torch module
+        that maps x / scale to one logit for each class in sorted order, which is trained in place. The default
+        is "cnn" for images and "mlp" for other data. The first two need no attack and have a certified loss.
+    test: held-out data, on which the loss under attack is shown; by default `data.test`, then unused rows.
+    preset: "paper" for the paper's settings, or "plain" for 10-step PGD. Any setting that is given overrides it.
+    classes, per_class: the first `per_class` rows of each of these classes; everything by default.
     input_shape: the shape in which the network takes one point.
     output: where to write the network. The run keeps its state in OUTPUT.checkpoint; the same call resumes
         from it, and removes it at the end.
     checkpoint_every: seconds between checkpoints. By default 1, or more if writing would take over 5%.
     order, time_limit: for the floor behind the soft labels of more than two classes; see `loss_floor`.
     settings: the fields of `Recipe`, such as method ("hard", "soft", "clipped" or "trades") and epochs.
+
+    Returns the network with its losses. Outside the presets it is no worse than a constant on these points.
+
+    >>> data = Dataset([[0.0], [1.0], [2.0], [3.0]], [0, 1, 0, 1])
+    >>> training = train(data, Threat("l2", 1), "linear")
+    >>> training.hopeless, round(training.loss, 4)
+    (True, 0.6931)
     """
     torch = import_extra("torch", "torch")
     from infobound.robustness.networks import architectures, contexts, inputs, storage
-    from infobound.robustness.training.loop import Checkpoint, Fit
+    from infobound.robustness.training.checkpoint import Checkpoint
+    from infobound.robustness.training.run import Run
 
     seed = whole("seed", seed, 0)
     points, threat = pick_points(data, threat, classes, per_class)
@@ -57,9 +72,14 @@ def train(
     threat = threat.at(threat.epsilon)
     shape = inputs.point_shape(points.item_shape, input_shape)
     own = isinstance(architecture, torch.nn.Module)
-    if architecture is not None or preset is None:
-        settings["architecture"] = None if own else architecture or ("cnn" if len(shape) == 3 else "mlp")
-    recipe = make_recipe(preset, settings)
+    if architecture is not None:
+        settings["architecture"] = None if own else architecture
+    checkpoint = None if output is None else Checkpoint(output, checkpoint_every)
+    if checkpoint and checkpoint.predates_persistence:
+        preset = preset or "plain"
+    recipe = make_recipe(preset, settings, "cnn" if len(shape) == 3 else "mlp")
+    if recipe.architecture == "max-affine":
+        recipe = replace(recipe, pieces=recipe.pieces or piece_count(points.counts))
     record = {
         "threat": threat.describe(),
         "scale": data.scale,
@@ -67,50 +87,63 @@ def train(
         "per_class": per_class,
         "points": len(points),
         "input_shape": shape,
-        **{name: getattr(recipe, name) for name in SETTINGS},
-        "learning_rate": recipe.initial_rate(points.x.shape[1]),
+        **_described(recipe, points),
         "order": order,
         "seed": seed,
     }
-    checkpoint = None
-    if output is not None:
-        digest = storage.digest([points.x, points.labels])
-        identity = record | {"data": digest, "module": repr(architecture) * own}
-        checkpoint = Checkpoint(Path(f"{output}.checkpoint"), identity, checkpoint_every)
+    if output is not None and checkpoint is not None:
+        checkpoint.claim(
+            record | {"data": storage.digest([points.x, points.labels]), "module": repr(architecture) * own}
+        )
         for path in (output, checkpoint.path):
-            check_output(path, data.files)
+            check_output(path, (*data.files, *getattr(test, "files", ())))
+    unseen = _held_out(data, test, points, threat)
 
     with contexts.seeded(seed, torch.device("cpu")):
         body = recipe.architecture or architecture
-        network = architectures.Network(body, shape, record["classes"], recipe.activation)
+        network = architectures.Network(body, shape, record["classes"], recipe.activation, recipe.pieces)
     described = data.describe()
     network.trained_with = record | {"fingerprint": described["fingerprint"]}
-    x = torch.from_numpy(points.inputs()).to(inputs.input_dtype(network.body))
-    network.standardise_on(x)
-    with contexts.on_device(network, seed) as device:
-        x, labels = x.to(device), torch.tensor(points.labels, device=device).long()
-        with contexts.evaluating(network), torch.no_grad():
-            outputs = inputs.checked_logits(network, x[:2]).shape[1]
-        if outputs != len(points.classes):
-            raise DataError(f"The module has {outputs} outputs, but there are {len(points.classes)} classes.")
-        saved = checkpoint.read() if checkpoint else None
-        # A floor that ran against the clock may not come out the same again, so a checkpoint keeps its labels.
-        soft = saved["soft_labels"] if saved else None
-        if not saved and recipe.method in ("soft", "clipped"):
-            chosen = data.take(np.sort(points.positions))
-            targets = finished_floor(chosen, threat, order, time_limit).soft_labels
-            soft = torch.tensor(targets.probabilities if recipe.method == "soft" else targets.clipped)
-        fit = Fit(network, x, labels, None if soft is None else soft.to(x), threat, recipe)
-        objective = fit.run(seed, checkpoint, saved)
+    run = Run(network, data, points, unseen, threat, recipe)
+    outcome = run.perform(checkpoint, order, time_limit, seed)
 
     if output is not None and checkpoint is not None:
         storage.save_network(network, output, data.files)
         checkpoint.path.unlink(missing_ok=True)
-    notes = [f"Resumed from the checkpoint at step {fit.resumed_at:,}."] if saved else []
-    where = {"device": str(device), "bfloat16": fit.mixed, "output": None if output is None else str(output)}
+    notes = [*data.notes, *points.notes, *unseen.notes]
+    if unused := recipe.unused(settings):
+        notes.append(
+            f"'{recipe.architecture}' has a solver of its own, which has no use for: {', '.join(unused)}. "
+            "To train it against an attack instead, name an optimizer."
+        )
+    used = {"held_out": unseen.sources, **run.used, "output": None if output is None else str(output)}
     return Training(
         network=network,
-        objective=objective,
-        settings={"data": described, **record, **where},
-        notes=(*data.notes, *points.notes, *notes),
+        **outcome,
+        constant_loss=points.entropy,
+        settings={"data": described, **({} if test is None else {"test": test.describe()}), **record, **used},
+        notes=(*notes, *run.notes),
     )
+
+
+def _described(recipe: Recipe, points: Points) -> dict[str, Any]:
+    """The recipe with its defaults filled in, and without what its solver does not read."""
+    settings = {name: getattr(recipe, name) for name in SETTINGS}
+    settings |= dict.fromkeys(recipe.unused(settings)) | {"optimizer": recipe.solver}
+    if recipe.solver in OPTIMIZERS:
+        settings |= {
+            "learning_rate": recipe.initial_rate(points.x.shape[1]),
+            "epochs": recipe.epoch_count(len(points)),
+        }
+    return settings
+
+
+def _held_out(data: Dataset, test: Dataset | None, points: Points, threat: Threat) -> HeldOut:
+    most = -(-int(np.clip(len(points) // 2, *HELD_OUT)) // len(points.classes))
+    try:
+        return held_out(data, data.test if test is None else test, points, threat, most)
+    except DataError as error:
+        if test is not None:
+            raise
+        # Rows that the caller did not ask for must not stop the run.
+        return HeldOut(np.empty((0, 0)), np.empty(0), notes=(f"No points were held out. {error}",))

@@ -1,0 +1,114 @@
+"""One run from start to finish: the points go to the device, a solver fits the weights, and the model is measured."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from infobound.data.dataset import Dataset
+from infobound.errors import DataError
+from infobound.robustness.ceiling.held_out import HeldOut
+from infobound.robustness.ceiling.linear import fit_linear
+from infobound.robustness.ceiling.region import has_closed_form
+from infobound.robustness.floor.job import finished_floor
+from infobound.robustness.networks.architectures import Network
+from infobound.robustness.networks.contexts import evaluating, on_device
+from infobound.robustness.networks.inputs import checked_logits, input_dtype
+from infobound.robustness.points import Points
+from infobound.robustness.threats.threat import Threat
+from infobound.robustness.training.checkpoint import Checkpoint
+from infobound.robustness.training.loop import Fit
+from infobound.robustness.training.recipe import Recipe
+from infobound.robustness.training.rescaling import settle
+from infobound.robustness.training.solving import solve_linear, solve_pieces
+from infobound.robustness.training.watch import Examples, Watch, is_certified
+
+FINAL_STEPS = 48
+
+
+class Run:
+    """`used` and `notes` gather what the result should say about how the run went."""
+
+    def __init__(
+        self, network: Network, data: Dataset, points: Points, unseen: HeldOut, threat: Threat, recipe: Recipe
+    ) -> None:
+        self.network, self.data, self.points, self.unseen = network, data, points, unseen
+        self.threat, self.recipe = threat, recipe
+        self.used: dict[str, Any] = {"bfloat16": False}
+        self.notes: list[str] = []
+
+    def perform(
+        self, checkpoint: Checkpoint | None, order: int, time_limit: float | None, seed: int
+    ) -> dict[str, Any]:
+        """Train the network, and return the measured fields of a `Training`."""
+        network, points, recipe = self.network, self.points, self.recipe
+        x = torch.from_numpy(points.inputs()).to(input_dtype(network.body))
+        network.standardise_on(x)
+        with on_device(network, seed) as device:
+            self.used["device"] = str(device)
+
+            def placed(inputs: torch.Tensor, labels: np.ndarray) -> Examples:
+                return Examples(
+                    inputs.to(device, x.dtype),
+                    torch.tensor(labels, device=device).long(),
+                    2 * recipe.batch_size,
+                )
+
+            examples = placed(x, points.labels)
+            self._check_outputs(examples)
+            unseen = placed(torch.from_numpy(self.unseen.x), self.unseen.labels) if len(self.unseen) else None
+            watch, moved, hopeless = Watch(network, unseen, self.threat), None, False
+            if recipe.solver == "l-bfgs":
+                solved = solve_linear(points, recipe, watch)
+                objective, hopeless = solved.objective, solved.hopeless
+                if not solved.converged:
+                    self.notes.append(
+                        "L-BFGS reached its limit of steps, so a linear model may do a little better."
+                    )
+            elif recipe.solver == "certificate":
+                objective = solve_pieces(points, recipe, watch, seed)
+            else:
+                soft = self._soft_labels(checkpoint, order, time_limit)
+                fit = Fit(watch, examples, None if soft is None else soft.to(examples.x), recipe)
+                objective, moved, self.used["bfloat16"] = fit.run(seed, checkpoint), fit.moved, fit.mixed
+                if fit.resumed_at:
+                    self.notes.append(f"Resumed from the checkpoint at step {fit.resumed_at:,}.")
+            loss = settle(
+                network.eval(), examples, self.threat, moved, recipe.rescale and recipe.solver != "l-bfgs"
+            )
+            watch.measure(len(objective), FINAL_STEPS)
+        if (
+            recipe.architecture == "linear"
+            and not hopeless
+            and loss > points.entropy - 1e-4
+            and has_closed_form(self.threat)
+        ):
+            hopeless = fit_linear(points.inputs(), points.labels, self.threat).hopeless
+        return {
+            "objective": objective,
+            "loss": loss,
+            "held_out": watch.losses,
+            "hopeless": hopeless,
+            "certified": is_certified(network),
+        }
+
+    def _check_outputs(self, examples: Examples) -> None:
+        with evaluating(self.network), torch.no_grad():
+            outputs = checked_logits(self.network.unscaled, examples.x[:2]).shape[1]
+        if outputs != len(self.points.classes):
+            raise DataError(
+                f"The module has {outputs} outputs, but there are {len(self.points.classes)} classes."
+            )
+
+    def _soft_labels(
+        self, checkpoint: Checkpoint | None, order: int, time_limit: float | None
+    ) -> torch.Tensor | None:
+        if (
+            checkpoint and checkpoint.saved
+        ):  # A floor that ran against the clock may not come out the same again.
+            return checkpoint.saved["soft_labels"]
+        if self.recipe.method not in ("soft", "clipped"):
+            return None
+        chosen = self.data.take(np.sort(self.points.positions))
+        targets = finished_floor(chosen, self.threat, order, time_limit).soft_labels
+        return torch.tensor(targets.probabilities if self.recipe.method == "soft" else targets.clipped)

@@ -1,0 +1,103 @@
+"""A model's loss under attack, measured while it trains and when it is done."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from infobound.robustness.ceiling.modules import certified_form
+from infobound.robustness.networks.architectures import Network
+from infobound.robustness.networks.contexts import evaluating
+from infobound.robustness.networks.pgd import explore, toward_rivals
+from infobound.robustness.threats.threat import Threat
+from infobound.runtime.parallel import spans
+from infobound.runtime.progress import track
+from infobound.statistics.loss import log_likelihoods
+
+CHECKS = 5
+CHECK_STEPS = 16
+POOL = 2048
+
+
+def is_certified(network: Network) -> bool:
+    """Whether its certificate stands in for an attack. That of a linear model is tight only for two classes."""
+    return network.architecture == "max-affine" or (
+        network.architecture == "linear" and len(network.classes) == 2
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Points on the network's device, with their int64 labels. An attack takes `rows` of them at a time."""
+
+    x: Tensor
+    labels: Tensor
+    rows: int
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def take(self, chosen: Any) -> "Examples":
+        return Examples(self.x[chosen], self.labels[chosen], self.rows)
+
+    def losses(self, logits: np.ndarray) -> np.ndarray:
+        return -log_likelihoods(logits, self.labels.cpu().numpy())
+
+    def attacked_logits(
+        self, network: Network, threat: Threat, steps: int, start: Tensor | None = None
+    ) -> np.ndarray:
+        """The logits at the worst points that PGD finds, from `start` and from moves toward other classes.
+
+        A certified network gets logits that no attack can make worse.
+        """
+        with evaluating(network):
+            if is_certified(network) and (model := certified_form(network, self.x[:1])):
+                margins = model.margins(self.x.cpu().double().numpy(), self.labels.cpu().numpy(), threat)
+                return np.where(np.isinf(margins), 0, -margins)
+            parts, generator = [], torch.Generator(self.x.device).manual_seed(steps)
+            for rows in spans(len(self), self.rows):
+                x, labels = self.x[rows], self.labels[rows]
+                pool = self.take(slice(None, None, -(-len(self) // POOL)))
+                rivals = (
+                    toward_rivals(x, labels, pool.x, pool.labels, threat, generator)
+                    for _ in itertools.count()
+                )
+                starts = itertools.chain([] if start is None else [start[rows]], rivals)
+                worst = explore(network, x, starts, labels, threat, steps) if threat.epsilon else x
+                with torch.no_grad():
+                    parts.append(network(worst).cpu().double().numpy())
+        return np.concatenate(parts)
+
+
+class Watch:
+    """Measures the held-out loss a few times in a run, and shows the latest beside the run's progress bar.
+
+    It leaves torch's generator alone, so a run with held-out points trains the same weights as one without.
+    """
+
+    def __init__(self, network: Network, held_out: Examples | None, threat: Threat) -> None:
+        self.network, self.held_out, self.threat = network, held_out, threat
+        self.losses: dict[int, float] = {}
+        self.status = ""
+        self._steps: Iterable[Any] = ()
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._steps)
+
+    def track(self, steps: Iterable[Any], total: int) -> Iterable[Any]:
+        self._steps = steps
+        return track(self, "Training", total)
+
+    def due(self, epoch: int, epochs: int) -> bool:
+        """Whether to measure after this epoch, counted from 1. The last is measured once the model is final."""
+        return self.held_out is not None and epoch < epochs and epoch * CHECKS % epochs < CHECKS
+
+    def measure(self, epoch: int, steps: int = CHECK_STEPS) -> None:
+        if self.held_out is not None:
+            logits = self.held_out.attacked_logits(self.network, self.threat, steps)
+            self.losses[epoch] = float(self.held_out.losses(logits).mean())
+            self.status = f"held-out loss {self.losses[epoch]:.3f} nat at epoch {epoch}"
