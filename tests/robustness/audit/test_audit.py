@@ -5,12 +5,14 @@ import numpy as np
 import pytest
 import torch
 from oracles.attacks import ORDER, blobs, linear_model, margin_losses, worst_margins
+from pyautoattack import AutoAttack
+from pyautoattack.autopgd_base import APGDAttack
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from torch import nn
 
 import infobound as ib
-from infobound.robustness.audit import autoattack
+from infobound.robustness.audit.attacks import autoattack
 from infobound.robustness.audit.worst_case import WorstCase
 from infobound.robustness.floor.entry import BudgetFloor
 
@@ -33,7 +35,10 @@ def nearest_neighbour(data, sharpness=8.0):
 
 
 def image_model(classes, shape=(1, 8, 8)):
-    return nn.Sequential(nn.Flatten(), linear_model(int(np.prod(shape)), classes, gain=0.3))
+    """Linear, but not known to be, so that the searches run."""
+    return nn.Sequential(
+        Function(lambda x: x.flatten(1)), linear_model(int(np.prod(shape)), classes, gain=0.3)
+    )
 
 
 def labelled_by(model, x):
@@ -52,17 +57,18 @@ def test_a_linear_model_audits_at_its_exact_worst_case(norm):
             worst_margins(model, part.x, part.y, norm, float(size)) for size in (0, score.epsilon)
         )
         assert score.clean_cross_entropy == pytest.approx(margin_losses(clean).mean(), rel=1e-5)
-        assert score.robust_cross_entropy == pytest.approx(margin_losses(worst).mean(), rel=0.005)
-        assert score.robust_cross_entropy <= margin_losses(worst).mean() * (1 + 1e-5)
+        assert score.robust_cross_entropy == pytest.approx(margin_losses(worst).mean(), rel=1e-5)
+        assert score.certified_cross_entropy == pytest.approx(score.robust_cross_entropy, rel=1e-5)
+        assert score.measured == "exact"
         assert (score.clean_error_rate, score.robust_error_rate) == ((clean < 0).mean(), (worst < 0).mean())
 
 
-@pytest.mark.parametrize("attack", ["pgd", "apgd-ce"])
+@pytest.mark.parametrize("attack", ["frank-wolfe", "pgd", "apgd-ce"])
 def test_a_point_that_cannot_be_flipped_counts_with_its_worst_loss(attack):
     model = linear_model(5)
     x = 2 * np.random.default_rng(0).normal(size=(100, 5))
     data = labelled_by(model, x[np.abs(worst_margins(model, x, 1, "l2", 0)) > 2])
-    audit = ib.audit(model, data, ib.Threat("l2", 0.3), attacks=attack, steps=30)
+    audit = ib.audit(Function(model), data, ib.Threat("l2", 0.3), attacks=attack, steps=30)
     exact = margin_losses(worst_margins(model, data.x, data.y, "l2", 0.3))
     assert audit.score().robust_error_rate == 0
     np.testing.assert_allclose(audit.score().losses, exact[audit.score().rows], rtol=1e-3, atol=1e-9)
@@ -83,14 +89,14 @@ def test_masked_gradients_never_audit_below_the_floor(norm, epsilon, classes):
 
 
 def test_the_certificate_alone_holds_a_model_to_the_floor(monkeypatch):
-    monkeypatch.setattr("infobound.robustness.audit.job.toward_other_classes", lambda *_: ())
+    monkeypatch.setattr("infobound.robustness.audit.scoring.toward_rivals", lambda *_: None)
     data, threat = blobs(25, shape=(3,)), ib.Threat("l2", 0.7)
-    audit = ib.audit(nearest_neighbour(data), data, threat, **QUICK)
+    audit = ib.audit(nearest_neighbour(data), data, threat, attacks="pgd")
     assert audit.score().clean_cross_entropy < 0.001 < 0.15 < audit.score().floor
     assert any("No gradient attack" in note for note in audit.notes)
     monkeypatch.setattr(WorstCase, "offer_common", lambda *_: None)
     with pytest.raises(ib.AuditError, match="below the floor"):
-        ib.audit(nearest_neighbour(data), data, threat, **QUICK)
+        ib.audit(nearest_neighbour(data), data, threat, attacks="pgd")
 
 
 @pytest.mark.parametrize(
@@ -124,7 +130,17 @@ def test_every_attack_that_suits_the_class_count_runs_on_standardised_inputs(nor
     data, seen = labelled_by(model, x), []
     model.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].detach().flatten(1)))
     score = ib.audit(model, data, ib.Threat(norm, 0.02), **QUICK).score()
-    assert score.attacks == ("certificate", "rival", "pgd", "apgd-ce", *extra, "fab-t", "square")
+    assert score.attacks == (
+        "certificate",
+        "rival",
+        "frank-wolfe",
+        "pgd",
+        "apgd-ce",
+        *extra,
+        "fab-t",
+        "square",
+    )
+    assert not score.failed
     assert score.robust_cross_entropy > score.clean_cross_entropy
     last_query = torch.cdist(seen[-1].double(), torch.tensor(x).flatten(1), ORDER[norm]).min(1).values
     assert last_query.max() < 0.0201
@@ -143,11 +159,55 @@ def test_each_part_of_autoattack_flips_labels_within_the_budget_outside_the_unit
 
 
 @pytest.mark.parametrize(("shift", "message"), [(0.1001, "beyond the budget"), (-0.05, "left the box")])
-def test_an_attack_that_breaks_the_rules_is_caught(monkeypatch, shift, message):
+def test_an_attack_that_breaks_the_rules_is_caught_and_left_out(monkeypatch, shift, message):
     monkeypatch.setattr(autoattack, "attack", lambda part, model, x, *_: [x + shift])
     data = ib.Dataset(np.eye(2), [0, 1])
-    with pytest.raises(ib.AuditError, match=message):
-        ib.audit(linear_model(2), data, ib.Threat("linf", 0.1, (0, 1)), **QUICK)
+    audit = ib.audit(Function(linear_model(2)), data, ib.Threat("linf", 0.1, (0, 1)), **QUICK)
+    exact = ib.audit(linear_model(2), data, ib.Threat("linf", 0.1, (0, 1))).score()
+    assert message in audit.score().failed["apgd-ce"] and "apgd-ce" in audit.conclusion
+    assert audit.score().robust_cross_entropy == pytest.approx(exact.robust_cross_entropy, rel=1e-5)
+
+
+def test_an_attack_that_crashes_loses_none_of_the_others(monkeypatch):
+    monkeypatch.setattr(autoattack, "attack", lambda *_: 1 / 0)
+    data, model = blobs(), linear_model(5)
+    audit = ib.audit(Function(model), data, ib.Threat("l2", [0.1, 0.5]), **QUICK)
+    exact = margin_losses(worst_margins(model, data.x, data.y, "l2", 0.5)).mean()
+    assert audit.score(0.5).robust_cross_entropy == pytest.approx(exact, rel=1e-5)
+    assert set(audit.score(0.5).failed) == {"apgd-ce", "fab-t"}
+    assert any("ZeroDivisionError" in note for note in audit.notes)
+
+
+@pytest.mark.parametrize("norm", ["l2", "l1"])
+@pytest.mark.parametrize("shape", [(3, 24, 32), (1, 30, 9)])
+def test_images_need_not_be_square(monkeypatch, norm, shape):
+    monkeypatch.setattr("infobound.robustness.audit.scoring.toward_rivals", lambda *_: None)
+    model = image_model(2, shape)
+    data = labelled_by(model, np.random.default_rng(0).normal(size=(12, *shape)))
+    score = ib.audit(model, data, ib.Threat(norm, 0.1), attacks="square", queries=20).score()
+    assert not score.failed and score.worst_found_by["square"] >= 6
+
+
+def test_in_l1_apgd_has_the_settings_of_standard_autoattack(monkeypatch):
+    model, runs, single_run = image_model(10).requires_grad_(False), [], APGDAttack.attack_single_run
+
+    def recorded(apgd, *arguments, **options):
+        runs.append((apgd.loss, round(apgd.eps / apgd.eps_orig), apgd.n_iter))
+        return single_run(apgd, *arguments, **options)
+
+    monkeypatch.setattr(APGDAttack, "attack_single_run", recorded)
+    x = torch.rand(1, 1, 8, 8, generator=torch.Generator().manual_seed(0))
+    labels, standard = model(x).argmax(1), AutoAttack(model, eps=1e-3, norm="L1", seed=0)
+    for apgd in (standard.apgd, standard.apgd_targeted):
+        apgd.n_iter_orig = 20
+    standard.apgd.perturb(x, labels)
+    standard.apgd_targeted.perturb(x, labels)
+    theirs, runs[:] = runs[:], []
+    for part in ("apgd-ce", "apgd-t"):
+        autoattack.attack(
+            part, lambda z: model(z.float()), x.double(), labels, ib.Threat("l1", 1e-3, (0, 1)), 10, 20
+        )
+    assert runs == theirs and len(runs) == 30
 
 
 def test_colour_images_work_with_the_channels_last():

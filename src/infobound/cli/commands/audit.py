@@ -1,11 +1,13 @@
 """infobound audit"""
 
+from pathlib import Path
 from typing import Any
 
 import click
 from click.core import ParameterSource
 
 import infobound as ib
+from infobound.cli.files import OutputFile
 from infobound.cli.options.data import takes_data_and_test
 from infobound.cli.options.model import given, input_shape_option
 from infobound.cli.options.threat import takes_classes, takes_order, takes_threat
@@ -36,13 +38,19 @@ def _as_trained(threat: Any, trained: Any) -> Any:
 )
 @click.option("--steps", type=COUNT, help="Steps of each gradient attack.  [default: 100]")
 @click.option("--restarts", type=COUNT, help="Starting points of PGD.  [default: 2]")
-@click.option("--queries", type=COUNT, help="Queries of Square.  [default: 5000]")
+@click.option("--queries", type=COUNT, help="Queries of a search by scores, for each point.  [default: 5000]")
 @click.option("--batch-size", type=COUNT, help="Points attacked at once.  [default: 512]")
+@click.option(
+    "--thorough", is_flag=True, help="Run the costly attacks on every point, not only while they pay."
+)
+@click.option("--save-points", type=OutputFile(".npz"), help="Save the adversarial points and their losses.")
 @click.option("--model-classes", metavar="7,3", help="The class of each output.  [default: in sorted order]")
 @input_shape_option
 @takes_order
 @seed_option
-def command(model: str, data: Any, threat: Any, model_classes: str | None, **options: Any) -> Any:
+def command(
+    model: str, data: Any, threat: Any, model_classes: str | None, save_points: Path | None, **options: Any
+) -> Any:
     """Set a model's robust loss beside the floor.
 
     MODEL was written by `infobound train` or by torch.export.save. For one of the former, the classes, norm,
@@ -58,4 +66,7 @@ def command(model: str, data: Any, threat: Any, model_classes: str | None, **opt
         threat = _as_trained(threat, trained)
     names = None if model_classes is None else model_classes.split(",")
     split = click.get_current_context().params["split"] or "train"
-    return ib.audit(opened, data, threat, split=split, model_classes=names, **given(options))
+    audit = ib.audit(opened, data, threat, split=split, model_classes=names, **given(options))
+    if save_points:
+        audit.save_points(save_points)
+    return audit

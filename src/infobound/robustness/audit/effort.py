@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-ATTACKS = ("pgd", "apgd-ce", "apgd-dlr", "apgd-t", "fab-t", "square")
+GRADIENT_ATTACKS = ("frank-wolfe", "pgd", "apgd-ce", "apgd-dlr", "apgd-t", "fab-t")
+ATTACKS = (*GRADIENT_ATTACKS, "square", "transfer", "scores")
 
 
 @dataclass(frozen=True)
@@ -12,3 +13,4 @@ class Effort:
     restarts: int
     queries: int
     batch_size: int
+    thorough: bool

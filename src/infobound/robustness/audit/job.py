@@ -1,6 +1,5 @@
 """A model's loss under attack, beside the least that any model can have on the same points."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -10,18 +9,19 @@ import numpy as np
 from infobound.checks import one_of, whole
 from infobound.data.dataset import Dataset, require_dataset
 from infobound.errors import DataError, import_extra
-from infobound.robustness.audit.effort import ATTACKS, Effort
+from infobound.robustness.audit.attacks.rivals import Pool
+from infobound.robustness.audit.effort import ATTACKS, GRADIENT_ATTACKS, Effort
 from infobound.robustness.audit.model import AuditedModel, Predictor
-from infobound.robustness.audit.result import Audit, Score
-from infobound.robustness.audit.worst_case import AuditError, WorstCase, toward_other_classes
+from infobound.robustness.audit.result import Audit
+from infobound.robustness.audit.score import Score
+from infobound.robustness.audit.scoring import score_part
+from infobound.robustness.ceiling.held_out import first_rows, matching_test
 from infobound.robustness.floor.job import finished_floor
-from infobound.robustness.floor.result import Floor
 from infobound.robustness.points import Points
 from infobound.robustness.selection import pick_points
 from infobound.robustness.threats.budgets import format_budget
 from infobound.robustness.threats.threat import Threat, require_threat
 
-FLOOR_TOLERANCE = 1e-6
 PROBE_ROWS = 16
 
 
@@ -39,6 +39,7 @@ def audit(
     restarts: int = 2,
     queries: int = 5000,
     batch_size: int = 512,
+    thorough: bool = False,
     input_shape: Sequence[int] | None = None,
     model_classes: Sequence[Any] | None = None,
     order: int = 3,
@@ -52,15 +53,23 @@ def audit(
     threat: one budget or several. For a network from `train`, it and the points default to its training's.
     test: held-out data; by default `data.test`. It gives at most `per_class` points of each class.
     split: what the result calls `data`: "train", or "test" if the model has not seen it.
-    attacks: the searches to run on a torch model, where they suit it. Moves toward the nearest point of
-        another class, and the common points of the floor's certificate, are always tried.
-    steps, restarts, queries: of each gradient attack; of our PGD; of Square.
+    attacks: the searches to run, where they suit the model. Moves toward the nearest points of other
+        classes, the common points of the floor's certificate, and any exact worst case are always tried.
+    steps, restarts, queries: of each gradient attack; of our PGD; of the searches by scores, for each point.
+    thorough: run the costly attacks on every point. By default each goes on only while it finds something.
     input_shape: the shape in which the model takes one point.
     model_classes: the class of each output. By default the outputs are the audited classes in sorted order,
         or, when there are more outputs than classes, output i is the class i.
     order, time_limit: for the floor of more than two classes; see `loss_floor`.
 
     The measured loss is a lower estimate: a stronger attack may find more. It cannot be below the floor.
+    A linear or max-affine model also gets a certified loss, which no attack can pass.
+
+    >>> import infobound
+    >>> data = Dataset([[0.0], [1.0], [5.0], [9.0]], [0, 1, 0, 1])
+    >>> floor = infobound.loss_floor(data, Threat("l2", 0.5))
+    >>> round(audit(floor.classifier, data, floor.threat).score().robust_cross_entropy, 4)
+    0.3466
     """
     data, seed = require_dataset(data), whole("seed", seed, 0)
     one_of("The split", split, ("train", "test"))
@@ -68,7 +77,9 @@ def audit(
     for attack in attacks:
         one_of("The attack", attack, ATTACKS)
     counts = {"steps": steps, "restarts": restarts, "queries": queries, "batch_size": batch_size}
-    effort = Effort(attacks, **{name: whole(name, count, 1) for name, count in counts.items()})
+    effort = Effort(
+        attacks, **{name: whole(name, count, 1) for name, count in counts.items()}, thorough=thorough
+    )
     model = open_model(model)
     threat = trained_threat(model) if threat is None else require_threat(threat)
     if threat is None or not threat.budgets:
@@ -85,11 +96,13 @@ def audit(
 
     probes = points.inputs(np.linspace(0, len(points) - 1, PROBE_ROWS).astype(int))
     scores: list[Score] = []
-    opened: AbstractContextManager[AuditedModel] = nullcontext(Predictor(model, data.scale))
+    opened: AbstractContextManager[AuditedModel]
     if hasattr(model, "forward"):
         from infobound.robustness.audit.torch_model import under_audit
 
         opened = under_audit(model, points, probes, input_shape, effort.batch_size, seed)
+    else:
+        opened = nullcontext(Predictor(model, data.scale, probes))
     with opened as audited:
         first = audited.logits(probes)
         outputs = _output_classes(audited, first, points.classes, model_classes)
@@ -99,9 +112,11 @@ def audit(
                 "The model is random: it answers the same input differently. Each point's worst draw was "
                 "kept, so the measured losses are no lower estimates of its expected loss."
             )
-        for name, part in parts.items():
-            floors = finished_floor(part, threat, order, time_limit)
-            scores += _scores(name, audited, outputs, floors, effort, seed)
+        floors = [finished_floor(part, threat, order, time_limit) for part in parts.values()]
+        coded = [(floor.points, _codes(floor.points, outputs)) for floor in floors]
+        pool = Pool(coded, seed)
+        for name, floor, (_, codes) in zip(parts, floors, coded, strict=True):
+            scores += score_part(name, audited, codes, floor, pool, effort)
 
     settings = {
         "data": data.describe(),
@@ -114,6 +129,7 @@ def audit(
         "per_class": per_class,
         "attacks": attacks,
         **counts,
+        "thorough": bool(thorough),
         "order": order,
         "time_limit": time_limit,
         "device": str(audited.device),
@@ -140,15 +156,11 @@ def trained_threat(model: Any) -> Threat | None:
 
 def _held_out(test: Dataset, data: Dataset, points: Points, threat: Threat, per_class: int | None) -> Dataset:
     """The first rows of each audited class. Test sets are small, so fewer than `per_class` will do."""
-    if test.x.shape[1] != data.x.shape[1]:
-        raise DataError(f"A test point has {test.x.shape[1]:,} values, but a point has {data.x.shape[1]:,}.")
-    if test.scale not in (None, data.scale or 1):
-        raise DataError(f"The test data has the scale {test.scale}, but the data has {data.scale or 1}.")
-    labels = test.only_target().values.astype(str)
-    rows = [np.flatnonzero(labels == str(name))[:per_class] for name in points.classes]
+    test = matching_test(test, data)
+    rows = first_rows(test, points.classes, per_class)
     if sum(len(found) > 0 for found in rows) < 2:
         raise DataError("The test data has fewer than two of the audited classes. Check its labels.")
-    chosen = test.replace(scale=data.scale, test=None).take(np.sort(np.concatenate(rows)))
+    chosen = test.take(np.sort(np.concatenate(rows)))
     pick_points(chosen, threat)  # Bad values are refused now, not after the attacks on the training points.
     return chosen
 
@@ -170,64 +182,30 @@ def _output_classes(audited: AuditedModel, logits: np.ndarray, classes: np.ndarr
     return names
 
 
-def _scores(
-    split: str, audited: AuditedModel, outputs: list[str], floors: Floor[Points], effort: Effort, seed: int
-) -> Iterator[Score]:
-    """The budgets rise, and share one record: an attack within a smaller budget is within a larger one."""
-    points, threat = floors.points, require_threat(floors.threat)
-    codes = np.array([outputs.index(str(name)) for name in points.classes])[points.labels]
-    worst = WorstCase(audited.logits, points, codes, threat)
-    clean_loss, clean_error = float(worst.losses.mean()), float(worst.wrong.mean())
-    for epsilon, floor in zip(floors.budgets, floors.entries, strict=True):
-        worst.threat = threat.at(epsilon)
-        for candidates, members in floor.certificate.common_points(points):
-            worst.offer_common(candidates, members)
-        for chosen, candidates in toward_other_classes(points, worst.threat, seed):
-            worst.offer("rival", chosen, candidates)
-        searches = audited.search(worst, effort)
-        score = Score(
-            split=split,
-            epsilon=epsilon,
-            clean_cross_entropy=clean_loss,
-            clean_error_rate=clean_error,
-            robust_cross_entropy=float(worst.losses.mean()),
-            robust_error_rate=float(worst.wrong.mean()),
-            floor=floor.cross_entropy,
-            floor_error_rate=floor.error_rate,
-            guarantee=floor.guarantee,
-            attacks=("certificate", "rival", *searches),
-            worst_found_by=dict(Counter(worst.found_by).most_common()),
-            rows=points.rows,
-            losses=worst.losses.copy(),
-        )
-        _require_above_floor(score)
-        yield score
-
-
-def _require_above_floor(score: Score) -> None:
-    for name, measured, floor in (
-        ("cross-entropy", score.robust_cross_entropy, score.floor),
-        ("error rate", score.robust_error_rate, score.floor_error_rate),
-    ):
-        if measured < floor - FLOOR_TOLERANCE:
-            raise AuditError(
-                f"The robust {name} on the {score.split} data at epsilon {format_budget(score.epsilon)} "
-                f"measures {measured:.7f}, below the floor of {floor:.7f} by more than the rounding "
-                f"tolerance of {FLOOR_TOLERANCE:g}. No model can do that: the floor or the audit is at "
-                "fault. Please report it."
-            )
+def _codes(points: Points, outputs: list[str]) -> np.ndarray:
+    """The position of each point's class among the model's outputs."""
+    return np.array([outputs.index(str(name)) for name in points.classes])[points.labels]
 
 
 def _notes(scores: Sequence[Score]) -> Iterator[str]:
     first = scores[0]
-    if not {"pgd", "apgd-ce"} & set(first.attacks):
+    for score in scores:
+        for attack, error in score.failed.items():
+            yield (
+                f"The attack '{attack}' failed on the {score.split} data at epsilon {format_budget(score.epsilon)}, "
+                f"so the figures there rest on the others. {error}"
+            )
+    searched = [score for score in scores if score.epsilon and score.certified_cross_entropy is None]
+    if any(not set(GRADIENT_ATTACKS) & set(score.attacks) for score in searched):
         yield (
-            "No gradient attack raised the loss, because none was chosen or the model gives no gradients. "
-            "Its true robust loss may be far higher."
+            "No gradient attack ran, because none was chosen or the model gives no gradients. A search by scores "
+            "is weaker, so the true robust loss may be well above what was measured."
         )
     elif any(
-        sum(score.worst_found_by.get(name, 0) for name in ("rival", "square")) > len(score.rows) / 2
-        for score in scores
+        sum(score.worst_found_by.get(name, 0) for name in GRADIENT_ATTACKS)
+        + score.worst_found_by.get("clean", 0)
+        < len(score.rows) / 2
+        for score in searched
     ):
         yield (
             "At most points, attacks without gradients beat those with them. The model may mask its "

@@ -1,59 +1,25 @@
 """What an audit found."""
 
-import math
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
-from fractions import Fraction
-from operator import attrgetter
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from infobound.errors import DataError
-from infobound.results import Guarantee, Limit, Result
-from infobound.results.rounding import rounded_down
-from infobound.results.views import Cell, Column, LineChart, NamedLimit, Series, Table, View
+from infobound.results import Result
+from infobound.results.views import View
+from infobound.robustness.audit.score import Score
+from infobound.robustness.audit.view import audit_view
 from infobound.robustness.threats.budgets import exact_fraction, format_budget
+from infobound.runtime.output import PathLike, atomic_output
 
 FIGURES = (
     "split", "epsilon", "clean_cross_entropy", "clean_error_rate", "robust_cross_entropy", "robust_error_rate",
-    "floor", "floor_error_rate", "guarantee", "attacks", "worst_found_by",
+    "certified_cross_entropy", "certified_error_rate", "constant_cross_entropy", "constant_error_rate", "floor",
+    "floor_error_rate", "guarantee", "by_class", "attacks", "searched", "failed", "worst_found_by", "gap",
+    "measured",
 )  # fmt: skip
-
-
-@dataclass(frozen=True, eq=False)
-class Score:
-    """The model and the floor on one part of the data at one budget. Cross-entropies are in nats.
-
-    The robust figures are lower estimates. `guarantee` is the floor's. `losses` holds the worst loss of each
-    of `rows`, and `worst_found_by` counts the points at which each attack found it.
-    """
-
-    split: str
-    epsilon: Fraction
-    clean_cross_entropy: float
-    clean_error_rate: float
-    robust_cross_entropy: float
-    robust_error_rate: float
-    floor: float
-    floor_error_rate: float
-    guarantee: Guarantee
-    attacks: tuple[str, ...]
-    worst_found_by: Mapping[str, int]
-    rows: np.ndarray = field(repr=False)
-    losses: np.ndarray = field(repr=False)
-
-    @property
-    def gap(self) -> float:
-        """The model's distance to the floor is at least this."""
-        return max(self.robust_cross_entropy - self.floor, 0.0)
-
-    @property
-    def limit(self) -> Limit:
-        covers = f"every classifier, on the {len(self.rows):,} audited {self.split} points"
-        if self.guarantee != "exact":
-            covers += "; a proven lower bound that larger conflict sets may raise"
-        return Limit(self.floor, self.guarantee, covers)
+ARRAYS = ("rows", "labels", "losses", "wrong", "adversarial", "fooling")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -75,73 +41,27 @@ class Audit(Result):
             raise DataError(f"Name one of the audit's scores: {held}.")
         return found[0]
 
+    def save_points(self, path: PathLike) -> None:
+        """Write every score's arrays to one .npz file, under keys such as "test_adversarial".
+
+        `epsilon` lists the budgets. `rows` and `labels` have one entry a point, and the others one row a budget.
+        """
+        arrays: dict[str, Any] = {
+            "format": 1,
+            "epsilon": sorted({float(score.epsilon) for score in self.scores}),
+        }
+        for split in dict.fromkeys(score.split for score in self.scores):
+            for name in ARRAYS:
+                values = [getattr(score, name) for score in self.scores if score.split == split]
+                arrays[f"{split}_{name}"] = values[0] if name in ("rows", "labels") else np.stack(values)
+        with atomic_output(path, self.input_files()) as draft, draft.open("wb") as file:
+            np.savez_compressed(file, **arrays)
+
     def records(self) -> list[dict[str, Any]]:
         return [
-            {name: getattr(score, name) for name in FIGURES}
-            | {"points": len(score.rows), "gap": score.gap, "measured": "lower estimate"}
+            {name: getattr(score, name) for name in FIGURES} | {"points": len(score.rows)}
             for score in self.scores
         ]
 
-    def _conclusion(self) -> str:
-        split = self.scores[0].split
-        score = max((score for score in self.scores if score.split == split), key=lambda score: score.gap)
-        several = "the gap is widest at" if len(self.settings["threat"]["epsilon"]) > 1 else "at"
-        place = f"On the {split} points, {several} epsilon {format_budget(score.epsilon)}"
-        floor = f"no classifier can lose less than {rounded_down(score.floor)} nat there"
-        floor = floor if score.floor else "that floor is 0, so the budget is not the obstacle"
-        if math.isinf(score.gap):
-            return f"{place}: the model's loss under attack is infinitely far above the floor; {floor}."
-        return (
-            f"{place}: the attacks raise the model's loss to {score.robust_cross_entropy:.4f} nat, "
-            f"{score.gap:.4f} above the floor; {floor}. The measured loss is a lower estimate: a stronger "
-            "attack may raise it."
-        )
-
-    def _table(self, title: str, columns: list[Column], cells: Callable[[Score], Iterable[Cell]]) -> Table:
-        rows = [(score.split, format_budget(score.epsilon), *cells(score)) for score in self.scores]
-        shown = [["infinite" if cell == math.inf else cell for cell in row] for row in rows]
-        return Table(title, [Column("Data"), Column("Epsilon"), *columns], shown)
-
-    def _chart(self, title: str, label: str, measured: str, floor: str) -> LineChart:
-        series = []
-        for split in dict.fromkeys(score.split for score in self.scores):
-            scores = [score for score in self.scores if score.split == split]
-            budgets = [float(score.epsilon) for score in scores]
-            values = {name: [getattr(score, name) for score in scores] for name in (measured, floor)}
-            series.append(Series(f"model, {split} (lower estimate)", budgets, values[measured], group=split))
-            series.append(Series(f"floor, {split}", budgets, values[floor], style="dashed", group=split))
-        return LineChart(title, f"Budget epsilon ({self.settings['threat']['norm']})", label, series)
-
     def view(self) -> View:
-        settings, threat, finders = self.settings, self.settings["threat"], ("clean", *self.scores[0].attacks)
-        box = "none" if threat["box"] is None else "[{:g}, {:g}]".format(*threat["box"])
-        columns = [Column(name, 4) for name in ("Clean", "Robust (lower estimate)", "Floor")]
-        losses = attrgetter("clean_cross_entropy", "robust_cross_entropy", "floor", "gap")
-        errors = attrgetter("clean_error_rate", "robust_error_rate", "floor_error_rate")
-        return View(
-            title="Audit against the floor",
-            conclusion=self._conclusion(),
-            facts=[
-                ("Model", ", weights ".join(filter(None, (settings["model"], settings["weights"])))),
-                ("Classes", ", ".join(map(str, settings["classes"]))),
-                ("Threat", f"{threat['norm']}, box {box}"),
-                ("Attacks", ", ".join(self.scores[0].attacks)),
-            ],
-            limits=[
-                NamedLimit(f"Floor, {score.split}, epsilon {format_budget(score.epsilon)} (nat)", score.limit)
-                for score in self.scores
-            ],
-            tables=[
-                self._table("Cross-entropy (nat)", [*columns, Column("Gap", 4)], losses),
-                self._table("Error rate", columns, errors),
-                self._table(
-                    "Points at which each attack found the worst loss",
-                    list(map(Column, finders)),
-                    lambda score: [score.worst_found_by.get(name, 0) for name in finders],
-                ),
-            ],
-            charts=[
-                self._chart("Robust cross-entropy", "Cross-entropy (nat)", "robust_cross_entropy", "floor"),
-                self._chart("Robust error rate", "Error rate", "robust_error_rate", "floor_error_rate"),
-            ],
-        )
+        return audit_view(self.scores, self.settings)

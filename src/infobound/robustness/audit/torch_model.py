@@ -1,7 +1,8 @@
 """A torch model under audit."""
 
+import functools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,24 +11,23 @@ import torch
 from torch import Tensor, nn
 
 from infobound.errors import DataError
-from infobound.robustness.audit import autoattack
-from infobound.robustness.audit.effort import Effort
+from infobound.robustness.audit.attacks import autoattack, gradients
+from infobound.robustness.audit.effort import GRADIENT_ATTACKS, Effort
 from infobound.robustness.audit.model import AuditedModel
-from infobound.robustness.audit.worst_case import WorstCase
+from infobound.robustness.audit.schedule import Schedule
+from infobound.robustness.ceiling.modules import certified_form
 from infobound.robustness.networks.architectures import Network
 from infobound.robustness.networks.contexts import evaluating, frozen, on_device
 from infobound.robustness.networks.exported import adopt_program, is_exported, load_program
 from infobound.robustness.networks.inputs import checked_logits, has_channels_last, input_dtype, point_shape
-from infobound.robustness.networks.pgd import ascend, random_start, shrinking_steps
 from infobound.robustness.networks.storage import digest, load_network
 from infobound.robustness.points import Points
-from infobound.robustness.threats.budgets import format_budget
 from infobound.robustness.threats.threat import Threat
 from infobound.runtime.parallel import spans
-from infobound.runtime.progress import track
 
-# These stop at the first changed label, so they are spent only on points whose label still holds.
-LABEL_ATTACKS = ("apgd-dlr", "apgd-t", "fab-t", "square")
+# These stop at the first changed label, so they are spent only on points whose label still holds. Each starts
+# on this share of them.
+LABEL_ATTACKS = {"apgd-dlr": 0.25, "apgd-t": 0.25, "fab-t": 0.05, "square": 0.05}
 
 
 def as_module(model: Any) -> nn.Module:
@@ -53,6 +53,8 @@ class AuditedModule(AuditedModel):
         tensors = (*module.parameters(), *module.buffers())
         self.fingerprint = digest(tensor.detach().cpu().to_dense().double().numpy() for tensor in tensors)
         self.outputs = self._probe(self._tensor(probes).to(self.dtype).requires_grad_())
+        self.precision = torch.finfo(self.dtype).eps
+        self.certified = certified_form(module, self._tensor(probes.mean(0)))
 
     def _probe(self, x: Tensor) -> int:
         with torch.no_grad():
@@ -79,12 +81,6 @@ class AuditedModule(AuditedModel):
             parts = [self._forward(self._tensor(inputs[span])) for span in spans(len(inputs), self.rows)]
         return torch.cat(parts).cpu().double().numpy()
 
-    def _pgd(self, x: Tensor, labels: Tensor, threat: Threat, effort: Effort) -> Iterator[Tensor]:
-        x = x.to(torch.promote_types(self.dtype, torch.float32))
-        sizes = shrinking_steps(threat, effort.steps)
-        for restart in range(effort.restarts):
-            yield ascend(self._forward, x, random_start(x, threat) if restart else x, labels, threat, sizes)
-
     def _autoattack(
         self, part: str, x: Tensor, labels: Tensor, threat: Threat, effort: Effort
     ) -> list[Tensor]:
@@ -97,23 +93,40 @@ class AuditedModule(AuditedModel):
         found = autoattack.attack(part, model, x, labels, threat, self.outputs, steps)
         return [images.permute(*back) for images in found]
 
-    def search(self, worst: WorstCase, effort: Effort) -> list[str]:
+    def _attack(self, name: str, schedule: Schedule, chosen: np.ndarray) -> None:
+        worst, effort = schedule.worst, schedule.effort
+        x, threat = self._tensor(worst.points.inputs(chosen)), worst.threat
+        labels = torch.tensor(worst.codes[chosen], dtype=torch.long, device=self.device)
+        found: Iterable[tuple[Any, Tensor]]
+        if name == "frank-wolfe":
+            found = gradients.frank_wolfe(
+                self._forward, x, labels, threat, effort, lambda: worst.standing[chosen]
+            )
+        elif name == "pgd":
+            real = torch.promote_types(self.dtype, torch.float32)
+            start = self._tensor(worst.worst[chosen]).to(real)
+
+            def rival() -> Tensor:
+                return self._tensor(schedule.pool.rivals(worst.codes[chosen])).to(real)
+
+            rounds = gradients.pgd(self._forward, x.to(real), start, rival, labels, threat, effort)
+            found = ((..., each) for each in rounds)
+        else:
+            found = ((..., each) for each in self._autoattack(name, x, labels, threat, effort))
+        for rows, points in found:
+            worst.offer(name, chosen[rows], points.flatten(1).cpu().double().numpy())
+
+    def search(self, schedule: Schedule) -> None:
+        worst, effort = schedule.worst, schedule.effort
         shape = (self.shape[2], *self.shape[:2]) if has_channels_last(self.shape) else self.shape
-        suited = [
-            attack
-            for attack in effort.attacks
-            if autoattack.suits(attack, self.outputs, shape) and (self.differentiable or attack == "square")
-        ]
-        threat = worst.threat
-        for attack in suited if threat.epsilon else ():
-            blocks = worst.blocks(effort.batch_size, only_unflipped=attack in LABEL_ATTACKS)
-            for block in track(blocks, f"{attack} at {format_budget(threat.epsilon)}", len(blocks)):
-                x = self._tensor(worst.points.inputs(block))
-                labels = torch.tensor(worst.codes[block], dtype=torch.long, device=self.device)
-                batch = x, labels, threat, effort
-                for found in self._pgd(*batch) if attack == "pgd" else self._autoattack(attack, *batch):
-                    worst.offer(attack, block, found.reshape(len(block), -1).cpu().double().numpy())
-        return suited
+        for name in (*(GRADIENT_ATTACKS if self.differentiable else ()), "square"):
+            if name in effort.attacks and autoattack.suits(name, self.outputs, shape):
+                attack = functools.partial(self._attack, name, schedule)
+                if name in LABEL_ATTACKS:
+                    schedule.while_it_pays(name, attack, worst.standing, LABEL_ATTACKS[name])
+                else:
+                    schedule.run(name, attack, np.flatnonzero(~worst.settled))
+        self.searches_by_scores = "square" in schedule.searched and shape[1] == shape[2]
 
 
 @contextmanager

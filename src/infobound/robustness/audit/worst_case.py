@@ -1,6 +1,6 @@
-"""The worst that any attack has done to each point, and the attacks that need no gradients."""
+"""The worst that any attack has done to each point."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
@@ -8,11 +8,9 @@ from infobound.errors import DataError, InfoboundError
 from infobound.robustness.points import Points
 from infobound.robustness.threats.threat import Threat
 from infobound.runtime.parallel import spans
-from infobound.runtime.products import product
-from infobound.statistics.loss import log_likelihoods
 
-MOST_TARGETS = 4096
 BLOCK_ROWS = 1024
+ODDS_ROUNDING = 1e-4  # A smaller gain leaves the credit with the earlier attack.
 BUDGET_ROUNDING = 1e-4
 COORDINATE_ROUNDING = 4 * float(np.finfo(np.float32).eps)
 
@@ -21,30 +19,53 @@ class AuditError(InfoboundError):
     """An audit measured something impossible, so none of its numbers can be trusted."""
 
 
-class WorstCase:
-    """Each point's highest loss so far, the attack that found it, and whether any attack changed its label.
+def log_odds(logits: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Each row's log-odds against its class. Its loss is ln(1 + e^odds), which unlike them may round to 0."""
+    rows = np.arange(len(codes))
+    rivals = logits.copy()
+    rivals[rows, codes] = -np.inf
+    with np.errstate(invalid="ignore"):
+        return np.logaddexp.reduce(rivals, axis=1) - logits[rows, codes]
 
-    `codes` are the positions of the points' classes among the model's outputs. What was found stays valid
-    when `threat` is replaced by a larger budget.
+
+class WorstCase:
+    """Each point's highest `odds` so far, where and by which attack they were found, and whether it was `wrong`.
+
+    codes: the positions of the points' classes among the model's outputs.
+    leads: the most that any other class has led by. With several rivals, that may be elsewhere than at `worst`.
+    fooling: by position, an input that is misclassified, for the points whose worst one is not.
+    settled, safe: where a certificate shows that no attack can raise the loss, or change the label.
+
+    What was found stays valid when `threat` is replaced by a larger budget.
     """
 
     def __init__(self, logits: Callable, points: Points, codes: np.ndarray, threat: Threat) -> None:
         self.logits, self.points, self.codes, self.threat = logits, points, codes, threat
-        self.losses = np.full(len(points), -np.inf)
-        self.wrong = np.zeros(len(points), bool)
-        self.found_by = np.full(len(points), "", object)
-        for block in self.blocks(BLOCK_ROWS):
-            self._record("clean", block, logits(points.inputs(block)))
+        self.odds, self.leads = np.full((2, len(points)), -np.inf)
+        self.wrong, self.settled, self.safe, self._worst_is_wrong = np.zeros((4, len(points)), bool)
+        self.found_by = np.full(len(points), "clean", object)
+        self.worst = points.inputs()
+        self.fooling: dict[int, np.ndarray] = {}
+        for block in spans(len(points), BLOCK_ROWS):
+            clean = points.inputs(block)
+            self._record("clean", np.arange(len(points))[block], clean, logits(clean))
+        self.clean_odds, self.clean_wrong = self.odds.copy(), self.wrong.copy()
 
-    def blocks(self, size: int, only_unflipped: bool = False) -> list[np.ndarray]:
-        chosen = np.flatnonzero(~self.wrong) if only_unflipped else np.arange(len(self.points))
-        return [chosen[span] for span in spans(len(chosen), size)]
+    @property
+    def losses(self) -> np.ndarray:
+        return np.logaddexp(0, self.odds)
+
+    @property
+    def standing(self) -> np.ndarray:
+        """Whether each point's label holds so far, and yet might be changed."""
+        return ~(self.wrong | self.safe)
 
     def offer(self, attack: str, chosen: np.ndarray, candidates: np.ndarray) -> None:
         """Score one candidate for each chosen point."""
         clean = self.points.inputs(chosen)
         self._check(attack, chosen, clean, candidates)
-        self._record(attack, chosen, self.logits(self.threat.project(clean, candidates)))
+        candidates = self.threat.project(clean, candidates)
+        self._record(attack, chosen, candidates, self.logits(candidates))
 
     def offer_common(self, candidates: np.ndarray, members: np.ndarray) -> None:
         """Score points that several balls share. Members are padded with -1.
@@ -57,7 +78,7 @@ class WorstCase:
             real = column >= 0
             if real.any():
                 self._check("certificate", column[real], self.points.inputs(column[real]), candidates[real])
-                self._record("certificate", column[real], logits[real])
+                self._record("certificate", column[real], candidates[real], logits[real])
 
     def _check(self, attack: str, chosen: np.ndarray, clean: np.ndarray, candidates: np.ndarray) -> None:
         threat, epsilon = self.threat, float(self.threat.epsilon)
@@ -70,37 +91,29 @@ class WorstCase:
             fault = f"moved it by {distances[index]:.6g}, beyond the budget of {epsilon:.6g}"
             raise AuditError(
                 f"The attack '{attack}' broke the rules at row {self.points.rows[chosen[index]]}: it "
-                f"{'left the box' if distances[index] <= allowed else fault}. "
-                "Leave that attack out (--attack), and report this fault."
+                f"{'left the box' if distances[index] <= allowed else fault}. Please report this fault."
             )
 
-    def _record(self, attack: str, chosen: np.ndarray, logits: np.ndarray) -> None:
+    def _record(self, attack: str, chosen: np.ndarray, inputs: np.ndarray, logits: np.ndarray) -> None:
         for index in np.flatnonzero(~np.isfinite(logits.max(1)))[:1]:
             raise DataError(
                 f"The model gives no valid probabilities for row {self.points.rows[chosen[index]]} ({attack} "
                 "input): its output holds NaN or infinity. Check its weights and the scale of its inputs."
             )
         codes = self.codes[chosen]
-        impossible = np.isneginf(logits)
-        finite = np.where(impossible, logits.max(1, keepdims=True) - 1e3, logits)
-        losses = -log_likelihoods(finite, codes.astype(np.uint16))
-        losses[impossible[np.arange(len(codes)), codes]] = np.inf
-        self.found_by[chosen[losses > self.losses[chosen]]] = attack
-        np.maximum.at(self.losses, chosen, losses)  # A point may be listed several times.
-        self.wrong[chosen[logits.argmax(1) != codes]] = True
-
-
-def toward_other_classes(
-    points: Points, threat: Threat, seed: int
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Each point moved as far as allowed toward the nearest point of another class, in a seeded sample."""
-    drawn = np.random.default_rng(seed).permutation(len(points))[:MOST_TARGETS]
-    targets = points.inputs(drawn)
-    centre = targets.mean(0)  # Without it, the products below would cancel on data with an offset.
-    centred = targets - centre
-    halves = (centred**2).sum(1) / 2
-    for block in spans(len(points), BLOCK_ROWS):
-        clean = points.inputs(block)
-        remoteness = halves - product(clean - centre, centred.T)
-        remoteness[points.labels[block, None] == points.labels[drawn]] = np.inf
-        yield np.arange(len(points))[block], threat.project(clean, targets[remoteness.argmin(1)])
+        odds, wrong = log_odds(logits, codes), logits.argmax(1) != codes
+        own = np.arange(logits.shape[1]) == codes[:, None]
+        np.maximum.at(self.leads, chosen, np.where(own, -np.inf, logits).max(1) - logits[own])
+        before = self.odds[chosen]
+        np.maximum.at(self.odds, chosen, odds)  # A point may be listed several times.
+        higher = np.flatnonzero((odds > before) & (odds == self.odds[chosen]))
+        higher = higher[np.unique(chosen[higher], return_index=True)[1]]
+        raised = chosen[higher]
+        credited = odds[higher] - ODDS_ROUNDING > before[higher]
+        for point in raised[self._worst_is_wrong[raised] & ~wrong[higher]]:
+            self.fooling[point] = self.worst[point].copy()
+        self.worst[raised], self._worst_is_wrong[raised] = inputs[higher], wrong[higher]
+        self.found_by[raised[credited]] = attack
+        for index in np.flatnonzero(wrong & ~self._worst_is_wrong[chosen]):
+            self.fooling[chosen[index]] = inputs[index].copy()
+        self.wrong[chosen[wrong]] = True

@@ -28,6 +28,19 @@ class LinearClassifier:
     bias: float
     classes: np.ndarray
 
+    @property
+    def coef_(self) -> np.ndarray:
+        """With `intercept_` and `classes_`, scikit-learn's names, by which an audit knows a linear model."""
+        return self.weights[None]
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        return np.array([self.bias])
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return self.classes
+
     def decision_function(self, x: Any) -> np.ndarray:
         points = np.asarray(x, np.float64)
         if points.ndim == 0 or points.size != len(points) * len(self.weights):

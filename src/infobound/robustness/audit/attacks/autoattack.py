@@ -3,18 +3,22 @@
 Its own driver needs four classes, assumes inputs in [0, 1], and drops every point whose label holds.
 """
 
+import functools
 import logging
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from infobound.errors import import_extra
 from infobound.robustness.networks.pgd import Logits
 from infobound.robustness.threats.threat import Threat
 
 MOST_TARGETS = 9
+SPARSE_STAGES = {3: 0.3, 2: 0.3, 1: 0.4}  # Multiples of an l1 budget, and the share of the steps at each.
+SPARSE_RESTARTS = SPARSE_TARGETS = 5
 SMALLEST_SQUARE_IMAGE = 8
 
 _logger = logging.getLogger(__name__)
@@ -30,6 +34,24 @@ def suits(part: str, outputs: int, shape: Sequence[int]) -> bool:
 
 def _library(module: str) -> Any:
     return import_extra(f"pyautoattack.{module}", "torch")
+
+
+def _apgd(
+    model: Logits, x: Tensor, labels: Tensor, steps: int, loss: str, options: dict[str, Any]
+) -> list[Tensor]:
+    """The points of the highest loss, and those that change the label."""
+    make = functools.partial(_library("autopgd_base").APGDAttack, model, steps, loss=loss, **options)
+    apgd = make()
+    apgd.init_hyperparam(x)
+    if not options["use_largereps"]:
+        highest_loss, _, _, flipped = apgd.attack_single_run(x, labels)
+        return [highest_loss, flipped]
+    budgets = [options["eps"] * multiple for multiple in SPARSE_STAGES]
+    counts = [round(steps * share) for share in SPARSE_STAGES.values()]
+    highest_loss, holds, _, flipped = apgd.decr_eps_pgd(x, labels, budgets, counts)
+    if holds.any():
+        flipped[holds] = make(n_restarts=SPARSE_RESTARTS - 1).perturb(x[holds], labels[holds])
+    return [highest_loss, flipped]
 
 
 def attack(
@@ -56,14 +78,15 @@ def attack(
         "device": x.device,
     }
     targets = min(MOST_TARGETS, outputs - 1)
+    sparse = common["norm"] == "L1"
+    # In l1, standard AutoAttack starts each run of APGD on larger budgets, and needs a step for each.
+    apgd_options = {"logger": _logger, "use_largereps": sparse and steps >= len(SPARSE_STAGES) * 2, **common}
     if part in ("apgd-ce", "apgd-dlr"):
-        apgd = _library("autopgd_base").APGDAttack(predict, steps, loss=part[5:], logger=_logger, **common)
-        apgd.init_hyperparam(unit)
-        highest_loss, _, _, flipped = apgd.attack_single_run(unit, labels)
-        found = [highest_loss, flipped]
+        found = _apgd(predict, unit, labels, steps, part[5:], apgd_options)
     elif part == "apgd-t":
+        targets = min(targets, SPARSE_TARGETS) if sparse else targets
         apgd = _library("autopgd_base").APGDAttack_targeted(
-            predict, steps, n_target_classes=targets, logger=_logger, **common
+            predict, steps, n_target_classes=targets, **apgd_options
         )
         found = [apgd.perturb(unit, labels)]
     elif part == "fab-t":
@@ -72,7 +95,16 @@ def attack(
         )
         found = [fab.perturb(unit, labels)]
     else:
-        square = _library("square").SquareAttack(predict, n_queries=steps, resc_schedule=False, **common)
-        square.init_hyperparam(unit)
-        found = [square.attack_single_run(unit, labels)[1]]
+        # In l2 and l1, Square lays out its start for a square image. The model never sees the margin.
+        height, breadth = unit.shape[2:]
+        side = None if common["norm"] == "Linf" else max(height, breadth)
+        padded = functional.pad(unit, (0, (side or breadth) - breadth, 0, (side or height) - height))
+        square = _library("square").SquareAttack(
+            lambda images: predict(images[..., :height, :breadth]),
+            n_queries=steps,
+            resc_schedule=False,
+            **common,
+        )
+        square.init_hyperparam(padded)
+        found = [square.attack_single_run(padded, labels)[1][..., :height, :breadth]]
     return [torch.where(points.isfinite(), points.detach().double() * width + low, x) for points in found]

@@ -1,0 +1,143 @@
+"""All the attacks on one part of the data, budget by budget, and the checks of what they measured."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from infobound.robustness.audit.attacks.exact import certify_and_attack
+from infobound.robustness.audit.attacks.rivals import Pool, toward_rivals
+from infobound.robustness.audit.attacks.scores import ScoreSearch
+from infobound.robustness.audit.attacks.transfer import transfer
+from infobound.robustness.audit.effort import Effort
+from infobound.robustness.audit.model import AuditedModel
+from infobound.robustness.audit.schedule import Schedule
+from infobound.robustness.audit.score import ClassScore, Score
+from infobound.robustness.audit.worst_case import AuditError, WorstCase
+from infobound.robustness.ceiling.region import has_closed_form
+from infobound.robustness.floor.entry import BudgetFloor
+from infobound.robustness.floor.result import Floor
+from infobound.robustness.points import Points
+from infobound.robustness.threats.budgets import format_budget
+from infobound.robustness.threats.threat import require_threat
+
+FLOOR_TOLERANCE = 1e-6
+ROUNDINGS = 16
+
+
+def score_part(
+    split: str, audited: AuditedModel, codes: np.ndarray, floors: Floor[Points], pool: Pool, effort: Effort
+) -> Iterator[Score]:
+    """The budgets rise, and share one record: an attack within a smaller budget is within a larger one."""
+    points, threat = floors.points, require_threat(floors.threat)
+    worst = WorstCase(audited.logits, points, codes, threat)
+    nearest = pool.nearest(points, codes)
+    for epsilon, floor in zip(floors.budgets, floors.entries, strict=True):
+        worst.threat, schedule, certified = threat.at(epsilon), Schedule(worst, pool, effort), None
+        worst.settled, worst.safe = np.full((2, len(points)), not epsilon)
+        for candidates, members in floor.certificate.common_points(points):
+            worst.offer_common(candidates, members)
+        schedule.searched["certificate"] = len(points)
+        with schedule.attempt("rival", len(points)):
+            toward_rivals(worst, pool, nearest)
+        if audited.certified and has_closed_form(threat):
+            certified = certify_and_attack(worst, audited.certified)
+            schedule.searched["exact"] = len(points)
+        audited.search(schedule)
+        if certified:
+            certified = _checked(*certified, worst, audited)
+        elif epsilon and (schedule.blind or effort.thorough or not audited.searches_by_scores):
+            _search_by_scores(schedule)
+        score = _score(split, schedule, floor, certified)
+        _require_above_floor(score)
+        yield score
+
+
+def _search_by_scores(schedule: Schedule) -> None:
+    worst, pool, effort = schedule.worst, schedule.pool, schedule.effort
+    count, features = worst.points.x.shape
+    if "transfer" in effort.attacks and 2 * features <= count * effort.queries:
+        with schedule.attempt("transfer", count):
+            if transfer(worst, pool, count * effort.queries // 10):
+                schedule.sighted += ["transfer", "clean", "rival", "certificate"]
+    if "scores" in effort.attacks:
+        schedule.while_it_pays(
+            "scores",
+            lambda chosen: ScoreSearch(worst, pool, chosen, effort.queries).run(),
+            ~worst.settled,
+        )
+
+
+def _checked(
+    losses: np.ndarray, may_err: np.ndarray, worst: WorstCase, audited: AuditedModel
+) -> tuple[np.ndarray, np.ndarray]:
+    """The certified figures, raised to any that the model's own rounding has let an attack reach."""
+    assert audited.certified is not None
+    weights = np.abs(audited.certified.weights).max((0, 1))
+    sums = np.abs(worst.worst) @ weights + np.abs(audited.certified.biases).max()
+    rounding = ROUNDINGS * audited.precision * sums + 1e-9 * (1 + losses)
+    passed = (worst.losses > losses + rounding) | (worst.wrong & ~may_err & (worst.leads > rounding))
+    for point in np.flatnonzero(passed)[:1]:
+        raise AuditError(
+            f"An attack passed the certificate of row {worst.points.rows[point]}: its loss is "
+            f"{worst.losses[point]:.7g}, against a certified {losses[point]:.7g}. No attack can do that: the "
+            "certificate or the audit is at fault. Please report it."
+        )
+    return np.maximum(losses, worst.losses), may_err | worst.wrong
+
+
+def _score(
+    split: str, schedule: Schedule, floor: BudgetFloor, certified: tuple[np.ndarray, np.ndarray] | None
+) -> Score:
+    worst, points = schedule.worst, schedule.worst.points
+    figures = np.array([np.logaddexp(0, worst.clean_odds), worst.clean_wrong, worst.losses, worst.wrong])
+    clean_loss, clean_error, loss, error = figures.mean(1).tolist()
+    by_class = [
+        ClassScore(label, len(rows), *figures[:, rows].mean(1).tolist())
+        for label, rows in zip(points.classes.tolist(), points.by_class(), strict=True)
+    ]
+    adversarial = fooling = (worst.worst * points.data_scale).reshape(len(points), *points.item_shape)
+    if elsewhere := list(worst.fooling):
+        fooling = adversarial.copy()
+        fooling.reshape(len(points), -1)[elsewhere] = (
+            np.array(list(worst.fooling.values())) * points.data_scale
+        )
+    return Score(
+        split=split,
+        epsilon=worst.threat.epsilon,
+        clean_cross_entropy=clean_loss,
+        clean_error_rate=clean_error,
+        robust_cross_entropy=loss,
+        robust_error_rate=error,
+        certified_cross_entropy=float(certified[0].mean()) if certified else None,
+        certified_error_rate=float(certified[1].mean()) if certified else None,
+        constant_cross_entropy=points.entropy,
+        constant_error_rate=float(1 - points.counts.max() / len(points)),
+        floor=floor.cross_entropy,
+        floor_error_rate=floor.error_rate,
+        guarantee=floor.guarantee,
+        by_class=tuple(by_class),
+        searched=dict(schedule.searched),
+        failed=schedule.failed,
+        worst_found_by=dict(Counter(worst.found_by).most_common()),
+        rows=points.rows,
+        labels=points.classes[points.labels],
+        losses=worst.losses,
+        wrong=worst.wrong.copy(),
+        adversarial=adversarial,
+        fooling=fooling,
+    )
+
+
+def _require_above_floor(score: Score) -> None:
+    for name, measured, floor in (
+        ("cross-entropy", score.robust_cross_entropy, score.floor),
+        ("error rate", score.robust_error_rate, score.floor_error_rate),
+    ):
+        if measured < floor - FLOOR_TOLERANCE:
+            raise AuditError(
+                f"The robust {name} on the {score.split} data at epsilon {format_budget(score.epsilon)} "
+                f"measures {measured:.7f}, below the floor of {floor:.7f} by more than the rounding "
+                f"tolerance of {FLOOR_TOLERANCE:g}. No model can do that: the floor or the audit is at "
+                "fault. Please report it."
+            )

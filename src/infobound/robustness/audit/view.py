@@ -1,0 +1,146 @@
+"""How an audit reads: its sentences, limits, tables and charts."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import astuple
+from typing import Any
+
+from infobound.results import Limit
+from infobound.results.rounding import rounded_down, rounded_up
+from infobound.results.views import Cell, Column, LineChart, NamedLimit, Series, Table, View
+from infobound.robustness.audit.score import Score
+from infobound.robustness.threats.budgets import format_budget
+
+MOST_CLASSES = 10  # Of more, the table shows those with the highest loss.
+
+
+def audit_view(scores: Sequence[Score], settings: Mapping[str, Any]) -> View:
+    threat = settings["threat"]
+    box = "none" if threat["box"] is None else "[{:g}, {:g}]".format(*threat["box"])
+    attacks = list(dict.fromkeys(attack for score in scores for attack in score.attacks))
+    return View(
+        title="Audit against the floor",
+        conclusion=" ".join(_sentences(scores)),
+        facts=[
+            ("Model", ", weights ".join(filter(None, (settings["model"], settings["weights"])))),
+            ("Classes", ", ".join(map(str, settings["classes"]))),
+            ("Threat", f"{threat['norm']}, box {box}"),
+            ("Attacks", ", ".join(attacks)),
+        ],
+        limits=[limit for score in scores for limit in _limits(score)],
+        tables=list(_tables(scores, attacks)),
+        charts=[
+            _chart(scores, threat["norm"], "Cross-entropy (nat)", "cross_entropy", "floor"),
+            _chart(scores, threat["norm"], "Error rate", "error_rate", "floor_error_rate"),
+        ],
+    )
+
+
+def _outcome(score: Score) -> str:
+    """What is known of the model's loss and error rate, and whether a constant does better."""
+    loss, certified = score.robust_cross_entropy, score.certified_cross_entropy
+    if math.isinf(loss):
+        text = "is infinite"
+    elif score.measured == "exact":
+        text = f"is exactly {loss:.4f} nat"
+    elif certified is not None:
+        text = f"lies between {rounded_down(loss)} and {rounded_up(certified)} nat"
+    else:
+        text = f"is at least {rounded_down(loss)} nat"
+    exact = score.certified_error_rate == score.robust_error_rate or not score.epsilon
+    text += f", with {'exactly' if exact else 'at least'} {score.robust_error_rate:.1%} errors"
+    if loss > score.constant_cross_entropy - 5e-5:
+        verdict = "worse" if loss > score.constant_cross_entropy + 5e-5 else "no better"
+        text += f": {verdict} than a constant answer ({score.constant_cross_entropy:.4f} nat)"
+    return text
+
+
+def _sentences(scores: Sequence[Score]) -> Iterator[str]:
+    own = [score for score in scores if score.split == scores[0].split]
+    score = max(own, key=lambda score: score.gap)
+    place = f"at epsilon {format_budget(score.epsilon)}" + ", where it is farthest from the floor" * (
+        len(own) > 1
+    )
+    yield f"On the {score.split} points {place}, the model's loss under attack {_outcome(score)}."
+    shown = [other for other in scores if other.epsilon == score.epsilon]
+    yield from (f"On the {other.split} points it {_outcome(other)}." for other in shown[1:])
+    if score.floor:
+        yield f"No classifier can lose less than {rounded_down(score.floor)} nat on the {score.split} points."
+    else:
+        yield f"The floor of the {score.split} points is 0, which does not show that this budget can be withstood."
+    yield "A sample's floor may be reached only by memorising it: `floor --ceiling` bounds what new points allow."
+    if any(other.certified_cross_entropy is None and other.epsilon for other in shown):
+        yield "The measured loss is a lower estimate: a stronger attack may raise it."
+    if failed := list(dict.fromkeys(attack for other in scores for attack in other.failed)):
+        yield f"These attacks failed, as the notes say: {', '.join(failed)}."
+
+
+def _limits(score: Score) -> Iterator[NamedLimit]:
+    place = f"{score.split}, epsilon {format_budget(score.epsilon)} (nat)"
+    yield NamedLimit(f"Floor, {place}", score.limit, "lower")
+    if score.certified_cross_entropy is not None:
+        covers = f"this model under any attack, on the {len(score.rows):,} audited {score.split} points"
+        limit = Limit(
+            score.certified_cross_entropy, "exact" if score.measured == "exact" else "proven", covers
+        )
+        yield NamedLimit(f"Certified loss, {place}", limit, "upper")
+
+
+def _tables(scores: Sequence[Score], attacks: Sequence[str]) -> Iterator[Table]:
+    def table(title: str, columns: list[Column], cells: Callable[[Score], Iterable[Iterable[Cell]]]) -> Table:
+        rows = [(score.split, format_budget(score.epsilon), *row) for score in scores for row in cells(score)]
+        shown = [["infinite" if cell == math.inf else cell for cell in row] for row in rows]
+        return Table(title, [Column("Data"), Column("Epsilon"), *columns], shown)
+
+    def figures(title: str, measure: str, others: dict[str, Column]) -> Table:
+        certified = scores[0].certified_cross_entropy is not None
+        columns = {
+            f"clean_{measure}": Column("Clean", 4),
+            f"robust_{measure}": Column("Robust" if certified else "Robust (lower estimate)", 4),
+            **({f"certified_{measure}": Column("Certified", 4, "upper")} if certified else {}),
+            f"constant_{measure}": Column("Constant", 4),
+            **others,
+        }
+        return table(
+            title, list(columns.values()), lambda score: [[getattr(score, name) for name in columns]]
+        )
+
+    def classes(score: Score) -> list[tuple[Cell, ...]]:
+        hardest = sorted(score.by_class, key=lambda each: -each.robust_cross_entropy)[:MOST_CLASSES]
+        return [(str(each.label), *astuple(each)[1:]) for each in score.by_class if each in hardest]
+
+    floor = Column("Floor", 4, "lower")
+    yield figures("Cross-entropy (nat)", "cross_entropy", {"floor": floor, "gap": Column("Gap", 4)})
+    yield figures("Error rate", "error_rate", {"floor_error_rate": floor})
+    headings = ("Clean loss (nat)", "Clean error", "Robust loss (nat)", "Robust error")
+    title = (
+        "Each class"
+        if len(scores[0].by_class) <= MOST_CLASSES
+        else f"The {MOST_CLASSES} classes of highest loss"
+    )
+    yield table(title, [Column("Class"), Column("Points"), *(Column(name, 4) for name in headings)], classes)
+    yield table(
+        "Points at which each attack found the worst loss, of those that it ran on",
+        list(map(Column, attacks)),
+        lambda score: [
+            [f"{score.worst_found_by.get(name, 0)}/{score.searched.get(name, 0)}" for name in attacks]
+        ],
+    )
+
+
+def _chart(scores: Sequence[Score], norm: str, label: str, measure: str, floor: str) -> LineChart:
+    series = []
+    for split in dict.fromkeys(score.split for score in scores):
+        own = [score for score in scores if score.split == split]
+        curves = {
+            f"model, {split}": (f"robust_{measure}", "line"),
+            f"certified, {split}": (f"certified_{measure}", "points"),
+            f"floor, {split}": (floor, "dashed"),
+        }
+        for name, (attribute, style) in curves.items():
+            if None not in (values := [getattr(score, attribute) for score in own]):
+                budgets = [float(score.epsilon) for score in own]
+                series.append(Series(name, budgets, values, style=style, group=split))  # type: ignore[arg-type]
+    return LineChart(
+        f"Robust {label.lower().removesuffix(' (nat)')}", f"Budget epsilon ({norm})", label, series
+    )
