@@ -159,3 +159,50 @@ def test_an_all_zero_row_is_not_counted(cw):
     assert result.pi.value == pytest.approx(1.17416828, abs=1e-7)
     assert any("all-zero" in note and "700" in note for note in result.notes)
     assert ib.snr(padded).values.max() == pytest.approx(2.084024, abs=1e-6)
+
+
+def test_the_default_attacker_beats_a_hand_tuned_one(cw):
+    weights = ib.information_bounds(cw("hw(sbox(plaintext ^ key))"))
+    assert np.mean([row.pi.value for row in weights.results if row.model == "auto"]) >= 1.65
+    assert all(each.upper.value == each.entropy for each in weights.targets)
+    assert ib.information_bounds(cw("sbox(plaintext[0] ^ key[0])")).pi.value >= 4.2
+
+
+def test_the_weak_leak_of_every_byte_is_shown_and_limited(dpa_v2):
+    target = "hw(inv_sbox(ciphertext ^ last_key) ^ shift_rows(ciphertext))"
+    result = ib.information_bounds(dpa_v2(target, rows=":"), poi="auto")
+    assert sum(each.lower.value > 0 for each in result.targets) >= 14
+    assert max(each.upper.value for each in result.targets) < 0.02
+    assert result.settings["data"]["rows"] == 20_000
+
+
+def test_a_curve_does_not_call_the_traces_enough_for_a_weak_leak(dpa_v2):
+    curve = ib.learning_curve(dpa_v2(LAST_ROUND, rows=":"), poi="auto", sizes=3, repeats=1)
+    assert curve.settings["gap"] == pytest.approx(curve.leak / 10, rel=0.06) and 0.004 < curve.leak < 0.015
+    assert "enough" not in curve.conclusion
+    assert 50_000 < curve.narrowing.traces < 200_000
+
+
+def test_missed_triggers_are_left_out(cw):
+    data = cw(WEIGHT).replace(test=None)
+    x, rows = np.array(data.x), np.arange(12) * 200 + 7
+    x[rows] = [
+        np.roll(x[row], shift) for row, shift in zip(rows, np.geomspace(20, 500, 12).astype(int), strict=True)
+    ]
+    clean, flawed = (ib.information_bounds(each, samples="1900:2100") for each in (data, data.replace(x=x)))
+    assert clean.settings["data"]["rows"] == 2500
+    assert flawed.lower.value == pytest.approx(clean.lower.value, abs=0.05)
+    assert any("12 traces that lie far" in note and "(rows 7,207," in note for note in flawed.notes)
+
+
+def test_a_wrong_key_gets_no_credit_for_the_plaintext(cw):
+    data = cw("sbox(plaintext[0] ^ key[0])", "00" * 16).replace(test=None)
+    early = ib.information_bounds(data, samples="0:1200")
+    assert (early.lower.value, early.pi.value > 0.6) == (0, True)
+    assert "key[0] = 0x2b" in ib.information_bounds(data, samples="1900:2100").conclusion
+
+
+@pytest.mark.parametrize("pair", [(0, 1), (3, 10)])
+def test_two_measured_shares_are_found_without_their_places(cw, pair):
+    shares = " ^ ".join(f"sbox(plaintext[{byte}] ^ key[{byte}])" for byte in pair)
+    assert ib.information_bounds(cw(f"hw({shares})").replace(test=None)).lower.value >= 0.02

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import chdtri
 
 from infobound.data.matrix import Matrix
 from infobound.errors import DataError
@@ -16,6 +17,8 @@ from infobound.runtime.parallel import ordered_map, spans
 from infobound.statistics.labelled import Labelled, task_spans
 from infobound.statistics.loss import block_rows, log_likelihoods
 from infobound.statistics.subsets import as_rows
+
+DEPENDENCE_LEVEL = 0.1
 
 # From a block of traces and their codes to rows x classes logits. Only leave-one-out looks at the codes.
 # One that knows the own classes' probabilities without the others' also has a method `log_likelihoods`.
@@ -68,13 +71,17 @@ class Scores:
         return self.floored if self.floored and self.floored.cumulants()[0] > self.cumulants()[0] else self
 
     def inflation(self) -> tuple[float, int]:
-        """How many times more the batches' means vary than independent rows' would, and the degrees of freedom."""
+        """How many times more the batches' means vary than independent rows' would, and its degrees of freedom.
+
+        Where chance could explain that, it is 1 with no freedom, so that independent traces lose next to nothing.
+        """
         counts, sums = (np.zeros((0, 2)) if self.batches is None else self.batches[self.batches[:, 0] > 0]).T
         _, mean, square, _ = self.powers.sum(axis=0) / self.count
         if len(counts) < 2 or square - mean**2 <= 1e-12 * square:
             return 1.0, 0
         spread = np.square(sums - counts * mean).sum() / (1 - counts @ counts / self.count**2)
-        return float(spread / (self.count * (square - mean**2))), len(counts) - 1
+        ratio, freedom = float(spread / (self.count * (square - mean**2))), len(counts) - 1
+        return (ratio, freedom) if ratio * freedom > chdtri(freedom, DEPENDENCE_LEVEL) else (1.0, 0)
 
     @property
     def count(self) -> int:
@@ -101,9 +108,10 @@ class Scores:
             float(weights**3 @ third),
         )
 
-    def estimate(self) -> Estimate:
+    def estimate(self, dependent: bool = False) -> Estimate:
+        """dependent: the standard error allows for the batches' inflation."""
         mean, variance, _ = self.cumulants()
-        return Estimate(mean, math.sqrt(variance))
+        return Estimate(mean, math.sqrt(variance * (self.inflation()[0] if dependent else 1)))
 
 
 @jit

@@ -79,3 +79,15 @@ def test_command_gives_the_documented_json_and_both_plots(cli, tmp_path):
     assert {"model", "sizes", "ti", "pi", "gap_constant"} <= pooled.keys()
     assert pooled["traces_needed"]["traces"] == pytest.approx(pooled["gap_constant"] / 0.01, abs=1)
     assert (tmp_path / "curve.svg").stat().st_size > 0
+
+
+def test_the_count_for_a_narrower_interval_comes_true():
+    device = ib.Simulation(bits=1, snr=0.1, noise_samples=29)
+    need = ib.learning_curve(device.sample(3000), "auto", sizes=2, repeats=1, interval=0.02).narrowing
+    bounds = ib.information_bounds(device.sample(need.traces, 1), "auto")
+    assert bounds.upper.value - bounds.lower.value == pytest.approx(0.02, rel=0.3)
+
+
+def test_without_a_leak_no_count_is_called_enough():
+    curve = ib.learning_curve(ib.Simulation(bits=1, snr=0).sample(5000), sizes=2, repeats=1, gap=0.1)
+    assert curve.conclusion.startswith("No leak shows yet") and "at hand are enough" not in curve.conclusion

@@ -57,7 +57,7 @@ def weigh(
     study, fitted, training, held_out = assessed.study, assessed.fitted, assessed.training, assessed.held_out
     entropy, train, estimated = study.prior.entropy, study.train, study.prior.name == "empirical"
     safest = held_out.scores.safest()
-    pi = (held_out.scores if campaign.textbook else safest).estimate()
+    pi = campaign.pi(held_out.scores)
     mixed = score(*held_out.pieces[0], intervals.mixed_with_prior) if options.finite_sample else None
     binning = fitted.binning()
     ehi = None if binning is None else _empirical_information(training, entropy)

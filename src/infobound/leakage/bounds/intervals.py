@@ -9,7 +9,6 @@ from scipy.special import chdtri, stdtrit
 from infobound.statistics.scoring import Scores
 
 MIXED_PRIOR = 0.001
-DEPENDENCE_LEVEL = 0.1
 
 
 def _margin(variance: float, third: float, miss: float) -> float:
@@ -23,9 +22,7 @@ def _margin(variance: float, third: float, miss: float) -> float:
 def _batch_margin(scores: Scores, variance: float, miss: float) -> float:
     """Student's margin from the batches' means, where those vary more than independent traces' would."""
     inflation, freedom = scores.inflation()
-    if freedom == 0 or inflation * freedom <= chdtri(freedom, DEPENDENCE_LEVEL):
-        return 0.0
-    return float(-stdtrit(freedom, miss)) * math.sqrt(inflation * variance)
+    return float(-stdtrit(freedom, miss)) * math.sqrt(inflation * variance) if freedom else 0.0
 
 
 def _seen_prior(scores: Scores) -> np.ndarray:

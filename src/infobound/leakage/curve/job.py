@@ -71,11 +71,9 @@ def _cross_validated(data: Dataset, options: Profiling, model: Model) -> tuple[E
         if model.chooses_samples
         else validation.assess(campaign, study, model, None)
     )
-    return assessed.training.estimate(), _pi(campaign, assessed.held_out)
+    return assessed.training.estimate(), campaign.pi(assessed.held_out.scores)
 
 
-def _pi(campaign: Campaign, held_out: validation.HeldOut) -> Estimate:
-    return (held_out.scores if campaign.textbook else held_out.scores.safest()).estimate()
 
 
 def _points(
@@ -93,14 +91,10 @@ def _points(
             if subset < len(scorable):
                 train = study.narrowed(study.train if rows.all() else study.train.take(rows), subset)
                 fitted = fit(train)
+                piece = [(fitted.plain_logits(), study.narrowed(test, subset))]
                 yield (
                     fitted.training_scores(train).estimate(),
-                    _pi(
-                        campaign,
-                        validation.HeldOut.of(
-                            "held out", [(fitted.plain_logits(), study.narrowed(test, subset))]
-                        ),
-                    ),
+                    campaign.pi(validation.HeldOut.of("held out", piece).scores),
                 )
             else:
                 yield _cross_validated(campaign.data.take(rows), options, model)
@@ -136,7 +130,7 @@ def learning_curve(
     sizes: the numbers of traces, or how many to spread evenly on a log scale (12 by default).
     repeats: how many shuffles; by default up to 10, fewer as the data grows and for the model `auto`.
     gap: by default a tenth of the leak. Where none shows, a tenth of the most that could, and at most 0.01 bit.
-    interval: the width in bits to which the interval on the whole trace should narrow; by default about half of what it is.
+    interval: the width in bits to which the interval on the whole trace should narrow; by default about half.
     The other arguments are those of `information_bounds`.
 
     Returns a `LearningCurve`, with one `ModelCurve` a model.

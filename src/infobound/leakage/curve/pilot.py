@@ -34,7 +34,7 @@ class Pilot:
         if model.chooses_samples:
             limits = WholeTraceLimits([traces]) if model.order == 1 else None
             assessed, *parts = assess_together([replace(study, test=None)], model, limits)[0]
-            fitted, folded = assessed.fitted, assessed.held_out.scores.estimate()
+            fitted, folded = assessed.fitted, assessed.held_out.scores.estimate(dependent=True)
             constant = constant_from_folds(len(traces), assessed.training.cumulants()[0] - folded.value)
         else:
             fitted = model.clone().learn(traces)
@@ -44,7 +44,7 @@ class Pilot:
                 traces, limits.found[0], folded, constant, study.prior.entropy, self._width
             )
         if credit.shared and parts:
-            pi, credit = parts[0].held_out.scores.estimate(), self._credits.of(study, parts[0].fitted)
+            pi, credit = self._campaign.pi(parts[0].held_out.scores), self._credits.of(study, parts[0].fitted)
         self._own_part |= bool(parts)
         self.doubt = self.doubt or credit.doubt
         counted = not credit.doubt and (parts or not (credit.shared and self._own_part))

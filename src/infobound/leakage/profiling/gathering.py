@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from infobound.results import Estimate
+from infobound.statistics.scoring import Scores
 from infobound.data.dataset import Dataset, is_constant
 from infobound.data.labels import Target, name_classes
 from infobound.data.matrix import Index, Matrix, as_positions
@@ -111,6 +113,9 @@ class Campaign:
     def classes(self) -> int:
         return max(len(study.prior.classes) for study in self.studies)
 
+    def pi(self, held_out: Scores) -> Estimate:
+        return (held_out if self.textbook else held_out.safest()).estimate(self.dependence.units is not None)
+
     def notes_with(self, more: Iterable[str]) -> tuple[str, ...]:
         return tuple(dict.fromkeys([*self.notes, *more]))
 
@@ -124,9 +129,8 @@ def gather(selection: Selection, notes: Sequence[str]) -> Campaign:
     test_x = None if test is None else test.x.take_columns(columns).gathered()
     options = selection.options
     batches = selection.dependence.batches(BATCHES, options.seed)
-    test_batches = (
-        None if test is None else dependence(test, None, options.independent).batches(BATCHES, options.seed)
-    )
+    test_rows = selection.test_dependence
+    test_batches = None if test_rows is None else test_rows.batches(BATCHES, options.seed)
     studies = [
         _study(choice, used, as_positions(columns), x, test_x, batches, test_batches) for choice in choices
     ]

@@ -58,6 +58,7 @@ class Selection:
     subsets: Subsets
     choices: Sequence[Choice]
     dependence: Dependence
+    test_dependence: Dependence | None
     options: Profiling
 
 
@@ -70,7 +71,12 @@ def select(
     hashes: Marks | None,
 ) -> Selection:
     pairs = list(itertools.zip_longest(data.targets, () if test is None else test.targets))
-    priors = [choose_prior(target, options.prior, other) for target, other in pairs]
+    rows = dependence(data, test, options.independent)
+    test_rows = None if test is None else dependence(test, None, options.independent)
+    priors = [
+        choose_prior(rows.draws(target), options.prior, test_rows and test_rows.draws(other))
+        for target, other in pairs
+    ]
     choices = [
         Choice(target, other, prior, target.codes(prior.classes), shares)
         for (target, other), prior, shares in zip(
@@ -78,12 +84,11 @@ def select(
         )
     ]
     spare_rows = len(data) - max(len(target.observed[0]) for target in data.targets)
-    rows = dependence(data, test, options.independent)
     poi, subsets = _poi_count(options.poi, len(candidates), spare_rows), split(rows, test is not None)
     if poi is not None:
         pick = _pick_for_shares if options.shares else _pick_best
         choices = pick(data.x.take_columns(candidates), choices, subsets, poi, hashes)
-    return Selection(data, test, candidates, poi, subsets, choices, rows, options)
+    return Selection(data, test, candidates, poi, subsets, choices, rows, test_rows, options)
 
 
 def _poi_count(poi: Poi, candidates: int, spare_rows: int) -> int | None:
