@@ -51,7 +51,11 @@ class Dependence:
         if self.units is None:
             return target
         firsts = np.unique(self.units, return_index=True)[1]
-        return target.take(firsts) if np.array_equal(target.values[firsts][self.units], target.values) else target
+        return (
+            target.take(firsts)
+            if np.array_equal(target.values[firsts][self.units], target.values)
+            else target
+        )
 
     def shuffled(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """One of the `values` for each row at random, but neighbouring ones for the rows of a unit."""

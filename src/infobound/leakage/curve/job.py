@@ -74,8 +74,6 @@ def _cross_validated(data: Dataset, options: Profiling, model: Model) -> tuple[E
     return assessed.training.estimate(), campaign.pi(assessed.held_out.scores)
 
 
-
-
 def _points(
     campaign: Campaign, model: Model, sizes: np.ndarray, options: Profiling, failures: list[DataError]
 ) -> Iterator[tuple[Estimate, Estimate]]:

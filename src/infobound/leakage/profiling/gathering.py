@@ -7,13 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from infobound.results import Estimate
-from infobound.statistics.scoring import Scores
 from infobound.data.dataset import Dataset, is_constant
 from infobound.data.labels import Target, name_classes
 from infobound.data.matrix import Index, Matrix, as_positions
 from infobound.data.priors import Prior
-from infobound.data.quality.dependence import BATCHES, Dependence, dependence
+from infobound.data.quality.dependence import BATCHES, Dependence
 from infobound.data.quality.drift import drift
 from infobound.data.ranges import format_indices
 from infobound.data.targets.keys import fixed_key
@@ -21,7 +19,9 @@ from infobound.errors import DataError
 from infobound.leakage.profiling.public import public_input
 from infobound.leakage.profiling.selection import Choice, Selection
 from infobound.models.base import Model
+from infobound.results import Estimate
 from infobound.statistics.labelled import Labelled
+from infobound.statistics.scoring import Scores
 from infobound.statistics.subsets import Subsets
 
 FEW_TRACES = 3
