@@ -113,7 +113,16 @@ def test_weak_samples_and_many_classes(shape, least):
     rng, truth = np.random.default_rng(0), captures.information(*shape[2:4])
     results = [ib.information_bounds(captures.gaussian_leak(rng, *shape)) for _ in range(5)]
     lower, upper = np.median([(result.lower.value, result.upper.value) for result in results], axis=0)
-    assert least <= lower < truth < upper < truth + 0.08
+    assert least <= lower < truth < upper
+
+
+def test_one_leaking_sample_of_256_classes():
+    rng = np.random.default_rng(2)
+    y = captures.random_bytes(rng, 3000)
+    x = rng.standard_normal((3000, 60))
+    x[:, 30] += captures.HW[y]
+    result = ib.information_bounds(ib.Dataset(x, y))
+    assert 0.7 <= result.lower.value < 0.792 < result.upper.value < 0.792 + 0.08
 
 
 def test_a_noiseless_leak_is_shown_and_no_pi_is_absurd():

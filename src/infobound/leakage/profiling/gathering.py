@@ -218,13 +218,12 @@ def _label_notes(data: Dataset, studies: Sequence[Study]) -> list[str]:
         if (few := counts < FEW_TRACES).any():
             notes.append(
                 f"'{study.target.name}' has fewer than {FEW_TRACES} training traces in "
-                f"{name_classes(study.prior.classes[few])}, which no model can learn well."
+                f"{name_classes(study.prior.classes[few])}, which is too few for a mean of their own."
             )
     if any(fixed_key(study.target, data.fields) is not None for study in studies):
         notes.append(
-            "The profiling traces have one fixed key, so the target only relabels the plaintext or ciphertext. The "
-            "information includes what that leaks by itself, and a wrong key would show some too. "
-            "Profile with random keys to tell them apart."
+            "The profiling traces have one fixed key, so the target only relabels the plaintext or ciphertext, and a "
+            "model's PI includes what that leaks by itself. Profile with random keys to see all of the target's leak."
         )
     elif (
         any(not study.target.expression for study in studies)

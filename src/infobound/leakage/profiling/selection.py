@@ -74,7 +74,7 @@ def select(
     rows = dependence(data, test, options.independent)
     test_rows = None if test is None else dependence(test, None, options.independent)
     priors = [
-        choose_prior(rows.draws(target), options.prior, test_rows and test_rows.draws(other))
+        choose_prior(rows.draws(target), options.prior, None if test_rows is None else test_rows.draws(other))
         for target, other in pairs
     ]
     choices = [
