@@ -7,7 +7,7 @@ import numpy as np
 from infobound.data.dataset import Dataset
 from infobound.data.labels import MAX_CLASSES, Target
 from infobound.errors import DataError
-from infobound.models.share_wise import is_weight
+from infobound.models.sharing import sharing_of
 
 
 def named_shares(data: Dataset, shares: Sequence[str] | None) -> list[list[Target]]:
@@ -25,5 +25,5 @@ def named_shares(data: Dataset, shares: Sequence[str] | None) -> list[list[Targe
     for target, group in zip(data.targets, groups, strict=True):
         if any(share.values.dtype.kind != "u" or share.values.max() >= MAX_CLASSES for share in group):
             raise DataError("Shares must be whole numbers from 0 to 65,535.")
-        is_weight(np.column_stack([share.values for share in group]), target.values, target.name)
+        sharing_of(np.column_stack([share.values for share in group]), target.values, target.name)
     return groups
