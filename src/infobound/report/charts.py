@@ -163,6 +163,8 @@ def _draw_lines(chart: LineChart, panel: SubFigure) -> None:
     for series in chart.series:
         marks_many = series.style == "points" and len(colours) >= len(COLOURS)
         fresh = INK if marks_many else COLOURS[len(colours) % len(COLOURS)]
+        if series.label.endswith("threshold"):  # A guide, which should not pass for one more curve.
+            fresh = "#a0a8b3" if INK in colours.values() else INK
         colour = colours.setdefault(series.group or series.label, fresh)
         handles.setdefault(series.label, _draw_series(axes, series, colour, dense, sparse))
     _scale(axes.xaxis, [series.x for series in chart.series], chart.log_x)
@@ -216,7 +218,7 @@ def _draw_heat_map(chart: HeatMap, panel: SubFigure) -> None:
     bar.ax.spines[:].set_visible(False)
     ticks = range(0, count, math.ceil(count / 25))
     labels = [literal(chart.labels[tick], 20) for tick in ticks]
-    slanted = max(map(len, labels)) > 3
+    slanted = max(map(len, labels)) > (3 if len(labels) <= NUMBERED_CELLS else 2)
     axes.set_xticks(ticks, labels, rotation=45 if slanted else 0, ha="right" if slanted else "center")
     axes.set_yticks(ticks, labels)
     axes.tick_params(length=0)

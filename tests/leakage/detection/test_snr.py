@@ -11,6 +11,7 @@ from scalib.metrics import SNR
 
 import infobound as ib
 from infobound.data.matrix import Matrix
+from infobound.data.quality.dependence import Dependence
 from infobound.leakage.profiling.validation import fold_subsets
 from infobound.statistics.snr import snr_table
 
@@ -56,7 +57,7 @@ def test_matches_scalib_on_many_strips():
 def test_each_fold_sees_only_its_own_rows(targets):
     rng = np.random.default_rng(2)
     x, codes = rng.normal(size=(500, 40)), rng.integers(5, size=(targets, 500)).astype(np.uint16)
-    folds = fold_subsets(500, 5, 0)
+    folds = fold_subsets(Dependence(500, None, False, ()), 5, 0)
     expected = [[profiling.snr(x[folds.rows(k)], y[folds.rows(k)]) for y in codes] for k in range(6)]
     np.testing.assert_allclose(snr_table(Matrix(x), list(codes), folds), expected, rtol=1e-9)
 
@@ -108,7 +109,7 @@ def test_many_classes_in_folds(dtype, offset, samples):
     y = rng.choice(np.r_[:5000, 9000:12_000, 65_535], 40_000).astype(np.uint16)
     y[0] = 30_000  # Alone in its range of classes, which one fold then lacks.
     x = (rng.normal(offset, 30, (40_000, samples)) + y[:, None] % 97 + y[:, None] // 500).astype(dtype)
-    folds = fold_subsets(40_000, 3, 0)
+    folds = fold_subsets(Dependence(40_000, None, False, ()), 3, 0)
     expected = [[by_counting(x[folds.rows(k)], y[folds.rows(k)])] for k in range(4)]
     np.testing.assert_allclose(snr_table(Matrix(x), [y], folds), expected, rtol=1e-7)
 
@@ -139,3 +140,30 @@ def test_nothing_is_read_past_the_last_row(samples):
     x, y = memory[size - 200 * samples : size].view(np.int16).reshape(100, samples), np.arange(100) // 4 % 2
     x[:] = rng.integers(-999, 999, x.shape)
     np.testing.assert_allclose(ib.snr(ib.Dataset(x, y)).values[0], profiling.snr(x, y), rtol=1e-9)
+
+
+def campaign(kind, seed, leak=0.0):
+    """Only `leak` is the target's own."""
+    rng = np.random.default_rng(seed)
+    plaintext, x = rng.integers(256, size=(2000, 16), dtype=np.uint8), rng.normal(size=(2000, 20))
+    key = rng.choice([0x2B, 0x7E], 2000) if kind == "two keys" else np.full(2000, 0x2B)
+    if kind == "repeats":
+        plaintext = np.repeat(plaintext[:200], 10, axis=0)
+        x[:, :15] += np.bitwise_count(plaintext[:, 1:])
+    elif kind == "blocks":
+        return ib.Dataset(x + np.linspace(0, 1, 2000)[:, None], np.repeat([0, 1], 1000))
+    else:
+        x[:, :10] += np.bitwise_count(plaintext[:, :1])
+    data = ib.Dataset(x, fields={"plaintext": plaintext, "key": key}, target="sbox(plaintext[0] ^ key)")
+    x[:, 19] += leak * np.bitwise_count(data.y)
+    return data.replace(target="hw(sbox(plaintext[0] ^ key))") if kind == "repeats" else data
+
+
+@pytest.mark.parametrize("kind", ["repeats", "blocks", "two keys"])
+def test_an_artefact_of_the_campaign_is_a_leak_in_at_most_one_run_of_twenty(kind):
+    assert sum("inconclusive" not in ib.snr(campaign(kind, seed)).conclusion for seed in range(40)) <= 2
+
+
+@pytest.mark.parametrize("kind", ["repeats", "blocks", "two keys"])
+def test_a_leak_beside_the_artefact_still_counts(kind):
+    assert ib.snr(campaign(kind, 0, 0.7), independent=kind == "blocks").records()[0]["leaks"]

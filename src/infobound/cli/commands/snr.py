@@ -4,7 +4,7 @@ import click
 
 import infobound as ib
 from infobound.cli.options.data import takes_data
-from infobound.cli.options.leakage import samples_option
+from infobound.cli.options.leakage import align_option, independent_option, samples_option
 from infobound.cli.output import shows_result
 
 
@@ -12,10 +12,12 @@ from infobound.cli.output import shows_result
 @shows_result
 @takes_data
 @samples_option
-def command(data: Any, samples: str | None) -> Any:
+@align_option
+@independent_option
+def command(data: Any, **options: Any) -> Any:
     """Show where the traces leak: each sample's SNR.
 
     \b
     infobound snr traces.h5 --target 'hw(sbox(plaintext ^ key))' --plot snr.png
     """
-    return ib.snr(data, samples=samples)
+    return ib.snr(data, **options)

@@ -8,11 +8,15 @@ import numpy as np
 
 from infobound.data.dataset import Dataset, require_dataset
 from infobound.data.labels import Target
-from infobound.data.matrix import as_positions
+from infobound.data.matrix import Matrix, as_positions
 from infobound.data.priors import check_classes
+from infobound.data.quality.dependence import dependence
+from infobound.data.quality.marks import Marks
 from infobound.data.ranges import Samples, describe_samples, format_indices, named_samples
-from infobound.data.spool import Spool
 from infobound.errors import DataError
+from infobound.leakage.detection.charts import five_digits, over_samples
+from infobound.leakage.detection.units import effective_rows
+from infobound.leakage.profiling.alignment import Align
 from infobound.leakage.profiling.screening import on_screened
 from infobound.results import Result
 from infobound.results.views import Column, LineChart, Series, Table, View
@@ -28,25 +32,18 @@ def snr_chart(
     mark: str,
 ) -> LineChart:
     """One curve a target over the `samples`, with points at the `marked` positions."""
-    order = np.argsort(samples, kind="stable")
-    series = [
-        Series(name, samples[order], _five_digits(curve[order]))
-        for name, curve in zip(names, curves, strict=True)
-    ]
+    series = over_samples(names, samples, curves)
     heights = np.concatenate([curve[chosen] for curve, chosen in zip(curves, marked, strict=True)])
-    series.append(Series(mark, samples[np.concatenate(marked)], _five_digits(heights), style="points"))
+    series.append(Series(mark, samples[np.concatenate(marked)], five_digits(heights), style="points"))
     return LineChart("Signal-to-noise ratio", "Sample", "SNR", series)
-
-
-def _five_digits(values: np.ndarray) -> np.ndarray:
-    """As much as a plot can show, which keeps a saved result small."""
-    unit = 10.0 ** (4 - np.floor(np.log10(np.maximum(values, 1e-12))))
-    return np.round(values * unit) / unit
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class SignalToNoise(Result):
-    """`values` is targets x samples. Noise alone stays below each target's `noise_levels` in 95% of runs."""
+    """`values` is targets x samples. Noise alone stays below each target's `noise_levels` in 95% of runs.
+
+    doubts: for each target, why a peak may be an artefact of the campaign and no leak of its own; or None.
+    """
 
     kind = "snr"
     unit = "ratio"
@@ -55,6 +52,7 @@ class SignalToNoise(Result):
     samples: np.ndarray
     values: np.ndarray
     noise_levels: np.ndarray
+    doubts: tuple[str | None, ...]
 
     def best(self, count: int = 5, target: int = 0) -> np.ndarray:
         """The samples of highest SNR. To evaluate a model on such samples, pass `poi=`: it selects in each fold."""
@@ -68,9 +66,13 @@ class SignalToNoise(Result):
                 "peak_sample": self.samples[values.argmax()],
                 "noise_level": level,
                 "samples_above_noise": np.count_nonzero(values > level),
+                "leaks": bool(values.max() > level and doubt is None),
+                "doubt": doubt,
                 "values": values,
             }
-            for target, values, level in zip(self.targets, self.values, self.noise_levels, strict=True)
+            for target, values, level, doubt in zip(
+                self.targets, self.values, self.noise_levels, self.doubts, strict=True
+            )
         ]
 
     def view(self) -> View:
@@ -97,7 +99,13 @@ class SignalToNoise(Result):
         )
 
     def _conclusion(self, records: list[dict[str, Any]]) -> str:
-        leaking = [record for record in records if record["samples_above_noise"]]
+        leaking = [record for record in records if record["leaks"]]
+        doubted = [record for record in records if record["samples_above_noise"] and record["doubt"]]
+        if doubted and not leaking:
+            first = doubted[0]
+            return (
+                f"The result is inconclusive: the SNR of {first['target']} stands out, but {first['doubt']}."
+            )
         if not leaking:
             return (
                 "The result is inconclusive: no sample's SNR rises above what noise alone would give. The SNR sees "
@@ -108,6 +116,10 @@ class SignalToNoise(Result):
         return (
             f"{many}The SNR of {top['target']} peaks at {top['peak']:.6g}, at sample {top['peak_sample']}. "
             "This is an estimate that shows where the traces leak; the bounds say how much."
+            + "".join(
+                f" {record['target']} is not counted, since {record['doubt']}." for record in doubted[:1]
+            )
+            + f" Nor are {len(doubted) - 1} more." * (len(doubted) > 1)
         )
 
 
@@ -131,24 +143,66 @@ def _own_codes(target: Target) -> np.ndarray:
     )
 
 
+def _not_its_own(
+    data: Dataset, target: Target, x: Matrix, above: np.ndarray, units: np.ndarray | None
+) -> str | None:
+    """Why the leak of some samples, given by falling SNR, is not the target's, as under few keys it may not be."""
+    if len(above) == 0 or target.expression is None:
+        return None
+    # Only here, so that labels without a key load no models.
+    from infobound.leakage.profiling.public import MAX_TERMS, KeyCheck, public_input
+
+    if (public := public_input(target, data.fields)) is None:
+        return None
+    places = (
+        np.unique(np.geomspace(1, len(above), MAX_TERMS).astype(int)) - 1
+    )  # The input may outshine the target.
+    terms = above if len(above) <= MAX_TERMS else above[places]
+    return KeyCheck(target, data.fields, public, units).attribute(x, terms[:, None]).doubt
+
+
 @single_threaded_blas
-def snr(data: Dataset, *, samples: Samples = None) -> SignalToNoise:
-    """Var(E[x | y]) / E[Var(x | y)] for every sample and target, with classes weighted by their counts."""
+def snr(
+    data: Dataset, *, samples: Samples = None, align: Align = "auto", independent: bool = False
+) -> SignalToNoise:
+    """Var(E[x | y]) / E[Var(x | y)] for every sample and target, with classes weighted by their counts.
+
+    data: traces x samples, with one label a trace for each target.
+    samples: which to measure; by default all.
+    align: "auto", "none", or a window of samples to align on.
+    independent: the rows are not in the order of their capture, so labels in blocks are no sign of drift.
+
+    Returns a `SignalToNoise`, whose `values` is targets x samples.
+
+    >>> ib.snr(ib.Dataset(traces, labels)).values.argmax()
+    """
     require_dataset(data).require_targets()
     columns = named_samples(samples, data.x.shape[1])
 
-    def measure(kept: Dataset, _test: Dataset | None, hashes: Spool | None) -> tuple[Dataset, np.ndarray]:
-        return kept, snr_table(kept.x.take_columns(columns), _codes(kept), hashes=hashes)[0]
+    def measure(kept: Dataset, _test: Dataset | None, marks: Marks | None) -> tuple[Dataset, np.ndarray]:
+        return kept, snr_table(kept.x.take_columns(columns), _codes(kept), hashes=marks)[0]
 
-    data, values = on_screened(data, None, columns, measure)
-    targets = data.targets
+    data, values = on_screened(data, None, columns, measure, align)
+    targets, depends, x = data.targets, dependence(data, None, independent), data.x.take_columns(columns)
+    rows = int(effective_rows(depends))
+    levels = np.array([noise_level(rows, len(target.observed[0]), values.size) for target in targets])
+
+    def doubt(index: int) -> str | None:
+        above = np.flatnonzero(values[index] > levels[index])
+        above = above[np.argsort(-values[index, above])]
+        return depends.doubts[index] or _not_its_own(data, targets[index], x, above, depends.units)
+
     return SignalToNoise(
         targets=tuple(target.name for target in targets),
         samples=as_positions(columns),
         values=values,
-        noise_levels=np.array(
-            [noise_level(len(data), len(target.observed[0]), values.size) for target in targets]
-        ),
-        settings={"data": data.describe(), "samples": format_indices(columns)},
-        notes=data.notes,
+        noise_levels=levels,
+        doubts=tuple(map(doubt, range(len(targets)))),
+        settings={
+            "data": data.describe(),
+            "samples": format_indices(columns),
+            "align": str(align),
+            "independent": independent,
+        },
+        notes=(*data.notes, *depends.notes),
     )

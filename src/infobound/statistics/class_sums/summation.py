@@ -9,9 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from infobound.data.matrix import CHUNK_BYTES, Matrix
-from infobound.data.quality.copies import quick_hashes
 from infobound.data.quality.marks import Marks
-from infobound.data.spool import Spool
 from infobound.errors import DataError
 from infobound.runtime.parallel import even_spans, ordered_map, resources, spans
 from infobound.statistics.class_sums.kernels import LANES, STEP
@@ -21,6 +19,7 @@ from infobound.statistics.moments import Moments
 from infobound.statistics.subsets import Subsets
 
 T = TypeVar("T")
+Finish = Callable[[int, slice, Moments], T]
 
 MAX_MATRIX_SIDE = 10_000
 MAX_VALUES = 1 << 27
@@ -48,6 +47,12 @@ def worth_float32(x: Matrix) -> bool:
     """Whether a Gram matrix is large enough to try in float32, and has enough rows to be well conditioned."""
     rows, width = x.shape
     return x.dtype.itemsize <= 4 and width >= 128 and rows >= max(10 * width, 10_000)
+
+
+def strips_of(width: int, sums: int) -> list[slice]:
+    """Strips of samples that keep so many `sums` of each in cache."""
+    columns = SUM_BYTES // (8 * sums)
+    return spans(width, columns // LANES * LANES if columns > LANES else STEP)
 
 
 def class_moments(traces: Labelled, wanted: Wanted, origin: np.ndarray | None = None) -> Moments:
@@ -90,9 +95,8 @@ class ClassSums:
             for start, stop in itertools.pairwise(self.starts)
         ]
         self.sum_dtype, self.strips = np.dtype(np.float64), [slice(0, x.shape[1])]
-        if in_strips and not wanted.products:  # Narrow ones keep the sums in cache.
-            columns = SUM_BYTES // (8 * self.starts[-1] * (wanted.order - 1))
-            self.strips = spans(x.shape[1], columns // LANES * LANES if columns > LANES else STEP)
+        if in_strips and not wanted.products:
+            self.strips = strips_of(x.shape[1], self.starts[-1] * (wanted.order - 1))
         self.rows = self._plan_plain() if wanted.plain else self._plan_blocks()
 
     def _plan_blocks(self) -> list[slice]:
@@ -135,9 +139,13 @@ class ClassSums:
         return even_spans(count, count // 2 + 1) if one_long_task else rows
 
     def run(
-        self, finish: Callable[[Moments], T], label: str | None, hashes: Marks | Spool | None = None
+        self, finish: Callable[[Moments], T], label: str | None, hashes: Marks | None = None
     ) -> list[list[list[T]]]:
         """Strips x subsets x targets of `finish(moments)`. `hashes` collects the rows' marks on the way."""
+        return self.visit(lambda _target, _strip, moments: finish(moments), label, hashes)
+
+    def visit(self, finish: Finish[T], label: str | None, hashes: Marks | None = None) -> list[list[list[T]]]:
+        """The same for `finish(target, strip, moments)`. It runs on this machine, for several strips at once."""
         strips, where = self.strips, resources()
         if self.x.resident and len(strips) >= where.threads > 1 and where.executor is None and hashes is None:
             tables = ordered_map(lambda strip: self._pass([strip], finish), strips, label, local=True)
@@ -151,9 +159,9 @@ class ClassSums:
     def _pass(
         self,
         strips: Sequence[slice],
-        finish: Callable[[Moments], T],
+        finish: Finish[T],
         label: str | None = None,
-        hashes: Marks | Spool | None = None,
+        hashes: Marks | None = None,
     ) -> list[list[list[T]]]:
         tasks = [
             SumTask(
@@ -162,7 +170,7 @@ class ClassSums:
                 self.origin[strip],
                 self.cells.take(span),
                 self.wanted,
-                None if hashes is None or strip.start else getattr(hashes, "measure", quick_hashes),
+                None if hashes is None or strip.start else hashes.measure,
             )
             for span in self.rows
             for strip in strips
@@ -179,19 +187,19 @@ class ClassSums:
                     *(part.astype(np.float64) for part in sums[1:]),
                 ]
             if hashes is not None and hashed is not None:
-                getattr(hashes, "add", hashes.write)(hashed)
+                hashes.add(hashed)
         return [self._finish(strip, finish, *totals.pop(strip.start)) for strip in strips]
 
     def _finish(
         self,
         strip: slice,
-        finish: Callable[[Moments], T],
+        finish: Finish[T],
         sums: np.ndarray,
         squares: np.ndarray,
         *higher: np.ndarray,
     ) -> list[list[T]]:
         table: list[list[T]] = [[] for _ in self.subsets.members]
-        for counts, first in zip(self.counts, self.starts, strict=False):
+        for target, (counts, first) in enumerate(zip(self.counts, self.starts, strict=False)):
             groups = []
             for group, count in enumerate(counts):
                 own = slice(first + group * len(count), first + (group + 1) * len(count))
@@ -208,5 +216,7 @@ class ClassSums:
                     )
                 )
             for row, members in zip(table, self.subsets.members, strict=True):
-                row.append(finish(functools.reduce(operator.add, itertools.compress(groups, members))))
+                row.append(
+                    finish(target, strip, functools.reduce(operator.add, itertools.compress(groups, members)))
+                )
         return table

@@ -1,0 +1,1 @@
+"""Whether two groups of traces differ, at any order."""
