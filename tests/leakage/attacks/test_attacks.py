@@ -8,8 +8,8 @@ from sklearn.dummy import DummyClassifier
 
 import infobound as ib
 from infobound.data.targets.ciphers.aes import SBOX
-from infobound.leakage.attacks.rank import information_needed
-from infobound.models.share_wise import xor_convolve
+from infobound.leakage.theorems import information_needed
+from infobound.models.sharing import xor_convolve
 
 PROFILING = ib.Simulation(aes=True, snr=1, label="hw")
 FIXED = ib.Simulation(aes=True, snr=1, label="hw", key="c0" * 16)

@@ -5,7 +5,12 @@ import click
 import infobound as ib
 from infobound.cli.options.counts import COUNT
 from infobound.cli.options.data import takes_data_and_test
-from infobound.cli.options.leakage import models_option, takes_profiling
+from infobound.cli.options.leakage import (
+    models_option,
+    posteriors_option,
+    predictions_option,
+    takes_profiling,
+)
 from infobound.cli.output import seed_option, shows_result
 
 
@@ -13,7 +18,9 @@ from infobound.cli.output import seed_option, shows_result
 @shows_result
 @takes_data_and_test
 @takes_profiling
-@models_option("pooled")
+@models_option("auto")
+@predictions_option
+@posteriors_option
 @click.option("--max-traces", type=COUNT, help="The longest attack.  [default: all attack traces]")
 @click.option(
     "--experiments", type=click.IntRange(min=1), default=200, show_default=True, help="Attacks to run."

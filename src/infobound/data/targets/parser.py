@@ -111,6 +111,13 @@ def tables_used(texts: str | Iterable[str] | None) -> set[str]:
     }
 
 
+def public_inputs(texts: Sequence[str]) -> list[str]:
+    """Targets that read the same fields and tables as these, but no key."""
+    tables, names = tables_used(texts), dict.fromkeys(name for text in texts for name in fields_used(text))
+    inputs = [f"{name}[0] & 1" for name in names if name not in tables and not is_key(name)]
+    return [*inputs, *(f"{table}({bit}) & 1" for table in sorted(tables) for bit in inputs[:1])]
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     close = difflib.get_close_matches(name.lower(), list(known), 1)
     return f" Did you mean '{close[0]}'?" if close else ""

@@ -1,8 +1,7 @@
-"""The measured rank of a key byte against the number of attack traces."""
+"""The measured rank of each key part, and of the full key, against the number of attack traces."""
 
-import functools
-import math
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -10,134 +9,212 @@ import numpy as np
 from infobound.checks import whole
 from infobound.data.dataset import Dataset, require_dataset
 from infobound.data.labels import Target
-from infobound.data.targets.keys import KeyPart, fixed_key, key_parts, labels_under_guesses
+from infobound.data.priors import choose_prior
+from infobound.data.quality.dependence import dependence
+from infobound.data.targets.evaluation import Rows
+from infobound.data.targets.keys import KeyPart, fixed_value, only_key_part
+from infobound.data.targets.parser import parse
 from infobound.errors import DataError
+from infobound.leakage.attacks.experiments import Outcomes, Plan, better_guess, evidence_for
+from infobound.leakage.attacks.full_key import FullKey, rank_brackets
 from infobound.leakage.attacks.results import ByteRank, KeyRank
-from infobound.leakage.profiling.gathering import Campaign, Study
+from infobound.leakage.attacks.success import round_counts, success_band, traces_needed
+from infobound.leakage.detection.units import effective_rows
+from infobound.leakage.profiling.credit import Credits
 from infobound.leakage.profiling.options import Profiling, ProfilingKeywords
 from infobound.leakage.profiling.pipeline import prepare
+from infobound.leakage.profiling.posteriors import Posteriors, write_posteriors
+from infobound.leakage.profiling.predictions import Given, Predictions
+from infobound.leakage.profiling.screening import screen
+from infobound.leakage.profiling.validation import HeldOut
+from infobound.leakage.theorems import information_needed
 from infobound.models.base import Model
-from infobound.runtime.jit import jit
-from infobound.runtime.parallel import ordered_map, single_threaded_blas, spans
+from infobound.results import Estimate
+from infobound.runtime.output import PathLike, check_output
+from infobound.runtime.parallel import single_threaded_blas
 from infobound.runtime.progress import track
 from infobound.statistics.labelled import Labelled
-from infobound.statistics.loss import block_rows, log_softmax
-from infobound.statistics.subsets import Subsets
 
 MAX_ATTACK_TRACES = 200_000
+MAX_EVIDENCE = 1 << 26  # Attack traces x guesses.
 MAX_EXPERIMENTS = 100_000
+MOST_RANKED = 200
+MOST_LEADS = 1 << 25
+KEY_ROWS = 1 << 16  # Enough to tell how often a key is used.
 
 
-def information_needed(success: float, guesses: int) -> float:
-    """Fano's bound on the bits needed to find a uniform key with this success rate (de Cherisey et al.)."""
-    miss = 1 - success
-    return (
-        math.log2(guesses) + success * math.log2(success) + miss * (math.log2(miss) - math.log2(guesses - 1))
-    )
+@dataclass(frozen=True, eq=False)
+class _Attacker:
+    """A fitted model, and the attack traces as it takes them. `target` is a position among the targets."""
+
+    target: int
+    name: str
+    fitted: Model
+    traces: Labelled
+    samples: np.ndarray
+    pi: Estimate
+    doubt: str | None
 
 
-@jit
-def _attack(evidence: np.ndarray, order: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """After each count of traces, how many guesses beat the true key (guess 0), and how many tie with it."""
-    totals = np.zeros(evidence.shape[1])
-    outcome = np.zeros((len(counts), 2))
-    used = 0
-    for step in range(len(counts)):
-        while used < counts[step]:
-            line = evidence[order[used]]
-            for guess in range(len(totals)):
-                totals[guess] += line[guess]
-            used += 1
-        rounding = 1e-9 * used
-        for guess in range(1, len(totals)):
-            lead = totals[guess] - totals[0]
-            outcome[step, 0] += lead > rounding
-            outcome[step, 1] += abs(lead) <= rounding
-    return outcome
+@dataclass(frozen=True, eq=False)
+class _Setting:
+    """Who attacks what. `profiled` is None where the traces that made the predictions are unknown."""
+
+    profiled: Dataset | None
+    attacked: Dataset
+    attackers: Sequence[_Attacker]
+    settings: dict[str, Any]
+    notes: tuple[str, ...]
 
 
 def _key_part(data: Dataset, target: Target) -> KeyPart:
-    parts = key_parts(target, data.fields)
-    if len(parts) != 1:
+    if target.expression is None:
         raise DataError(
-            f"A key rank needs a target that reads exactly one key byte, such as 'sbox(plaintext[0] ^ key[0])', "
-            f"but '{target.name}' reads {len(parts)}. Give it with --target."
+            "A key rank needs a target that reads exactly one key byte or other key part, such as "
+            f"'sbox(plaintext[0] ^ key[0])', but '{target.name}' is stored labels. Give it with --target."
         )
-    return parts[0]
+    return only_key_part(parse(target.expression, data.fields)[0], data.fields)
 
 
-def _evidence(fitted: Model, traces: Labelled, guessed: np.ndarray) -> np.ndarray:
-    """Rows x guesses of log-likelihoods, with the prior removed. A class unknown to the model counts as neutral."""
-    evidence = np.empty(guessed.shape, np.float32)
+def _by_profiling(data: Dataset, options: Profiling) -> _Setting:
+    if options.test is None and data.test is None:
+        cut = len(data) * 4 // 5
+        note = f"With no attack traces given, the last {len(data) - cut:,} rows are attacked."
+        options = replace(options, test=data.take(slice(cut, None)).replace(notes=(note,)))
+        data = data.take(slice(cut))
+    campaign = prepare(data, options)
+    if campaign.test is None:
+        raise DataError("The attack traces are copies of the profiling traces. Give others with --test.")
+    models = options.models_by_name(options.default_attackers(campaign.classes, len(campaign.data)))
+    credits = [Credits(campaign, target) for target in range(len(campaign.studies))]
 
-    def fill(span: slice) -> None:
-        ratios = log_softmax(fitted.logits(traces.x.take(span).read_finite())) - np.log(traces.prior)
-        codes = np.minimum(np.searchsorted(traces.classes, guessed[span]), len(traces.classes) - 1)
-        evidence[span] = np.where(
-            traces.classes[codes] == guessed[span], np.take_along_axis(ratios, codes, 1), 0
+    def attackers() -> Iterator[_Attacker]:
+        for name, model in models.items():
+            for target, (study, fitted) in enumerate(
+                zip(campaign.studies_for(model), campaign.fits(model), strict=True)
+            ):
+                assert study.test is not None
+                traces, terms = study.narrowed(study.test), fitted.main_terms()
+                scores = HeldOut.of("held out", [(fitted.plain_logits(), traces)]).scores
+                pi = (scores if campaign.textbook else scores.safest()).estimate()
+                samples = study.final_samples if terms is None else study.final_samples[np.unique(terms)]
+                yield _Attacker(
+                    target, name, fitted, traces, samples, pi, credits[target].of(study, fitted).doubt
+                )
+
+    ordered = sorted(attackers(), key=lambda attacker: attacker.target)
+    notes = campaign.notes_with(note for attacker in ordered for note in attacker.fitted.notes_)
+    settings = campaign.settings | {"models": list(map(repr, models.values()))}
+    return _Setting(campaign.data, campaign.test, ordered, settings, notes)
+
+
+def _by_predictions(data: Dataset, options: Profiling, source: Any) -> _Setting:
+    if options.models is not None or options.shares:
+        raise DataError("Predictions take the place of a model. Leave out --model and --share.")
+    test = options.test or data.test
+    if test is not None and not test.targets:
+        test = test.replace(targets=test.evaluate([target.expression or "" for target in data.targets]))
+    predictions = Predictions.read(source, test or data)
+    attacked, attackers, priors = screen(predictions.scored, None)[0], [], []
+    for target, doubt in enumerate(dependence(attacked, None, options.independent).doubts):
+        priors.append(choose_prior(attacked.targets[target], options.prior))
+        traces = predictions.labelled(attacked, target, priors[-1])
+        fitted, samples = Given().learn(traces), np.empty(0, np.intp)
+        attackers.append(
+            _Attacker(target, fitted.name, fitted, traces, samples, fitted.scores(traces).estimate(), doubt)
         )
-
-    list(
-        ordered_map(
-            fill,
-            spans(len(traces), block_rows(max(guessed.shape[1], len(traces.prior)), traces.x.shape[1])),
-            local=True,
+    notes = [*attacked.notes, *(note for prior in priors for note in prior.notes), predictions.note]
+    if test is None:
+        notes.append(
+            "The profiling traces are not given. If they had this same fixed key, a rank is no evidence."
         )
+    settings = {
+        "data": data.describe(),
+        "test": attacked.describe(),
+        "predictions": predictions.describe(),
+        "prior": ", ".join(dict.fromkeys(prior.name for prior in priors)),
+    }
+    return _Setting(
+        None if test is None else data, attacked, attackers, settings, tuple(dict.fromkeys(notes))
     )
-    return evidence
 
 
-def _rank_byte(
-    campaign: Campaign, study: Study, target: Target, name: str, model: Model, settings: dict[str, Any]
-) -> tuple[ByteRank, list[str]]:
-    assert campaign.test is not None and study.test is not None
-    fitted = model.for_prediction().learn(study.narrowed(study.train))
-    test, attack = study.narrowed(study.test), campaign.test.take(slice(MAX_ATTACK_TRACES))
-    part = _key_part(attack, target)
-    guessed = labels_under_guesses(part, attack.fields)
-    evidence = _evidence(fitted, test.take(slice(len(attack))), guessed)
-    largest = min(len(attack), settings["max_traces"] or len(attack))
-    counts = np.unique(np.geomspace(1, largest, 100).round().astype(np.int64))
-    experiment = functools.partial(_experiment, evidence, counts, settings["seed"])
-    outcomes = np.array(list(ordered_map(experiment, range(settings["experiments"]), local=True)))
-    ranks = 1 + outcomes[..., 0] + outcomes[..., 1] / 2
-    successes = ((outcomes[..., 0] == 0) / (1 + outcomes[..., 1])).mean(axis=0)
-    pi = fitted.scores(test).estimate()
-    reached = np.flatnonzero(np.minimum.accumulate(successes[::-1])[::-1] >= settings["success"])
-    key = fixed_key(study.target, campaign.data.fields)
+def _key_shares(part: KeyPart, data: Dataset) -> np.ndarray:
+    """The share of the traces that have each value of the part."""
+    values = part.values(Rows(data.fields, slice(0, len(data), len(data) // KEY_ROWS + 1)))
+    return np.bincount(values, minlength=part.guesses) / len(values)
+
+
+def _favoured(part: KeyPart, profiled: Dataset | None, shares: np.ndarray) -> bool:
+    """Whether profiling used keys of these `shares` so often that learning the public input would rank them first."""
+    if profiled is None:
+        return False
+    often = min(max(8 / part.guesses, 10 / len(profiled)), (1 + 1 / part.guesses) / 2)
+    return bool(_key_shares(part, profiled) @ shares >= often)
+
+
+def _attack_part(
+    setting: _Setting, attacker: _Attacker, part: KeyPart, plan: Plan, rows: int, spare: float, success: float
+) -> tuple[ByteRank, Outcomes]:
+    """On the first so many `rows`, which are worth `spare` independent ones."""
+    fields = setting.attacked.fields
+    evidence = evidence_for(attacker.fitted, attacker.traces.take(slice(rows)), part, fields)
+    outcomes, pi = plan.run(evidence), attacker.pi
+    rates, shares = outcomes.wins.mean(axis=0), _key_shares(part, setting.attacked)
+    needed = traces_needed(plan.counts, rates, success, plan.attacks, spare)
+    fits_better = None
+    if fixed_value(part.leaf, fields) is not None and (step := better_guess(evidence, spare)) is not None:
+        fits_better = int(part.moved(np.array([shares.argmax()]), np.array([step]))[0])
+        if _favoured(part, setting.profiled, np.arange(part.guesses) == fits_better):
+            fits_better = None  # A model that has learnt the public input always names the profiling key.
     rank = ByteRank(
-        target=study.target.name,
+        target=setting.attacked.targets[attacker.target].name,
         key_byte=str(part.leaf),
         guesses=part.guesses,
-        model=name,
-        samples=study.final_samples,
+        model=attacker.name,
+        samples=attacker.samples,
         pi=pi,
-        counts=counts,
-        guessing_entropy=ranks.mean(axis=0),
-        rank_band=np.quantile(ranks, [0.05, 0.95], axis=0),
-        success_rate=successes,
+        counts=plan.counts,
+        guessing_entropy=outcomes.ranks.mean(axis=0),
+        rank_band=np.quantile(outcomes.ranks, [0.05, 0.95], axis=0),
+        success_rate=rates,
         # Experiments share their traces, so only as many count as could have been run on separate ones.
-        success_band=_success_band(successes, np.minimum(len(outcomes), len(attack) / counts)),
-        traces_measured=int(counts[reached[0]]) if len(reached) else None,
-        traces_predicted=information_needed(settings["success"], part.guesses) / pi.value
+        success_band=success_band(rates, np.minimum(plan.attacks, spare / plan.counts)),
+        traces_measured=needed.traces,
+        traces_range=(needed.low, needed.high),
+        traces_predicted=information_needed(success, part.guesses) / pi.value
         if pi.value > 2 * pi.se
         else None,
-        same_key=key is not None and key == fixed_key(target, attack.fields),
-        repeatable=bool(len(reached) and 2 * counts[reached[0]] <= len(attack)),
+        same_key=_favoured(part, setting.profiled, shares),
+        repeatable=needed.repeatable,
+        fits_better=fits_better,
+        doubt=attacker.doubt,
     )
-    return rank, fitted.notes_
+    return rank, outcomes
 
 
-def _experiment(evidence: np.ndarray, counts: np.ndarray, seed: int, number: int) -> np.ndarray:
-    order = np.random.default_rng([seed, number]).choice(len(evidence), counts[-1], replace=False)
-    return _attack(evidence, order, counts)
+def _plan(parts: Sequence[KeyPart], longest: int, experiments: int, seed: int) -> Plan:
+    coarse = round_counts(1, longest)
+    counts = np.union1d(np.geomspace(1, longest, 100).round().astype(np.int64), coarse)
+    guesses = {part.leaf: part.guesses for part in parts}
+    ranked = min(experiments, MOST_RANKED, max(1, MOST_LEADS // (len(coarse) * sum(guesses.values()))))
+    return Plan(experiments, counts, seed, ranked * (len(guesses) > 1), coarse)
 
 
-def _success_band(rate: np.ndarray, trials: np.ndarray, z: float = 1.96) -> np.ndarray:
-    """Wilson's interval. While the rate holds up, more traces keep the lower end that fewer have reached."""
-    centre = (rate * trials + z * z / 2) / (trials + z * z)
-    half = z * np.sqrt(rate * (1 - rate) * trials + z * z / 4) / (trials + z * z)
-    return np.clip([np.minimum(np.maximum.accumulate(centre - half), rate), centre + half], 0, 1)
+def _full_key(
+    best: dict[str, tuple[ByteRank, Outcomes]], plan: Plan, spare: float, success: float
+) -> FullKey | None:
+    if len(best) < 2:
+        return None
+    ranks, outcomes = zip(*best.values(), strict=True)
+    rates = np.prod([each.wins for each in outcomes], axis=0).mean(axis=0)
+    return FullKey.of(
+        {rank.key_byte: rank.guesses for rank in ranks},
+        plan.ranked_counts,
+        rank_brackets([each.leads for each in outcomes]),
+        rates[plan.counts.searchsorted(plan.ranked_counts)],
+        traces_needed(plan.counts, rates, success, plan.attacks, spare),
+    )
 
 
 @single_threaded_blas
@@ -148,17 +225,27 @@ def key_rank(
     max_traces: int | None = None,
     experiments: int = 200,
     success: float = 0.9,
+    predictions: Any = None,
+    posteriors: PathLike | None = None,
     **profiling: Unpack[ProfilingKeywords],
 ) -> KeyRank:
     """Profile on `data`, then attack `test`: guessing entropy and success rate against the number of traces.
 
-    Each target is an expression that reads one key byte. Guesses are taken relative to each trace's own key,
+    Each target is an expression that reads one key part. Guesses are taken relative to each trace's own key,
     so the attack traces may have one key or many. Without test traces, the last fifth of the rows is attacked.
 
     max_traces: the longest attack; by default all attack traces, up to 200,000.
     experiments: how many attacks to run, each on a random order of the traces.
     success: the success rate whose trace count is reported.
-    The other arguments are those of `information_bounds`. The default model is pooled templates.
+    predictions: in place of a model, a file or an array of probabilities or logits: attack traces x classes, or
+        attack traces x targets x classes. Without test traces, they are for all of `data`.
+    posteriors: an .npz file in which to save each model's posteriors for the attack traces.
+    The other arguments are those of `information_bounds`. The default model is `auto`.
+
+    Returns a `KeyRank`, with a `ByteRank` for each target and model and, for several key parts, the `full_key`.
+
+    >>> result = ib.key_rank(ib.load("profiling.h5", target="sbox(plaintext ^ key)", test="attack.h5"))
+    >>> result.full_key.traces_measured, result.full_key.log2_rank
     """
     options = Profiling(models, **profiling)
     experiments = whole("experiments", experiments, 1, MAX_EXPERIMENTS)
@@ -166,28 +253,39 @@ def key_rank(
     guesses = min(_key_part(data, target).guesses for target in require_dataset(data).require_targets())
     if not 1 / guesses < success < 1:
         raise DataError(f"A key rank takes a success rate above 1/{guesses} and below 1, not {success}.")
-    if options.test is None and data.test is None:
-        cut = len(data) * 4 // 5
-        note = f"With no attack traces given, the last {len(data) - cut:,} rows are attacked."
-        options = replace(options, test=data.take(slice(cut, None)).replace(notes=(note,)))
-        data = data.take(slice(cut))
-    campaign = prepare(data, options, lambda rows, _: Subsets.whole(rows))
-    if campaign.test is None:
-        raise DataError("The attack traces are copies of the profiling traces. Give others with --test.")
-    chosen = options.models_by_name([] if options.shares else ["pooled"])
-    settings = {
-        "max_traces": max_traces,
-        "experiments": experiments,
-        "success": success,
-        "seed": options.seed,
-    }
-    pairs = zip(campaign.studies, campaign.test.targets, strict=True)
-    jobs = [(study, target, *named) for study, target in pairs for named in chosen.items()]
-    ranks, notes = zip(
-        *(_rank_byte(campaign, *job, settings) for job in track(jobs, "Attacking", len(jobs))), strict=True
+    if posteriors is not None:
+        check_output(posteriors, data.files)
+    setting = (
+        _by_profiling(data, options) if predictions is None else _by_predictions(data, options, predictions)
     )
-    return KeyRank(
-        results=ranks,
-        settings=campaign.settings | {"models": list(map(repr, chosen.values()))} | settings,
-        notes=campaign.notes_with(note for group in notes for note in group),
+    attacked, notes = setting.attacked, setting.notes
+    parts = [_key_part(attacked, target) for target in attacked.targets]
+    rows = min(len(attacked), MAX_ATTACK_TRACES, MAX_EVIDENCE // max(part.guesses for part in parts))
+    if rows < len(attacked):
+        notes += (f"The attacks draw on the first {rows:,} of the {len(attacked):,} attack traces.",)
+    spare = effective_rows(dependence(attacked.take(slice(rows)), None, options.independent))
+    plan = _plan(parts, min(rows, max_traces or rows), experiments, options.seed)
+
+    ranks: list[ByteRank] = []
+    best: dict[str, tuple[ByteRank, Outcomes]] = {}  # For each key part, the attack of the highest PI.
+    for attacker in track(setting.attackers, "Attacking", len(setting.attackers)):
+        rank, outcomes = _attack_part(setting, attacker, parts[attacker.target], plan, rows, spare, success)
+        ranks.append(rank)
+        if rank.key_byte not in best or rank.pi.value > best[rank.key_byte][0].pi.value:
+            best[rank.key_byte] = rank, outcomes
+    asked = {"max_traces": max_traces, "experiments": experiments, "success": success, "seed": options.seed}
+    result = KeyRank(
+        results=tuple(ranks),
+        full_key=_full_key(best, plan, spare, success),
+        settings=setting.settings | asked,
+        notes=notes,
     )
+    if posteriors is not None:
+        entries = [
+            Posteriors(
+                rank.target, each.name, [(each.fitted.plain_logits(), each.traces)], attacked.x.row_numbers
+            )
+            for rank, each in zip(ranks, setting.attackers, strict=True)
+        ]
+        write_posteriors(posteriors, entries, result.input_files())
+    return result

@@ -5,7 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from infobound.leakage.attacks.full_key import CLEAR_BITS, FullKey
+from infobound.leakage.attacks.success import SEPARATE, in_words
 from infobound.results import Estimate, Result
+from infobound.results.result import plain
 from infobound.results.views import Column, LineChart, Series, Table, View
 
 MAX_BANDS = 4
@@ -13,15 +16,17 @@ MAX_BANDS = 4
 
 @dataclass(frozen=True, eq=False)
 class ByteRank:
-    """One model's attack on one key byte, after each of `counts` traces. Every figure is an estimate.
+    """One model's attack on one key part, after each of `counts` traces. Every figure is an estimate.
 
-    guessing_entropy: the mean rank of the true byte, from 1 (first) to `guesses`. Ties share the middle rank.
+    guessing_entropy: the mean rank of the true part, from 1 (first) to `guesses`. Ties share the middle rank.
     rank_band, success_band: the 5% and 95% quantiles of the rank; a 95% interval on the success rate.
-    traces_measured: from how many traces on the success rate was reached, if it was.
+    traces_measured, traces_range: from how many traces on the success rate was reached, if it was; and a 95% range
+        that allows for the luck of the attack traces. Its upper end is None beyond the longest attack.
     traces_predicted: Fano's bound with PI in place of the MI. A real attack can need fewer.
-    same_key: profiling and attack share one fixed key, so the rank is no evidence of key recovery.
-    repeatable: that count is at most half of the attack traces. Longer attacks are all much the same attack,
-        which luck alone wins once in `guesses` times.
+    same_key: profiling and attack share one key or a few, so the rank is no evidence of key recovery.
+    repeatable: that count is at most an eighth of the attack traces. Longer attacks share too much of their luck.
+    fits_better: a value of the part that explains the attack traces plainly better than the stated one.
+    doubt: why the way of capturing allows no claim, if so.
     """
 
     target: str
@@ -36,23 +41,27 @@ class ByteRank:
     success_rate: np.ndarray
     success_band: np.ndarray
     traces_measured: int | None
+    traces_range: tuple[int | None, int | None]
     traces_predicted: float | None
     same_key: bool
     repeatable: bool
+    fits_better: int | None
+    doubt: str | None
 
     @property
     def recovered(self) -> bool:
-        return self.repeatable and not self.same_key
+        return self.repeatable and not self.same_key and self.doubt is None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class KeyRank(Result):
-    """`results` has one `ByteRank` for each target and model."""
+    """`results` has one `ByteRank` for each target and model. `full_key` joins each part's attack of highest PI."""
 
     kind = "rank"
     unit = "trace"
 
     results: tuple[ByteRank, ...]
+    full_key: FullKey | None = None
 
     def __getitem__(self, index: int) -> ByteRank:
         return self.results[index]
@@ -63,14 +72,18 @@ class KeyRank(Result):
             {name: getattr(rank, name) for name in names} | {"guarantee": "estimate"} for rank in self.results
         ]
 
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"full_key": plain(self.full_key)}
+
     def view(self) -> View:
         settings, largest = self.settings, int(self.results[0].counts[-1])
         rate = f"{100 * settings['success']:g}%"
         columns = [
-            Column("Key byte"),
+            Column("Key part"),
             Column("Model"),
             Column("PI (bit)", 5),
             Column(f"Traces for {rate}"),
+            Column("95% range"),
             Column("Predicted from PI", 1),
             Column(f"Mean rank at {largest:,}", 1),
         ]
@@ -80,13 +93,17 @@ class KeyRank(Result):
                 rank.model,
                 rank.pi.value,
                 rank.traces_measured,
+                rank.traces_measured
+                and f"{rank.traces_range[0]:,} to "
+                + (f"{rank.traces_range[1]:,}" if rank.traces_range[1] else "?"),
                 rank.traces_predicted,
                 float(rank.guessing_entropy[-1]),
             )
             for rank in self.results
         ]
+        profiled = "" if "predictions" in settings else f"{settings['data']['rows']:,} to profile, "
         facts = [
-            ("Traces", f"{settings['data']['rows']:,} to profile, {settings['test']['rows']:,} to attack"),
+            ("Traces", f"{profiled}{settings['test']['rows']:,} to attack"),
             ("Attacks", f"{settings['experiments']:,}, each on a random order of the attack traces"),
             ("Prior", settings["prior"]),
         ]
@@ -112,8 +129,11 @@ class KeyRank(Result):
             self._conclusion(rate, largest),
             facts,
             (),
-            [Table("Attacks (estimates)", columns, rows)],
-            charts,
+            [
+                Table("Attacks (estimates)", columns, rows),
+                *([self.full_key.table()] if self.full_key else []),
+            ],
+            [*([self.full_key.chart()] if self.full_key else []), *charts],
         )
 
     def _series(self, curve: str, band: str) -> list[Series]:
@@ -129,50 +149,84 @@ class KeyRank(Result):
         ]
 
     def _conclusion(self, rate: str, largest: int) -> str:
+        if objection := self._objection():
+            return objection
+        shared = list(dict.fromkeys(rank.key_byte for rank in self.results if rank.same_key))
+        if self.full_key is None or shared or any(rank.doubt for rank in self.results):
+            caveat = f" Not counted, for being the same in profiling and attack: {', '.join(shared)}."
+            return self._on_parts(rate, largest) + caveat * bool(shared)
+        key, parts = self.full_key, self._on_parts(rate, largest)
+        name = key.name[0].upper() + key.name[1:]
+        if key.repeatable:
+            needed = in_words(key.traces_measured, key.traces_range)
+            return f"{name} is recovered in {rate} of attacks from {needed}. {key.remaining()}"
+        if key.traces_measured is not None and key.bits >= CLEAR_BITS:
+            return (
+                f"{name} is recovered. It ranks first from about {key.traces_measured:,} traces, but to measure "
+                f"a success rate there takes {SEPARATE * key.traces_measured:,} independent attack traces. "
+                f"{key.remaining()}"
+            )
+        if key.searchable is not None:
+            return f"{name} is within reach of a search, though not first. {key.remaining()} {self._tally()}"
+        return f"{parts} Of {key.name}, {largest:,} traces leave a median rank of 2^{key.log2_rank[-1]:.0f}."
+
+    def _objection(self) -> str | None:
+        """Why the ranks say nothing about finding a key, if so."""
+        if better := {rank.key_byte: rank for rank in self.results if rank.fits_better is not None}:
+            values = [
+                f"{part} = {rank.fits_better:{'#04x' if rank.guesses.bit_count() == 1 else 'd'}}"
+                for part, rank in better.items()
+            ]
+            return (
+                f"The stated key does not fit the attack traces: another fits better ({', '.join(values[:16])}). "
+                "So these ranks, which are those of the stated key, show no security. If that key was assumed from "
+                "the profiling traces, give the right one with --test-field."
+            )
         if all(rank.same_key for rank in self.results):
             return (
-                "These ranks are no evidence that a key can be found: the profiling and attack traces share one fixed "
-                "key, so a model that had learnt only the plaintext or ciphertext would rank it first too. "
-                "Profile with random keys, or attack traces of another key."
+                "These ranks are no evidence that a key can be found: the profiling and attack traces are given one "
+                "fixed key, or the same few, so a model that had learnt only the plaintext or ciphertext would "
+                "rank it first too. Use cpa, which needs no profiling, or profile with random keys, or attack "
+                "traces of another key."
             )
-        ordered = sorted(
-            (rank for rank in self.results if rank.recovered), key=lambda rank: -(rank.traces_measured or 0)
-        )
-        best = {rank.key_byte: rank for rank in ordered}  # Each byte keeps its quickest model.
-        shared = sorted({rank.key_byte for rank in self.results if rank.same_key})
-        caveat = (
-            f" Not counted, for being the same in profiling and attack: {', '.join(shared)}."
-            if shared
-            else ""
-        )
-        reached = {rank.key_byte for rank in self.results if rank.traces_measured and not rank.same_key}
-        if unconfirmed := sorted(reached - best.keys()):
-            caveat += (
-                f" Ranked first, but only with over half of the attack traces: {', '.join(unconfirmed)}. That is "
-                f"in effect one attack, which luck wins once in {min(rank.guesses for rank in self.results):,} times. "
-                "Confirm it with more attack traces."
+        return f"Inconclusive: {self.results[0].doubt}." if all(rank.doubt for rank in self.results) else None
+
+    def _quickest(self) -> dict[str, ByteRank]:
+        """Each recovered part's quickest attack."""
+        recovered = (rank for rank in self.results if rank.recovered)
+        return {
+            rank.key_byte: rank for rank in sorted(recovered, key=lambda rank: -(rank.traces_measured or 0))
+        }
+
+    def _tally(self) -> str:
+        total = len({rank.key_byte for rank in self.results})
+        return f"{len(self._quickest())} of {total} key parts are recovered on their own."
+
+    def _on_parts(self, rate: str, largest: int) -> str:
+        best = self._quickest()
+        reached = [
+            rank for rank in self.results if rank.traces_measured and not (rank.same_key or rank.doubt)
+        ]
+        caveat = ""
+        if unconfirmed := list(dict.fromkeys(rank.key_byte for rank in reached if rank.key_byte not in best)):
+            caveat = (
+                f" Ranked first, but only with over an eighth of the attack traces: {', '.join(unconfirmed)}. "
+                "Such attacks share their luck, so confirm it with more attack traces."
             )
         if not best and unconfirmed:
             return f"Inconclusive: the attack traces are too few to measure a success rate of {rate}.{caveat}"
         if not best:
             return (
                 f"Inconclusive: no attack reached a success rate of {rate} within {largest:,} traces. "
-                f"Other models, other samples and more traces were not tested.{caveat}"
+                "Other models, other samples and more traces were not tested."
             )
         hardest = max(best.values(), key=lambda rank: rank.traces_measured or 0)
-        total = len({rank.key_byte for rank in self.results})
-        opening = (
-            f"{len(best)} of {total} key bytes are recovered. The hardest of them, {hardest.key_byte},"
-            if total > 1
-            else hardest.key_byte
-        )
-        predicted = hardest.traces_predicted
+        several = len({rank.key_byte for rank in self.results}) > 1
+        opening = f"{self._tally()} The hardest of them, {hardest.key_byte}," if several else hardest.key_byte
+        needed, predicted = in_words(hardest.traces_measured, hardest.traces_range), hardest.traces_predicted
         prediction = (
             ""
             if predicted is None
             else f" Its PI predicts {predicted:,.1f}, an estimate that can overstate security."
         )
-        return (
-            f"{opening} is recovered in {rate} of attacks from {hardest.traces_measured:,} traces, by {hardest.model}."
-            f"{prediction}{caveat}"
-        )
+        return f"{opening} is recovered in {rate} of attacks from {needed}, by {hardest.model}.{prediction}{caveat}"

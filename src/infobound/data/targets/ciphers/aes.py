@@ -54,6 +54,29 @@ def key_schedule(key: Any) -> np.ndarray:
     return np.concatenate(words, axis=-1).reshape(*key.shape[:-1], rounds + 1, 16)
 
 
+def first_key(round_key: np.ndarray, number: int) -> np.ndarray:
+    """The 16-byte key whose round key `number` this is."""
+    words, constants = round_key.reshape(4, 4).copy(), [1]
+    for _ in range(number):
+        constants.append(_double(constants[-1]))
+    for constant in reversed(constants[:-1]):
+        words[1:] ^= words[:-1].copy()
+        words[0] ^= SBOX[np.roll(words[3], -1)]
+        words[0, 0] ^= constant
+    return words.ravel()
+
+
+def encrypt(blocks: np.ndarray, key: Any) -> np.ndarray:
+    """Rows x 16 bytes under one key."""
+    first, *middle, last = key_schedule(key)
+    doubled, state = np.array([_double(byte) for byte in range(256)], np.uint8), blocks ^ first
+    for round_key in middle:
+        columns = SBOX[state[:, SHIFT_ROWS]].reshape(-1, 4, 4)
+        others = columns ^ np.bitwise_xor.reduce(columns, axis=2, keepdims=True)
+        state = (others ^ doubled[columns ^ np.roll(columns, -1, axis=2)]).reshape(-1, 16) ^ round_key
+    return SBOX[state[:, SHIFT_ROWS]] ^ last
+
+
 AES = Cipher(
     tables={"sbox": SBOX, "inv_sbox": INV_SBOX},
     permutations={"shift_rows": SHIFT_ROWS, "inv_shift_rows": INV_SHIFT_ROWS},

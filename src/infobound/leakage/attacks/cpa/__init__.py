@@ -1,0 +1,1 @@
+"""The attack that needs no profiling: correlation power analysis."""

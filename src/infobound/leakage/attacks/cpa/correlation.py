@@ -1,0 +1,267 @@
+"""The correlation of every guess with every sample, after growing numbers of traces."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from infobound.data.counting import count_codes
+from infobound.data.matrix import Matrix
+from infobound.data.quality.marks import Marks
+from infobound.errors import DataError
+from infobound.leakage.attacks.cpa.hypotheses import Hypotheses
+from infobound.runtime.jit import jit_sums, larger, read_only
+from infobound.runtime.parallel import ordered_map, spans
+from infobound.statistics.class_sums.summation import ClassSums, strips_of, typical_row
+from infobound.statistics.moments import Moments
+
+PANEL_VALUES = 1 << 25  # Products held at once. Those that tasks return are a quarter of that.
+TASK_OPERATIONS = 1 << 35
+BLOCK_VALUES = 1 << 21
+FEW_ROWS = 256
+
+
+@jit_sums
+def _centre(sums: np.ndarray, counts: np.ndarray, origin: np.ndarray, centred: np.ndarray) -> np.ndarray:
+    """Move each cell's sums to another origin. Returns their total."""
+    total = np.zeros(len(origin))
+    for cell in range(len(sums)):
+        source, target, count = sums[cell], centred[cell], float(counts[cell])
+        for column in range(len(origin)):
+            value = source[column] - count * origin[column]
+            target[column] = value
+            total[column] += value
+    return total
+
+
+@jit_sums
+def _add_moments(table: np.ndarray, weights: np.ndarray, sums: np.ndarray) -> None:
+    for row in range(len(table)):
+        line, weight = table[row], float(weights[row])
+        for column in range(len(line)):
+            sums[0, column] += weight * line[column]
+            sums[1, column] += weight * line[column] * line[column]
+
+
+@jit_sums
+def _scan(
+    products: np.ndarray, predicted: np.ndarray, measured: np.ndarray, guesses: int, first: int, keep: bool,
+    peaks: np.ndarray, places: np.ndarray, envelope: np.ndarray,
+) -> None:  # fmt: skip
+    """Raise each guess's peak and each sample's envelope. `keep` turns the products into correlations.
+
+    `predicted` and `measured` each hold a row of sums over the root of the count, and one of 1 / the root of scatters.
+    """
+    spare, means, scales = np.empty(products.shape[1], np.float32), measured[0], measured[1]
+    for row in range(len(products) if keep else guesses):
+        source, mean, scale, top = products[row], predicted[0, row], predicted[1, row], np.float32(0)
+        for column in range(len(spare)):
+            spare[column] = (source[column] - mean * means[column]) * scale * scales[column]
+            top = larger(top, abs(spare[column]))
+        if keep:
+            for column in range(len(spare)):
+                source[column] = spare[column]
+        if keep and row < guesses:
+            for column in range(len(spare)):
+                envelope[column] = larger(envelope[column], abs(spare[column]))
+        if row < guesses and top > abs(peaks[row]):
+            place = len(spare)
+            for column in range(len(spare)):
+                place = min(place, column if abs(spare[column]) == top else len(spare))
+            peaks[row], places[row] = spare[place], first + place
+
+
+def _standardising(sums: np.ndarray, count: int) -> np.ndarray:
+    """What `_scan` takes, from a row of sums and one of squares. What does not vary correlates with nothing."""
+    if not (sums[1] < 1e60).all():
+        raise DataError("The data holds values too large to correlate. Scale it down.")
+    scatter = sums[1] - sums[0] ** 2 / count
+    scale = np.divide(
+        1, np.sqrt(np.abs(scatter)), out=np.zeros_like(scatter), where=scatter > 1e-12 * sums[1]
+    )
+    return np.array([sums[0] / np.sqrt(count), scale], np.float32)
+
+
+class Attack:
+    """One target's correlations.
+
+    peaks, places: counts x guesses of the correlation of greatest size, and its sample.
+    envelope: at the last count, each sample's greatest size among the guesses.
+    bits: the same count's correlations of the operands' bits with the best guess's sample.
+    strips: all its correlations, by the first sample of each strip, while they are held.
+    """
+
+    def __init__(self, hypotheses: Hypotheses, stages: int, samples: int) -> None:
+        self.hypotheses, self.guesses = hypotheses, hypotheses.aim.part.guesses
+        self.codes: np.ndarray | None
+        self.cells: Hypotheses | None
+        self.codes, self.cells = hypotheses.in_cells() or (None, None)
+        self.table = None if self.cells is None else self.cells.table()
+        self.peaks = np.zeros((stages, self.guesses), np.float32)
+        self.places = np.zeros((stages, self.guesses), np.int64)
+        self.envelope, self.bits = np.zeros(samples, np.float32), np.zeros(hypotheses.columns - self.guesses)
+        self.strips: dict[int, np.ndarray] = {}
+
+
+class _Panel:
+    """The running sums of some samples, about an `origin` near them, for one attack."""
+
+    def __init__(self, attack: Attack, columns: slice, origin: np.ndarray) -> None:
+        self.attack, self.first, self.origin = attack, columns.start, origin
+        self.predicted, self.measured = np.zeros((2, attack.hypotheses.columns)), np.zeros((2, len(origin)))
+        self.count = 0
+        self.products: dict[
+            int, np.ndarray
+        ] = {}  # By the first sample of each strip, so that each is contiguous.
+
+    def add(self, strip: slice, products: np.ndarray) -> None:
+        if strip.start in self.products:
+            self.products[strip.start] += products
+        else:
+            self.products[strip.start] = np.ascontiguousarray(products)
+
+    def add_cells(self, strip: slice, moments: Moments) -> None:
+        assert self.attack.table is not None
+        step, centred = self.origin[strip] - moments.origin, np.empty(moments.sums.shape, np.float32)
+        total = _centre(moments.sums, moments.counts, step, centred)
+        self.measured[:, strip] += total, moments.squares - step * (2 * total + moments.count * step)
+        self.add(strip, np.dot(self.attack.table.T, centred))
+
+    def add_rows(
+        self, rows: slice, strips: Sequence[slice], centred: np.ndarray, measured: np.ndarray
+    ) -> None:
+        table = self.attack.hypotheses.take(rows).table()
+        _add_moments(table, np.ones(len(table), np.int64), self.predicted)
+        self.measured += measured
+        for strip in strips:
+            self.add(strip, np.dot(table.T, centred[:, strip]))
+
+    def scan(self, stage: int, last: bool) -> None:
+        attack, predicted = self.attack, _standardising(self.predicted, self.count)
+        peaks, places, measured = (
+            attack.peaks[stage],
+            attack.places[stage],
+            _standardising(self.measured, self.count),
+        )
+        for start, products in sorted(self.products.items()):
+            own, first = measured[:, start : start + products.shape[1]].copy(), self.first + start
+            _scan(
+                products, predicted, own, attack.guesses, first, last, peaks, places, attack.envelope[first:]
+            )
+            if last and (place := places[np.abs(peaks).argmax()] - first) >= 0:
+                attack.bits = products[attack.guesses :, place].astype(np.float64)
+
+
+def _centred(x: Matrix, origin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Some rows less the origin, in float32; and a row of their sums and one of their squares."""
+    centred = x.read_finite() - origin
+    with np.errstate(over="ignore"):  # The sums of squares tell.
+        return centred.astype(np.float32), np.array(
+            [centred.sum(axis=0), np.einsum("ij,ij->j", centred, centred)]
+        )
+
+
+def _direct(
+    origin: np.ndarray, task: tuple[Matrix, Sequence[Hypotheses]]
+) -> tuple[np.ndarray, list[list[np.ndarray]]]:
+    """The sums of some rows' samples and, for each target, of its predictions and of their products with those."""
+    (centred, measured), each = _centred(task[0], origin), []
+    for hypotheses in task[1]:
+        predicted, products = np.zeros((2, hypotheses.columns)), None
+        for span in spans(len(centred), max(64, BLOCK_VALUES // hypotheses.columns)):
+            table = hypotheses.take(span).table()
+            _add_moments(table, np.ones(len(table), np.int64), predicted)
+            block = np.dot(table.T, centred[span])
+            products = block if products is None else np.add(products, block, out=products)
+        each.append([predicted, np.asarray(products)])
+    return measured, each
+
+
+def _add_directly(
+    x: Matrix, rows: slice, panels: Sequence[_Panel], strips: Sequence[slice], label: str | None
+) -> None:
+    if len(x) <= FEW_ROWS:  # A task's products would take longer to hand over than to compute.
+        centred, measured = _centred(x, panels[0].origin)
+        list(ordered_map(lambda panel: panel.add_rows(rows, strips, centred, measured), panels, local=True))
+        return
+    columns = sum(panel.attack.hypotheses.columns for panel in panels)
+    size = int(
+        np.clip(
+            TASK_OPERATIONS // (columns * (x.shape[1] + 500)), 256, max(256, 2 * BLOCK_VALUES // x.shape[1])
+        )
+    )
+    points = [panel.attack.hypotheses.take(rows) for panel in panels]
+    tasks = [(x.take(span), [each.take(span) for each in points]) for span in spans(len(x), size)]
+    task = functools.partial(_direct, panels[0].origin)
+    for measured, each in ordered_map(task, tasks, label, local=not x.stored):
+        for panel, (predicted, products) in zip(panels, each, strict=True):
+            panel.measured += measured
+            panel.predicted += predicted
+            for strip in strips:
+                panel.add(strip, products[:, strip])
+
+
+def _add_by_cells(
+    x: Matrix, rows: slice, panels: Sequence[_Panel], marks: Marks | None, label: str | None
+) -> None:
+    codes = [read_only(np.asarray(panel.attack.codes)[rows]) for panel in panels]
+    sums = ClassSums(x, codes, [len(np.asarray(panel.attack.table)) for panel in panels])
+    sums.visit(lambda target, strip, moments: panels[target].add_cells(strip, moments), label, marks)
+    for panel, (counts,) in zip(panels, sums.counts, strict=True):
+        _add_moments(panel.attack.table, counts, panel.predicted)
+
+
+def correlate(
+    x: Matrix,
+    targets: Sequence[Hypotheses],
+    counts: np.ndarray,
+    marks: Marks | None = None,
+    label: str | None = None,
+) -> list[Attack]:
+    """Attack with the first so many rows, for each of the rising `counts`.
+
+    Where many rows share their operands, one pass of class sums and a small product give every guess.
+    Other targets take the product of the traces with each one's predictions.
+    """
+    attacks = [Attack(each, len(counts), x.shape[1]) for each in targets]
+    cells = [len(attack.table) for attack in attacks if attack.table is not None]
+    by_cells = len(cells) == len(attacks)
+    width = max(16, PANEL_VALUES // (1 if by_cells else 4) // sum(each.columns for each in targets))
+    for columns in spans(x.shape[1], width):
+        own = x.take_columns(columns)
+        origin = typical_row(own)
+        panels = [_Panel(attack, columns, origin) for attack in attacks]
+        strips = strips_of(own.shape[1], sum(cells)) if by_cells else [slice(0, own.shape[1])]
+        for stage, (start, stop) in enumerate(zip([0, *counts], counts, strict=False)):
+            rows = slice(int(start), int(stop))
+            if by_cells and stop - start >= max(cells):
+                whole = len(counts) == 1 and own.shape == x.shape
+                _add_by_cells(own.take(rows), rows, panels, marks if whole else None, label)
+            else:
+                _add_directly(own.take(rows), rows, panels, strips, label)
+            for panel in panels:
+                panel.count = rows.stop
+            scan = functools.partial(_Panel.scan, stage=stage, last=stage == len(counts) - 1)
+            list(ordered_map(scan, panels, local=True))
+        for panel in panels if own.shape == x.shape else ():
+            panel.attack.strips = panel.products
+    return attacks
+
+
+def partial_correlation(attack: Attack, guess: int) -> float:
+    """That of the best guess with its sample, once the operands' bits are taken out of both."""
+    points, weights = attack.hypotheses, np.ones(len(attack.hypotheses))
+    if attack.cells is not None and attack.codes is not None:
+        points, weights = attack.cells, count_codes(attack.codes, len(attack.cells))
+    gram = np.zeros((len(attack.bits) + 2,) * 2)
+    for span in spans(len(points), 1 << 15):
+        table = np.column_stack([points.take(span).table(np.array([guess])), np.ones(span.stop - span.start)])
+        gram += table.T @ (table * weights[span, None])
+    scatter = gram[:-1, :-1] - np.outer(gram[-1, :-1], gram[-1, :-1]) / gram[-1, -1]
+    deviations = np.sqrt(np.maximum(scatter.diagonal(), 1e-9))
+    among = scatter / np.outer(deviations, deviations)
+    inverse = np.linalg.pinv(among[1:, 1:], 1e-9, hermitian=True)
+    own, measured = among[0, 1:], attack.bits
+    left = 1 - own @ inverse @ own, 1 - measured @ inverse @ measured
+    shared = attack.peaks[-1, guess] - own @ inverse @ measured
+    return float(np.clip(shared / np.sqrt(left[0] * left[1]), -1, 1)) if min(left) > 1e-5 else 0.0

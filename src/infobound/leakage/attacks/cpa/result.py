@@ -1,0 +1,220 @@
+"""The result of `cpa`."""
+
+from dataclasses import dataclass, fields
+from typing import Any, Literal
+
+import numpy as np
+
+from infobound.leakage.attacks.full_key import FullKey
+from infobound.leakage.detection.charts import over_samples
+from infobound.results import Result
+from infobound.results.result import plain
+from infobound.results.views import Chart, Column, LineChart, Series, Table, View
+
+Verdict = Literal["found", "noise", "close", "input"]
+VERDICTS = {
+    "found": "found",
+    "noise": "within noise",
+    "close": "not set apart",
+    "input": "the input's own leak",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class PartGuess:
+    """One target's attack on its key part. Guesses are ordered by the greatest size of their correlation.
+
+    correlation, sample: the best guess's peak, with its sign.
+    p_value: a bound on the chance that noise gives such a peak to any guess, sample and target of the run.
+    verdict: "found"; "noise" if the peak is not significant; "close" if the best guess is not clearly ahead of the
+        others; "input" if the leakage of the public input can explain the peak.
+    relative: the key varies, so a guess is a step from each trace's own key, and 0 is right.
+    true_guess, rank, ranks, first_from: only with a known key. `ranks` are those after each of the result's `counts`,
+        where 1 is first and ties share the middle rank. It stays first from `first_from` traces on.
+    peaks: each guess's peak. envelope: each sample's greatest size of correlation.
+    """
+
+    target: str
+    key_part: str
+    best_guess: int
+    correlation: float
+    sample: int
+    runner_up: int
+    runner_up_correlation: float
+    p_value: float
+    verdict: Verdict
+    relative: bool
+    true_guess: int | None
+    rank: float | None
+    ranks: np.ndarray | None
+    first_from: int | None
+    peaks: np.ndarray
+    envelope: np.ndarray
+    strips: tuple[np.ndarray, ...]
+
+    @property
+    def found(self) -> bool:
+        return self.verdict == "found"
+
+    @property
+    def values(self) -> np.ndarray | None:
+        """Guesses x samples of Pearson's correlation; None where a run had too many to keep (see docs/attacks.md)."""
+        return np.hstack(self.strips) if self.strips else None
+
+    def spelled(self, guess: int) -> str:
+        """In hex, unless it is a residue."""
+        count = len(self.peaks)
+        return f"{guess:0{len(f'{count - 1:x}')}x}" if count.bit_count() == 1 else str(guess)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Correlations(Result):
+    """`results` has one `PartGuess` for each target.
+
+    threshold: the size of correlation that noise stays under, at the run's confidence.
+    doubt: why no guess can be told from an artefact of the capture, if so.
+    key: the AES-128 key that the best guesses give, if it turns a plaintext of the data into its ciphertext.
+    full_key: with a known key of several parts, its rank against the number of traces.
+    """
+
+    kind = "cpa"
+    unit = "correlation"
+
+    results: tuple[PartGuess, ...]
+    samples: np.ndarray
+    counts: np.ndarray
+    threshold: float
+    doubt: str | None
+    key: bytes | None
+    full_key: FullKey | None
+
+    def __getitem__(self, index: int) -> PartGuess:
+        return self.results[index]
+
+    @property
+    def best_guesses(self) -> list[int]:
+        return [part.best_guess for part in self.results]
+
+    def records(self) -> list[dict[str, Any]]:
+        """Without the true key, since results get passed around."""
+        names = [
+            field.name
+            for field in fields(PartGuess)
+            if field.name not in ("true_guess", "envelope", "strips")
+        ]
+        shared = {"threshold": self.threshold, "counts": self.counts, "guarantee": "estimate"}
+        return [{name: getattr(part, name) for name in [*names, "found"]} | shared for part in self.results]
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"key": self.key and self.key.hex(), "full_key": plain(self.full_key)}
+
+    def view(self) -> View:
+        known = any(part.rank is not None for part in self.results)
+        columns = [Column("Key part"), Column("Best guess"), Column("Correlation", 4), Column("At sample")]
+        columns += [Column("Runner-up", 4), Column("Verdict"), Column("True rank"), Column("First from")]
+        rows = [
+            (
+                part.key_part,
+                part.spelled(part.best_guess),
+                part.correlation,
+                str(part.sample),
+                abs(part.runner_up_correlation),
+                VERDICTS[part.verdict],
+                None if part.rank is None else int(part.rank) if part.rank % 1 == 0 else part.rank,
+                part.first_from,
+            )[: None if known else -2]
+            for part in self.results
+        ]
+        more = f" and {len(self.results) - 1} more" * (len(self.results) > 1)
+        level = f"{100 * (1 - self.settings['confidence']):.3g}%"
+        facts = [
+            ("Traces", f"{self.counts[-1]:,}, of {len(self.samples):,} samples"),
+            ("Target", self.results[0].target + more),
+            (
+                "Threshold",
+                f"{self.threshold:.4f}, which noise passes anywhere in at most {level} of runs",
+            ),
+        ]
+        tables = [Table("Guesses", columns[: len(rows[0])], rows)]
+        tables += [self.full_key.table()] if self.full_key else []
+        return View("Correlation power analysis", self._conclusion(), facts, (), tables, self._charts())
+
+    def _charts(self) -> list[Chart]:
+        names = [part.key_part for part in self.results]
+        names = names if len(set(names)) == len(names) else [part.target for part in self.results]
+        curves = over_samples(names, self.samples, (part.envelope for part in self.results))
+        noise = Series(
+            "threshold", [self.samples.min(), self.samples.max()], [self.threshold] * 2, style="dashed"
+        )
+        charts: list[Chart] = [
+            LineChart("The best guess at each sample", "Sample", "|Correlation|", [*curves, noise])
+        ]
+        ranks = [
+            Series(name, self.counts, part.ranks)
+            for name, part in zip(names, self.results, strict=True)
+            if part.ranks is not None
+        ]
+        if ranks and len(self.counts) > 1:
+            charts.append(LineChart("Rank of the true guess", "Traces", "Rank", ranks, True, True))
+            charts += [self.full_key.chart()] if self.full_key else []
+        return charts
+
+    def _conclusion(self) -> str:
+        traces = f"{self.counts[-1]:,} traces"
+        if self.key is not None:
+            found = f"The key is recovered from {traces}, without profiling: {self.key.hex()}."
+            return f"{found} It turns a plaintext of the data into its ciphertext.{self._against_the_truth()}"
+        if self.doubt is not None:
+            return f"Inconclusive: {self.doubt}."
+        # Each part keeps its strongest target that found something.
+        ordered = sorted(self.results, key=lambda part: (part.found, abs(part.correlation)))
+        parts = list(
+            (
+                dict.fromkeys(part.key_part for part in self.results) | {p.key_part: p for p in ordered}
+            ).values()
+        )
+        return (
+            self._on_parts([part for part in parts if part is not None], traces) + self._against_the_truth()
+        )
+
+    def _on_parts(self, parts: list[PartGuess], traces: str) -> str:
+        found = [part for part in parts if part.found]
+        if wrong := [part for part in found if part.rank not in (None, 1)]:
+            guesses = ", ".join(f"{part.key_part} = {part.spelled(part.best_guess)}" for part in wrong[:16])
+            return (
+                f"The stated key does not fit {len(wrong)} of {len(parts)} key parts: other guesses stand out "
+                f"({guesses}). Check the key, and that the target is what the device leaks."
+            )
+        if not found:
+            verdicts = {part.verdict for part in parts}
+            why = "no guess correlates beyond what noise would give"
+            if "close" in verdicts:
+                why = "the traces correlate with the target, but no guess is clearly ahead of the others"
+            elif "input" in verdicts:
+                why = "the peaks are what the public input's own leakage would give"
+            return (
+                f"Inconclusive: {traces} give no key part, since {why}. That does not show that the device is secure: "
+                "more traces, other targets, profiled attacks and masked leakage were not tested."
+            )
+        which = f"{len(found)} of {len(parts)} key parts are" if len(parts) > 1 else f"{parts[0].key_part} is"
+        if any(part.relative for part in found):
+            return f"{which} ranked first by {traces}, without profiling. Guesses are relative to each trace's key."
+        spelled = " ".join(part.spelled(part.best_guess) + "?" * (not part.found) for part in parts)
+        unsure = " The best guesses with ? are not certain." * (len(found) < len(parts))
+        return f"{which} recovered from {traces}, without profiling: {spelled}.{unsure}"
+
+    def _against_the_truth(self) -> str:
+        key, only = self.full_key, self.results[0]
+        if key is None:
+            single = len(self.results) == 1 and only.found and only.first_from and len(self.counts) > 1
+            return f" In this one attack it stays first from {only.first_from:,} traces on." if single else ""
+        name = key.name[0].upper() + key.name[1:]
+        if key.traces_measured is None:
+            return f" {name} is not first. {key.remaining()}"
+        if len(self.counts) == 1:
+            return f" {name} is first."
+        if key.repeatable:
+            at = key.counts.searchsorted(key.traces_measured)
+            share = f"{key.success_rate[at] * key.attacks[at]:.0f} of {key.attacks[at]} separate attacks"
+            return f" With {key.traces_measured:,} traces, {key.name} is first in {share}. {key.remaining()}"
+        return f" In one attack, {key.name} stays first from {key.traces_measured:,} traces on. {key.remaining()}"

@@ -1,0 +1,122 @@
+"""Many attacks on one key part, each on a random order of the same traces."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from infobound.data.targets.evaluation import Fields
+from infobound.data.targets.keys import KeyPart, labels_under_guesses
+from infobound.data.targets.tree import inputs_of
+from infobound.models.base import Model
+from infobound.runtime.jit import jit
+from infobound.runtime.parallel import ordered_map, spans
+from infobound.statistics.labelled import Labelled
+from infobound.statistics.loss import block_rows, log_softmax
+
+MISFIT_LEVEL = 1e-4
+
+
+def evidence_for(fitted: Model, traces: Labelled, part: KeyPart, fields: Fields) -> np.ndarray:
+    """Rows x guesses of log-likelihoods, with the prior removed. A class unknown to the model counts as neutral."""
+    evidence, classes = np.empty((len(traces), part.guesses), np.float32), traces.classes
+    # The column of each value from one below the classes to one above. Unknown ones take an added column of zeros.
+    below = int(classes[0]) - 1
+    columns = np.full(int(classes[-1]) - below + 2, len(classes))
+    columns[classes.astype(np.int64) - below] = np.arange(len(classes))
+
+    def fill(span: slice) -> None:
+        ratios = np.zeros((span.stop - span.start, len(classes) + 1), np.float32)
+        ratios[:, :-1] = log_softmax(fitted.logits(traces.x.take(span).read_finite())) - np.log(traces.prior)
+        guessed = labels_under_guesses(
+            part, {leaf.field: fields[leaf.field][span] for leaf in inputs_of(part.node)}
+        )
+        places = columns.take(np.subtract(guessed, below, dtype=np.int64), mode="clip")
+        evidence[span] = np.take_along_axis(ratios, places, 1)
+
+    rows = block_rows(max(part.guesses, len(classes)), traces.x.shape[1])
+    list(ordered_map(fill, spans(len(traces), rows), local=True))
+    return evidence
+
+
+def better_guess(evidence: np.ndarray, independent_rows: float) -> int | None:
+    """A guess that beats the stated key, guess 0, by more than the luck of these traces allows."""
+    best = int(evidence.sum(axis=0, dtype=np.float64).argmax())
+    leads = evidence[:, best].astype(np.float64) - evidence[:, 0]
+    least = -ndtri(MISFIT_LEVEL / evidence.shape[1])
+    clear = independent_rows >= 30 and leads.mean() * math.sqrt(independent_rows) > least * leads.std() + 1e-4
+    return best if clear else None
+
+
+@jit
+def _attack(
+    evidence: np.ndarray, order: np.ndarray, counts: np.ndarray, slots: np.ndarray, leads: np.ndarray
+) -> np.ndarray:
+    """After each count of traces, how many guesses beat the true key (guess 0), and how many tie with it.
+
+    Where a count has a slot among the `leads`, that gets each guess's lead over the true key.
+    """
+    totals = np.zeros(evidence.shape[1])
+    outcome = np.zeros((len(counts), 2))
+    used = 0
+    for step in range(len(counts)):
+        while used < counts[step]:
+            line = evidence[order[used]]
+            for guess in range(len(totals)):
+                totals[guess] += line[guess]
+            used += 1
+        rounding, ahead, tied = 1e-9 * used, 0, -1
+        for guess in range(len(totals)):
+            ahead += totals[guess] - totals[0] > rounding
+            tied += abs(totals[guess] - totals[0]) <= rounding
+        outcome[step] = ahead, tied
+        if 0 <= slots[step] < len(leads):
+            for guess in range(len(totals)):
+                lead = totals[guess] - totals[0]
+                leads[slots[step], guess] = lead if abs(lead) > rounding else 0
+    return outcome
+
+
+class Outcomes(NamedTuple):
+    """ranks, wins: attacks x counts. A win shared with others counts as its share.
+
+    leads: of each guess over the true one, for the plan's `ranked` attacks and counts.
+    """
+
+    ranks: np.ndarray
+    wins: np.ndarray
+    leads: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """The attacks that every part undergoes, on the same orders, so that their outcomes can be joined.
+
+    ranked, ranked_counts: the first so many attacks also rank the full key, at some of the `counts`.
+    """
+
+    attacks: int
+    counts: np.ndarray
+    seed: int
+    ranked: int
+    ranked_counts: np.ndarray
+
+    def run(self, evidence: np.ndarray) -> Outcomes:
+        leads = np.empty((self.ranked, len(self.ranked_counts), evidence.shape[1]), np.float32)
+        slots = np.where(
+            np.isin(self.counts, self.ranked_counts), self.ranked_counts.searchsorted(self.counts), -1
+        )
+        nowhere = np.empty((0, 0), np.float32)
+
+        def attack(number: int) -> np.ndarray:
+            order = np.random.default_rng([self.seed, number]).choice(
+                len(evidence), self.counts[-1], replace=False
+            )
+            return _attack(
+                evidence, order, self.counts, slots, leads[number] if number < self.ranked else nowhere
+            )
+
+        ahead, tied = np.moveaxis(np.array(list(ordered_map(attack, range(self.attacks), local=True))), -1, 0)
+        return Outcomes(1 + ahead + tied / 2, (ahead == 0) / (1 + tied), leads)

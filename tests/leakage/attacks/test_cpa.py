@@ -1,0 +1,206 @@
+import json
+
+import h5py
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scalib.attacks import Cpa
+
+import infobound as ib
+from infobound.data.targets.ciphers import aes
+from infobound.data.targets.evaluation import evaluate_targets
+
+KEY = bytes.fromhex("2b7e151628aed2a6abf7158809cf4f3c")
+FIRST_ROUND = "hw(sbox(plaintext ^ key))"
+LAST_ROUND = "hw(inv_sbox(ciphertext ^ last_key) ^ shift_rows(ciphertext))"
+
+
+def leaking(expression, fields, noise=1.0, seed=0, spare=3):
+    """One sample for each target, and some of noise alone."""
+    labels = np.column_stack([target.values for target in evaluate_targets(expression, fields)])
+    x = noise * np.random.default_rng([seed, 1]).normal(size=(len(labels), labels.shape[1] + spare))
+    x[:, : labels.shape[1]] += labels
+    return x
+
+
+def aes_fields(rows, seed=0, width=16):
+    plaintext = np.random.default_rng(seed).integers(256, size=(rows, width), dtype=np.uint8)
+    return {
+        "plaintext": plaintext,
+        "key": np.broadcast_to(np.frombuffer(KEY[:width], np.uint8), (rows, width)),
+    }
+
+
+def pearson(predictions, x):
+    first, second = (each - each.mean(0) for each in (predictions.astype(float), x.astype(float)))
+    return first.T @ second / np.outer(np.linalg.norm(first, axis=0), np.linalg.norm(second, axis=0))
+
+
+@settings(max_examples=20)
+@given(
+    seed=st.integers(0, 2**32),
+    rows=st.sampled_from([60, 900]),
+    dtype=st.sampled_from(["int16", "float64"]),
+    distance=st.booleans(),
+    varying=st.booleans(),
+)
+def test_correlations_and_ranks_match_the_definition(seed, rows, dtype, distance, varying):
+    rng = np.random.default_rng(seed)
+    p, m, key = rng.integers(256, size=(3, rows), dtype=np.uint8)
+    key = key if varying else np.full(rows, key[0])
+    expression, fields = (
+        "hw(sbox(p ^ key) ^ m)" if distance else "hw(sbox(p ^ key))",
+        {"p": p, "m": m, "key": key},
+    )
+    x = (20_000 + 10 * leaking(expression, fields, 4, seed, 20)).astype(dtype)
+    result = ib.cpa(ib.Dataset(x, fields=fields, target=expression))
+    guesses = np.arange(256) ^ (key[:, None] if varying else 0)
+    predictions = np.bitwise_count(aes.SBOX[p[:, None] ^ guesses] ^ m[:, None] * distance)
+    np.testing.assert_allclose(result[0].values, pearson(predictions, x), atol=2e-6)
+    for count, rank in zip(result.counts[3:], result[0].ranks[3:], strict=True):
+        peaks = np.abs(pearson(predictions[:count], x[:count])).max(axis=1)
+        leads = peaks - peaks[0 if varying else key[0]]
+        assert 1 + (leads > 1e-5).sum() <= rank <= (leads > -1e-5).sum()
+
+
+@pytest.mark.parametrize("offset", [0, 25_000])
+def test_equals_scalib_on_measured_traces(sca101, offset):
+    x = np.rint(np.load(sca101 / "lab3_3_traces.npy")[:, 1900:2200] * 1024 + offset).astype(np.int16)
+    plaintext = np.load(sca101 / "lab3_3_textin.npy")[:, :2]
+    result = ib.cpa(ib.Dataset(x, fields={"plaintext": plaintext}), FIRST_ROUND)
+    weights, peer = np.bitwise_count(aes.SBOX).astype(float), Cpa(256, Cpa.Xor)
+    peer.fit_u(x, plaintext.astype(np.uint16))
+    theirs = peer.get_correlation(np.tile(weights[None, :, None], (2, 1, 300)))
+    for part, column, values in zip(result.results, plaintext.T, theirs, strict=True):
+        # SCALib divides by the deviation that the predictions have over all inputs, not over those that occur,
+        # and takes the unbiased variance of the traces.
+        deviations = weights[column[:, None] ^ np.arange(256)].std(axis=0)[:, None] * np.sqrt(2500 / 2499)
+        np.testing.assert_allclose(part.values * deviations / weights.std(), values, atol=2e-6)
+
+
+def test_panels_and_strips_change_nothing(monkeypatch):
+    fields = aes_fields(1500, width=2)
+    data = ib.Dataset(leaking(FIRST_ROUND, fields, 6, spare=58)[:, ::-1], fields=fields, target=FIRST_ROUND)
+    whole = ib.cpa(data)
+    monkeypatch.setattr("infobound.leakage.attacks.cpa.correlation.PANEL_VALUES", 40 * 528)
+    monkeypatch.setattr("infobound.statistics.class_sums.summation.SUM_BYTES", 1)
+    for part, cut in zip(whole.results, ib.cpa(data).results, strict=True):
+        np.testing.assert_allclose(cut.peaks, part.peaks, atol=1e-6)
+        np.testing.assert_allclose(cut.envelope, np.abs(part.values).max(axis=0), atol=1e-6)
+        assert (cut.sample, cut.verdict, cut.values) == (part.sample, "found", None)
+
+
+def test_measured_software_gives_its_key_unasked(cli, sca101):
+    plaintext = f"plaintext={sca101 / 'lab3_3_textin.npy'}"
+    shown = cli("cpa", sca101 / "lab3_3_traces.npy", "--field", plaintext, "--target", FIRST_ROUND, "--json")
+    rows = json.loads(shown.stdout)["results"]
+    assert bytes(row["best_guess"] for row in rows) == KEY
+    assert all(row["found"] and row["rank"] is None for row in rows)
+
+
+def test_measured_hardware_gives_its_key_without_a_target(test_data):
+    data = ib.load(test_data / "traces/dpa_v2_sub.ets")
+    key = data.fields["key"][0].tobytes()
+    result = ib.cpa(data.replace(fields={name: data.fields[name] for name in ("plaintext", "ciphertext")}))
+    assert bytes(result.best_guesses) == aes.key_schedule(key)[10].tobytes()
+    assert result.key == key
+    assert key.hex() in result.conclusion
+
+
+def test_the_leak_of_the_plaintext_gives_no_key():
+    fields = aes_fields(20_000, width=4)
+    result = ib.cpa(
+        ib.Dataset(leaking("hw(plaintext)", fields), fields={"plaintext": fields["plaintext"]}), FIRST_ROUND
+    )
+    assert all(part.p_value < 1e-20 and not part.found for part in result.results)
+    assert result.conclusion.startswith("Inconclusive")
+
+
+@pytest.mark.parametrize("repeats", [1, 10])
+def test_noise_and_other_bytes_pass_for_a_key_in_at_most_one_run_of_twenty(repeats):
+    found = 0
+    for seed in range(60):
+        fields = {
+            name: np.repeat(values, repeats, 0) for name, values in aes_fields(2000 // repeats, seed).items()
+        }
+        data = ib.Dataset(leaking(f"{FIRST_ROUND}[1:]", fields, seed=seed), fields=fields)
+        found += ib.cpa(data, f"{FIRST_ROUND}[0]", experiments=0)[0].verdict != "noise"
+    assert found <= 3
+
+
+def test_the_full_key_is_ranked_on_separate_attacks(cli, tmp_path):
+    fields = aes_fields(6000, width=4)
+    with h5py.File(tmp_path / "traces.h5", "w") as file:
+        file.create_dataset("traces", data=leaking(FIRST_ROUND, fields, 2), chunks=(500, 7))
+        file.update(fields)
+    shown = cli(
+        "cpa", tmp_path / "traces.h5", "--target", FIRST_ROUND, "--json", "--report", tmp_path / "c.html"
+    )
+    document = json.loads(shown.stdout)
+    key = document["full_key"]
+    assert (key["attacks"][0], key["attacks"][-1], key["log2_rank"][-1], key["repeatable"]) == (
+        10,
+        1,
+        0,
+        True,
+    )
+    assert key["log2_rank"][0] > 15
+    assert 50 <= key["traces_measured"] <= 150
+    assert "2b 7e 15 16" in document["conclusion"]
+
+
+def test_a_wrong_key_is_named():
+    fields = aes_fields(500, width=2)
+    data = ib.Dataset(leaking(FIRST_ROUND, fields), fields=fields | {"key": b"\x2b\x00"}, target=FIRST_ROUND)
+    assert "does not fit 1 of 2 key parts: other guesses stand out (key[1] = 7e)" in ib.cpa(data).conclusion
+
+
+@pytest.mark.parametrize(
+    ("expression", "size", "width", "key"),
+    [
+        ("hw(p * key % 3329)", 3329, 1, [1234]),
+        ("hw(box(p ^ key))", 1024, 1, [777]),
+        ("hw(des_sbox(des_expand(p) ^ des_round_key(key, 0)))[2]", 256, 8, list(KEY[:8])),
+        ("hw(present_sbox(nibbles(p) ^ present_round_key(key, 0)))[3]", 256, 8, list(KEY[:10])),
+    ],
+)
+def test_other_algorithms_give_their_key_unasked(expression, size, width, key):
+    rng = np.random.default_rng(0)
+    public = {
+        "p": rng.integers(size, size=(2000, width)),
+        "box": np.broadcast_to(rng.permutation(1024), (2000, 1024)),
+    }
+    fields = public | {"key": np.broadcast_to(key, (2000, len(key)))}
+    x = leaking(expression, fields, 0.5)
+    blind, told = (ib.cpa(ib.Dataset(x, fields=each), expression)[0] for each in (public, fields))
+    assert (blind.found, blind.best_guess, blind.rank, told.rank) == (True, told.true_guess, None, 1)
+
+
+def test_a_linear_target_cannot_tell_a_guess_from_its_complement():
+    fields = aes_fields(2000, width=1)
+    part = ib.cpa(ib.Dataset(leaking("hw(plaintext ^ key)", fields), fields=fields), "hw(plaintext ^ key)")[0]
+    assert (part.verdict, part.rank) == ("close", 1.5)
+
+
+@pytest.mark.parametrize(
+    ("target", "message"),
+    [
+        (None, "needs a target"),
+        ("hw(plaintext)[0]", "reads 0"),
+        ("hw(key)", "nothing but the key"),
+        ("one ^ key", "same in every"),
+    ],
+)
+def test_bad_targets_get_a_message(target, message):
+    fields = aes_fields(100, width=2) | {"one": 1}
+    with pytest.raises(ib.DataError, match=message):
+        ib.cpa(ib.Dataset(leaking("plaintext", fields), fields=fields), target)
+
+
+def test_encryption_and_the_inverse_schedule():
+    block = np.frombuffer(bytes.fromhex("3243f6a8885a308d313198a2e0370734"), np.uint8)[None]
+    assert aes.encrypt(block, KEY).tobytes().hex() == "3925841d02dc09fbdc118597196a0b32"
+    assert {aes.first_key(each, number).tobytes() for number, each in enumerate(aes.key_schedule(KEY))} == {
+        KEY
+    }
