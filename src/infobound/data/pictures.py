@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from isal import isal_zlib
+from isal import igzip_lib, isal_zlib
 
 from infobound.errors import DataError
 from infobound.runtime.parallel import ordered_map, spans
@@ -92,7 +92,7 @@ class Pictures:
         inflater, size = isal_zlib.decompressobj(), self.shape[1] * self._line
         try:
             lines = inflater.decompress(b"".join(stream), size + 1)
-        except isal_zlib.error:
+        except igzip_lib.IsalError:
             return None
         return lines if inflater.eof and len(lines) == size else None
 

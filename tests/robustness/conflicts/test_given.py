@@ -169,6 +169,8 @@ def test_labels_follow_their_vertex_numbers(tmp_path, labels):
         ("id,label\n1,a\n2,a\n3,b\n4,b\n", "none for the vertex 0"),
         ("id,label\n0,a\n1,a\n1,b\n3,b\n", "none for the vertex 2"),
         ("id,kind,sort\n0,a,c\n1,b,c\n2,a,d\n3,b,d\n", "Cannot tell which column"),
+        ("id\n0\n1\n2\n3\n", "Cannot tell which column"),
+        ("label\nabout 0\n1\n0\n1\n0\n1\n", r"could not be read|Line 2"),
         ("label\nNA\n1\n0\n1\n0\n1\n", "Line 2"),
         ('label\n0\n""\n0\n1\n0\n1\n', "Line 3"),
     ],
