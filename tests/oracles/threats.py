@@ -55,11 +55,19 @@ def angle(turn):
     return meet
 
 
-def through(matrix, epsilon):
+def _projection(matrix):
     exact = sympy.Matrix(fractions(matrix).tolist())
     rows = sympy.Matrix.vstack(*exact.rowspace())
     projection = (rows.T * (rows * rows.T).inv() * rows).tolist()
-    projection = np.array([[Fraction(value.p, value.q) for value in row] for row in projection], object)
+    return np.array([[Fraction(value.p, value.q) for value in row] for row in projection], object)
+
+
+def projected_square(matrix, first, second):
+    return floor.measure(*fractions([first, second]) @ _projection(matrix), "l2")
+
+
+def through(matrix, epsilon):
+    projection = _projection(matrix)
     return lambda rows: hyperedges.l2_radius_squared(fractions(rows) @ projection) <= Fraction(epsilon) ** 2
 
 

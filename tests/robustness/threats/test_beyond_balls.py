@@ -1,6 +1,8 @@
 """Fixed features, a budget for each, l0, angles and frozen maps, each against brute force."""
 
 import math
+import pickle
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from fractions import Fraction
 
@@ -12,9 +14,11 @@ from oracles import threats as oracle
 
 import infobound as ib
 from infobound.robustness.certificates.certificate import certify
+from infobound.robustness.checker.mapped import Shadows
 from infobound.robustness.conflicts import search
 from infobound.robustness.conflicts.balls import BallConflicts
 from infobound.robustness.geometry.centres import changes
+from infobound.robustness.geometry.coordinates import projected
 
 F, HAIR = Fraction, Fraction(1, 10**25)
 OWN = [F(1), F(2), F(1, 3), F(0)]
@@ -216,6 +220,43 @@ def test_a_count_or_an_angle_does_not_scale_with_the_data(norm):
     for floor in floors[1:]:
         assert floor.budgets == floors[0].budgets and (floor.conflicts == floors[0].conflicts).all()
     assert norm != "l0" or all(budget.denominator == 1 for budget in floors[0].budgets)
+
+
+def test_an_ill_conditioned_map_settles_close_pairs_without_elimination(monkeypatch):
+    random = np.random.default_rng(0)
+    matrix = (random.normal(size=(6, 2)) @ random.normal(size=(2, 9))).astype(
+        np.float32
+    )  # Rank 6 by rounding.
+    x, y = floats(random, 45).reshape(20, 9), np.arange(20) % 2
+    square = oracle.projected_square(matrix, x[0], x[1])
+    middle = F(math.isqrt(int(square * 10**60)), 2 * 10**30)
+    monkeypatch.delattr(projected.LinearMap, "squared_length")
+    monkeypatch.delattr(Shadows, "_factors")
+    for epsilon, close in ((middle - HAIR, False), (middle + HAIR, True)):
+        floor = ib.loss_floor(ib.Dataset(x, y), ib.Threat("l2", epsilon), through=matrix)
+        assert floor.settings["through"]["rank"] == 6 and ((0, 1) in edges_of(floor)) == close
+        relation = BallConflicts(floor.points, floor.threat).relation()
+        assert relation.meet(np.array([[0, 10]])).tolist() == [close]
+
+
+def test_the_checker_notices_a_row_of_the_map_that_was_dropped(monkeypatch):
+    monkeypatch.setattr(projected, "DEPENDENT", 0.1)
+    with pytest.raises(ib.CertificateError, match="its map sees more"):
+        ib.loss_floor(ib.Dataset([[0, 0], [0, 9]], [0, 1]), ib.Threat("l2", 1), through=[[1, 0], [1, 0.01]])
+
+
+def test_workers_that_are_sent_their_tiles_find_the_same_conflicts():
+    class Sending(ThreadPoolExecutor):
+        def submit(self, *task):
+            return super().submit(*pickle.loads(pickle.dumps(task)))
+
+    random = np.random.default_rng(0)
+    data = ib.Dataset(lattice(random, 200), random.integers(2, size=200))
+    for case in ("l1, with floats", "l0", "right angles", "pooling"):
+        threat, through, _ = CASES[case][1]
+        here = ib.loss_floor(data, threat, through=through)
+        with Sending() as workers, ib.computing(cluster=workers):
+            assert edges_of(ib.loss_floor(data, threat, through=through)) == edges_of(here)
 
 
 def test_the_grid_of_angles_stays_below_a_right_angle():

@@ -1,7 +1,7 @@
 """The checker's own budgets for each feature, angles and frozen maps: balls around points that are mapped first."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal, localcontext
 from fractions import Fraction
 from functools import cached_property
@@ -31,6 +31,10 @@ class Mapped(Neighbourhoods):
         """The true distance, squared for l2."""
         raise NotImplementedError
 
+    def decide(self, test: Callable[..., bool], pairs: np.ndarray) -> bool:
+        """A test of some pairs' true distances, which shorter ones would pass too."""
+        return test(*(self.exact(*pair) for pair in pairs))
+
     def place(self, witnesses: np.ndarray) -> np.ndarray:
         return witnesses
 
@@ -38,9 +42,9 @@ class Mapped(Neighbourhoods):
         return np.zeros(len(pairs), bool) if self.inner is None else self.inner.meet(pairs)
 
     def meet(self, pairs: np.ndarray) -> np.ndarray:
-        meeting = self._surely(pairs)
+        meeting, reach = self._surely(pairs), (2 * self.radius) ** self.outer.power
         for index in np.flatnonzero(~meeting & self.outer.meet(pairs)):
-            meeting[index] = self.exact(*pairs[index]) <= (2 * self.radius) ** self.outer.power
+            meeting[index] = self.decide(lambda measure: measure <= reach, pairs[[index]])
         return meeting
 
     def nearby(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -52,10 +56,13 @@ class Mapped(Neighbourhoods):
         if self.inner is not None:
             meeting[meeting] = self.inner.triples_meet(triples[meeting])
         for index in np.flatnonzero(~meeting):
-            a, b, c = (self.exact(*triples[index, side]) for side in sides)
-            area = 2 * (a * b + b * c + c * a) - a * a - b * b - c * c
-            meeting[index] = 2 * max(a, b, c) >= a + b + c or self.radius**2 * area >= a * b * c
+            meeting[index] = self.decide(self._encloses, triples[index][np.array(sides)])
         return meeting
+
+    def _encloses(self, a: Fraction, b: Fraction, c: Fraction) -> bool:
+        if 2 * max(a, b, c) >= a + b + c:
+            return max(a, b, c) <= 4 * self.radius**2
+        return self.radius**2 * (2 * (a * b + b * c + c * a) - a * a - b * b - c * c) >= a * b * c
 
     def check_larger(self, sets: Any, rows: np.ndarray) -> None:
         if self.outer.order == math.inf or self.radius == 0:
@@ -123,15 +130,26 @@ def _decimal(value: Fraction) -> Decimal:
     return Decimal(value.numerator) / value.denominator
 
 
-class Shadows(Mapped):
-    """l2 balls as they look through a matrix of independent `rows`. A witness is an input."""
+def _over_one_denominator(values: np.ndarray) -> tuple[np.ndarray, int]:
+    exact = _exactly(values.astype(np.float64))
+    denominator = max(value.denominator for value in exact.flat)
+    tops = [value.numerator * (denominator // value.denominator) for value in exact.flat]
+    return np.array(tops, object).reshape(values.shape), denominator
 
-    def __init__(self, x: np.ndarray, rows: np.ndarray, radius: Fraction) -> None:
+
+class Shadows(Mapped):
+    """l2 balls as they look through a `matrix`, which independent `rows` must span. A witness is an input."""
+
+    def __init__(self, x: np.ndarray, matrix: np.ndarray, rows: np.ndarray, radius: Fraction) -> None:
         self.rows, self.origin = rows, x.mean(axis=0, dtype=np.float64)
         left, sizes, self.axes = np.linalg.svd(rows, full_matrices=False)
         rounding = (sum(rows.shape) + 8) * EPSILON
         residual = np.linalg.norm(rows - (left * sizes) @ self.axes) + rounding * np.linalg.norm(rows)
         require(sizes[-1] > 2 * residual, "the rows of its map are not independent")
+        self.inverse, self.least = left / sizes, Fraction(float(sizes[-1])) / 2
+        unit = matrix / np.abs(matrix).max(axis=1, keepdims=True).clip(5e-324)
+        beyond = np.linalg.norm(unit - unit @ self.axes.T @ self.axes, axis=1)
+        require(beyond <= 1e-10 * math.sqrt(x.shape[1]), "its map sees more than the proof allows for")
         skew = np.linalg.norm(self.axes @ self.axes.T - np.eye(len(rows))) + rounding * len(rows)
         self.extent = float(np.linalg.norm(x - self.origin, axis=1).max())
         error = 8 * (2 * residual / sizes[-1] + skew) * self.extent + 1e-150
@@ -143,10 +161,31 @@ class Shadows(Mapped):
         return shifts @ self.axes.T
 
     @cached_property
+    def _integers(self) -> tuple[np.ndarray, int]:
+        return _over_one_denominator(self.rows)
+
+    def decide(self, test: Callable[..., bool], pairs: np.ndarray) -> bool:
+        lows, highs = zip(*(self._closely(*pair) for pair in pairs), strict=True)
+        return test(*lows) and (test(*highs) or super().decide(test, pairs))
+
+    def _closely(self, first: int, second: int) -> tuple[Fraction, Fraction]:
+        """Ends for `exact`, by least squares in floats with residuals in integers. They leave only ties open."""
+        (rows, scale), ((one, other), unit) = self._integers, _over_one_denominator(self.x[[first, second]])
+        hidden, whole = one - other, Fraction((one - other) @ (one - other), unit**2)
+        for _ in range(3):
+            outputs = rows @ hidden
+            largest = max(abs(outputs)) or 1
+            shares, bottom = _over_one_denominator(
+                self.inverse @ ((outputs / largest).astype(float) @ self.inverse)
+            )
+            hidden, unit = hidden * bottom * scale**2 - largest * (shares @ rows), unit * bottom * scale**2
+        outputs, low = rows @ hidden, whole - Fraction(hidden @ hidden, unit**2)
+        return low, low + Fraction(outputs @ outputs, (unit * scale) ** 2) / self.least**2
+
+    @cached_property
     def _factors(self) -> tuple[np.ndarray, np.ndarray]:
         """The rows as integers, and their Gram matrix after Bareiss' elimination, with its multipliers kept."""
-        rows = _exactly(self.rows)
-        rows = np.frompyfunc(int, 1, 1)(rows * max(value.denominator for value in rows.flat))
+        rows = self._integers[0]
         table, previous = rows @ rows.T, 1
         for k in range(len(table)):
             rest = table[k + 1 :, k + 1 :]

@@ -24,9 +24,12 @@ def relation_of(
     epsilon: Fraction,
     budgets: Sequence[Fraction] = (),
     fixed: Sequence[np.ndarray] = (),
-    through: np.ndarray | None = None,
+    through: tuple[np.ndarray, np.ndarray] | None = None,
 ) -> Neighbourhoods:
-    """Which rows of x conflict. `budgets` has one number a feature, and `fixed` arrays of one row a point."""
+    """Which rows of x conflict. `budgets` has one number a feature, and `fixed` arrays of one row a point.
+
+    `through` is a matrix, with independent rows that span it.
+    """
     if norm not in KNOWN_NORMS:
         raise CertificateError(
             f"The checker does not know the norm {norm}. It knows {', '.join(KNOWN_NORMS)}."
@@ -35,7 +38,7 @@ def relation_of(
     relation: Neighbourhoods
     if through is not None:
         require(norm == "l2" and not budgets and not fixed, "a map proves a floor under plain l2 alone")
-        relation = Shadows(x, through, epsilon * scale)
+        relation = Shadows(x, *through, epsilon * scale)
     elif norm == "l0":
         relation = Changes(x, math.floor(epsilon))
     elif norm == "angle":

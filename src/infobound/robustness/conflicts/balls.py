@@ -58,8 +58,8 @@ class BallConflicts(Conflicts[Points]):
         points, threat = self.points, self.threat
         fixed = [points.x[:, points.fixed]] * bool(points.fixed) + list(points.text.values())
         narrows = threat.through is not None and threat.through.rank < points.x.shape[1]
-        rows = threat.through.rows if threat.through is not None and narrows else None
-        described = threat.norm, threat.epsilon, points.budgets, fixed, rows
+        through = (threat.through.matrix, threat.through.rows) if threat.through and narrows else None
+        described = threat.norm, threat.epsilon, points.budgets, fixed, through
         return relation_of(points.x, points.whole, points.scale, *described)
 
     def intersections(self) -> Intersections:

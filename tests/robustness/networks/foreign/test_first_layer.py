@@ -42,7 +42,9 @@ def test_the_attack_reaches_that_floor_without_gradients():
     """This model attains its first layer's floor, and its gradients are 0 wherever the attack starts."""
     data = ib.Dataset([[0.0, 0], [1, 50], [-9, 0], [9, 0]], [0, 1, 0, 1])
     weights = torch.tensor([[1.0], [0]])
-    audit = ib.audit(lambda x: ((x @ weights) - 0.5).mul(100).tanh() * torch.tensor([0, 20]), data, THREAT.at(0.5))
+    audit = ib.audit(
+        lambda x: ((x @ weights) - 0.5).mul(100).tanh() * torch.tensor([0, 20]), data, THREAT.at(0.5)
+    )
     assert audit.score().floor == 0 and audit.score().first_layer.floor == pytest.approx(np.log(2) / 2)
     assert audit.score().robust_cross_entropy == pytest.approx(np.log(2) / 2, abs=1e-4)
 
@@ -52,7 +54,9 @@ def test_a_strided_convolution_is_a_first_layer_too():
     model = nn.Sequential(nn.Conv2d(1, 1, 2, 2), nn.Tanh(), nn.Flatten(), nn.Linear(4, 2))
     matrix = model[0](torch.eye(16).reshape(16, 1, 4, 4)).flatten(1) - model[0].bias
     floor = ib.loss_floor(data, THREAT, through=matrix.T)
-    assert ib.audit(model, data, THREAT, **QUICK).score().first_layer.floor == pytest.approx(floor.cross_entropy)
+    assert ib.audit(model, data, THREAT, **QUICK).score().first_layer.floor == pytest.approx(
+        floor.cross_entropy
+    )
 
 
 @pytest.mark.parametrize(

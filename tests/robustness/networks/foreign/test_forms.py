@@ -116,7 +116,9 @@ def project(tmp_path, monkeypatch):
     np.savez("images.npz", x=X, y=Y)
     state = network().state_dict()
     torch.save(state, "state.pt")
-    torch.save({"epoch": 3, "state_dict": {f"module.{name}": state[name] for name in state}}, "checkpoint.pth")
+    torch.save(
+        {"epoch": 3, "state_dict": {f"module.{name}": state[name] for name in state}}, "checkpoint.pth"
+    )
     save_file(state, "state.safetensors")
     torch.save(dict(list(state.items())[1:]), "part.pt")
     torch.save(network(), "whole.pt")
@@ -125,7 +127,20 @@ def project(tmp_path, monkeypatch):
         sys.modules.pop(name, None)
 
 
-COMMAND = "images.npz --scale 255 --norm linf --epsilon 8/255 --attack pgd --steps 5 --json".split()
+COMMAND = [
+    "images.npz",
+    "--scale",
+    "255",
+    "--norm",
+    "linf",
+    "--epsilon",
+    "8/255",
+    "--attack",
+    "pgd",
+    "--steps",
+    "5",
+    "--json",
+]
 
 
 @pytest.mark.parametrize(
@@ -137,7 +152,9 @@ COMMAND = "images.npz --scale 255 --norm linf --epsilon 8/255 --attack pgd --ste
     ],
 )
 def test_a_factory_with_weights_on_the_command_line(model, weights, cli, project, expected):
-    shown = cli("audit", model, *COMMAND, "--weights", weights, "--mean", "0.4,0.5,0.6", "--std", "0.2,0.25,0.5")
+    shown = cli(
+        "audit", model, *COMMAND, "--weights", weights, "--mean", "0.4,0.5,0.6", "--std", "0.2,0.25,0.5"
+    )
     audit = json.loads(shown.stdout)
     assert audit["results"][0]["robust_cross_entropy"] == pytest.approx(np.mean(expected.expected), abs=1e-5)
     assert (audit["settings"]["mean"], audit["settings"]["std"]) == (list(MEAN), list(STD))
@@ -190,7 +207,9 @@ def test_a_pretrained_model_loaded_by_name(cli, fashion_mnist, tmp_path):
     for label, folder in ((5, "sandal"), (8, "purse")):
         (tmp_path / folder).mkdir()
         for row in np.flatnonzero(images.y == label)[:2]:
-            Image.fromarray(images.x[row].reshape(28, 28)).resize((64, 64)).save(tmp_path / folder / f"{row}.png")
+            Image.fromarray(images.x[row].reshape(28, 28)).resize((64, 64)).save(
+                tmp_path / folder / f"{row}.png"
+            )
     mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
     resnet = transformers.AutoModelForImageClassification.from_pretrained(name)
     wrapper = Through(resnet, lambda x: (x - mean) / std, lambda output: output.logits)

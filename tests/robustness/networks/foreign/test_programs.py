@@ -24,7 +24,9 @@ def resizing(mode, **options):
 
 
 def recurrent(kind):
-    return lambda: Calling(lambda x, layer: layer(x.flatten(2))[0], kind(256, 3, 2, batch_first=True, dropout=0.1))
+    return lambda: Calling(
+        lambda x, layer: layer(x.flatten(2))[0], kind(256, 3, 2, batch_first=True, dropout=0.1)
+    )
 
 
 def normed(norm):
@@ -32,7 +34,9 @@ def normed(norm):
 
 
 def swin():
-    config = SwinConfig(image_size=16, patch_size=2, embed_dim=4, depths=[2, 1], num_heads=[1, 2], window_size=2)
+    config = SwinConfig(
+        image_size=16, patch_size=2, embed_dim=4, depths=[2, 1], num_heads=[1, 2], window_size=2
+    )
     return Calling(lambda x, model: model(x).logits, SwinForImageClassification(config))
 
 

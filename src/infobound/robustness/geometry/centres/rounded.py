@@ -1,6 +1,6 @@
 """Common points in coordinates that rounding has moved."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -42,13 +42,18 @@ class _Rounded(Intersections):
             provable[meets] = self.inner.judge(sets[meets], check)[1]
         for place in np.flatnonzero(meets & ~provable & ((sets >= 0).sum(axis=1) == 3)):
             check()
-            meets[place] = provable[place] = self._triple_meets(sets[place, :3])
+            triple = sets[place, :3]
+            meets[place] = provable[place] = self.coordinates.pass_test(
+                self._fits, triple, np.roll(triple, 1)
+            )
         return meets, provable
 
-    def _triple_meets(self, members: np.ndarray) -> bool:
-        """Under l2: whether the triangle is not acute, or its circumcircle fits."""
-        a, b, c = sorted(self.coordinates.measures(members, np.roll(members, 1)))
-        return c >= a + b or a * b * c <= self.radius**2 * (4 * a * b - (a + b - c) ** 2)
+    def _fits(self, squares: Sequence[Fraction]) -> bool:
+        """Whether an l2 ball holds a triangle with these squared sides."""
+        a, b, c = sorted(squares)
+        if c >= a + b:
+            return c <= 4 * self.radius**2
+        return a * b * c <= self.radius**2 * (4 * a * b - (a + b - c) ** 2)
 
     def witnesses(self, sets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         assert self.inner is not None  # No set of four is provable without it.

@@ -1,6 +1,7 @@
 """The points as they are stored, and what all other coordinates share."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fractions import Fraction
 
@@ -10,6 +11,8 @@ from infobound.data.matrix import Matrix
 from infobound.robustness.points import Points
 
 ROUNDING = 2.0**-53
+
+Test = Callable[[Sequence[Fraction]], bool]
 
 
 class Coordinates:
@@ -48,8 +51,13 @@ class Coordinates:
         """The norm's exact measure between the points at these positions."""
         raise NotImplementedError
 
+    def pass_test(self, test: Test, first: np.ndarray, second: np.ndarray) -> bool:
+        """Whether these pairs' measures pass a test that smaller ones would pass too."""
+        return test(self.measures(first, second))
+
     def within(self, first: np.ndarray, second: np.ndarray, reach: Fraction) -> np.ndarray:
-        return np.array([measure <= reach for measure in self.measures(first, second)], bool)
+        pairs = zip(first[:, None], second[:, None], strict=True)
+        return np.array([self.pass_test(lambda found: found[0] <= reach, *pair) for pair in pairs], bool)
 
     def witnesses(self, centres: np.ndarray) -> np.ndarray:
         """Common points in the form in which the checker takes them."""

@@ -2,17 +2,19 @@
 
 import hashlib
 import itertools
+from collections.abc import Iterator
 from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
 
 from infobound.errors import DataError
-from infobound.robustness.geometry.coordinates.base import ROUNDING, Coordinates, as_integers
+from infobound.robustness.geometry.coordinates.base import ROUNDING, Coordinates, Test, as_integers
 from infobound.robustness.points import Points
 from infobound.runtime.parallel import single_threaded_blas, spans
 
 DEPENDENT = 1e-11  # A row this near to the span of the others, for its length, counts as in it.
+REFINEMENTS = 4
 
 
 class LinearMap:
@@ -52,18 +54,45 @@ class LinearMap:
 
     @cached_property
     @single_threaded_blas
+    def _factors(self) -> tuple[np.ndarray, np.ndarray, float]:
+        """The rows' QR factors, and their least singular value."""
+        basis, triangle = np.linalg.qr(self.rows.T)
+        return basis, triangle, float(np.linalg.svd(triangle, compute_uv=False)[-1])
+
+    @cached_property
+    @single_threaded_blas
     def basis(self) -> tuple[np.ndarray, float]:
         """Orthonormal columns that span the rows, and the share of a vector's length by which they may err."""
-        basis, triangle = np.linalg.qr(self.rows.T)
+        basis, triangle, least = self._factors
         rounding = (sum(self.rows.shape) + 8) * ROUNDING
         missed = np.linalg.norm(self.rows.T - basis @ triangle) + rounding * np.linalg.norm(self.rows)
         skew = np.linalg.norm(basis.T @ basis - np.eye(self.rank)) + rounding * self.rank
-        return basis, float(2 * missed / np.linalg.svd(triangle, compute_uv=False)[-1] + skew)
+        return basis, float(2 * missed / least + skew)
+
+    @cached_property
+    def _whole_rows(self) -> tuple[np.ndarray, int]:
+        return as_integers(self.rows)
+
+    def brackets(self, shift: np.ndarray) -> Iterator[tuple[Fraction, Fraction]]:
+        """Ever closer ends for `squared_length`, which for a large map is far slower.
+
+        Some of the rows are taken off the shift, exactly. What the rows still see of the rest bounds the error.
+        """
+        from scipy.linalg import cho_solve
+
+        (rows, scale), (_, triangle, least) = self._whole_rows, self._factors
+        rest, unit, square = shift, 1, shift @ shift
+        for _ in range(REFINEMENTS):
+            seen, low = rows @ rest, square - Fraction(rest @ rest, unit**2)
+            yield low, low + Fraction(4 * (seen @ seen), (unit * scale) ** 2) / Fraction(least) ** 2
+            size = max(abs(seen)) or 1
+            weights, bottom = as_integers(cho_solve((triangle, False), (seen / size).astype(np.float64)))
+            rest, unit = rest * (bottom * scale**2) - size * (weights @ rows), unit * bottom * scale**2
 
     @cached_property
     def _eliminated(self) -> tuple[np.ndarray, list[int]]:
         """Whole rows that are orthogonal, and their squared lengths: Gram-Schmidt without fractions."""
-        rows = as_integers(self.rows)[0]
+        rows = self._whole_rows[0]
         gram, minors = rows @ rows.T, [1]
         table = np.hstack([gram, np.eye(self.rank, dtype=int).astype(object)])
         for step in range(self.rank):
@@ -99,6 +128,15 @@ class Projected(Coordinates):
     def measures(self, first: np.ndarray, second: np.ndarray) -> list[Fraction]:
         pairs = (as_integers(self.given.x[list(pair)]) for pair in zip(first, second, strict=True))
         return [self.map.squared_length(one - other) / scale**2 for (one, other), scale in pairs]
+
+    def pass_test(self, test: Test, first: np.ndarray, second: np.ndarray) -> bool:
+        pairs = [as_integers(self.given.x[list(pair)]) for pair in zip(first, second, strict=True)]
+        scales = np.array([scale**2 for _, scale in pairs], object)
+        for ends in zip(*(self.map.brackets(one - other) for (one, other), _ in pairs), strict=True):
+            lows, highs = np.transpose(ends) / scales
+            if (verdict := test(highs)) == test(lows):
+                return verdict
+        return super().pass_test(test, first, second)  # Only a tie gets here.
 
     def witnesses(self, centres: np.ndarray) -> np.ndarray:
         """As inputs, since the checker has a basis of its own."""
