@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from isal import igzip_lib, isal_zlib
+from isal import isal_zlib
 
 from infobound.errors import DataError
 from infobound.runtime.parallel import ordered_map, spans
@@ -18,6 +18,7 @@ DECODERS = ("PNG", "JPEG", "BMP", "WEBP", "TIFF", "PPM", "GIF")  # Pillow has ot
 SURVEYED = 256
 THREADED_VALUES = 1 << 13  # Smaller images are read by one thread, since Python's own work dominates.
 PNG_HEAD = 33  # The signature and the IHDR chunk.
+INFLATE_ERROR: Any = isal_zlib.error
 _GREY_MODES = ("1", "L", "LA", "La")
 
 
@@ -92,7 +93,7 @@ class Pictures:
         inflater, size = isal_zlib.decompressobj(), self.shape[1] * self._line
         try:
             lines = inflater.decompress(b"".join(stream), size + 1)
-        except igzip_lib.IsalError:
+        except INFLATE_ERROR:
             return None
         return lines if inflater.eof and len(lines) == size else None
 

@@ -44,29 +44,38 @@ def _as_trained(threat: Any, trained: Any) -> Any:
     "--thorough", is_flag=True, help="Run the costly attacks on every point, not only while they pay."
 )
 @click.option("--save-points", type=OutputFile(".npz"), help="Save the adversarial points and their losses.")
-@click.option("--model-classes", metavar="7,3", help="The class of each output.  [default: in sorted order]")
+@click.option("--weights", metavar="FILE", help="A state dict or a safetensors file, for a factory.")
+@click.option(
+    "--mean", metavar="0.485,0.456,0.406", help="Subtracted from x / scale before the model sees it."
+)
+@click.option("--std", metavar="0.229,0.224,0.225", help="What that is then divided by.")
+@click.option(
+    "--model-classes",
+    metavar="7,3|cat=281,dog=207",
+    help="The class of each output, or the output of each class.  [default: in sorted order]",
+)
 @input_shape_option
 @takes_order
 @seed_option
 def command(
-    model: str, data: Any, threat: Any, model_classes: str | None, save_points: Path | None, **options: Any
+    model: str, data: Any, threat: Any, weights: str | None, save_points: Path | None, **options: Any
 ) -> Any:
     """Set a model's robust loss beside the floor.
 
-    MODEL was written by `infobound train` or by torch.export.save. For one of the former, the classes, norm,
-    budget and box default to those of its training.
+    MODEL is a file from `infobound train` or torch.export.save, or package.module:factory, which runs that
+    code to build it. For a file from `train`, the classes, norm, budget and box default to those of its training.
 
     \b
     infobound audit model.pt mnist --per-class 500 --epsilon 3,4
+    infobound audit nets:small images --weights small.safetensors --mean 0.5 --std 0.25 --epsilon 1
     """
     from infobound.robustness.audit.job import open_model, trained_threat
 
-    opened = open_model(model)
+    opened = open_model(model, weights)
     if trained := trained_threat(opened):
         threat = _as_trained(threat, trained)
-    names = None if model_classes is None else model_classes.split(",")
     split = click.get_current_context().params["split"] or "train"
-    audit = ib.audit(opened, data, threat, split=split, model_classes=names, **given(options))
+    audit = ib.audit(opened, data, threat, split=split, **given(options))
     if save_points:
         audit.save_points(save_points)
     return audit

@@ -1,6 +1,6 @@
 """A model's loss under attack, beside the least that any model can have on the same points."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -12,6 +12,8 @@ from infobound.errors import DataError, import_extra
 from infobound.robustness.audit.attacks.rivals import Pool
 from infobound.robustness.audit.effort import ATTACKS, GRADIENT_ATTACKS, Effort
 from infobound.robustness.audit.model import AuditedModel, Predictor
+from infobound.robustness.audit.narrowing import Narrowing
+from infobound.robustness.audit.outputs import output_classes, unaudited_note
 from infobound.robustness.audit.result import Audit
 from infobound.robustness.audit.score import Score
 from infobound.robustness.audit.scoring import score_part
@@ -21,6 +23,7 @@ from infobound.robustness.points import Points
 from infobound.robustness.selection import pick_points
 from infobound.robustness.threats.budgets import format_budget
 from infobound.robustness.threats.threat import Threat, require_threat
+from infobound.runtime.output import PathLike
 
 PROBE_ROWS = 16
 
@@ -41,15 +44,18 @@ def audit(
     batch_size: int = 512,
     thorough: bool = False,
     input_shape: Sequence[int] | None = None,
-    model_classes: Sequence[Any] | None = None,
+    mean: Any = None,
+    std: Any = None,
+    model_classes: Sequence[Any] | Mapping[Any, int] | None = None,
     order: int = 3,
     time_limit: float | None = None,
     seed: int = 0,
 ) -> Audit:
     """Attack every point, keep its worst loss, and set the mean beside the floor of the same points.
 
-    model: what `train` returned or wrote, a torch module or exported program (or its file) that maps
-        x / scale to logits, or an object whose `predict_proba` takes flat rows of x.
+    model: what `train` returned or wrote; a torch module, a function or an exported program (or its file) that
+        maps x / scale to logits, or to an object with `.logits`; or an object whose `predict_proba` takes flat
+        rows of x. Images' channels are moved to the front if the model needs them there.
     threat: one budget or several. For a network from `train`, it and the points default to its training's.
     test: held-out data; by default `data.test`. It gives at most `per_class` points of each class.
     split: what the result calls `data`: "train", or "test" if the model has not seen it.
@@ -58,8 +64,11 @@ def audit(
     steps, restarts, queries: of each gradient attack; of our PGD; of the searches by scores, for each point.
     thorough: run the costly attacks on every point. By default each goes on only while it finds something.
     input_shape: the shape in which the model takes one point.
-    model_classes: the class of each output. By default the outputs are the audited classes in sorted order,
-        or, when there are more outputs than classes, output i is the class i.
+    mean, std: the model gets (x / scale - mean) / std. Each is one number, one a channel or one a feature.
+        Budgets stay in units of x / scale.
+    model_classes: the class of each output, or the output of each class, as in {"cat": 281}. By default the
+        outputs are the audited classes in sorted order, or, when there are more outputs than classes, output
+        i is the class i. Outputs of other classes stay in the softmax.
     order, time_limit: for the floor of more than two classes; see `loss_floor`.
 
     The measured loss is a lower estimate: a stronger attack may find more. It cannot be below the floor.
@@ -97,16 +106,26 @@ def audit(
     probes = points.inputs(np.linspace(0, len(points) - 1, PROBE_ROWS).astype(int))
     scores: list[Score] = []
     opened: AbstractContextManager[AuditedModel]
-    if hasattr(model, "forward"):
+    normalisation: dict[str, Any] = {}
+    if hasattr(model, "forward") or not hasattr(model, "predict_proba"):
         from infobound.robustness.audit.torch_model import under_audit
+        from infobound.robustness.networks.foreign.adapted import numbers
 
-        opened = under_audit(model, points, probes, input_shape, effort.batch_size, seed)
+        if not trained_threat(model):
+            normalisation = {"mean": numbers(mean, "--mean"), "std": numbers(std, "--std")}
+        opened = under_audit(model, points, probes, input_shape, effort.batch_size, seed, **normalisation)
     else:
         opened = nullcontext(Predictor(model, data.scale, probes))
+    if not normalisation and (mean is not None or std is not None):
+        raise DataError(
+            "--mean and --std are for a torch model or a function. A network from train normalises its own "
+            "inputs, and predict_proba is given x as it is."
+        )
     with opened as audited:
         first = audited.logits(probes)
         outputs = _output_classes(audited, first, points.classes, model_classes)
-        notes = [*points.notes]
+        narrowing = Narrowing(audited, probes, threat)
+        notes = [*points.notes, *unaudited_note(outputs, points.classes), *narrowing.notes]
         if not np.allclose(first, audited.logits(probes), rtol=1e-4, atol=1e-4, equal_nan=True):
             notes.append(
                 "The model is random: it answers the same input differently. Each point's worst draw was "
@@ -116,7 +135,8 @@ def audit(
         coded = [(floor.points, _codes(floor.points, outputs)) for floor in floors]
         pool = Pool(coded, seed)
         for name, floor, (_, codes) in zip(parts, floors, coded, strict=True):
-            scores += score_part(name, audited, codes, floor, pool, effort)
+            narrow = narrowing.floors(parts[name], order, time_limit)
+            scores += score_part(name, audited, codes, floor, pool, effort, narrow)
 
     settings = {
         "data": data.describe(),
@@ -125,6 +145,7 @@ def audit(
         "weights": audited.fingerprint,
         "threat": threat.describe(),
         "scale": data.scale,
+        **normalisation,
         "classes": points.classes,
         "per_class": per_class,
         "attacks": attacks,
@@ -135,11 +156,22 @@ def audit(
         "device": str(audited.device),
         "seed": seed,
     }
-    return Audit(scores=tuple(scores), settings=settings, notes=(*data.notes, *notes, *_notes(scores)))
+    return Audit(
+        scores=tuple(scores),
+        settings=settings,
+        notes=(*data.notes, *notes, *_notes(scores, bool(trained_threat(model)))),
+    )
 
 
-def open_model(model: Any) -> Any:
-    """A predictor as it is, and anything else as a torch module."""
+def open_model(model: Any, weights: PathLike | None = None) -> Any:
+    """A predictor or a function as it is, and anything else as a torch module. A factory is run first."""
+    if isinstance(model, str):
+        from infobound.robustness.networks.foreign.factories import build, is_factory
+
+        if is_factory(model):
+            model, weights = build(model, weights), None
+    if weights is not None:
+        raise DataError("--weights needs the model as package.module:factory, which builds the module.")
     model = getattr(model, "network", model) if hasattr(model, "to_json") else model
     if hasattr(model, "predict_proba") and not hasattr(model, "forward"):
         return model
@@ -168,18 +200,9 @@ def _held_out(test: Dataset, data: Dataset, points: Points, threat: Threat, per_
 def _output_classes(audited: AuditedModel, logits: np.ndarray, classes: np.ndarray, given: Any) -> list[str]:
     if logits.shape[:1] != (PROBE_ROWS,) or logits.ndim != 2:
         raise DataError(f"The model must return rows x classes, but {PROBE_ROWS} rows gave {logits.shape}.")
-    count = logits.shape[1]
-    named = audited.classes if given is None else given
-    if named is None:
-        named = classes if count == len(classes) else range(count)
-    names = [str(name).strip().removesuffix(".0") for name in named]
-    if len(set(names)) != count or len(names) != count or not set(names) >= set(map(str, classes)):
-        raise DataError(
-            f"The model's {count} outputs ({', '.join(names[:20])}) do not match the classes "
-            f"{', '.join(map(str, classes[:20]))}. Choose the classes (--classes), or name the class of each "
-            "output (--model-classes)."
-        )
-    return names
+    return output_classes(
+        logits.shape[1], classes, audited.classes if given is None else given, audited.titles
+    )
 
 
 def _codes(points: Points, outputs: list[str]) -> np.ndarray:
@@ -187,7 +210,7 @@ def _codes(points: Points, outputs: list[str]) -> np.ndarray:
     return np.array([outputs.index(str(name)) for name in points.classes])[points.labels]
 
 
-def _notes(scores: Sequence[Score]) -> Iterator[str]:
+def _notes(scores: Sequence[Score], trained: bool) -> Iterator[str]:
     first = scores[0]
     for score in scores:
         for attack, error in score.failed.items():
@@ -211,10 +234,13 @@ def _notes(scores: Sequence[Score]) -> Iterator[str]:
             "At most points, attacks without gradients beat those with them. The model may mask its "
             "gradients, and its true robust loss may be far higher."
         )
-    if first.clean_error_rate > 0.5:
+    if first.near_chance and not trained:
+        wrong = (
+            "most clean points" if first.clean_error_rate > 0.5 else "nearly as many clean points as chance"
+        )
         yield (
-            "The model gets most clean points wrong. Check the order of its outputs (--model-classes) and "
-            "its inputs: a torch model is given x / scale, and predict_proba is given x."
+            f"The model gets {wrong} wrong. Check the order of its outputs (--model-classes) and its inputs: "
+            "a torch model is given x / scale, normalised by --mean and --std, and predict_proba is given x."
         )
     if any(np.isinf(score.robust_cross_entropy) for score in scores):
         yield "The model gives some point's own class a probability of 0, so its cross-entropy is infinite."

@@ -15,12 +15,14 @@ from infobound.robustness.ceiling.model import MaxAffine
 class AuditedModel(ABC):
     """`classes` names the model's outputs, if it knows them; `fingerprint`, its weights.
 
+    titles: its own words for its outputs, which need not be the data's.
     certified: the same model in a form whose worst case has a proof, if it is known to have one.
     searches_by_scores: whether its own attacks include one that needs no gradients.
     """
 
     name: str
     classes: Sequence[Any] | None = None
+    titles: Sequence[str] = ()
     fingerprint: str | None = None
     device: Any = "cpu"
     certified: MaxAffine | None = None
@@ -30,6 +32,10 @@ class AuditedModel(ABC):
     @abstractmethod
     def logits(self, inputs: np.ndarray) -> np.ndarray:
         """Rows x outputs, for flat float64 rows in units of x / scale. A probability of 0 is -inf."""
+
+    def first_layer(self, probes: np.ndarray, radius: float) -> np.ndarray | None:
+        """A matrix with fewer rows than columns, through which alone it sees its input, if it has one."""
+        return None
 
     def search(self, schedule: Schedule) -> None:  # noqa: B027
         """Run those of the chosen attacks that need more of this model than its `logits`."""

@@ -17,7 +17,7 @@ FIGURES = (
     "split", "epsilon", "clean_cross_entropy", "clean_error_rate", "robust_cross_entropy", "robust_error_rate",
     "certified_cross_entropy", "certified_error_rate", "constant_cross_entropy", "constant_error_rate", "floor",
     "floor_error_rate", "guarantee", "by_class", "attacks", "searched", "failed", "worst_found_by", "gap",
-    "measured",
+    "measured", "first_layer",
 )  # fmt: skip
 ARRAYS = ("rows", "labels", "losses", "wrong", "adversarial", "fooling")
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from infobound.results import Guarantee, Limit
 
+NEAR_CHANCE = 0.8
 TIGHT = 1e-5  # The largest distance from the certified loss that counts as rounding.
 
 
@@ -24,6 +25,20 @@ class ClassScore:
     robust_error_rate: float
 
 
+@dataclass(frozen=True)
+class FirstLayer:
+    """The `floor` of all classifiers that start with the model's first layer, which splits its gap, in nats.
+
+    forfeited: that floor's rise over the plain one. rest: the measured loss above it.
+    """
+
+    rank: int
+    floor: float
+    guarantee: Guarantee
+    forfeited: float
+    rest: float
+
+
 @dataclass(frozen=True, eq=False)
 class Score:
     """The model beside the floor and beside a constant answer. Cross-entropies are in nats.
@@ -36,6 +51,7 @@ class Score:
     rows, labels, losses, wrong: each point's row in the source, class, worst loss, and whether its label fell.
     adversarial: points x their shape, in the data's own units: the inputs that have those losses.
     fooling: the same, except that each `wrong` point's input is misclassified. With two classes they are equal.
+    first_layer: under l2 without a box, for a model whose first layer has fewer outputs than inputs.
     """
 
     split: str
@@ -61,6 +77,7 @@ class Score:
     wrong: np.ndarray = field(repr=False)
     adversarial: np.ndarray = field(repr=False)
     fooling: np.ndarray = field(repr=False)
+    first_layer: FirstLayer | None = None
 
     @property
     def attacks(self) -> tuple[str, ...]:
@@ -72,6 +89,11 @@ class Score:
         certified = self.certified_cross_entropy
         exact = certified is not None and certified - self.robust_cross_entropy <= TIGHT * (1 + certified)
         return "exact" if exact or not self.epsilon else "lower estimate"
+
+    @property
+    def near_chance(self) -> bool:
+        """Whether the model errs on clean points nearly as often as a constant answer, or on most of them."""
+        return self.clean_error_rate > min(0.5, NEAR_CHANCE * self.constant_error_rate)
 
     @property
     def gap(self) -> float:

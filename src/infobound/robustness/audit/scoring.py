@@ -11,6 +11,7 @@ from infobound.robustness.audit.attacks.scores import ScoreSearch
 from infobound.robustness.audit.attacks.transfer import transfer
 from infobound.robustness.audit.effort import Effort
 from infobound.robustness.audit.model import AuditedModel
+from infobound.robustness.audit.narrowing import collide, with_first_layer
 from infobound.robustness.audit.schedule import Schedule
 from infobound.robustness.audit.score import ClassScore, Score
 from infobound.robustness.audit.worst_case import AuditError, WorstCase
@@ -26,9 +27,18 @@ ROUNDINGS = 16
 
 
 def score_part(
-    split: str, audited: AuditedModel, codes: np.ndarray, floors: Floor[Points], pool: Pool, effort: Effort
+    split: str,
+    audited: AuditedModel,
+    codes: np.ndarray,
+    floors: Floor[Points],
+    pool: Pool,
+    effort: Effort,
+    narrow: Floor[Points] | None = None,
 ) -> Iterator[Score]:
-    """The budgets rise, and share one record: an attack within a smaller budget is within a larger one."""
+    """The budgets rise, and share one record: an attack within a smaller budget is within a larger one.
+
+    `narrow` holds the floors through the model's first layer.
+    """
     points, threat = floors.points, require_threat(floors.threat)
     worst = WorstCase(audited.logits, points, codes, threat)
     nearest = pool.nearest(points, codes)
@@ -38,6 +48,8 @@ def score_part(
         for candidates, members in floor.certificate.common_points(points):
             worst.offer_common(candidates, members)
         schedule.searched["certificate"] = len(points)
+        if narrow is not None:
+            collide(schedule, narrow.at(epsilon))
         with schedule.attempt("rival", len(points)):
             toward_rivals(worst, pool, nearest)
         if audited.certified and has_closed_form(threat):
@@ -50,7 +62,7 @@ def score_part(
             _search_by_scores(schedule)
         score = _score(split, schedule, floor, certified)
         _require_above_floor(score)
-        yield score
+        yield score if narrow is None else with_first_layer(score, narrow.at(epsilon))
 
 
 def _search_by_scores(schedule: Schedule) -> None:

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -19,6 +19,8 @@ from infobound.robustness.ceiling.modules import certified_form
 from infobound.robustness.networks.architectures import Network
 from infobound.robustness.networks.contexts import evaluating, frozen, on_device
 from infobound.robustness.networks.exported import adopt_program, is_exported, load_program
+from infobound.robustness.networks.foreign.adapted import adapt, output_titles, unadapted
+from infobound.robustness.networks.foreign.first_layer import first_layer
 from infobound.robustness.networks.inputs import checked_logits, has_channels_last, input_dtype, point_shape
 from infobound.robustness.networks.storage import digest, load_network
 from infobound.robustness.points import Points
@@ -30,16 +32,16 @@ from infobound.runtime.parallel import spans
 LABEL_ATTACKS = {"apgd-dlr": 0.25, "apgd-t": 0.25, "fab-t": 0.05, "square": 0.05}
 
 
-def as_module(model: Any) -> nn.Module:
+def as_module(model: Any) -> Callable[..., Any]:
     if isinstance(model, str | os.PathLike):
         return load_program(model) if is_exported(model) else load_network(model)
     if isinstance(model, torch.export.ExportedProgram):
         return adopt_program(model)
-    if isinstance(model, nn.Module):
+    if callable(model) and not isinstance(model, type):
         return model
     raise DataError(
-        f"A {type(model).__name__} cannot be audited. Give a torch module that returns logits, an exported "
-        "program, a model file, or an object with predict_proba."
+        f"A {type(model).__name__} cannot be audited. Give a torch module or a function that returns logits, "
+        "an exported program, a model file, or an object with predict_proba."
     )
 
 
@@ -47,9 +49,10 @@ class AuditedModule(AuditedModel):
     def __init__(self, module: nn.Module, probes: np.ndarray, shape: tuple[int, ...], device: Any, rows: int):
         self.module, self.shape, self.device, self.rows = module, shape, device, rows
         self.dtype = input_dtype(module)
-        self.name = type(module).__name__
-        if isinstance(module, Network):
-            self.name, self.classes = module.architecture or type(module.body).__name__, module.classes
+        model = unadapted(module)
+        self.name, self.titles = getattr(model, "__name__", type(model).__name__), output_titles(model)
+        if isinstance(model, Network):
+            self.name, self.classes = model.architecture or type(model.body).__name__, model.classes
         tensors = (*module.parameters(), *module.buffers())
         self.fingerprint = digest(tensor.detach().cpu().to_dense().double().numpy() for tensor in tensors)
         self.outputs = self._probe(self._tensor(probes).to(self.dtype).requires_grad_())
@@ -80,6 +83,10 @@ class AuditedModule(AuditedModel):
         with torch.no_grad():
             parts = [self._forward(self._tensor(inputs[span])) for span in spans(len(inputs), self.rows)]
         return torch.cat(parts).cpu().double().numpy()
+
+    def first_layer(self, probes: np.ndarray, radius: float) -> np.ndarray | None:
+        x = self._tensor(probes).to(self.dtype)
+        return first_layer(self.module, x, radius) if self.differentiable else None
 
     def _autoattack(
         self, part: str, x: Tensor, labels: Tensor, threat: Threat, effort: Effort
@@ -131,9 +138,19 @@ class AuditedModule(AuditedModel):
 
 @contextmanager
 def under_audit(
-    module: nn.Module, points: Points, probes: np.ndarray, shape: Sequence[int] | None, rows: int, seed: int
+    model: Callable[..., Any],
+    points: Points,
+    probes: np.ndarray,
+    shape: Sequence[int] | None,
+    rows: int,
+    seed: int,
+    mean: Any = None,
+    std: Any = None,
 ) -> Iterator[AuditedModule]:
-    """The module in eval mode, on `rows` inputs at a time. Afterwards it is as it came."""
-    shape = point_shape(points.item_shape, shape or getattr(module, "input_shape", None))
+    """The model in eval mode, on `rows` inputs at a time. Afterwards it is as it came."""
+    module = adapt(model, points.item_shape, shape, mean, std)
+    shape = point_shape(
+        points.item_shape, (shape if module is model else None) or getattr(module, "input_shape", None)
+    )
     with on_device(module, seed) as device, evaluating(module), frozen(module):
         yield AuditedModule(module, probes, shape, device, rows)

@@ -11,6 +11,10 @@ from infobound.results.views import Cell, Column, LineChart, NamedLimit, Series,
 from infobound.robustness.audit.score import Score
 from infobound.robustness.threats.budgets import format_budget
 
+UNNORMALISED = (
+    "Without any attack the model is near chance, so it may not be getting the inputs that it was trained on: "
+    "check --mean and --std before reading on."
+)
 MOST_CLASSES = 10  # Of more, the table shows those with the highest loss.
 
 
@@ -20,7 +24,9 @@ def audit_view(scores: Sequence[Score], settings: Mapping[str, Any]) -> View:
     attacks = list(dict.fromkeys(attack for score in scores for attack in score.attacks))
     return View(
         title="Audit against the floor",
-        conclusion=" ".join(_sentences(scores)),
+        conclusion=" ".join(
+            [*[UNNORMALISED] * ("mean" in settings and scores[0].near_chance), *_sentences(scores)]
+        ),
         facts=[
             ("Model", ", weights ".join(filter(None, (settings["model"], settings["weights"])))),
             ("Classes", ", ".join(map(str, settings["classes"]))),
@@ -68,6 +74,11 @@ def _sentences(scores: Sequence[Score]) -> Iterator[str]:
         yield f"No classifier can lose less than {rounded_down(score.floor)} nat on the {score.split} points."
     else:
         yield f"The floor of the {score.split} points is 0, which does not show that this budget can be withstood."
+    if layer := score.first_layer:
+        yield (
+            f"Of the model's distance from that floor, its first layer (rank {layer.rank:,}) forfeits "
+            f"{layer.forfeited:.4f} nat whatever follows it, and the rest is {layer.rest:.4f}."
+        )
     yield "A sample's floor may be reached only by memorising it: `floor --ceiling` bounds what new points allow."
     if any(other.certified_cross_entropy is None and other.epsilon for other in shown):
         yield "The measured loss is a lower estimate: a stronger attack may raise it."
@@ -78,6 +89,13 @@ def _sentences(scores: Sequence[Score]) -> Iterator[str]:
 def _limits(score: Score) -> Iterator[NamedLimit]:
     place = f"{score.split}, epsilon {format_budget(score.epsilon)} (nat)"
     yield NamedLimit(f"Floor, {place}", score.limit, "lower")
+    if layer := score.first_layer:
+        covers = (
+            f"every classifier with this first layer, on the {len(score.rows):,} audited {score.split} points"
+        )
+        yield NamedLimit(
+            f"Floor through the first layer, {place}", Limit(layer.floor, layer.guarantee, covers), "lower"
+        )
     if score.certified_cross_entropy is not None:
         covers = f"this model under any attack, on the {len(score.rows):,} audited {score.split} points"
         limit = Limit(
@@ -112,6 +130,12 @@ def _tables(scores: Sequence[Score], attacks: Sequence[str]) -> Iterator[Table]:
     floor = Column("Floor", 4, "lower")
     yield figures("Cross-entropy (nat)", "cross_entropy", {"floor": floor, "gap": Column("Gap", 4)})
     yield figures("Error rate", "error_rate", {"floor_error_rate": floor})
+    if scores[0].first_layer:
+        yield table(
+            "The gap, split at the first layer (nat)",
+            [Column("Floor through it", 4, "lower"), Column("Forfeited", 4), Column("Rest", 4)],
+            lambda score: [(one.floor, one.forfeited, one.rest) for one in [score.first_layer] if one],
+        )
     headings = ("Clean loss (nat)", "Clean error", "Robust loss (nat)", "Robust error")
     title = (
         "Each class"

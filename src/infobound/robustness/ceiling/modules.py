@@ -6,6 +6,7 @@ from torch import nn
 
 from infobound.robustness.ceiling.model import MaxAffine
 from infobound.robustness.networks.architectures import Network
+from infobound.robustness.networks.foreign.adapted import Adapted
 from infobound.robustness.networks.inputs import input_dtype
 
 AFFINE_LAYERS = (
@@ -18,6 +19,8 @@ def is_affine(module: nn.Module) -> bool:
     """Whether its structure proves that a module in eval mode is affine. Code of the caller's proves nothing."""
     if module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module):
         return False
+    if type(module) is Adapted:
+        return isinstance(module.model, nn.Module) and is_affine(module.model)
     if type(module) in (Network, nn.Sequential):
         return all(map(is_affine, module.children()))
     return type(module) in AFFINE_LAYERS and getattr(module, "track_running_stats", True)

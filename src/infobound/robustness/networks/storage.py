@@ -40,7 +40,8 @@ def read_record(path: PathLike, kind: str) -> dict[str, Any]:
         raise DataError(f"There is no file {path}.")
     foreign = DataError(
         f"{path} is not an infobound {kind}, or it is damaged. A pickled module or a bare state dict is not "
-        "loaded: export the module with torch.export.save, or pass it to ib.audit in Python."
+        "loaded. Audit a state dict as package.module:factory --weights FILE, or export the module with "
+        "torch.export.save, or pass it to ib.audit in Python."
     )
     try:
         if not zipfile.is_zipfile(path):

@@ -74,13 +74,26 @@ def exported(module):
         lambda module: Through(module, after=lambda logits: {"features": None, "logits": logits}),
         lambda module: Through(module, after=lambda logits: (logits,)),
         lambda module: lambda x: module(x),
-        lambda module: module.double().forward,
         exported,
     ],
-    ids=["module", "attribute", "dictionary", "tuple", "function", "float64 method", "program"],
+    ids=["module", "attribute", "dictionary", "tuple", "function", "program"],
 )
 def test_each_form_gives_the_audit_of_a_wrapper(form, expected):
     assert losses(form(network()), mean=MEAN, std=STD) == expected
+
+
+def test_a_function_gets_float64_if_it_needs_that():
+    module = network().double()
+    assert losses(module.forward, mean=MEAN, std=STD) == pytest.approx(losses(by_hand(module)), abs=1e-6)
+
+
+def test_a_linear_model_keeps_its_certificate_behind_a_normalisation_and_a_function_gets_none():
+    module = nn.Sequential(nn.Flatten(), nn.Linear(144, 2))
+    known, opaque = (
+        ib.audit(model, DATA, THREAT, **QUICK, std=STD).score() for model in (module, module.forward)
+    )
+    assert known.certified_cross_entropy == pytest.approx(opaque.robust_cross_entropy, abs=1e-5)
+    assert opaque.certified_cross_entropy is None
 
 
 def test_a_function_of_numpy_arrays_is_audited_without_gradients():

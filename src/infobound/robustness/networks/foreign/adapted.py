@@ -27,14 +27,13 @@ class Feeding:
 
 
 class Adapted(nn.Module):
-    """`model` behind a normalisation and a `Feeding`. `name` is the model's own."""
+    """`model` behind a normalisation and a `Feeding`."""
 
     def __init__(
         self, model: Callable, input_shape: Shape, mean: Tensor, std: Tensor, feeding: Feeding
     ) -> None:
         super().__init__()
         self.model, self.input_shape, self.feeding = model, input_shape, feeding
-        self.name = getattr(model, "__name__", type(model).__name__)
         self.mean, self.std = (nn.Buffer(values.to(feeding.dtype)) for values in (mean, std))
 
     def forward(self, x: Tensor) -> Any:
@@ -43,9 +42,8 @@ class Adapted(nn.Module):
             x = x.permute(0, *self.feeding.axes).contiguous()
         if self.feeding.shape is not None:
             x = x.reshape(len(x), *self.feeding.shape)
-        if self.feeding.numpy:
-            return torch.tensor(np.asarray(self.model(x.detach().cpu().numpy())), device=x.device)
-        return _logits_of(self.model(x))
+        logits = _logits_of(self.model(x.detach().cpu().numpy() if self.feeding.numpy else x))
+        return torch.tensor(logits, device=x.device) if isinstance(logits, np.ndarray) else logits
 
 
 def _logits_of(output: Any) -> Any:
@@ -75,10 +73,31 @@ def adapt(
     if not (spread > 0).all():
         raise DataError("The deviations (--std) must be positive.")
     candidates = [Adapted(model, stored, centre, spread, one) for one in _with_types(model, feedings)]
-    unchanged = isinstance(model, nn.Module) and mean is None and std is None and feedings[0].axes is None
+    unchanged = mean is None and std is None and feedings[0].axes is None
     if isinstance(model, nn.Module) and unchanged and _works(model, feedings[0].shape or stored):
         return model
     return next((one for one in candidates if _works(one, stored)), candidates[0])
+
+
+def unadapted(module: nn.Module) -> Any:
+    return module.model if isinstance(module, Adapted) else module
+
+
+def output_titles(model: Any) -> list[str]:
+    """What a Hugging Face model calls its outputs."""
+    titles = getattr(getattr(model, "config", None), "id2label", None)
+    return [str(titles[place]) for place in sorted(titles)] if isinstance(titles, Mapping) else []
+
+
+def numbers(given: Any, option: str) -> list[float] | None:
+    """A mean or a deviation as a flat list, also from text such as "0.5,0.4"."""
+    try:
+        values = np.asarray(given.split(",") if isinstance(given, str) else given, np.float64).ravel()
+    except (TypeError, ValueError):
+        values = np.array([np.nan])
+    if given is not None and not (values.size and np.isfinite(values).all()):
+        raise DataError(f"{option} must be numbers, as in 0.485,0.456,0.406, not {given!r}.")
+    return None if given is None else values.tolist()
 
 
 def _layouts(stored: Shape, wanted: Shape | None) -> tuple[Shape, list[Feeding]]:
@@ -100,7 +119,7 @@ def _with_types(model: Callable, feedings: list[Feeding]) -> Iterator[Feeding]:
 
 def _works(module: nn.Module, shape: Shape) -> bool:
     """Whether it gives a tensor for an input that needs gradients, which NumPy would refuse."""
-    inner = module.model if isinstance(module, Adapted) else module
+    inner = unadapted(module)
     device = next(inner.parameters(), torch.empty(0)).device if isinstance(inner, nn.Module) else "cpu"
     with seeded(0, torch.device(device)), evaluating(module):
         x = torch.rand(2, *shape, dtype=input_dtype(module), device=device, requires_grad=True)
@@ -112,13 +131,7 @@ def _works(module: nn.Module, shape: Shape) -> bool:
 
 def _per_feature(given: Any, default: float, shape: Shape, option: str) -> Tensor:
     """One number, one a channel or one a feature, shaped to broadcast. Three make grey images colour."""
-    try:
-        parts = given.split(",") if isinstance(given, str) else default if given is None else given
-        values = torch.tensor(np.asarray(parts, np.float64).ravel())
-    except (TypeError, ValueError):
-        values = torch.tensor([math.nan])
-    if not values.isfinite().all():
-        raise DataError(f"{option} must be numbers, as in 0.485,0.456,0.406, not {given!r}.")
+    values = torch.tensor(numbers(given, option) or [default], dtype=torch.float64)
     if len(values) in (1, math.prod(shape)):
         return values.reshape(shape if len(values) > 1 else ())
     channels = shape[2] if has_channels_last(shape) else shape[0]

@@ -1,0 +1,67 @@
+"""Which of a model's outputs stands for which class."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from infobound.checks import whole
+from infobound.errors import DataError
+
+
+def _spelled(name: Any) -> str:
+    return str(name).strip().removesuffix(".0")
+
+
+def output_classes(count: int, classes: np.ndarray, given: Any, titles: Sequence[str] = ()) -> list[str]:
+    """A distinct name for each of `count` outputs, among which are the audited `classes`.
+
+    given: a name for each output, or the output of each class: {"cat": 281}, or entries such as "cat=281".
+    titles: what the model itself calls its outputs. They serve if each class is one of their words.
+    """
+    if isinstance(given, str):
+        given = given.split(",")
+    listed = [] if given is None or isinstance(given, Mapping) else list(map(str, given))
+    if listed and all("=" in entry for entry in listed) and str(classes[0]) not in listed:
+        given = dict(entry.rpartition("=")[::2] for entry in listed)
+    given = _by_title(classes, titles) if given is None and len(titles) == count else given
+    if given is None:
+        given = classes if count == len(classes) else range(count)
+    if isinstance(given, Mapping):
+        places = {_place(place, count): _spelled(name) for name, place in given.items()}
+        names = [places.get(place, f"output {place}") for place in range(count)]
+    else:
+        names = list(map(_spelled, given))
+    if len(set(names)) != count or len(names) != count or not set(names) >= set(map(str, classes)):
+        raise DataError(
+            f"The model's {count} outputs ({', '.join(names[:20])}) do not match the classes "
+            f"{', '.join(map(str, classes[:20]))}. Choose the classes (--classes), or name the class of each "
+            f"output or the output of each class (--model-classes 7,3 or {classes[0]}=0,{classes[1]}=1)."
+        )
+    return names
+
+
+def _place(place: Any, count: int) -> int:
+    place = int(place) if isinstance(place, str) and place.strip().isdecimal() else place
+    return whole("An output (--model-classes)", place, 0, count - 1)
+
+
+def _by_title(classes: np.ndarray, titles: Sequence[str]) -> dict[str, int] | None:
+    """ImageNet's titles list several words, as in "tabby, tabby cat"."""
+    if classes.dtype.kind != "U":
+        return None
+    words = [{word.strip() for word in title.lower().replace("_", " ").split(",")} for title in titles]
+    found = {
+        name: [place for place, own in enumerate(words) if name.lower().replace("_", " ") in own]
+        for name in classes.tolist()
+    }
+    return {name: one[0] for name, one in found.items()} if {*map(len, found.values())} == {1} else None
+
+
+def unaudited_note(outputs: Sequence[str], classes: np.ndarray) -> list[str]:
+    others = len(outputs) - len(classes)
+    note = (
+        f"{others:,} of the model's {len(outputs):,} outputs are for classes that are not audited. They stay in "
+        "its softmax, so their probability counts as loss, and predicting one counts as an error."
+    )
+    return [note] if others else []
