@@ -32,7 +32,12 @@ def pick_points(
     `weights` has one entry for each row of `data`, or names a field. Rows of weight 0 are left out.
     The threat must be plain. A floor calls `pick_under_any_threat`.
     """
-    return pick_under_any_threat(require_dataset(data), require_threat(threat), classes, per_class, weights)
+    data = require_dataset(data)
+    points, threat = pick_under_any_threat(data, require_threat(threat), classes, per_class, weights)
+    note = (
+        f"A model is given numbers alone, so it and its floor leave out the text of {', '.join(data.text)}."
+    )
+    return (replace(points, remarks=(*points.remarks, note)) if data.text else points), threat
 
 
 def pick_under_any_threat(

@@ -2,6 +2,7 @@
 
 import json
 import math
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -29,6 +30,26 @@ def test_text_is_held_fixed_and_the_conclusion_says_so():
     assert floor.classifier.predict(TABLE)[2:].tolist() == [0, 1]
     with pytest.raises(ib.DataError, match="lack the column 'job'"):
         floor.classifier.predict(NUMBERS)
+
+
+def test_a_table_with_text_gives_the_floor_of_classifiers_that_read_it(cli, tmp_path):
+    table, proof = Path(__file__).with_name("mixed.csv"), tmp_path / "proof.npz"
+
+    def floor(*more):
+        shown = cli("floor", table, "--norm", "linf", "--epsilon", 500, "--json", *more)
+        return round(json.loads(shown.stdout)["results"][0]["cross_entropy"], 3)
+
+    assert floor("--certificate", proof) == floor("--ceiling") == 0.302
+    assert floor("--x", "age,income,ratio") == 0.556
+    assert "a classifier attains" in cli("verify", proof, table).stdout
+    assert ib.loss_floor(pd.read_csv(table), ib.Threat("linf", 500)).cross_entropy == pytest.approx(
+        0.302, abs=5e-4
+    )
+
+
+def test_a_model_is_held_to_the_floor_of_what_it_is_given():
+    audit = ib.audit(linear_model(2), TABLE, ib.Threat("linf", 500))
+    assert audit.score().floor == pytest.approx(LN2) and "leave out the text of job" in " ".join(audit.notes)
 
 
 def test_a_column_that_names_the_rows_is_no_feature_unless_it_is_asked_for():
