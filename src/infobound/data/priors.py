@@ -1,6 +1,5 @@
 """The one prior that serves in the score, in Bayes' rule and as the law of the labels."""
 
-import functools
 import math
 from dataclasses import dataclass
 
@@ -32,28 +31,22 @@ def _counts(target: Target, classes: np.ndarray) -> np.ndarray:
     return full
 
 
-def follows(target: Target, law: Law, law_rows: float = math.inf, repeats: float = 1) -> bool:
-    """Pearson's test of the labels against a law, which may itself come from `law_rows` other labels.
-
-    repeats: how many rows make one independent draw.
-    """
+def follows(target: Target, law: Law, law_rows: float = math.inf) -> bool:
+    """Pearson's test of the labels against a law, which may itself come from `law_rows` other labels."""
     if not np.isin(target.observed[0], law.classes).all():
         return False
     counts = _counts(target, law.classes)
     rows = counts.sum()
     expected = rows * law.probabilities
-    rare = expected < min(
-        5 * repeats, expected.max() / 2
-    )  # A rare class on its own would break the chi-squared law.
+    rare = expected < min(5, expected.max() / 2)  # A rare class on its own would break the chi-squared law.
     if rare.any():
         order = np.argsort(expected, kind="stable")
         merged = max(
-            int(rare.sum()),
-            min(int(np.cumsum(expected[order]).searchsorted(5 * repeats)) + 1, len(order) - 1),
+            int(rare.sum()), min(int(np.cumsum(expected[order]).searchsorted(5)) + 1, len(order) - 1)
         )
         cells = np.maximum(np.arange(len(order)) - merged + 1, 0)
         counts, expected = np.bincount(cells, counts[order]), np.bincount(cells, expected[order])
-    statistic = ((counts - expected) ** 2 / expected).sum() / (1 - rows / law_rows) / repeats
+    statistic = ((counts - expected) ** 2 / expected).sum() / (1 - rows / law_rows)
     return len(counts) < 2 or bool(chdtrc(len(counts) - 1, statistic) >= REJECTION_LEVEL)
 
 
@@ -90,12 +83,8 @@ def check_classes(target: Target) -> None:
         )
 
 
-def choose_prior(target: Target, name: str = "auto", test: Target | None = None, repeats: float = 1) -> Prior:
-    """The named prior. "auto" is the law that the target implies unless its labels reject it.
-
-    repeats: the traces of each input, whose labels count as one draw.
-    """
-    fits = functools.partial(follows, repeats=repeats)
+def choose_prior(target: Target, name: str = "auto", test: Target | None = None) -> Prior:
+    """The named prior. "auto" is the law that the target implies unless its labels reject it."""
     one_of("The prior", name, PRIORS)
     classes = target.observed[0]
     check_classes(target)
@@ -105,17 +94,21 @@ def choose_prior(target: Target, name: str = "auto", test: Target | None = None,
         classes = np.union1d(classes, test.observed[0])
     notes = []
     law = None if name == "empirical" else target.law if name == "auto" else _named_law(target, name, classes)
-    if name == "auto" and law is not None and not (fits(target, law) and np.isin(classes, law.classes).all()):
+    if (
+        name == "auto"
+        and law is not None
+        and not (follows(target, law) and np.isin(classes, law.classes).all())
+    ):
         notes.append(
             f"The labels of '{target.name}' do not follow the {law.name} law that it implies "
             f"({len(classes)} of {len(law.classes)} values occur), so their observed frequencies are the prior."
         )
         law = None
     if law is None:
-        law, test_reweighted = _empirical(target, test, classes, repeats)
+        law, test_reweighted = _empirical(target, test, classes)
         reweighted = False
     else:
-        reweighted, test_reweighted = not fits(target, law), test is not None and not fits(test, law)
+        reweighted, test_reweighted = not follows(target, law), test is not None and not follows(test, law)
     for labels, weighed, which in (target, reweighted, "training"), (test, test_reweighted, "test"):
         if labels is not None and weighed:
             _check_weighable(labels, law, which)
@@ -126,13 +119,13 @@ def choose_prior(target: Target, name: str = "auto", test: Target | None = None,
     return Prior(law.name, law.classes, law.probabilities, reweighted, test_reweighted, tuple(notes))
 
 
-def _empirical(target: Target, test: Target | None, classes: np.ndarray, repeats: float) -> tuple[Law, bool]:
+def _empirical(target: Target, test: Target | None, classes: np.ndarray) -> tuple[Law, bool]:
     """The training frequencies, and whether the test labels depart from them."""
     counts = _counts(target, classes)
     departs = False
     if test is not None:
         both = counts + _counts(test, classes)
-        departs = not follows(test, Law("empirical", classes, both / both.sum()), both.sum(), repeats)
+        departs = not follows(test, Law("empirical", classes, both / both.sum()), both.sum())
         if departs and counts[classes.searchsorted(test.observed[0])].min() == 0:
             raise DataError(
                 f"The test labels of '{target.name}' follow another law than the training labels, and include "
