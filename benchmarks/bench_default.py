@@ -12,11 +12,13 @@ import infobound as ib
 KEY = "2b7e151628aed2a6abf7158809cf4f3c"
 
 
+def gram_time(floats):
+    return best_time(lambda: floats.T @ floats, 2)[0]
+
+
 def wide_row(rows, samples, targets, goal):
     x, y = traces(rows, samples, 9, targets, unequal=True)
-    floats = x.astype(np.float32)
-    theirs, _ = best_time(lambda: floats.T @ floats, 2)
-    del floats
+    theirs = gram_time(x.astype(np.float32))
     ours, result = measure(lambda: ib.information_bounds(ib.Dataset(x, y)), 1)
     job = f"Default bounds, {shape_text(x, 9)}" + f", {targets} targets of which one leaks" * (targets > 1)
     remark = f"{result.lower.value:.3f} to {result.upper.value:.3f} bit"
