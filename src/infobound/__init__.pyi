@@ -6,6 +6,11 @@ from .data.quality.result import Inspection as Inspection
 from .errors import DataError as DataError
 from .errors import InfoboundError as InfoboundError
 from .leakage import theorems as theorems
+from .leakage.attacks.bracket import rank_bracket as rank_bracket
+from .leakage.attacks.cpa.job import cpa as cpa
+from .leakage.attacks.cpa.result import Correlations as Correlations
+from .leakage.attacks.cpa.result import PartGuess as PartGuess
+from .leakage.attacks.full_key import FullKey as FullKey
 from .leakage.attacks.rank import key_rank as key_rank
 from .leakage.attacks.results import ByteRank as ByteRank
 from .leakage.attacks.results import KeyRank as KeyRank
@@ -18,6 +23,9 @@ from .leakage.curve.result import LearningCurve as LearningCurve
 from .leakage.curve.result import ModelCurve as ModelCurve
 from .leakage.detection.snr import SignalToNoise as SignalToNoise
 from .leakage.detection.snr import snr as snr
+from .leakage.detection.ttest.job import ttest as ttest
+from .leakage.detection.ttest.result import OrderTest as OrderTest
+from .leakage.detection.ttest.result import TTest as TTest
 from .leakage.planning.job import plan as plan
 from .leakage.planning.result import Plan as Plan
 from .leakage.profiling.alignment import align as align

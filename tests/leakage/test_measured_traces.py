@@ -95,7 +95,7 @@ def test_certified_limits_for_all_sixteen_bytes(cw_command):
     for low, high in zip(pooled, regression, strict=True):
         assert 0.8 < low["lower"]["value"] < high["upper"]["value"] < low["lower"]["value"] + 0.3
         assert low["upper"] is None
-    assert "allow for all 16 targets, 16 of them leak" in document["conclusion"]
+    assert document["conclusion"].startswith("16 of 16 targets leak.")
     assert (
         "between" not in document["conclusion"]
     )  # Each fold chose samples that the upper limit does not cover.
@@ -113,8 +113,10 @@ def test_bit_regression_beats_pooled_templates_on_few_traces(cw):
 
 def test_known_shares_beat_direct_profiling(cw):
     shares = ["sbox(plaintext[0] ^ key[0])", "sbox(plaintext[1] ^ key[1])"]
-    result = ib.information_bounds(cw(MASKED), "pooled", samples="1948:1953,2144:2149", shares=shares)
-    assert result["shares"].pi.value == pytest.approx(0.067, abs=0.002)
+    models = ["pooled", ib.ShareWise("bits"), ib.ShareWise()]
+    result = ib.information_bounds(cw(MASKED), models, samples="1948:1953,2144:2149", shares=shares)
+    assert result["shares(bits)"].pi.value == pytest.approx(0.067, abs=0.002)
+    assert result["shares"].pi.value > 0.067
     assert "Knowing the masks" in result.conclusion
 
 
@@ -127,7 +129,7 @@ def test_a_class_missing_from_training_gets_a_note_and_a_finite_result(cw):
 
 @pytest.mark.parametrize("key", [KEY, "00" * 16])
 def test_one_fixed_key_is_no_key_recovery_whether_right_or_wrong(cw, key):
-    result = ib.key_rank(cw(VALUE, key), samples="524:527,528,1180")
+    result = ib.key_rank(cw(VALUE, key), "pooled", samples="524:527,528,1180")
     assert result[0].guessing_entropy[-1] == 1
     assert not result[0].recovered
     assert "no evidence" in result.conclusion

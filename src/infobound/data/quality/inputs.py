@@ -44,7 +44,8 @@ def _repeat_by_design(data: Dataset, names: list[str]) -> bool:
     """Whether inputs repeat more than independent draws of their words would, judging by some rows."""
     rows = np.arange(min(len(data), SAMPLE_ROWS))
     if len(data) > SAMPLE_ROWS:  # Neighbours show repeats in a row, and far rows those of a cycle.
-        rows = np.union1d(rows, np.random.default_rng(0).integers(len(data), size=SAMPLE_ROWS))
+        far = np.sort(np.random.default_rng(0).integers(SAMPLE_ROWS, len(data), size=SAMPLE_ROWS))
+        rows = np.r_[rows, far[np.diff(far, prepend=0) > 0]]
     ordered = np.sort(_hashes(data, names, rows))
     if (repeats := np.count_nonzero(ordered[1:] == ordered[:-1])) < 3:
         return False

@@ -18,7 +18,7 @@ def _measure(fence: Fence, x: Matrix) -> Marked:
     return quick_hashes(x), fence.beyond(x)
 
 
-class Marks(Spool):
+class Marks:
     """The quick hashes and the far rows of `x`. A pass calls `measure` in each task, and `add` in order."""
 
     def __init__(self, x: Matrix) -> None:

@@ -34,7 +34,7 @@ def summarise(
     upper = None if loosest is None else loosest.bounds.upper
     if top.bounds.lower.value > 0:
         sentences = [
-            _leaks(campaign, entries, found, top),
+            _leaks(entries, found, top),
             *_limit(campaign, found, top, loosest),
             _beside(top),
         ]
@@ -44,7 +44,7 @@ def summarise(
         sentences += _doubts(found)
     else:
         what = top.bounds.target if len(found) == 1 else f"any of the {len(found)} targets"
-        sentences = [f"Inconclusive: no leak of {what} was shown at {100 * confidence:g}% confidence."]
+        sentences = [f"Inconclusive: no leak of {what} was shown at {100 * confidence:.3g}% confidence."]
         sentences += [
             *_doubts(found),
             *_limit(campaign, found, None, loosest),
@@ -69,19 +69,16 @@ def with_training_leak(tested: Summary, found: Summary) -> Summary:
     return Summary(found.target, found.model, lower, found.upper, found.attack_traces, text)
 
 
-def _leaks(campaign: Campaign, entries: Sequence[Evidence], found: Sequence[Finding], top: Finding) -> str:
+def _leaks(entries: Sequence[Evidence], found: Sequence[Finding], top: Finding) -> str:
     bounds, targets = top.bounds, len(found)
-    level, source = f"{100 * (bounds.lower.level or 0):g}% confidence", bounds.model
-    if targets > 1:
-        leaking = sum(each.bounds.lower.value > 0 for each in found)
-        opening = f"With {level}, widened to allow for all {targets} targets, {leaking} of them"
-        opening += " leaks. It gives" if leaking == 1 else " leak. The leakiest gives"
-        source += f" on {bounds.target}"
-    else:
-        allowing = ", widened to allow for the models tried," if len(entries) > 1 else ","
-        opening = f"With {level}{allowing} {bounds.target} leaks"
-    least = _at_least(bounds.lower.value)
-    return f"{opening} at least {least} bit a trace ({source}), of {bounds.entropy:.3g} bit in all."
+    amount = f"at least {_at_least(bounds.lower.value)} bit a trace, of {bounds.entropy:.3g} bit in all"
+    level = f"That holds with {100 * (bounds.lower.level or 0):.3g}% confidence"
+    if targets == 1:
+        allowing = ", allowing for the models tried" * (len(entries) > 1)
+        return f"{bounds.target} leaks {amount}. {level}{allowing}, and comes from {bounds.model}."
+    leaking = sum(each.bounds.lower.value > 0 for each in found)
+    opening = f"{leaking} of {targets} targets " + ("leaks. It is" if leaking == 1 else "leak. The leakiest is")
+    return f"{opening} {bounds.target}, with {amount}. {level}, allowing for all targets and models."
 
 
 def _limit(

@@ -5,7 +5,7 @@ import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -84,6 +84,10 @@ class GaussianTemplates(Model, stored_as="GaussianTemplates"):
     @property
     def logit_degree(self) -> int:
         return 1 if self.covariance == "pooled" else 2
+
+    def state(self) -> dict[str, Any]:
+        """The textbook estimator's file has no entry for `pool_below`."""
+        return {name: value for name, value in super().state().items() if name != "pool_below" or value != 1}
 
     def guarded(self) -> Self:
         own_covariances = self.covariance != "pooled" and self.pool_below == 1
