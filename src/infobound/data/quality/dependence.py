@@ -30,7 +30,6 @@ class Dependence:
     doubts: tuple[str | None, ...]
     notes: tuple[str, ...] = ()
 
-
     def batches(self, count: int, seed: int) -> np.ndarray:
         """Each row's batch, of `count` that are about equally large and split no unit."""
         rng = np.random.default_rng(seed)
@@ -43,7 +42,6 @@ class Dependence:
         batches = np.empty(len(sizes), np.uint8)
         batches[order] = np.arange(len(sizes)) * count // len(sizes)
         return batches[self.units]
-
 
     def shuffled(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """One of the `values` for each row at random, but neighbouring ones for the rows of a unit."""

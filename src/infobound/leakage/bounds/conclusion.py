@@ -77,7 +77,9 @@ def _leaks(entries: Sequence[Evidence], found: Sequence[Finding], top: Finding) 
         allowing = ", allowing for the models tried" * (len(entries) > 1)
         return f"{bounds.target} leaks {amount}. {level}{allowing}, and comes from {bounds.model}."
     leaking = sum(each.bounds.lower.value > 0 for each in found)
-    opening = f"{leaking} of {targets} targets " + ("leaks. It is" if leaking == 1 else "leak. The leakiest is")
+    opening = f"{leaking} of {targets} targets " + (
+        "leaks. It is" if leaking == 1 else "leak. The leakiest is"
+    )
     return f"{opening} {bounds.target}, with {amount}. {level}, allowing for all targets and models."
 
 
