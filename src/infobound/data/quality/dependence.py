@@ -43,6 +43,17 @@ class Dependence:
         batches[order] = np.arange(len(sizes)) * count // len(sizes)
         return batches[self.units]
 
+    def draws(self, target: Target) -> Target:
+        """One label for each unit, which is what a test of their law may count; unless they vary within one."""
+        if self.units is None:
+            return target
+        firsts = np.unique(self.units, return_index=True)[1]
+        return (
+            target.take(firsts)
+            if np.array_equal(target.values[firsts][self.units], target.values)
+            else target
+        )
+
     def shuffled(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """One of the `values` for each row at random, but neighbouring ones for the rows of a unit."""
         if self.units is None:

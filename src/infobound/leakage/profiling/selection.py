@@ -73,8 +73,10 @@ def select(
     pairs = list(itertools.zip_longest(data.targets, () if test is None else test.targets))
     rows = dependence(data, test, options.independent)
     test_rows = None if test is None else dependence(test, None, options.independent)
-    repeats = 1 if rows.units is None else len(data) / (rows.units.max() + 1)
-    priors = [choose_prior(target, options.prior, other, repeats) for target, other in pairs]
+    priors = [
+        choose_prior(rows.draws(target), options.prior, None if test_rows is None else test_rows.draws(other))
+        for target, other in pairs
+    ]
     choices = [
         Choice(target, other, prior, target.codes(prior.classes), shares)
         for (target, other), prior, shares in zip(
