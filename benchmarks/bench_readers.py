@@ -200,6 +200,13 @@ def rows(quick):
             step = ib.load(path).x.chunks()[0].stop
             peer, expected = best_time(partial(stream_bare, opener, path, step))
         assert total == expected, name
+        twice = write is write_sqlite  # Its fields lie between the waves, and are read before them.
         yield Row(
-            f"Read {name}, {traces.nbytes / 1e6:.3g} MB", ours, peer_name, peer, GOAL, reads=traces.nbytes
+            f"Read {name}, {traces.nbytes / 1e6:.3g} MB",
+            ours,
+            peer_name,
+            peer,
+            None if twice else GOAL,
+            "two passes" * twice,
+            reads=traces.nbytes,
         )

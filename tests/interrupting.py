@@ -21,6 +21,7 @@ CALLS = {
     "snr": "ib.snr(ib.load('traces.h5')).values.max()",
     "bounds": "ib.information_bounds(ib.load('traces.h5'), ib.LogisticRegression(), poi=2).pi.value",
     "floor": "ib.loss_floor(ib.load('points.npz'), ib.Threat('l2', 1)).cross_entropy",
+    "train": "bool(ib.train(ib.load('points.npz'), ib.Threat('l2', 0.1), architecture='linear', epochs=1))",
 }
 TWICE = """
 import os, sys, time
@@ -41,6 +42,7 @@ COMMANDS = {
     "simulate-h5": "simulate --traces 3e5 --noise-samples 50 -o old.h5",
     "simulate-npz": "simulate --traces 3e5 --noise-samples 50 -o old.npz",
     "snr": "snr traces.h5 --csv old.csv",
+    "bounds": "bounds traces.h5 --report old.html",
     "floor": "floor points.npz --epsilon 1 --certificate old.npz --soft-labels old.csv",
     "gaussian-floor": "gaussian-floor points.npz --epsilon 1 -o old.npz",
     "train": "train points.npz --epsilon 0.1 --architecture linear --epochs 1 -o old.pt",

@@ -218,6 +218,22 @@ class TestSeries:
                 ib.load(path)
         check(ib.load(".", x="probe_2"), -X, plaintext=PLAIN)
 
+    def test_numbered_fields_are_no_traces(self):
+        np.savez("a.npz", power=X, **{f"byte{byte}": PLAIN[:, byte] for byte in range(16)})
+        check(ib.load("a.npz"), X, byte3=PLAIN[:, 3])
+        for batch in range(3):
+            np.save(f"em_{batch}.npy", X[200 * batch :][:200])
+            np.save(f"group_{batch}.npy", PLAIN[200 * batch :][:200, 0])
+        check(ib.load("."), X, group=PLAIN[:, 0])
+
+    def test_names_without_numbers_give_no_order(self):
+        for row in range(9):
+            np.save(f"pt_{bytes(PLAIN[row]).hex()}_trace.npy", X[row][:, None])
+        order = np.argsort([bytes(row).hex() for row in PLAIN[:9]])
+        check(ib.load("."), X[order], plaintext=PLAIN[order])
+        with pytest.raises(ib.DataError, match="no running number"):
+            ib.load(".", y=np.arange(9) % 2)
+
     def test_batches_in_other_formats_and_with_a_key_each(self):
         Path("arrays").mkdir()
         for batch in range(12):

@@ -37,6 +37,7 @@ def load(frame, **options):
         ("q", 1.7e12 + TICKS),
         ("q", np.arange(200)),
         ("q", np.arange(700, 500, -1)),
+        ("timestamp", np.arange(200) // 70),
         ("Elapsed time", TICKS / 7),
     ],
 )
@@ -63,11 +64,12 @@ def test_a_timestamp_and_an_index_saved_twice_show_no_leak():
     [
         np.sort(X[:, 0]),
         TICKS,
+        np.arange(200) // 40,
         np.arange(200) % 100,
         RANDOM.permutation(200),
         1.7e9 + RANDOM.permutation(TICKS),
     ],
-    ids=["sorted", "ticks", "restarting", "shuffled ids", "shuffled times"],
+    ids=["sorted", "ticks", "batches", "restarting", "shuffled ids", "shuffled times"],
 )
 def test_what_may_be_a_counter_or_a_feature_is_asked_about(column):
     with pytest.raises(ib.DataError, match=r"The column 'q' .* --x"):
@@ -116,7 +118,7 @@ def test_two_plausible_label_columns_are_asked_about(columns, options, message):
 
 def test_other_labels_are_no_values_and_text_is_kept():
     job = np.array(["farm", "", "clerk"])[SMALL[0] % 3]
-    data = load(table(coarse_label=LABELS, job=job))
+    data = load(table(coarse_label=LABELS, job=job, by="lab", day=[f"2024-01-0{n + 1}" for n in LABELS]))
     assert (data.columns, data.text["job"].tolist()) == (("a", "b", "c"), job.tolist())
     assert "coarse_label" in data.notes[0]
     Path("u.csv").write_text(Path("t.csv").read_text())

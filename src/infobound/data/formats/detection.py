@@ -163,5 +163,6 @@ def _read_folder(folder: Path) -> Contents:
     held = ", ".join(entries[:8]) + (", ..." if len(entries) > 8 else "")
     raise PlainFolderError(
         f"The folder {folder} holds no folders of images, IDX files, CIFAR batches, .npy arrays, numbered files, "
-        f"zarr store or single ChipWhisperer project. Name the files to read. It holds: {held or 'nothing'}."
+        f"zarr store or single ChipWhisperer project. Name the files to read, or give raw ones --dtype and --width. "
+        f"It holds: {held or 'nothing'}."
     )

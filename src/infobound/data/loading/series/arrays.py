@@ -89,11 +89,11 @@ class Merger:
 
     def run(self) -> dict[str, Array]:
         several = [one for one in self.series if len(one.members) > 1 and not self._is_named(one)]
-        fields = [one for one in several if is_field(one.title, self.request)]
         done: list[Series] = []
         for values in several if self._lacks_values() else ():
-            if values not in fields and (merge := self._way_to_merge(values)):
-                own = [one for one in fields if one not in done and self._belong_together(one, values)]
+            if not is_field(values.title, self.request) and (merge := self._way_to_merge(values, several)):
+                partners = (one for one in several if one is not values and one not in done)
+                own = [one for one in partners if self._belongs_to(one, values)]
                 self._add(values, own, merge)
                 done += [values, *own]
         gone = {name for one in done for name in one.members}
@@ -112,32 +112,44 @@ class Merger:
             if not names.split_of(name)[0] or not self.in_folder
         )
 
-    def _way_to_merge(self, series: Series) -> Callable[[Series], Array] | None:
-        """None where the members may be channels or features of the same traces."""
+    def _first(self, series: Series) -> Array:
+        return self.arrays[series.members[0]]
+
+    def _way_to_merge(self, series: Series, several: list[Series]) -> Callable[[Series], Array] | None:
+        """None where the members may be channels, features or fields of the same traces."""
         parts = [self.arrays[name] for name in series.members[:FEW]]
-        others = [self.arrays[name].shape for name in self.singles if is_field(name, self.request)]
+        shapes = [self.arrays[name].shape for name in self.singles if is_field(name, self.request)]
         counts = {
             *self.request.counts,
-            *(shape[0] for shape in others if shape and shape[0] not in key_sizes()),
+            *(shape[0] for shape in shapes if shape and shape[0] not in key_sizes()),
         }
-        if all(is_vector(part) and part.shape[1:] != (1,) for part in parts):
-            size, count = math.prod(parts[0].shape), len(series.members)
-            is_few = count < MIN_SAMPLES and len({part.shape for part in parts}) > 1
-            if count in counts or not (is_few or size in counts):
-                return (
-                    self.stack
-                    if size * count not in counts
-                    else partial(_join_batches, self.arrays, batches=series)
-                )
+        join = partial(_join_batches, self.arrays, batches=series)
+        if not all(map(is_vector, parts)):
+            is_batched = (self.in_folder or _BATCH.search(series.title)) and series.numbers
+            alike = len({part.shape[1:] for part in parts}) == 1 and len(parts[0].shape) > 1
+            return join if is_batched and alike and parts[0].shape[0] not in counts else None
+        size, count = math.prod(parts[0].shape), len(series.members)
+        if count in counts:
+            return self.stack
+        beside = {one.title: self._first(one) for one in self.series if one is not series}
+        as_long = {title: array for title, array in beside.items() if array.shape[:1] == (size,)}
+        if size in counts or any(
+            not (is_vector(a) or is_field(title, self.request)) for title, a in as_long.items()
+        ):
             return None
-        is_batched = (self.in_folder or _BATCH.search(series.title)) and series.numbers
-        alike = len({part.shape[1:] for part in parts}) == 1 and len(parts[0].shape) > 1
-        if is_batched and alike and parts[0].shape[0] not in counts:
-            return partial(_join_batches, self.arrays, batches=series)
-        return None
+        labels = [one for one in several if one.title in as_long and names.plain(one.title) in names.LABELS]
+        if labels or size * count in counts:  # Batches of traces that have one sample.
+            return join
+        is_set = count >= MIN_SAMPLES or (self.in_folder and len({part.shape for part in parts}) == 1)
+        return self.stack if is_set else None
 
-    def _belong_together(self, field: Series, values: Series) -> bool:
+    def _belongs_to(self, field: Series, values: Series) -> bool:
         if names.split_of(field.title)[0] != names.split_of(values.title)[0]:
+            return False
+        is_column = self._first(field).shape == self._first(values).shape[:1] and not is_vector(
+            self._first(values)
+        )
+        if not (is_field(field.title, self.request) or is_column):
             return False
         if field.numbers == values.numbers and len(field.members) == len(values.members):
             return True
@@ -153,6 +165,8 @@ class Merger:
         title, is_stacked = values.title or "traces", merge is self.stack
         if is_stacked and names.plain(names.split_of(title)[1]) not in names.VALUES:
             self.has_traces = True
+        if is_stacked:
+            check_order(values, self.request)
         self.merged[title] = merge(values)
         self.merged |= {one.title: replace(merge(one), costly=False) for one in fields}
         part = names.split_of(title)[0]
@@ -162,6 +176,14 @@ class Merger:
             order_note(values.members, "one trace" if is_stacked else "a batch"),
             *values.remarks(),
         ]
+
+
+def check_order(series: Series, request: Request) -> None:
+    if not series.is_numbered and len(series.members) in request.counts:
+        raise DataError(
+            f"'{series.members[0]}' and its like carry no running number, so they cannot be matched with the rows "
+            "of --y or --field. Number them, or list the files in the order of those rows."
+        )
 
 
 def order_note(members: list[str], each: str) -> str:

@@ -46,6 +46,10 @@ class Series:
         varying = [column for column in self.columns if not _is_constant(column) and not _is_hex(column)]
         return list(map(int, varying[0])) if len(varying) == 1 else None
 
+    @property
+    def is_numbered(self) -> bool:
+        return not all(_is_constant(column) or _is_hex(column) for column in self.columns)
+
     def fields(self) -> dict[str, np.ndarray]:
         """Blocks such as "k=2b7e..." or "pt_3243...", and numbers such as "label=3"."""
         found = {}

@@ -15,7 +15,7 @@ from infobound.data.formats.detection import PlainFolderError, is_data_file, rea
 from infobound.data.formats.views import members
 from infobound.data.loading.fields import field_from_file
 from infobound.data.loading.request import Request
-from infobound.data.loading.series.arrays import Merger, is_field, order_note
+from infobound.data.loading.series.arrays import Merger, check_order, is_field, order_note
 from infobound.data.loading.series.numbering import Series, channel_of, series_in
 from infobound.data.loading.series.one_trace import channels, stack_all, stack_files
 from infobound.data.loading.tables.columns import shortened
@@ -135,6 +135,7 @@ def _read_folder(folder: Path, request: Request) -> list[Contents]:
         first = read_contents(Path(files[0]), request.stated)
         if not (found := channels(first, request)):
             return _read_batches(folder, held, sets, request)
+        check_order(series, request)
         own = {name: Array.of(column) for name, column in series.fields().items()}
         own |= stack_all(files, first, found, request)
         if len(sets) > 1 and len(found) == 1:

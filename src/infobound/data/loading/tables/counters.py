@@ -8,6 +8,7 @@ from infobound.data.formats import names
 from infobound.data.loading.request import AmbiguousError
 
 MIN_ROWS = 12  # So many values fall in order by chance once in 240 million.
+MIN_BATCHES = 4
 FIRST_ROWS = 256
 EPOCH = 9e8, 2.2e9  # The years 1998 to 2039, in seconds since 1970.
 
@@ -37,10 +38,19 @@ def _verdict(name: str, values: np.ndarray) -> tuple[bool, str] | None:
     in_order = bool((steps >= 0).all() or (steps <= 0).all())
     if is_timestamp(values):
         return in_order, "holds what may be times since 1970"
+    word = names.column_identifier(name)
+    if in_order and moves and ("time" in word or word == "t"):
+        return True, "tells the time"
     if in_order and moves >= MIN_ROWS - 1:
         counts = is_whole and np.count_nonzero(np.abs(steps) == 1) >= 0.9 * len(steps)
-        word = names.column_identifier(name)
-        return bool(counts or "time" in word or word == "t"), "never turns from row to row"
+        return bool(counts), "is sorted"
+    if (
+        in_order
+        and MIN_BATCHES - 1 <= moves == np.ptp(values)
+        and is_whole
+        and len(values) >= MIN_ROWS * moves
+    ):
+        return False, "numbers blocks of rows"
     if is_whole and len(values) >= 2 * MIN_ROWS:
         if np.count_nonzero(steps == 1) >= 0.95 * len(steps):
             return False, "counts up, and starts again"
@@ -70,9 +80,12 @@ def counters(values: np.ndarray, columns: Sequence[str], source: str) -> list[st
     for position in _suspects(values):
         if verdict := _verdict(columns[position], values[:, position].astype(np.float64)):
             verdicts[columns[position]] = verdict
-    # A single column is all there is to analyse, and ramps in every column are the data itself.
-    if len(verdicts) == len(columns) and (len(columns) > 2 or not is_timestamp(values[:, 0])):
-        return []
+    if len(verdicts) == len(
+        columns
+    ):  # Ramps in every column, or one large offset in many, are the data itself.
+        clocks = sum(map(is_timestamp, values.T))
+        if clocks == 0 or clocks == len(columns) > 2:
+            return []
     for name, (is_plain, behaviour) in verdicts.items():
         if not is_plain:
             raise AmbiguousError(

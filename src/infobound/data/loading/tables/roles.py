@@ -19,6 +19,7 @@ from infobound.data.loading.tables.counters import counters
 from infobound.errors import DataError
 
 _DECORATED_NUMBER = re.compile(r"[^\w\s]{0,2}\s?\d[\d.,]*\s?[^\d\s]{0,4}\s*")
+_DATE_OR_TIME = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}\b|\d\d?:\d\d")
 FEW_CLASSES = 10
 FIRST_ROWS = 1000
 
@@ -92,7 +93,7 @@ class _Table:
         classes = set() if cells is None else set(cells.tolist())
         if cells is None or 2 * len(classes) > len(cells) or any(map(_DECORATED_NUMBER.fullmatch, classes)):
             return
-        if len(classes) == 1 and not self.request.columns:
+        if (len(classes) == 1 and not self.request.columns) or all(map(_DATE_OR_TIME.match, classes)):
             return
         if rivals := [other for other in free if other != name and self.has_few_classes(other)]:
             raise self.ask_for_labels([name, *rivals])
@@ -132,7 +133,8 @@ class _Table:
         free, text = self.free(), {}
         chosen = [name for name in free if self.is_numeric(name) and self.is_value(name)]
         for name in free:
-            if not self.is_numeric(name) and (cells := self.text(name)) is not None:
+            cells = None if self.is_numeric(name) else self.text(name)
+            if cells is not None and not all(map(_DATE_OR_TIME.match, cells[:FIRST_ROWS].tolist())):
                 self._check_is_no_number(name, cells)
                 is_like_labels = self.words[name] in names.LABELS or names.LIKE_LABELS.fullmatch(
                     self.words[name]
