@@ -9,6 +9,7 @@ kept in OUT/runs.jsonl and are not repeated, and an unfinished one resumes from 
 
 import argparse
 import json
+import math
 import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor, as_completed
@@ -31,7 +32,7 @@ METHODS = {
 ACTIVATIONS = ("relu", "elu", "tanh", "leaky-relu", "selu")
 RESNETS = ("resnet18", "resnet50", "resnet101")
 EXPERIMENTS = ("methods", "activations", "architectures", "cifar")
-SHORT_AUDIT = {"attacks": ("pgd", "apgd-ce"), "restarts": 1}
+SHORT_AUDIT = {"attacks": "pgd", "restarts": 1}
 
 
 @dataclass(frozen=True)
@@ -47,16 +48,16 @@ SCALES = {
     "quick": Scale(
         400,
         {"mnist": (2, 3, 4), "fashion-mnist": (3, 4, 5)},
-        ("linear", "mlp", "cnn"),
-        {"architecture": "mlp", "epochs": 15, "batch_size": 80},
-        SHORT_AUDIT | {"steps": 20},
+        ("linear", "max-affine", "mlp", "cnn"),
+        {"architecture": "mlp"},
+        SHORT_AUDIT,
     ),
     "medium": Scale(
         1000,
         {"mnist": (2, 3, 4), "fashion-mnist": (3, 4, 5)},
         RESNETS,
-        {"preset": "paper", "epochs": 30, "attack_steps": 10, "step_size": None},
-        SHORT_AUDIT | {"steps": 30, "batch_size": 1000},
+        {"architecture": "resnet18", "epochs": 60},
+        SHORT_AUDIT | {"steps": 64, "batch_size": 1000},
     ),
     "paper": Scale(
         5000,
@@ -110,7 +111,14 @@ def perform(name, run, scale, path, options):
         output.unlink()
     seconds = {"train": trained - started, "audit": time.perf_counter() - trained}
     scores = {record["split"]: record for record in audit.to_dict()["results"]}
-    return {"name": name, **run, **scores, "objective": training.objective[-1], "seconds": seconds}
+    return {
+        "name": name,
+        **run,
+        **scores,
+        "objective": training.objective[-1],
+        "gain": training.gain,
+        "seconds": seconds,
+    }
 
 
 def perform_all(runs, scale, paths, options):
@@ -161,8 +169,11 @@ def draw(records, measured, floor, label, path):
                 axes.plot(budgets, [record[split][measured] for record in curve], "o-", label=method)
             axes.plot(budgets, [record[split][floor] for record in curve], "ks--", label="floor")
             axes.set(title=f"{data} 3 vs 7, {split}", xlabel="l2 budget", xticks=budgets)
+            axes.axhline(
+                math.log(2) if floor == "floor" else 0.5, color="grey", linestyle=":", label="constant"
+            )
         row[0].set(ylabel=label, ylim=(0, None))
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=7, frameon=False)
     figure.savefig(path, dpi=90)
 
 

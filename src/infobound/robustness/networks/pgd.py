@@ -45,7 +45,7 @@ def _stepper(x: Tensor, threat: Threat, inward: bool) -> Step:
 
     def unblocked(points: Tensor, gradient: Tensor, size: float) -> Tensor:
         # Where most pixels lie on the box, most of a plain step would be spent pushing against it.
-        return step(points, gradient * torch.where(gradient > 0, points < high, points > low), size)
+        return step(points, gradient.clamp((low - points).mul_(1e30), (high - points).mul_(1e30)), size)
 
     return unblocked
 

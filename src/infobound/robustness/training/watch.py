@@ -47,6 +47,15 @@ class Examples:
     def losses(self, logits: np.ndarray) -> np.ndarray:
         return -log_likelihoods(logits, self.labels.cpu().numpy())
 
+    def clean_logits(self, network: Network) -> np.ndarray:
+        with evaluating(network), torch.no_grad():
+            return (
+                torch.cat([network(self.x[rows]) for rows in spans(len(self), self.rows)])
+                .cpu()
+                .double()
+                .numpy()
+            )
+
     def attacked_logits(
         self, network: Network, threat: Threat, steps: int, start: Tensor | None = None
     ) -> np.ndarray:
@@ -67,10 +76,8 @@ class Examples:
                     for _ in itertools.count()
                 )
                 starts = itertools.chain([] if start is None else [start[rows]], rivals)
-                worst = explore(network, x, starts, labels, threat, steps) if threat.epsilon else x
-                with torch.no_grad():
-                    parts.append(network(worst).cpu().double().numpy())
-        return np.concatenate(parts)
+                parts.append(explore(network, x, starts, labels, threat, steps) if threat.epsilon else x)
+        return Examples(torch.cat(parts), self.labels, self.rows).clean_logits(network)
 
 
 class Watch:
