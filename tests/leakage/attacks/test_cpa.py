@@ -204,3 +204,11 @@ def test_encryption_and_the_inverse_schedule():
     assert {aes.first_key(each, number).tobytes() for number, each in enumerate(aes.key_schedule(KEY))} == {
         KEY
     }
+
+
+def test_a_wrong_target_gives_no_key_but_a_rough_one_does(sca101):
+    x, plaintext = np.load(sca101 / "lab3_3_traces.npy")[:, 1900:2900], np.load(sca101 / "lab3_3_textin.npy")
+    data = ib.Dataset(x, fields={"plaintext": plaintext})
+    wrong, rough = ib.cpa(data, "hw(inv_sbox(plaintext ^ key))"), ib.cpa(data, "sbox(plaintext ^ key)")
+    assert {part.verdict for part in wrong.results} == {"input"}
+    assert bytes(part.best_guess for part in rough.results if part.found) == KEY

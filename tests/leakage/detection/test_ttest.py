@@ -180,3 +180,14 @@ def test_a_bad_value_is_named():
     x[70, 4] = np.nan
     with pytest.raises(ib.DataError, match="row 70, column 4"):
         ib.ttest(ib.Dataset(x, np.arange(100) % 2))
+
+
+@pytest.mark.parametrize("delay", [0, 1])
+def test_alignment_hides_no_difference_in_timing(delay):
+    rng = np.random.default_rng(0)
+    y, shape = rng.integers(2, size=6000), rng.normal(size=200)
+    starts = 30 + rng.integers(-8, 9, 6000) + delay * y
+    x = shape[starts[:, None] + np.arange(128)] + 0.2 * rng.normal(size=(6000, 128))
+    result = ib.ttest(ib.Dataset(x, y), samples="20:108")
+    assert "were aligned" in result.notes[0]
+    assert result.leaks == ("in the traces' shifts" in result.conclusion) == bool(delay)

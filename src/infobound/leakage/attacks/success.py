@@ -37,7 +37,6 @@ def traces_needed(
     """
     attacks, probit = np.broadcast_to(attacks, counts.shape), ndtri(success)
     density = math.exp(-(probit**2) / 2) / math.sqrt(2 * math.pi)
-    error = Z * np.sqrt(counts / rows + success * (1 - success) / density**2 / attacks)
 
     def holds_from(least: np.ndarray, measured: np.ndarray = rates) -> int | None:
         reached = np.flatnonzero(np.logical_and.accumulate((measured >= least)[::-1])[::-1])
@@ -48,6 +47,9 @@ def traces_needed(
     level = ndtr(probit + abs(probit) * (np.sqrt((1 + shared) / (1 - shared)) - 1))
     if (traces := holds_from(level)) is None:
         return Needed(None, None, None, False)
+    error = Z * np.sqrt(
+        np.minimum(counts, 2 * traces) / rows + success * (1 - success) / density**2 / attacks
+    )
     too_few = counts[(counts < traces) & (rates < ndtr(probit - error))]
     low = int(too_few.max(initial=0)) + 1
     repeatable = SEPARATE * traces <= rows and attacks[counts == traces][0] >= SEPARATE

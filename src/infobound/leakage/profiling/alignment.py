@@ -1,5 +1,6 @@
 """From a dataset to the same one, aligned."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -19,6 +20,9 @@ Align = str | slice | range
 MIN_WINDOW, MAX_WINDOW = 4, 1 << 16
 FILL_ROWS = 32
 TIMING_LEVEL = 1e-4
+PLAIN_TIMING = (
+    0.05  # Of the shifts' variance. A strong leak in the samples can sway the shifts by a little too.
+)
 
 
 def align(data: Dataset, window: Align = "auto") -> Dataset:
@@ -56,10 +60,10 @@ def aligned(data: Dataset, test: Dataset | None, window: Align) -> tuple[Dataset
         )
         return _noted(data, note), test
     shifts = [reference.all_shifts(part.x) for part in sets]
-    timed = _timed_target(data.targets, shifts[0])
-    if timed is not None and window == "auto":
+    share, timed = _timing(data.targets, shifts[0])
+    if share > PLAIN_TIMING and window == "auto":
         note = (
-            f"The traces are shifted, but the shifts depend on '{timed.name}'. That is leakage too, so they "
+            f"The traces are shifted, but the shifts depend on '{timed}'. That is leakage too, so they "
             "were left as they are. To see what leaks apart from it, align them with --align A:B."
         )
         return _noted(data, note), test
@@ -70,7 +74,7 @@ def aligned(data: Dataset, test: Dataset | None, window: Align) -> tuple[Dataset
     ]
     note = _describe(shifts, reference, window == "auto")
     if timed is not None:
-        note += f" The shifts depend on '{timed.name}', and that leakage is now left out."
+        note += f" The shifts depend on '{timed}', and that leakage is now left out."
     return _noted(moved[0], note), None if test is None else moved[1]
 
 
@@ -93,20 +97,20 @@ def _on_window(x: Matrix, window: Align, width: int) -> Reference:
     return Reference.of(rows, shifts, [samples.start], length, reach)
 
 
-def _timed_target(targets: Sequence[Target], shifts: np.ndarray) -> Target | None:
-    """A target whose classes differ in their mean shift, by an analysis of variance."""
+def _timing(targets: Sequence[Target], shifts: np.ndarray) -> tuple[float, str | None]:
+    """The target that explains most of the shifts or of their sizes, if any does beyond chance, and that share."""
     # A few wild shifts would pass for a difference in a rare class.
     steps = np.clip(shifts, *np.quantile(shifts, [0.001, 0.999])).astype(np.float64)
-    steps -= steps.mean()
-    for target in targets:
-        classes, counts = target.observed
-        between = (np.bincount(target.codes(classes), steps) ** 2 / counts).sum()
-        within, spare = max(steps @ steps - between, 1e-9), len(steps) - len(classes)
-        if len(classes) > 1 and spare > 0:
-            ratio = between / (len(classes) - 1) / (within / spare)
-            if fdtrc(len(classes) - 1, spare, ratio) < TIMING_LEVEL / len(targets):
-                return target
-    return None
+    found: list[tuple[float, str | None]] = [(0, None)]
+    for target, values in itertools.product(targets, [steps, np.abs(steps - np.median(steps))]):
+        (classes, counts), centred = target.observed, values - values.mean()
+        between = (np.bincount(target.codes(classes), centred) ** 2 / counts).sum()
+        total, free, spare = centred @ centred, len(classes) - 1, len(values) - len(classes)
+        if min(total, free, spare) > 0:
+            noise = max(total - between, 1e-9) / spare
+            if fdtrc(free, spare, between / free / noise) < TIMING_LEVEL / (2 * len(targets)):
+                found.append(((between - free * noise) / total, target.name))
+    return max(found, key=lambda each: each[0])
 
 
 def _fill(x: Matrix, shifts: np.ndarray) -> np.ndarray:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from infobound.data.counting import count_codes
 from infobound.data.matrix import Matrix
 from infobound.data.quality.marks import Marks
 from infobound.errors import DataError
@@ -87,7 +86,7 @@ class Attack:
 
     peaks, places: counts x guesses of the correlation of greatest size, and its sample.
     envelope: at the last count, each sample's greatest size among the guesses.
-    bits: the same count's correlations of the operands' bits with the best guess's sample.
+    at_best: the same count's correlations of every guess and bit with the best guess's sample.
     strips: all its correlations, by the first sample of each strip, while they are held.
     """
 
@@ -99,7 +98,7 @@ class Attack:
         self.table = None if self.cells is None else self.cells.table()
         self.peaks = np.zeros((stages, self.guesses), np.float32)
         self.places = np.zeros((stages, self.guesses), np.int64)
-        self.envelope, self.bits = np.zeros(samples, np.float32), np.zeros(hypotheses.columns - self.guesses)
+        self.envelope, self.at_best = np.zeros(samples, np.float32), np.zeros(hypotheses.columns)
         self.strips: dict[int, np.ndarray] = {}
 
 
@@ -149,7 +148,7 @@ class _Panel:
                 products, predicted, own, attack.guesses, first, last, peaks, places, attack.envelope[first:]
             )
             if last and (place := places[np.abs(peaks).argmax()] - first) >= 0:
-                attack.bits = products[attack.guesses :, place].astype(np.float64)
+                attack.at_best = products[:, place].astype(np.float64)
 
 
 def _centred(x: Matrix, origin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -246,22 +245,3 @@ def correlate(
         for panel in panels if own.shape == x.shape else ():
             panel.attack.strips = panel.products
     return attacks
-
-
-def partial_correlation(attack: Attack, guess: int) -> float:
-    """That of the best guess with its sample, once the operands' bits are taken out of both."""
-    points, weights = attack.hypotheses, np.ones(len(attack.hypotheses))
-    if attack.cells is not None and attack.codes is not None:
-        points, weights = attack.cells, count_codes(attack.codes, len(attack.cells))
-    gram = np.zeros((len(attack.bits) + 2,) * 2)
-    for span in spans(len(points), 1 << 15):
-        table = np.column_stack([points.take(span).table(np.array([guess])), np.ones(span.stop - span.start)])
-        gram += table.T @ (table * weights[span, None])
-    scatter = gram[:-1, :-1] - np.outer(gram[-1, :-1], gram[-1, :-1]) / gram[-1, -1]
-    deviations = np.sqrt(np.maximum(scatter.diagonal(), 1e-9))
-    among = scatter / np.outer(deviations, deviations)
-    inverse = np.linalg.pinv(among[1:, 1:], 1e-9, hermitian=True)
-    own, measured = among[0, 1:], attack.bits
-    left = 1 - own @ inverse @ own, 1 - measured @ inverse @ measured
-    shared = attack.peaks[-1, guess] - own @ inverse @ measured
-    return float(np.clip(shared / np.sqrt(left[0] * left[1]), -1, 1)) if min(left) > 1e-5 else 0.0

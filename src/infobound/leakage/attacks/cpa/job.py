@@ -1,12 +1,9 @@
 """Correlation power analysis: the best guesses, whether they are significant, and how many traces they took."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
-from scipy.special import softmax, stdtr, stdtrit
 
 from infobound.checks import check_confidence, whole
 from infobound.data.dataset import Dataset, require_dataset
@@ -15,13 +12,14 @@ from infobound.data.quality.dependence import dependence
 from infobound.data.quality.marks import Marks
 from infobound.data.ranges import Samples, format_indices, named_samples
 from infobound.errors import DataError
-from infobound.leakage.attacks.cpa.correlation import Attack, correlate, partial_correlation
+from infobound.leakage.attacks.cpa.correlation import Attack, correlate
 from infobound.leakage.attacks.cpa.hypotheses import Aim, Hypotheses, aims_of
 from infobound.leakage.attacks.cpa.master_key import master_key
-from infobound.leakage.attacks.cpa.result import Correlations, PartGuess, Verdict
+from infobound.leakage.attacks.cpa.result import Correlations, PartGuess
+from infobound.leakage.attacks.cpa.verdict import Judge, leads_over, log_likelihoods, ranks_of
 from infobound.leakage.attacks.full_key import FullKey, rank_brackets
 from infobound.leakage.attacks.success import SEPARATE, round_counts, traces_needed
-from infobound.leakage.detection.units import effective_rows
+from infobound.leakage.detection.units import effective_rows, effective_runs
 from infobound.leakage.profiling.alignment import Align
 from infobound.leakage.profiling.screening import on_screened
 from infobound.runtime.parallel import single_threaded_blas
@@ -35,63 +33,14 @@ USUAL_TARGETS = (
 MAX_GUESSES = 1 << 20
 MAX_EXPERIMENTS = 1000
 LEAST_TRACES = 10
-TIE = 2e-6  # Correlations are summed in float32.
 SUCCESS = 0.9
 CHEAP_CORRELATIONS = 1 << 21  # Guesses x samples.
 
 
-@dataclass(frozen=True, eq=False)
-class _Judge:
-    """So many `rows` count as independent. Noise passes for a key in any of the `tests` with at most this `level`."""
-
-    rows: float
-    tests: int
-    level: float
-    doubt: str | None
-
-    @property
-    def threshold(self) -> float:
-        t = -stdtrit(self.rows - 2, self.level / self.tests / 2)
-        return float(t / math.sqrt(t * t + self.rows - 2)) if self.rows > 3 else 1.0
-
-    def chance(self, correlation: float, taken_out: int = 0) -> float:
-        """That noise gives as large a correlation in any of the tests, by Bonferroni's bound."""
-        freedom = max(1, self.rows - 2 - taken_out)
-        t = abs(correlation) * math.sqrt(freedom / max(1 - correlation**2, 1e-12))
-        return min(1.0, float(2 * self.tests * stdtr(freedom, -t)))
-
-    def verdict(self, attack: Attack) -> Verdict:
-        sizes = np.abs(attack.peaks[-1])
-        best = int(sizes.argmax())
-        if self.doubt is not None or self.chance(float(sizes[best])) > self.level:
-            return "noise"
-        if softmax(_log_likelihoods(sizes, self.rows))[best] < 1 - self.level or _ranks(sizes, best) > 1:
-            return "close"
-        # A wrong guess correlates a little with the input's own leakage, and enough traces make that significant.
-        own = partial_correlation(attack, best) * np.sign(attack.peaks[-1, best])
-        return "found" if own > 0 and self.chance(own, len(attack.bits)) <= self.level else "input"
-
-
-def _log_likelihoods(peaks: np.ndarray, rows: Any) -> np.ndarray:
-    """Of a linear model with Gaussian noise at each guess's best sample."""
-    return -rows / 2 * np.log1p(-np.minimum(np.square(peaks, dtype=np.float64), 1 - 10 * TIE))
-
-
-def _leads(peaks: np.ndarray, truth: int) -> np.ndarray:
-    """Each guess's size of correlation less the true one's, and exactly 0 for a tie."""
-    leads = np.abs(peaks) - np.abs(peaks[..., truth, None])
-    return np.where(np.abs(leads) > TIE, leads, 0)
-
-
-def _ranks(peaks: np.ndarray, truth: int) -> np.ndarray:
-    leads = _leads(peaks, truth)
-    return (leads > 0).sum(axis=-1) + ((leads == 0).sum(axis=-1) + 1) / 2
-
-
-def _guess(attack: Attack, judge: _Judge, counts: np.ndarray, samples: np.ndarray) -> PartGuess:
+def _guess(attack: Attack, judge: Judge, counts: np.ndarray, samples: np.ndarray) -> PartGuess:
     hypotheses, peaks = attack.hypotheses, attack.peaks[-1]
     second, best = map(int, np.argsort(-np.abs(peaks), kind="stable")[1::-1])
-    ranks = None if hypotheses.truth is None else _ranks(attack.peaks, hypotheses.truth)
+    ranks = None if hypotheses.truth is None else ranks_of(attack.peaks, hypotheses.truth)
     first_from = None
     if ranks is not None and ranks[-1] == 1:
         first_from = int(counts[np.flatnonzero(ranks > 1).max(initial=-1) + 1])
@@ -132,7 +81,10 @@ def _full_key(x: Matrix, attacks: Sequence[Attack], counts: np.ndarray, experime
         leads, chance = [], 1.0
         for attack in done:
             truth = attack.hypotheses.truth or 0
-            scores, ahead = _log_likelihoods(attack.peaks, counts[stages, None]), _leads(attack.peaks, truth)
+            scores, ahead = (
+                log_likelihoods(attack.peaks, counts[stages, None]),
+                leads_over(attack.peaks, truth),
+            )
             leads.append(np.where(ahead == 0, 0, scores - scores[:, truth, None])[None])
             chance *= (ahead <= 0).all(axis=1) / (ahead == 0).sum(axis=1)
         brackets[number, stages], wins[number, stages] = rank_brackets(leads)[0], chance
@@ -215,7 +167,7 @@ def cpa(
         With 0, ranks are measured only on all traces, which is quickest.
     confidence: that no guess is called found because of noise.
     align: "auto", "none", or a window of samples to align on.
-    independent: the rows are not in the order of their capture, so inputs in blocks are no sign of drift.
+    independent: the rows are not in the order of their capture, so a run of one input is no sign of dependence.
 
     Returns `Correlations`, with a `PartGuess` for each target.
 
@@ -240,14 +192,17 @@ def cpa(
     public = {aim.operands[0]: aim for aim in candidates[0]}
     labelled = data.replace(targets=tuple(aim.public_target(data.fields) for aim in public.values()))
     data, attacks, counts = on_screened(labelled, None, columns, measure, align)
-    depends = dependence(data, None, independent)
+    # A guess's predictions owe nothing to the order of its inputs, so drift only makes a run count once.
+    depends, numbers = dependence(data, None, independent=True), as_positions(columns)
+    rows = min([effective_rows(depends), *(() if independent else map(effective_runs, data.targets))])
     doubt = next(filter(None, depends.doubts), None)
-    judge, numbers = (
-        _Judge(effective_rows(depends), guesses * len(columns), 1 - confidence, doubt),
-        as_positions(columns),
-    )
+    judge = Judge(rows, guesses, len(columns), 1 - confidence, doubt)
     results = tuple(_guess(attack, judge, counts, numbers) for attack in attacks)
     notes = [*data.notes, *depends.notes]
+    if rows < effective_rows(depends):
+        notes.append(
+            f"An input comes in runs, so the traces count as {rows:,.0f}. If sorted, give --independent."
+        )
     if len(candidates) > 1:
         notes.append(
             f"With no target given, {len(candidates)} usual leakages of AES were tried, and the best is shown."

@@ -1,22 +1,23 @@
 """The result of `cpa`."""
 
 from dataclasses import dataclass, fields
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
+from infobound.leakage.attacks.cpa.verdict import Verdict
 from infobound.leakage.attacks.full_key import FullKey
 from infobound.leakage.detection.charts import over_samples
 from infobound.results import Result
 from infobound.results.result import plain
 from infobound.results.views import Chart, Column, LineChart, Series, Table, View
 
-Verdict = Literal["found", "noise", "close", "input"]
+FEW_GUESSES = 16
 VERDICTS = {
     "found": "found",
     "noise": "within noise",
     "close": "not set apart",
-    "input": "the input's own leak",
+    "input": "another leak's ghost",
 }
 
 
@@ -27,7 +28,7 @@ class PartGuess:
     correlation, sample: the best guess's peak, with its sign.
     p_value: a bound on the chance that noise gives such a peak to any guess, sample and target of the run.
     verdict: "found"; "noise" if the peak is not significant; "close" if the best guess is not clearly ahead of the
-        others; "input" if the leakage of the public input can explain the peak.
+        others; "input" if another leak of the public input can explain the peak.
     relative: the key varies, so a guess is a step from each trace's own key, and 0 is right.
     true_guess, rank, ranks, first_from: only with a known key. `ranks` are those after each of the result's `counts`,
         where 1 is first and ties share the middle rank. It stays first from `first_from` traces on.
@@ -188,19 +189,22 @@ class Correlations(Result):
         if not found:
             verdicts = {part.verdict for part in parts}
             why = "no guess correlates beyond what noise would give"
-            if "close" in verdicts:
+            if "input" in verdicts:
+                why = "the peaks fit no guess: the input leaks, but not through this target"
+            elif "close" in verdicts:
                 why = "the traces correlate with the target, but no guess is clearly ahead of the others"
-            elif "input" in verdicts:
-                why = "the peaks are what the public input's own leakage would give"
             return (
                 f"Inconclusive: {traces} give no key part, since {why}. That does not show that the device is secure: "
                 "more traces, other targets, profiled attacks and masked leakage were not tested."
             )
-        which = f"{len(found)} of {len(parts)} key parts are" if len(parts) > 1 else f"{parts[0].key_part} is"
+        which = f"{len(found)} of {len(parts)} key parts" if len(parts) > 1 else parts[0].key_part
+        which += " are" if len(found) > 1 else " is"
         if any(part.relative for part in found):
             return f"{which} ranked first by {traces}, without profiling. Guesses are relative to each trace's key."
         spelled = " ".join(part.spelled(part.best_guess) + "?" * (not part.found) for part in parts)
         unsure = " The best guesses with ? are not certain." * (len(found) < len(parts))
+        if any(part.rank is None and len(part.peaks) < FEW_GUESSES for part in found):
+            unsure += " With so few guesses, a target that fits the leak only roughly can favour a wrong one."
         return f"{which} recovered from {traces}, without profiling: {spelled}.{unsure}"
 
     def _against_the_truth(self) -> str:

@@ -2,12 +2,13 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import stdtrit
 
 from infobound.checks import check_confidence, whole
+from infobound.data.alignment.shifted import Shifted
 from infobound.data.dataset import Dataset, require_dataset
 from infobound.data.matrix import Matrix, as_positions
 from infobound.data.quality.dependence import Dependence, dependence
@@ -174,7 +175,16 @@ def ttest(
     if pairs:
         pair_values, cautious = all_pairs(x, groups, found.means, found.deviations)
         results.append(comparison.judge(2, pair_values, cautious, numbers))
+    timing = None
+    if isinstance(x, Shifted):  # Aligning takes the shifts out of the traces, but they may differ too.
+        shifts = Matrix(x.shifts[:, None])
+        own = replace(comparison, x=shifts, found=univariate(shifts, groups, 2, None))
+        each_order = [
+            own.judge(each + 1, own.found.t[0, each], own.found.t[1, each], numbers) for each in range(2)
+        ]
+        timing = max((test.max_t for test in each_order if test.leaks), default=None)
     return TTest(
+        timing=timing,
         target=target.name,
         group_sizes=tuple(target.observed[1].tolist()),
         samples=numbers,

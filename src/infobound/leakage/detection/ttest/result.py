@@ -50,6 +50,7 @@ class TTest(Result):
     """`values` is orders x samples of t, and `pair_values` samples x samples. `result[2]` is the verdict on order 2.
 
     doubt: why a difference cannot be told from an artefact of the capture, if so.
+    timing: |t| of the shifts that alignment took out, if they differ between the groups.
     """
 
     kind = "ttest"
@@ -63,6 +64,7 @@ class TTest(Result):
     counts: np.ndarray
     tests: int
     doubt: str | None
+    timing: float | None
     results: tuple[OrderTest, ...]
 
     def __getitem__(self, order: int | str) -> OrderTest:
@@ -71,7 +73,7 @@ class TTest(Result):
 
     @property
     def leaks(self) -> bool:
-        return any(test.leaks for test in self.results)
+        return self.timing is not None or any(test.leaks for test in self.results)
 
     def records(self) -> list[dict[str, Any]]:
         return [
@@ -80,6 +82,9 @@ class TTest(Result):
             | {"values": None if test.pairs else self.values[test.order - 1]}
             for test in self.results
         ]
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"leaks": self.leaks, "timing": self.timing, "doubt": self.doubt}
 
     def view(self) -> View:
         threshold = self.results[0].threshold
@@ -107,8 +112,13 @@ class TTest(Result):
         reaches = f"|t| reaches {largest.max_t:.1f} ({largest.name}, {largest.place})"
         if self.doubt is not None:
             return f"Inconclusive: {self.doubt}. {reaches}."
-        if leaking := [test for test in self.results if test.leaks]:
-            where = "; ".join(f"{test.max_t:.1f} at {test.place} ({test.name})" for test in leaking)
+        if self.leaks:
+            places = [
+                f"{test.max_t:.1f} at {test.place} ({test.name})" for test in self.results if test.leaks
+            ]
+            where = "; ".join(
+                places + ([] if self.timing is None else [f"{self.timing:.1f} in the traces' shifts"])
+            )
             return (
                 f"The traces leak: the two groups differ. Against a threshold of {threshold:.2f}, |t| reaches {where}. "
                 "That does not say how much they leak, nor that a key can be found."
