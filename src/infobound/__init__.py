@@ -2,7 +2,7 @@
 
 import lazy_loader
 
-from infobound.runtime.interrupts import deferred as _deferred
+from infobound.interrupts import deferred as _deferred
 from infobound.version import __version__ as __version__
 
 # The public names are listed in __init__.pyi. Each loads on first use, which keeps start-up short.

@@ -5,6 +5,8 @@ import importlib
 import os
 from types import ModuleType
 
+from infobound.interrupts import deferred
+
 
 class InfoboundError(Exception):
     """The base of every error that the command line shows as one message."""
@@ -34,7 +36,8 @@ def cause_and_remedy(error: Exception) -> str:
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     try:
-        return importlib.import_module(module)
+        with deferred():
+            return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise MissingExtraError(
             f"This needs {module}, which comes with the '{extra}' extra. "

@@ -16,8 +16,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import infobound as ib
+from infobound.errors import import_extra
+from infobound.interrupts import deferred
 from infobound.runtime import cluster, shell
-from infobound.runtime.interrupts import deferred
 from infobound.runtime.output import atomic_output
 from infobound.runtime.parallel import ordered_map
 
@@ -77,6 +78,16 @@ def test_a_deferred_interrupt_comes_after_the_block(interruptible):
         signal.raise_signal(signal.SIGINT)
         steps.append("ran on")
     assert (steps, signal.getsignal(signal.SIGINT)) == (["ran on"], signal.default_int_handler)
+
+
+def test_an_extra_is_never_left_half_imported(tmp_path, interruptible, monkeypatch):
+    (tmp_path / "slow_extra.py").write_text(
+        "import signal\nsignal.raise_signal(signal.SIGINT)\nwhole = True\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(KeyboardInterrupt):
+        import_extra("slow_extra", "formats")
+    assert sys.modules.pop("slow_extra").whole
 
 
 class Interrupting:

@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 from infobound.errors import InfoboundError
-from infobound.runtime.interrupts import never_lost
+from infobound.interrupts import never_lost
 from infobound.runtime.mappings import exit_on_bus_error
 from infobound.runtime.output import held
 from infobound.version import __version__

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from infobound.runtime.interrupts import deferred, sheltered
+from infobound.interrupts import deferred, sheltered
 
 with deferred():
     import numba

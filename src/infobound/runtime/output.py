@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from infobound.errors import DataError
-from infobound.runtime.interrupts import never_lost
+from infobound.interrupts import never_lost
 
 PathLike = str | os.PathLike[str]
 

@@ -18,8 +18,8 @@ from typing import Any, TypeVar
 from threadpoolctl import ThreadpoolController
 
 from infobound.checks import whole
+from infobound.interrupts import free_llvm
 from infobound.runtime.cluster import Cluster, connected
-from infobound.runtime.interrupts import free_llvm
 from infobound.runtime.progress import track
 
 T = TypeVar("T")

@@ -11,7 +11,7 @@ from infobound.data.formats import image_folder, images, npy, raw
 from infobound.data.formats.contents import Contents, reading
 from infobound.data.formats.names import ZARR_MARKERS
 from infobound.errors import DataError
-from infobound.runtime.interrupts import deferred
+from infobound.interrupts import deferred
 
 
 class Format(NamedTuple):

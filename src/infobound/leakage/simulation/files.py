@@ -14,12 +14,12 @@ import numpy as np
 
 from infobound.checks import whole
 from infobound.errors import DataError
+from infobound.interrupts import deferred
 from infobound.leakage.simulation.device import Device
 from infobound.leakage.simulation.exact import QuadratureTooLarge
 from infobound.results import Limit, Result
 from infobound.results.result import plain
 from infobound.results.views import NamedLimit, View
-from infobound.runtime.interrupts import deferred
 from infobound.runtime.output import PathLike, atomic_output
 from infobound.runtime.progress import track
 

@@ -32,7 +32,7 @@ def _handled_by(handler: Callable[[Callable[[], object]], None]) -> Iterator[Non
 
 @contextmanager
 def deferred() -> Iterator[None]:
-    """Hold Ctrl-C until the block ends. For imports: NumPy and numba cannot be imported again once half done."""
+    """Hold Ctrl-C until the block ends. For imports: NumPy, numba and torch cannot be imported again if half done."""
     waiting: list[Callable[[], object]] = []
     try:
         with _handled_by(waiting.append):
