@@ -212,3 +212,19 @@ def test_a_wrong_target_gives_no_key_but_a_rough_one_does(sca101):
     wrong, rough = ib.cpa(data, "hw(inv_sbox(plaintext ^ key))"), ib.cpa(data, "sbox(plaintext ^ key)")
     assert {part.verdict for part in wrong.results} == {"input"}
     assert bytes(part.best_guess for part in rough.results if part.found) == KEY
+
+
+@pytest.mark.parametrize("expression", [LAST_ROUND, "hd(plaintext[::-1], sbox(plaintext ^ key))"])
+def test_a_distance_split_into_class_sums_is_the_same(monkeypatch, expression):
+    fields = aes_fields(9000)
+    fields["ciphertext"] = aes.encrypt(fields["plaintext"], KEY)
+    expression = f"({expression})[:3]"
+    data = ib.Dataset(1000 + leaking(expression, fields, 8, spare=70), fields=fields, target=expression)
+    direct = ib.cpa(data, experiments=0)
+    for name in "SPLIT_ROWS", "SPLIT_SAMPLES":
+        monkeypatch.setattr(f"infobound.leakage.attacks.cpa.correlation.{name}", 0)
+    monkeypatch.setattr("infobound.leakage.attacks.cpa.correlation._add_directly", None)
+    monkeypatch.setattr("infobound.leakage.attacks.cpa.correlation.PASS_COLUMNS", 600)
+    for plain, split in zip(direct.results, ib.cpa(data, experiments=0).results, strict=True):
+        np.testing.assert_allclose(split.values, plain.values, atol=1e-6)
+        assert split.found

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from infobound.data.counting import count_codes
 from infobound.data.matrix import Matrix
 from infobound.data.quality.marks import Marks
 from infobound.errors import DataError
-from infobound.leakage.attacks.cpa.hypotheses import Hypotheses
+from infobound.leakage.attacks.cpa.hypotheses import Hypotheses, Term
 from infobound.runtime.jit import jit_sums, larger, read_only
 from infobound.runtime.parallel import ordered_map, spans
 from infobound.statistics.class_sums.summation import ClassSums, strips_of, typical_row
@@ -18,6 +19,8 @@ PANEL_VALUES = 1 << 25  # Products held at once. Those that tasks return are a q
 TASK_OPERATIONS = 1 << 35
 BLOCK_VALUES = 1 << 21
 FEW_ROWS = 256
+PASS_COLUMNS = 9000  # The guesses and bits of the targets that share a pass.
+SPLIT_ROWS, SPLIT_SAMPLES = 10_000, 256
 
 
 @jit_sums
@@ -84,7 +87,7 @@ def _standardising(sums: np.ndarray, count: int) -> np.ndarray:
 class Attack:
     """One target's correlations.
 
-    peaks, places: counts x guesses of the correlation of greatest size, and its sample.
+    peaks: counts x guesses of the correlation of greatest size. places: at the last count, its sample.
     envelope: at the last count, each sample's greatest size among the guesses.
     at_best: the same count's correlations of every guess and bit with the best guess's sample.
     strips: all its correlations, by the first sample of each strip, while they are held.
@@ -92,12 +95,9 @@ class Attack:
 
     def __init__(self, hypotheses: Hypotheses, stages: int, samples: int) -> None:
         self.hypotheses, self.guesses = hypotheses, hypotheses.aim.part.guesses
-        self.codes: np.ndarray | None
-        self.cells: Hypotheses | None
-        self.codes, self.cells = hypotheses.in_cells() or (None, None)
-        self.table = None if self.cells is None else self.cells.table()
+        self.cells = hypotheses.in_cells()
         self.peaks = np.zeros((stages, self.guesses), np.float32)
-        self.places = np.zeros((stages, self.guesses), np.int64)
+        self.places = np.zeros(self.guesses, np.int64)
         self.envelope, self.at_best = np.zeros(samples, np.float32), np.zeros(hypotheses.columns)
         self.strips: dict[int, np.ndarray] = {}
 
@@ -105,13 +105,12 @@ class Attack:
 class _Panel:
     """The running sums of some samples, about an `origin` near them, for one attack."""
 
-    def __init__(self, attack: Attack, columns: slice, origin: np.ndarray) -> None:
-        self.attack, self.first, self.origin = attack, columns.start, origin
+    def __init__(self, attack: Attack, terms: Sequence[Term], columns: slice, origin: np.ndarray) -> None:
+        self.attack, self.terms, self.first, self.origin = attack, terms, columns.start, origin
         self.predicted, self.measured = np.zeros((2, attack.hypotheses.columns)), np.zeros((2, len(origin)))
         self.count = 0
-        self.products: dict[
-            int, np.ndarray
-        ] = {}  # By the first sample of each strip, so that each is contiguous.
+        # By the first sample of each strip, so that each is contiguous.
+        self.products: dict[int, np.ndarray] = {}
 
     def add(self, strip: slice, products: np.ndarray) -> None:
         if strip.start in self.products:
@@ -119,12 +118,22 @@ class _Panel:
         else:
             self.products[strip.start] = np.ascontiguousarray(products)
 
-    def add_cells(self, strip: slice, moments: Moments) -> None:
-        assert self.attack.table is not None
+    def add_cells(self, term: int, strip: slice, moments: Moments) -> None:
         step, centred = self.origin[strip] - moments.origin, np.empty(moments.sums.shape, np.float32)
         total = _centre(moments.sums, moments.counts, step, centred)
-        self.measured[:, strip] += total, moments.squares - step * (2 * total + moments.count * step)
-        self.add(strip, np.dot(self.attack.table.T, centred))
+        if term == 0:
+            self.measured[:, strip] += total, moments.squares - step * (2 * total + moments.count * step)
+        self.add(strip, np.dot(self.terms[term].table.T, centred))
+
+    def add_predictions(self, rows: slice) -> None:
+        if len(self.terms) == 1:
+            ((codes, table),) = self.terms
+            _add_moments(table, count_codes(codes[rows], len(table)), self.predicted)
+            return
+        points = self.attack.hypotheses.take(rows)  # The square of a sum of terms does not split.
+        for span in spans(len(points), 1024):
+            table = points.take(span).table()
+            _add_moments(table, np.ones(len(table), np.int64), self.predicted)
 
     def add_rows(
         self, rows: slice, strips: Sequence[slice], centred: np.ndarray, measured: np.ndarray
@@ -137,11 +146,8 @@ class _Panel:
 
     def scan(self, stage: int, last: bool) -> None:
         attack, predicted = self.attack, _standardising(self.predicted, self.count)
-        peaks, places, measured = (
-            attack.peaks[stage],
-            attack.places[stage],
-            _standardising(self.measured, self.count),
-        )
+        peaks, measured = attack.peaks[stage], _standardising(self.measured, self.count)
+        places = attack.places if last else np.empty_like(attack.places)
         for start, products in sorted(self.products.items()):
             own, first = measured[:, start : start + products.shape[1]].copy(), self.first + start
             _scan(
@@ -203,11 +209,57 @@ def _add_directly(
 def _add_by_cells(
     x: Matrix, rows: slice, panels: Sequence[_Panel], marks: Marks | None, label: str | None
 ) -> None:
-    codes = [read_only(np.asarray(panel.attack.codes)[rows]) for panel in panels]
-    sums = ClassSums(x, codes, [len(np.asarray(panel.attack.table)) for panel in panels])
-    sums.visit(lambda target, strip, moments: panels[target].add_cells(strip, moments), label, marks)
-    for panel, (counts,) in zip(panels, sums.counts, strict=True):
-        _add_moments(panel.attack.table, counts, panel.predicted)
+    owners = [(panel, number) for panel in panels for number in range(len(panel.terms))]
+    terms = [term for panel in panels for term in panel.terms]
+    sums = ClassSums(x, [read_only(term.codes[rows]) for term in terms], [len(term.table) for term in terms])
+    sums.visit(
+        lambda at, strip, moments: owners[at][0].add_cells(owners[at][1], strip, moments), label, marks
+    )
+    list(ordered_map(lambda panel: panel.add_predictions(rows), panels, local=True))
+
+
+def _terms(attack: Attack, samples: int) -> list[Term]:
+    """The predictions as a sum of small tables, or none where that would not pay."""
+    if attack.cells is not None:
+        return [Term(attack.cells[0], attack.cells[1].table())]
+    return (
+        attack.hypotheses.split_distance()
+        if samples >= SPLIT_SAMPLES and len(attack.hypotheses) >= SPLIT_ROWS
+        else []
+    )
+
+
+def _correlate_together(
+    x: Matrix,
+    attacks: Sequence[Attack],
+    counts: np.ndarray,
+    marks: Marks | None,
+    label: str | None,
+    keep: bool,
+) -> None:
+    terms = [_terms(attack, x.shape[1]) for attack in attacks]
+    cells = [sum(len(term.table) for term in own) for own in terms]
+    width = max(
+        16, PANEL_VALUES // (1 if all(cells) else 4) // sum(each.hypotheses.columns for each in attacks)
+    )
+    for columns in spans(x.shape[1], width):
+        own = x.take_columns(columns)
+        origin = typical_row(own)
+        panels = [_Panel(attack, its, columns, origin) for attack, its in zip(attacks, terms, strict=True)]
+        strips = strips_of(own.shape[1], sum(cells)) if all(cells) else [slice(0, own.shape[1])]
+        for stage, (start, stop) in enumerate(zip([0, *counts], counts, strict=False)):
+            rows = slice(int(start), int(stop))
+            if all(cells) and stop - start >= max(cells):
+                whole = len(counts) == 1 and own.shape == x.shape
+                _add_by_cells(own.take(rows), rows, panels, marks if whole else None, label)
+            else:
+                _add_directly(own.take(rows), rows, panels, strips, label)
+            for panel in panels:
+                panel.count = rows.stop
+            scan = functools.partial(_Panel.scan, stage=stage, last=stage == len(counts) - 1)
+            list(ordered_map(scan, panels, local=True))
+        for panel in panels if keep and own.shape == x.shape else ():
+            panel.attack.strips = panel.products
 
 
 def correlate(
@@ -223,25 +275,7 @@ def correlate(
     Other targets take the product of the traces with each one's predictions.
     """
     attacks = [Attack(each, len(counts), x.shape[1]) for each in targets]
-    cells = [len(attack.table) for attack in attacks if attack.table is not None]
-    by_cells = len(cells) == len(attacks)
-    width = max(16, PANEL_VALUES // (1 if by_cells else 4) // sum(each.columns for each in targets))
-    for columns in spans(x.shape[1], width):
-        own = x.take_columns(columns)
-        origin = typical_row(own)
-        panels = [_Panel(attack, columns, origin) for attack in attacks]
-        strips = strips_of(own.shape[1], sum(cells)) if by_cells else [slice(0, own.shape[1])]
-        for stage, (start, stop) in enumerate(zip([0, *counts], counts, strict=False)):
-            rows = slice(int(start), int(stop))
-            if by_cells and stop - start >= max(cells):
-                whole = len(counts) == 1 and own.shape == x.shape
-                _add_by_cells(own.take(rows), rows, panels, marks if whole else None, label)
-            else:
-                _add_directly(own.take(rows), rows, panels, strips, label)
-            for panel in panels:
-                panel.count = rows.stop
-            scan = functools.partial(_Panel.scan, stage=stage, last=stage == len(counts) - 1)
-            list(ordered_map(scan, panels, local=True))
-        for panel in panels if own.shape == x.shape else ():
-            panel.attack.strips = panel.products
+    keep = x.shape[1] * sum(each.columns for each in targets) <= PANEL_VALUES
+    for some in spans(len(attacks), max(1, PASS_COLUMNS // max(each.columns for each in targets))):
+        _correlate_together(x, attacks[some], counts, None if some.start else marks, label, keep)
     return attacks

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,14 @@ MAX_CELLS = 4096
 MAX_TABLE = 1 << 24
 MOST_BITS = 16
 BLOCK_VALUES = 1 << 17
+PIECE_BITS = 2
+
+
+class Term(NamedTuple):
+    """A part of the predictions: row i has `table[codes[i]]`."""
+
+    codes: np.ndarray
+    table: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -174,6 +183,36 @@ class Hypotheses:
             for new, old in zip(np.unravel_index(cells, sizes), self.points, strict=True)
         ]
         return joint.codes(cells), replace(self, points=points)
+
+    def split_distance(self) -> list[Term]:
+        """The weight of `guessed ^ operand` is a sum over the operand's bits, so a few of those at a time will do."""
+        node, operands = self.aim.part.node, self.aim.operands
+        inner = node.operands[0] if isinstance(node, Operation) and node.name == "hw" else None
+        if not (
+            isinstance(inner, Operation) and inner.name == "^" and len(self.points) == len(operands) == 2
+        ):
+            return []
+        outer = [place for place in (0, 1) if operands[place] in inner.operands]
+        once = len(_without(node, self.aim.part.leaf)) == 2
+        small = self.columns <= MAX_CELLS and all(
+            each.min() >= 0 and each.max() < 256 for each in self.points
+        )
+        if len(outer) != 1 or not once or not small:
+            return []
+        first = Target("", self.points[1 - outer[0]].astype(np.uint8))
+        values, other = first.observed[0].astype(np.uint8), self.points[outer[0]].astype(np.uint8)
+        pieces, codes, terms = (
+            np.arange(1 << PIECE_BITS, dtype=np.uint8),
+            first.codes(values) << PIECE_BITS,
+            [],
+        )
+        for shift in range(0, max(1, self.widths[outer[0]]), PIECE_BITS):
+            grid = [np.repeat(values, len(pieces)), np.tile(pieces << shift, len(values))]
+            table = replace(self, points=grid if outer[0] else grid[::-1]).table()
+            if shift:  # The first term has all that does not depend on this piece.
+                table -= np.repeat(table[:: len(pieces)], len(pieces), axis=0)
+            terms.append(Term(codes | other >> shift & pieces[-1], table))
+        return terms
 
 
 def _evaluate(node: Node, known: dict[Node, np.ndarray]) -> np.ndarray:

@@ -49,7 +49,7 @@ def _guess(attack: Attack, judge: Judge, counts: np.ndarray, samples: np.ndarray
         key_part=str(hypotheses.aim.part.leaf),
         best_guess=best,
         correlation=float(peaks[best]),
-        sample=int(samples[attack.places[-1, best]]),
+        sample=int(samples[attack.places[best]]),
         runner_up=second,
         runner_up_correlation=float(peaks[second]),
         p_value=judge.chance(float(peaks[best])),

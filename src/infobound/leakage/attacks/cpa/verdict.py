@@ -34,8 +34,9 @@ def ranks_of(peaks: np.ndarray, guess: int) -> np.ndarray:
 
 def _with_terms(attack: Attack, guess: int) -> tuple[np.ndarray, np.ndarray]:
     """Columns x terms of the predictions' correlations, and the terms' columns: the guess, and the operands' bits."""
-    if attack.table is not None and attack.codes is not None:
-        table, weights = attack.table, count_codes(attack.codes, len(attack.table))
+    if attack.cells is not None:
+        codes, cells = attack.cells
+        table, weights = cells.table(), count_codes(codes, len(cells))
     else:
         points = attack.hypotheses
         table = points.take(slice(None, None, len(points) * points.columns // MOST_PREDICTIONS + 1)).table()
