@@ -170,10 +170,12 @@ def test_labels_follow_their_vertex_numbers(tmp_path, labels):
         ("id,label\n0,a\n1,a\n1,b\n3,b\n", "none for the vertex 2"),
         ("id,kind,sort\n0,a,c\n1,b,c\n2,a,d\n3,b,d\n", "Cannot tell which column"),
         ("id\n0\n1\n2\n3\n", "Cannot tell which column"),
-        ("label\nabout 0\n1\n0\n1\n0\n1\n", r"could not be read|Line 2"),
+        ("label\nabout 0\n" + "1\n0\n" * 100, "Line 2"),
+        ("label\ncat\nCat\ndog\ndog\n", "Spell them alike"),
         ("label\nNA\n1\n0\n1\n0\n1\n", "Line 2"),
         ('label\n0\n""\n0\n1\n0\n1\n', "Line 3"),
     ],
+    ids=lambda text: text[:20],
 )
 def test_a_vertex_without_a_label_is_refused(tmp_path, labels, message):
     (tmp_path / "labels.csv").write_text(labels)

@@ -65,24 +65,9 @@ def vertex_values(source: Any, name: str) -> Read:
     values = columns[found[0]].read()
     if numbering:
         return Read(_in_order(values, columns[numbering[0]].read(), source), files, notes)
-    if lost := _lost_rows(Path(source), contents, len(values)):
-        raise DataError(
-            f"{source} has {lost:,} line(s) below its heading that could not be read, so later vertices would be "
-            "renumbered. Mend them, or add a column 'id' with each vertex's number."
-        )
     if headless and values.dtype.kind != "U" and values[0] == 0:
         notes += (f"{source} starts with 0, which was read as vertex 0's. {PANDAS_HEADING}",)
     return Read(values, files, notes)
-
-
-def _lost_rows(path: Path, contents: Contents, rows: int) -> int:
-    """How many lines below the heading of a text of one column were skipped, and are no comment or heading."""
-    if len(contents.arrays) > 1 or not contents.notes or path.suffix.lower() not in (".csv", ".tsv", ".txt"):
-        return 0
-    (heading,) = contents.arrays
-    lines = [line.strip(' \t,;"') for line in path.read_text("utf-8-sig", "replace").splitlines()]
-    below = lines[lines.index(heading) :] if heading in lines else []
-    return max(0, sum(line not in ("", heading) and not line.startswith("#") for line in below) - rows)
 
 
 def _in_order(values: np.ndarray, vertices: np.ndarray, source: Any) -> np.ndarray:
