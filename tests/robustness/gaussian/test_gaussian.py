@@ -129,7 +129,7 @@ def test_an_unfinished_solve_stays_a_lower_bound_and_is_not_called_exact(monkeyp
     monkeypatch.setattr(gaussian_margin, "MAX_PROPOSALS", 5)
     floor = ib.gaussian_floor(*arguments)
     assert floor.cross_entropy < true < floor.cross_entropy + floor.gap
-    assert floor.guarantee == "estimate"
+    assert floor.guarantee == "proven"
     assert "at most" in floor.notes[0]
 
 

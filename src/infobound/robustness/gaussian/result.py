@@ -104,7 +104,7 @@ class GaussianFloor(Sweep):
 
     @property
     def guarantee(self) -> Guarantee:
-        return "estimate" if self.fitted or np.max(self.gap) > TIGHT else "exact"
+        return "estimate" if self.fitted else "proven" if np.max(self.gap) > TIGHT else "exact"
 
     def export(self, path: PathLike) -> None:
         """Write an .npz with the classes and, for each budget, the classifier and the shift."""
@@ -147,7 +147,7 @@ class GaussianFloor(Sweep):
                 ("Classes", f"{other} ({1 - pair.probability:.4g}) and {first} ({pair.probability:.4g})"),
                 ("Threat", f"{self.threat.norm}, with no box"),
             ],
-            limits=[NamedLimit(name, Limit(value, self.guarantee, covers)) for name, value in limits.items()],
+            limits=[NamedLimit(name, Limit(value, self.guarantee, covers), "lower") for name, value in limits.items()],
             tables=[self._budget_table(), self._classifier_table(featured, at)],
             charts=[
                 self._chart("cross-entropy", "Cross-entropy (nat)", self.cross_entropy),
@@ -177,7 +177,7 @@ class GaussianFloor(Sweep):
         )
 
     def _budget_table(self) -> Table:
-        columns = Column("Cross-entropy (nat)", 5), Column("Error rate", 5), Column("Margin", 4)
+        columns = Column("Cross-entropy (nat)", 5, "lower"), Column("Error rate", 5, "lower"), Column("Margin", 4)
         rows: list[list[Cell]] = []
         for one in self.entries:
             margin: Cell = "unbounded" if one.margin == np.inf else one.margin
