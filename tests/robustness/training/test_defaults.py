@@ -110,3 +110,13 @@ def test_a_bad_row_that_was_not_asked_for_stops_nothing():
     x[-1] = np.nan
     training = ib.train(ib.Dataset(x, blobs().y), ib.Threat("l2", 0.2), "linear", per_class=20)
     assert training.loss < np.log(2) and "No points were held out" in training.notes[-1]
+
+
+def test_a_linear_model_of_many_classes_does_not_exploit_its_inner_attack():
+    data, threat = blobs(30, 4, spread=2), ib.Threat("l2", 0.5)
+    solved, descended = (
+        ib.train(data, threat, "linear", **more) for more in ({}, {"optimizer": "adam", "epochs": 200})
+    )
+    audited = ib.audit(solved, data).score().robust_cross_entropy
+    assert audited == pytest.approx(solved.loss, abs=1e-4) == pytest.approx(solved.objective[-1], abs=1e-3)
+    assert audited < descended.loss

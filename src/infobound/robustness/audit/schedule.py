@@ -27,6 +27,7 @@ class Schedule:
         self.worst, self.pool, self.effort = worst, pool, effort
         self.searched: Counter[str] = Counter()
         self.failed: dict[str, str] = {}
+        self._tried: dict[str, set[int]] = {}
         self.sighted = [*GRADIENT_ATTACKS, "exact"]
 
     @contextmanager
@@ -42,33 +43,45 @@ class Schedule:
     def run(self, name: str, attack: Attack, chosen: np.ndarray) -> None:
         blocks = spans(len(chosen), self.effort.batch_size)
         for block in track(blocks, f"{name} at {format_budget(self.worst.threat.epsilon)}", len(blocks)):
-            with self.attempt(name, len(chosen[block])):
+            tried = self._tried.setdefault(name, set())
+            with self.attempt(name, len(set(chosen[block].tolist()) - tried)):
                 attack(chosen[block])
+                tried.update(chosen[block].tolist())
 
     def while_it_pays(
-        self, name: str, attack: Attack, eligible: np.ndarray, share: float = PROBED_SHARE
+        self,
+        name: str,
+        attack: Attack,
+        eligible: np.ndarray,
+        share: float = PROBED_SHARE,
+        trial: Attack | None = None,
     ) -> None:
         """Try a costly attack on the likeliest points, and go on to ever more of them while it finds something.
 
+        trial: a short form of the attack, which has to find something first.
         Where the earlier attacks were `blind`, they say nothing of which points are likely, so it takes them all.
         """
-        worst, waiting = self.worst, self._likeliest(np.flatnonzero(eligible))
-        size = (
-            len(waiting)
-            if self.effort.thorough or self.blind
-            else max(FEWEST_PROBED, round(share * len(waiting)))
-        )
+        waiting = self._likeliest(np.flatnonzero(eligible))
+        size = max(FEWEST_PROBED, round(share * len(waiting)))
+        if self.effort.thorough or self.blind:
+            size = len(waiting)
+        elif trial and not self._finds(name, trial, waiting[:size]).any():
+            return
         while len(waiting) and name not in self.failed:
-            chosen, waiting = waiting[:size], waiting[size:]
-            before, was_wrong = worst.odds[chosen], worst.wrong[chosen]
-            self.run(name, attack, chosen)
-            with np.errstate(invalid="ignore"):
-                earlier = np.nan_to_num(before - worst.clean_odds[chosen], posinf=0)
-                gained = worst.odds[chosen] - before > CLEAR_GAIN * earlier + 1e-3
-            found = gained | (worst.wrong[chosen] != was_wrong)
+            found, waiting = self._finds(name, attack, waiting[:size]), waiting[size:]
             if not found.any():
                 return
             size = len(waiting) if found.mean() >= WIDESPREAD else 2 * size
+
+    def _finds(self, name: str, attack: Attack, chosen: np.ndarray) -> np.ndarray:
+        """Run the attack, and tell at which points it changed the label or clearly raised the odds."""
+        worst = self.worst
+        before, was_wrong = worst.odds[chosen], worst.wrong[chosen]
+        self.run(name, attack, chosen)
+        with np.errstate(invalid="ignore"):
+            earlier = np.nan_to_num(before - worst.clean_odds[chosen], posinf=0)
+            gained = worst.odds[chosen] - before > CLEAR_GAIN * earlier + 1e-3
+        return gained | (worst.wrong[chosen] != was_wrong)
 
     def _likeliest(self, points: np.ndarray) -> np.ndarray:
         """Standing points first: two of those nearest to falling for each that the attacks have moved least.

@@ -4,6 +4,7 @@ import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,9 +28,12 @@ from infobound.robustness.points import Points
 from infobound.robustness.threats.threat import Threat
 from infobound.runtime.parallel import spans
 
-# These stop at the first changed label, so they are spent only on points whose label still holds. Each starts
-# on this share of them.
-LABEL_ATTACKS = {"apgd-dlr": 0.25, "apgd-t": 0.25, "fab-t": 0.05, "square": 0.05}
+# The share of the points on which each costly attack starts. All but the first stop at a changed label, so they
+# are spent only on points whose label still holds.
+SHARES = {"apgd-ce": 0.25, "apgd-dlr": 0.25, "apgd-t": 0.15, "fab-t": 0.05, "square": 0.05}
+ON_TRIAL = ("fab-t", "square")
+TRIAL = 5  # A trial has this many times fewer steps and queries.
+NEAR_FALLING = 0.2
 
 
 def as_module(model: Any) -> Callable[..., Any]:
@@ -100,8 +104,8 @@ class AuditedModule(AuditedModel):
         found = autoattack.attack(part, model, x, labels, threat, self.outputs, steps)
         return [images.permute(*back) for images in found]
 
-    def _attack(self, name: str, schedule: Schedule, chosen: np.ndarray) -> None:
-        worst, effort = schedule.worst, schedule.effort
+    def _attack(self, name: str, schedule: Schedule, effort: Effort, chosen: np.ndarray) -> None:
+        worst = schedule.worst
         x, threat = self._tensor(worst.points.inputs(chosen)), worst.threat
         labels = torch.tensor(worst.codes[chosen], dtype=torch.long, device=self.device)
         found: Iterable[tuple[Any, Tensor]]
@@ -126,13 +130,24 @@ class AuditedModule(AuditedModel):
     def search(self, schedule: Schedule) -> None:
         worst, effort = schedule.worst, schedule.effort
         shape = (self.shape[2], *self.shape[:2]) if has_channels_last(self.shape) else self.shape
+        short = replace(effort, steps=-(-effort.steps // TRIAL), queries=-(-effort.queries // TRIAL))
         for name in (*(GRADIENT_ATTACKS if self.differentiable else ()), "square"):
-            if name in effort.attacks and autoattack.suits(name, self.outputs, shape):
-                attack = functools.partial(self._attack, name, schedule)
-                if name in LABEL_ATTACKS:
-                    schedule.while_it_pays(name, attack, worst.standing, LABEL_ATTACKS[name])
-                else:
-                    schedule.run(name, attack, np.flatnonzero(~worst.settled))
+            if name not in effort.attacks or not autoattack.suits(name, self.outputs, shape):
+                continue
+            attack, trial = (
+                functools.partial(self._attack, name, schedule, each) for each in (effort, short)
+            )
+            if name in SHARES:
+                eligible = ~worst.settled if name == "apgd-ce" else worst.standing
+                schedule.while_it_pays(
+                    name, attack, eligible, SHARES[name], trial if name in ON_TRIAL else None
+                )
+            else:
+                schedule.run(name, attack, np.flatnonzero(~worst.settled))
+            if (
+                name == "pgd" and not schedule.blind
+            ):  # Fresh starts may yet fell a point that is near falling.
+                schedule.while_it_pays(name, attack, worst.standing, NEAR_FALLING)
         self.searches_by_scores = "square" in schedule.searched and shape[1] == shape[2]
 
 

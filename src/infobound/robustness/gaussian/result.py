@@ -147,7 +147,10 @@ class GaussianFloor(Sweep):
                 ("Classes", f"{other} ({1 - pair.probability:.4g}) and {first} ({pair.probability:.4g})"),
                 ("Threat", f"{self.threat.norm}, with no box"),
             ],
-            limits=[NamedLimit(name, Limit(value, self.guarantee, covers), "lower") for name, value in limits.items()],
+            limits=[
+                NamedLimit(name, Limit(value, self.guarantee, covers), "lower")
+                for name, value in limits.items()
+            ],
             tables=[self._budget_table(), self._classifier_table(featured, at)],
             charts=[
                 self._chart("cross-entropy", "Cross-entropy (nat)", self.cross_entropy),
@@ -177,7 +180,11 @@ class GaussianFloor(Sweep):
         )
 
     def _budget_table(self) -> Table:
-        columns = Column("Cross-entropy (nat)", 5, "lower"), Column("Error rate", 5, "lower"), Column("Margin", 4)
+        columns = (
+            Column("Cross-entropy (nat)", 5, "lower"),
+            Column("Error rate", 5, "lower"),
+            Column("Margin", 4),
+        )
         rows: list[list[Cell]] = []
         for one in self.entries:
             margin: Cell = "unbounded" if one.margin == np.inf else one.margin

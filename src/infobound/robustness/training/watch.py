@@ -9,11 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from infobound.robustness.ceiling.linear import worst_inputs
 from infobound.robustness.ceiling.modules import certified_form
 from infobound.robustness.networks.architectures import Network
 from infobound.robustness.networks.contexts import evaluating
 from infobound.robustness.networks.pgd import explore, toward_rivals
 from infobound.robustness.threats.threat import Threat
+from infobound.robustness.training.recipe import SOLVERS
 from infobound.runtime.parallel import spans
 from infobound.runtime.progress import track
 from infobound.statistics.loss import log_likelihoods
@@ -64,8 +66,11 @@ class Examples:
         A certified network gets logits that no attack can make worse.
         """
         with evaluating(network):
-            if is_certified(network) and (model := certified_form(network, self.x[:1])):
-                margins = model.margins(self.x.cpu().double().numpy(), self.labels.cpu().numpy(), threat)
+            if network.architecture in SOLVERS and (model := certified_form(network, self.x[:1])):
+                inputs, codes = self.x.cpu().double().numpy(), self.labels.cpu().numpy()
+                if not is_certified(network):
+                    return model.logits(worst_inputs(model, inputs, codes, threat))
+                margins = model.margins(inputs, codes, threat)
                 return np.where(np.isinf(margins), 0, -margins)
             parts, generator = [], torch.Generator(self.x.device).manual_seed(steps)
             for rows in spans(len(self), self.rows):
