@@ -97,6 +97,20 @@ def test_the_full_key_is_measured_jointly():
     )
 
 
+@pytest.mark.parametrize(
+    ("rows", "noise", "words"),
+    [
+        (200, 2, "is recovered. It ranks first"),
+        (25, 2, "within reach"),
+        (8, 2, "narrowed down"),
+        (200, 300, "Inconclusive"),
+    ],
+)
+def test_the_conclusion_says_what_is_left_of_the_key(rows, noise, words):
+    data, test = capture(0, 5000, None, 16, noise), capture(1, rows, 0x2B, 16, noise)
+    assert words in ib.key_rank(data, "pooled", test=test, experiments=20).conclusion[:90]
+
+
 def test_a_claimed_success_rate_is_true_and_its_range_covers_the_count():
     counts = np.arange(1, 121)
     plan = Plan(200, counts, 0, 0, counts[:1])

@@ -41,7 +41,8 @@ class MissingFieldError(DataError):
     """A target reads a `field` that the data lacks, and that `option` would add."""
 
     def __init__(self, problem: str, field: str, option: str = "--field") -> None:
-        super().__init__(f"{problem} Add one with {option} {field}=FILE_OR_HEX.")
+        unknown = " To find an unknown key, give the target to cpa." * (is_key(field) and option == "--field")
+        super().__init__(f"{problem} Add one with {option} {field}=FILE_OR_HEX.{unknown}")
         self.problem, self.field = problem, field
 
 

@@ -168,6 +168,8 @@ class KeyRank(Result):
             )
         if key.searchable is not None:
             return f"{name} is within reach of a search, though not first. {key.remaining()} {self._tally()}"
+        if key.log2_rank_bracket[1, -1] <= key.bits - CLEAR_BITS:
+            return f"{name} is narrowed down, but not found. {key.remaining()} {self._tally()}"
         return f"{parts} Of {key.name}, {largest:,} traces leave a median rank of 2^{key.log2_rank[-1]:.0f}."
 
     def _objection(self) -> str | None:
