@@ -75,8 +75,8 @@ def _scan(
 
 def _standardising(sums: np.ndarray, count: int) -> np.ndarray:
     """What `_scan` takes, from a row of sums and one of squares. What does not vary correlates with nothing."""
-    if not (sums[1] < 1e60).all():
-        raise DataError("The data holds values too large to correlate. Scale it down.")
+    if not ((sums[1] < 1e60) & ((sums[1] > 1e-60) | (sums[1] == 0))).all():
+        raise DataError("The data holds values too large or too small to correlate. Scale it nearer to 1.")
     scatter = sums[1] - sums[0] ** 2 / count
     scale = np.divide(
         1, np.sqrt(np.abs(scatter)), out=np.zeros_like(scatter), where=scatter > 1e-12 * sums[1]
