@@ -46,8 +46,8 @@ class Scale:
 
 SCALES = {
     "quick": Scale(
-        400,
-        {"mnist": (2, 3, 4), "fashion-mnist": (3, 4, 5)},
+        200,
+        {"mnist": (3, 3.5, 4), "fashion-mnist": (3, 4, 5)},
         ("linear", "max-affine", "mlp", "cnn"),
         {"architecture": "mlp"},
         SHORT_AUDIT,
