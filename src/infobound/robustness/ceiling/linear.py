@@ -1,7 +1,7 @@
 """The best linear classifier under attack. Its worst-case loss is convex, so L-BFGS finds it."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -118,10 +118,12 @@ def fit_linear(
     threat: Threat,
     weight_decay: float = 0.0,
     after_stage: Callable[[MaxAffine, int], None] = lambda model, steps: None,
+    follow: Callable[[Iterable[float], int], Iterable[float]] = lambda stages, total: stages,
 ) -> LinearFit:
     """Minimise the worst-case cross-entropy of a linear model, plus `weight_decay` |weights|^2 / 2.
 
     x: points x features, in units of x / scale. labels: from 0, with every class present.
+    after_stage, follow: are shown the model and the steps so far; and the stages, for a progress bar.
 
     The attacker is charged a little for the length of its move, less in each stage. That makes the loss
     smooth and never raises it, so a smoothed minimum near H(Y) shows that the true one is no lower.
@@ -142,7 +144,7 @@ def fit_linear(
         weights, biases = objective.unpack(flat)
         return MaxAffine(weights[:, None] / data.unit, biases[:, None], data.centre, np.arange(len(biases)))
 
-    for smoothing in SMOOTHING:
+    for smoothing in follow(SMOOTHING, len(SMOOTHING)):
         options = {"maxiter": STAGE_STEPS, "maxcor": 30, "ftol": max(1e-9, smoothing * 1e-5), "gtol": 1e-8}
         softness = 2 * smoothing / longest
         found = minimize(objective, flat, softness, "L-BFGS-B", True, callback=record, options=options)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from infobound.errors import DataError
+from infobound.errors import DataError, import_extra
 from infobound.robustness.networks.contexts import evaluating
 from infobound.robustness.networks.losses import (
     adversarial_loss,
@@ -36,7 +36,8 @@ class Fit:
 
     def __init__(self, watch: Watch, examples: Examples, soft: Tensor | None, recipe: Recipe) -> None:
         network, x = watch.network, examples.x
-        self.network, self.x, self.labels, self.soft = network, x, examples.labels, soft
+        self.network, self.x, self.labels = network, x, examples.labels
+        self.soft = None if soft is None else soft.to(x)
         self.watch, self.threat, self.recipe = watch, watch.threat, recipe
         self.epochs, self.sizes = recipe.epoch_count(len(x)), recipe.step_sizes(float(watch.threat.epsilon))
         self.moved = random_start(x, self.threat) if recipe.persistent else None
@@ -54,11 +55,15 @@ class Fit:
         learning = [parameter for parameter in network.parameters() if parameter.requires_grad]
         if not learning:
             raise DataError("The module has no parameters to train.")
+        import_extra("torch._dynamo", "torch")  # An optimizer would import it, open to Ctrl-C.
         common: dict[str, Any] = {"lr": self.rate, "weight_decay": recipe.weight_decay}
+        fused = (
+            True if network.architecture and not self.on_gpu else None
+        )  # A GPU batches the updates anyway.
         self.optimizer = (
             torch.optim.SGD(learning, momentum=0.9, **common)
             if recipe.optimizer == "sgd"
-            else torch.optim.AdamW(learning, **common, fused=True if network.architecture else None)
+            else torch.optim.AdamW(learning, **common, fused=fused)
         )
 
     def _fresh_loss(self, rows: Tensor) -> Tensor:

@@ -74,6 +74,8 @@ class Training(Result):
                 f"Training found nothing better than a constant, so the model ignores its input and loses {constant} "
                 "nat. Run `floor --ceiling` to see whether any model can do better at this budget."
             )
+        if self.gain < 1 and name is None:
+            yield f"The model is `.network`, which scales your module's logits by {self.gain:.3g}."
         if self.gain == 0 or (self.hopeless and self.settings["optimizer"] == "l-bfgs"):
             return
         proven = self.certified
@@ -91,8 +93,6 @@ class Training(Result):
             yield "No points were held out (--test), so this says nothing about new points."
         elif self.held_out_loss > self.constant_loss:
             yield "So on new points it is worse than a constant: it has overfitted. Give it more points."
-        if self.gain < 1 and name is None:
-            yield f"That is with the logits scaled by {self.gain:.3g}, as `.network` does and your module does not."
         if not proven:
             yield "A stronger attack may find more, and the objective is no robust loss: audit the model."
 

@@ -1,4 +1,4 @@
-"""One run from start to finish: the points go to the device, a solver fits the weights, and the model is measured."""
+"""One run: the points go to the device, a solver fits the weights, and the model is measured."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ import torch
 from infobound.data.dataset import Dataset
 from infobound.errors import DataError
 from infobound.robustness.ceiling.held_out import HeldOut
-from infobound.robustness.ceiling.linear import fit_linear
+from infobound.robustness.ceiling.linear import NO_GAIN, fit_linear
 from infobound.robustness.ceiling.region import has_closed_form
 from infobound.robustness.floor.job import finished_floor
 from infobound.robustness.networks.architectures import Network
@@ -27,7 +27,10 @@ FINAL_STEPS = 48
 
 
 class Run:
-    """`used` and `notes` gather what the result should say about how the run went."""
+    """`used` and `notes` gather what the result should say about how the run went.
+
+    moved: where a persistent attack left the points. hopeless: whether no linear model beats a constant, once known.
+    """
 
     def __init__(
         self, network: Network, data: Dataset, points: Points, unseen: HeldOut, threat: Threat, recipe: Recipe
@@ -36,6 +39,8 @@ class Run:
         self.threat, self.recipe = threat, recipe
         self.used: dict[str, Any] = {"bfloat16": False}
         self.notes: list[str] = []
+        self.moved: torch.Tensor | None = None
+        self.hopeless: bool | None = None
 
     def perform(
         self, checkpoint: Checkpoint | None, order: int, time_limit: float | None, seed: int
@@ -46,51 +51,52 @@ class Run:
         network.standardise_on(x)
         with on_device(network, seed) as device:
             self.used["device"] = str(device)
-
-            def placed(inputs: torch.Tensor, labels: np.ndarray) -> Examples:
-                return Examples(
-                    inputs.to(device, x.dtype),
-                    torch.tensor(labels, device=device).long(),
-                    2 * recipe.batch_size,
-                )
-
-            examples = placed(x, points.labels)
+            examples = self._placed(x, points.labels, device)
             self._check_outputs(examples)
-            unseen = placed(torch.from_numpy(self.unseen.x), self.unseen.labels) if len(self.unseen) else None
-            watch, moved, hopeless = Watch(network, unseen, self.threat), None, False
+            unseen = self._placed(torch.from_numpy(self.unseen.x), self.unseen.labels, device)
+            watch = Watch(network, unseen if len(unseen) else None, self.threat)
             if recipe.solver == "l-bfgs":
-                solved = solve_linear(points, recipe, watch)
-                objective, hopeless = solved.objective, solved.hopeless
-                if not solved.converged:
-                    self.notes.append(
-                        "L-BFGS reached its limit of steps, so a linear model may do a little better."
-                    )
+                objective = self._solve_linear(watch)
             elif recipe.solver == "certificate":
                 objective = solve_pieces(points, recipe, watch, seed)
             else:
                 soft = self._soft_labels(checkpoint, order, time_limit)
-                fit = Fit(watch, examples, None if soft is None else soft.to(examples.x), recipe)
-                objective, moved, self.used["bfloat16"] = fit.run(seed, checkpoint), fit.moved, fit.mixed
-                if fit.resumed_at:
-                    self.notes.append(f"Resumed from the checkpoint at step {fit.resumed_at:,}.")
-            loss = settle(
-                network.eval(), examples, self.threat, moved, recipe.rescale and recipe.solver != "l-bfgs"
-            )
+                objective = self._fit(Fit(watch, examples, soft, recipe), checkpoint, seed)
+            rescale = recipe.rescale and recipe.solver != "l-bfgs"
+            loss = settle(network.eval(), examples, self.threat, self.moved, rescale)
             watch.measure(len(objective), FINAL_STEPS)
-        if (
-            recipe.architecture == "linear"
-            and not hopeless
-            and loss > points.entropy - 1e-4
-            and has_closed_form(self.threat)
-        ):
-            hopeless = fit_linear(points.inputs(), points.labels, self.threat).hopeless
         return {
             "objective": objective,
             "loss": loss,
             "held_out": watch.losses,
-            "hopeless": hopeless,
+            "hopeless": self._is_hopeless(loss),
             "certified": is_certified(network),
         }
+
+    def _placed(self, x: torch.Tensor, labels: np.ndarray, device: torch.device) -> Examples:
+        codes = torch.tensor(labels, device=device).long()
+        return Examples(x.to(device, input_dtype(self.network.body)), codes, 2 * self.recipe.batch_size)
+
+    def _solve_linear(self, watch: Watch) -> np.ndarray:
+        solved = solve_linear(self.points, self.recipe, watch)
+        self.hopeless = solved.hopeless
+        if not solved.converged:
+            self.notes.append("L-BFGS reached its limit of steps, so a linear model may do a little better.")
+        return solved.objective
+
+    def _fit(self, fit: Fit, checkpoint: Checkpoint | None, seed: int) -> np.ndarray:
+        objective = fit.run(seed, checkpoint)
+        self.moved, self.used["bfloat16"] = fit.moved, fit.mixed
+        if fit.resumed_at:
+            self.notes.append(f"Resumed from the checkpoint at step {fit.resumed_at:,}.")
+        return objective
+
+    def _is_hopeless(self, loss: float) -> bool:
+        """A linear model that an optimizer left no better than a constant is solved exactly, to tell why."""
+        stuck = self.recipe.architecture == "linear" and loss > self.points.entropy - NO_GAIN
+        if self.hopeless is None and stuck and has_closed_form(self.threat):
+            return fit_linear(self.points.inputs(), self.points.labels, self.threat).hopeless
+        return bool(self.hopeless)
 
     def _check_outputs(self, examples: Examples) -> None:
         with evaluating(self.network), torch.no_grad():
@@ -103,9 +109,8 @@ class Run:
     def _soft_labels(
         self, checkpoint: Checkpoint | None, order: int, time_limit: float | None
     ) -> torch.Tensor | None:
-        if (
-            checkpoint and checkpoint.saved
-        ):  # A floor that ran against the clock may not come out the same again.
+        # A floor that ran against the clock may not come out the same again.
+        if checkpoint and checkpoint.saved:
             return checkpoint.saved["soft_labels"]
         if self.recipe.method not in ("soft", "clipped"):
             return None

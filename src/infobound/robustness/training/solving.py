@@ -19,7 +19,7 @@ def solve_linear(points: Points, recipe: Recipe, watch: Watch) -> LinearFit:
         watch.measure(steps)
 
     decay = recipe.weight_decay * float(watch.network.spread) ** 2  # On the network's own weights.
-    return fit_linear(points.inputs(), points.labels, watch.threat, decay, after_stage)
+    return fit_linear(points.inputs(), points.labels, watch.threat, decay, after_stage, watch.track)
 
 
 def solve_pieces(points: Points, recipe: Recipe, watch: Watch, seed: int) -> np.ndarray:
