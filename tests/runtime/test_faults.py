@@ -6,8 +6,8 @@ import signal
 import subprocess
 import sys
 import textwrap
-import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -196,12 +196,16 @@ def test_a_scheduler_without_workers(scheduler, monkeypatch):
         list(ordered_map(abs, range(3)))
 
 
-def test_a_scheduler_that_closes(scheduler):
-    closing = threading.Timer(0.5, scheduler.close)
-    with pytest.raises(ib.DataError, match="closed"), ib.computing(cluster=scheduler.scheduler_address):
-        closing.start()
-        list(ordered_map(time.sleep, [1] * 3))
-    closing.join()
+def test_a_scheduler_that_closes(scheduler, python, tmp_path):
+    np.savez(tmp_path / "a.npz", x=np.random.default_rng(0).normal(size=(50, 4)), y=np.arange(50) % 2)
+    with ThreadPoolExecutor(1) as thread:
+        arguments = "snr", "a.npz", "--scheduler", scheduler.scheduler_address
+        job = thread.submit(python, "from infobound.cli import run\nrun()", *arguments)
+        while not (scheduler.scheduler.tasks or job.done()):
+            time.sleep(0.05)
+        scheduler.close()
+    (message,) = job.result().stderr.splitlines()
+    assert job.result().returncode == 1 and "closed" in message
 
 
 def test_a_tasks_own_error_is_not_blamed_on_the_cluster(scheduler):

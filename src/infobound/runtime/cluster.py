@@ -20,10 +20,10 @@ POLL_SECONDS = 0.5
 def connected(address: str) -> Iterator[Any]:
     """A client of that scheduler. Its log is held back, since each failure is told in one message."""
     distributed = import_extra("distributed", "cluster")
-    log = logging.getLogger("distributed")
-    level = log.level
-    log.setLevel(logging.CRITICAL)
+    levels = {log: log.level for log in map(logging.getLogger, ("distributed", "distributed.client"))}
     try:
+        for log in levels:
+            log.setLevel(logging.CRITICAL)
         try:
             client = distributed.Client(address, set_as_default=False, timeout=CONNECT_SECONDS)
         except (OSError, ValueError) as error:
@@ -31,7 +31,8 @@ def connected(address: str) -> Iterator[Any]:
         with client:
             yield client
     finally:
-        log.setLevel(level)
+        for log, level in levels.items():
+            log.setLevel(level)
 
 
 class Cluster(Executor):

@@ -56,7 +56,8 @@ def test_a_timestamp_and_an_index_saved_twice_show_no_leak():
     table(timestamp=1_700_000_000 + np.arange(200), **{"Unnamed: 0": np.arange(200)}).to_csv("t.csv")
     data = ib.load("t.csv")
     assert (data.describe()["values"], data.describe()["labels"]) == ("a, b, c", ["label"])
-    assert ib.snr(data).values.max() < 0.05
+    result = ib.information_bounds(data, "pooled", independent=True)
+    assert result.lower.value == 0 and "values: a, b, c; labels: label" in repr(result)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Advice on masks comes from the traces."""
 
+import json
 import shlex
 
 import numpy as np
@@ -32,6 +33,14 @@ def test_a_named_share_that_does_not_leak():
     assert f"The shares {VALUE} ^ masks[15], masks[15] do not leak" in hint
     assert hint.endswith(options(17))
     assert hint_at_shares(data, data.targets[0], data.evaluate(shlex.split(options(17))[1::2])) == ""
+
+
+def test_bounds_gives_the_advice_of_inspect(cli):
+    shown = cli(
+        "bounds", "ascad_18.h5", "--target", VALUE, "--model", "pooled", *shlex.split(options(15)), "--json"
+    )
+    conclusion = json.loads(shown.stdout)["conclusion"]
+    assert "masks[15] do not leak" in conclusion and options(17) in conclusion
 
 
 def test_the_mask_and_the_byte_need_not_be_in_their_usual_places():

@@ -44,7 +44,7 @@ def data_options(*, required: bool = True, test: bool = False) -> Callable[[Comm
             "--target",
             multiple=True,
             metavar="EXPR",
-            help="Labels computed from fields, such as 'hw(sbox(plaintext[0] ^ key[0]))'. Repeatable.",
+            help='Labels computed from fields, such as "hw(sbox(plaintext[0] ^ key[0]))". Repeatable.',
         ),
         _field_option(
             "--field",
