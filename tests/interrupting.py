@@ -42,7 +42,7 @@ COMMANDS = {
     "simulate-h5": "simulate --traces 3e5 --noise-samples 50 -o old.h5",
     "simulate-npz": "simulate --traces 3e5 --noise-samples 50 -o old.npz",
     "snr": "snr traces.h5 --csv old.csv",
-    "bounds": "bounds traces.h5 --report old.html",
+    "bounds": "bounds traces.h5 --model pooled --poi 2 --report old.html",
     "floor": "floor points.npz --epsilon 1 --certificate old.npz --soft-labels old.csv",
     "gaussian-floor": "gaussian-floor points.npz --epsilon 1 -o old.npz",
     "train": "train points.npz --epsilon 0.1 --architecture linear --epochs 1 -o old.pt",

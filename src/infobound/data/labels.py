@@ -1,6 +1,7 @@
 """The labels of one target, and the law that they should follow."""
 
 import math
+import re
 import unicodedata
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,6 +13,7 @@ from infobound.data.spool import take_rows
 from infobound.errors import DataError
 
 MAX_CLASSES = 1 << 16
+_MARKUP = re.compile(r"\x1b\[[0-9;]*m|</?[a-z]+ ?/?>|\*\*|`")  # Colour codes, HTML and Markdown.
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +131,7 @@ def check_spellings(target: Target) -> None:
     """Refuse "Cat" beside "cat", which would be two classes. Short codes, as "a" and "A", may be two."""
     spellings: dict[str, str] = {}
     for label in target.observed[0].tolist() if target.values.dtype.kind == "U" else ():
-        word = unicodedata.normalize("NFKC", label).casefold().strip().rstrip(".")
+        word = " ".join(_MARKUP.sub("", unicodedata.normalize("NFKC", label)).casefold().split()).rstrip(".")
         if len(word) > 2 and (other := spellings.setdefault(word, label)) != label:
             rows = [int(np.argmax(target.values == spelling)) for spelling in (other, label)]
             raise DataError(
