@@ -54,7 +54,7 @@ SCALES = {
     ),
     "medium": Scale(
         1000,
-        {"mnist": (2, 3, 4), "fashion-mnist": (3, 4, 5)},
+        {"mnist": (3, 4), "fashion-mnist": (4, 5)},
         RESNETS,
         {"architecture": "resnet18", "epochs": 60},
         SHORT_AUDIT | {"steps": 64, "batch_size": 1000},
