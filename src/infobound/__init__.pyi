@@ -26,6 +26,8 @@ from .leakage.detection.snr import snr as snr
 from .leakage.detection.ttest.job import ttest as ttest
 from .leakage.detection.ttest.result import OrderTest as OrderTest
 from .leakage.detection.ttest.result import TTest as TTest
+from .leakage.evaluation.job import evaluate as evaluate
+from .leakage.evaluation.result import Evaluation as Evaluation
 from .leakage.planning.job import plan as plan
 from .leakage.planning.result import Plan as Plan
 from .leakage.profiling.alignment import align as align

@@ -47,10 +47,11 @@ def test_control_characters_are_spelled_out_and_other_scripts_are_kept():
     assert visible("température\u00a0鍵 می\u200cروم") == "température\u00a0鍵 می\u200cروم"
 
 
-def test_only_names_that_differ_in_one_index_are_shortened():
+def test_only_names_that_differ_in_their_indices_are_shortened():
     names = [f"p[{byte}] ^ k[{byte}]" for byte in range(6)]
     assert shorten(names)[3] == ("p[i] ^ k[i]", "i = 3")
-    assert shorten([*names, "p[1] ^ k[2]", "m[1]"])[6:] == [("", "p[1] ^ k[2]"), ("", "m[1]")]
+    assert shorten([*names, "p[1] ^ k[2]", "m[1]"])[6:] == [("p[i] ^ k[j]", "i = 1, j = 2"), ("", "m[1]")]
+    assert shorten([f"{name} ^ m[15]" for name in names])[0] == ("p[i] ^ k[i] ^ m[15]", "i = 0")
     assert shorten(names[:2]) == [("", name) for name in names[:2]]
 
 

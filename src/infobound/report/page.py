@@ -12,7 +12,7 @@ import numpy as np
 from markupsafe import Markup
 
 from infobound.report import text
-from infobound.report.sources import as_list, drawable, input_files
+from infobound.report.sources import as_list, drawable, input_files, with_parts
 from infobound.results import Result
 from infobound.results.result import plain
 from infobound.results.views import Chart, Gallery, HeatMap, IntervalChart, LineChart, Picture
@@ -25,7 +25,7 @@ GUARANTEES = {
     "expectation": "Holds on average over fresh measurements. A single one can fall on the wrong side.",
     "estimate": "An approximation. It is no bound, unless the words beside it say so.",
 }
-SHOWN_APART = ("command", "withheld", "seed")
+SHOWN_APART = ("command", "withheld", "seed", "sha256")
 LONGEST_LIST = 64
 LONGEST_NUMBER = 20  # Characters.
 NAMES_IN_ALT_TEXT = 8
@@ -33,10 +33,11 @@ NAMES_IN_ALT_TEXT = 8
 
 def write_report(results: Result | Iterable[Result], path: PathLike, title: str | None = None) -> None:
     """Write one page that needs no other file and no network."""
-    results = as_list(results)
+    led = len(given := as_list(results)) == 1 and bool(given[0].parts)
+    results = with_parts(given)
     check_output(path, input_files(results))
     sections = [_section(result) for result in results]
-    page = _templates().get_template("page.html").render(sections=sections, title=title)
+    page = _templates().get_template("page.html").render(sections=sections, title=title, led=led)
     with atomic_output(path) as draft:
         draft.write_text(page, encoding="utf-8")
 
@@ -69,6 +70,8 @@ def _section(result: Result) -> dict[str, Any]:
     }
     return {
         "view": view,
+        "tables": [text.with_short_names(table) for table in view.tables],
+        "intervals": any(isinstance(chart, IntervalChart) for chart in view.charts[:1]),
         "notes": result.notes,
         "version": result.version,
         "figures": [_figure(chart) for chart in drawable(view)],

@@ -17,6 +17,10 @@ def as_list(results: Result | Iterable[Result]) -> list[Result]:
     return listed
 
 
+def with_parts(results: Result | Iterable[Result]) -> list[Result]:
+    return [each for result in as_list(results) for each in (result, *result.parts)]
+
+
 def input_files(results: list[Result]) -> list[str]:
     return [file for result in results for file in result.input_files()]
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from infobound.report.sources import as_list, input_files
+from infobound.report.sources import input_files, with_parts
 from infobound.report.text import visible
 from infobound.results import Result
 from infobound.results.views import Cell, Column, Table, View
@@ -21,7 +21,7 @@ NUMBER = re.compile(r"[+-]?\d+(\.\d*)?")
 
 def write_csv(results: Result | Iterable[Result], path: PathLike) -> None:
     """Write all tables and limits as one sheet, unrounded. The column "table" tells them apart."""
-    results = as_list(results)
+    results = with_parts(results)
     origin = [("result", 0), ("table", 0)] if len(results) > 1 else [("table", 0)]
     rows: list[dict[tuple[str, int], Any]] = [
         {("result", 0): number, ("table", 0): title} | dict(zip(_column_keys(table), row, strict=True))

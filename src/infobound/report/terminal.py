@@ -5,6 +5,7 @@ Without a width, as in a pipe, nothing wraps.
 """
 
 import io
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -15,11 +16,12 @@ from rich.console import Console
 from rich.text import Text
 
 from infobound.report.grid import GAP, pad, table_lines, wrap
-from infobound.report.text import LimitGroup, group_limits, passages, visible
+from infobound.report.text import LimitGroup, group_limits, passages, visible, with_short_names
 from infobound.results import Result
-from infobound.results.views import View
+from infobound.results.views import Column, IntervalChart, Table, View
 
 PROSE_WIDTH = 100
+BAR_WIDTH, MOST_COLUMNS_WITH_BARS = 20, 7
 ENTRY_GAP = "   "
 GUARANTEE_STYLES = {
     "exact": "green",
@@ -75,7 +77,7 @@ def _view_lines(view: View, width: int | None, notes: Sequence[str] = ()) -> Ite
     for name, value in view.facts:
         yield from _prose(value, width, lead=Text.assemble((pad(visible(name), indent) + GAP, "dim")))
     yield from _note_lines(notes, width)
-    for table in view.tables:
+    for table in map(with_short_names, _with_bars(view)):
         yield Text()
         if table.title:
             yield from _prose(table.title, width, style="bold")
@@ -87,6 +89,26 @@ def _view_lines(view: View, width: int | None, notes: Sequence[str] = ()) -> Ite
         yield from _limit_lines(group, width)
     yield Text()
     yield from _prose(view.conclusion, width, style="bold")
+
+
+def _with_bars(view: View) -> list[Table]:
+    """The tables. Where the first chart has an interval for each row of the first, that gets them as bars."""
+    match view:
+        case View(tables=[table, *others], charts=[IntervalChart() as chart, *_]) if (
+            list(chart.labels) == [row[0] for row in table.rows]
+            and len(table.columns) < MOST_COLUMNS_WITH_BARS
+        ):
+            highs = [high for high in chart.high if high is not None and math.isfinite(high)]
+            if len(highs) == len(chart.low) > 1 and (most := max(highs)) > 0:
+                bars = [_bar(low / most, high / most) for low, high in zip(chart.low, highs, strict=True)]
+                rows = [[*row, bar] for row, bar in zip(table.rows, bars, strict=True)]
+                return [Table(table.title, [*table.columns, Column("# shown, - possible")], rows), *others]
+    return list(view.tables)
+
+
+def _bar(low: float, high: float) -> str:
+    shown = max(int(low * BAR_WIDTH), int(low > 0))
+    return "#" * shown + "-" * (math.ceil(high * BAR_WIDTH) - shown)
 
 
 def _note_lines(notes: Sequence[str], width: int | None) -> Iterator[Text]:

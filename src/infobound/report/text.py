@@ -4,7 +4,6 @@ import math
 import numbers
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -17,6 +16,8 @@ LIMIT_DECIMALS = 5
 JOINERS = "\u200c\u200d"  # Invisible, but part of the spelling in Persian and Indic scripts.
 INDEX = re.compile(r"\[(\d+)\]")
 SMALLEST_FAMILY = 6
+LETTERS = "ij"
+LONGEST_KEPT_NAME = 16
 COMMAND = re.compile(r"(?:^|(?<=: )|(?<=^\$ ))\s*(?:infobound|pip) [a-z].*")
 
 
@@ -82,19 +83,52 @@ def numeric_columns(table: Table) -> list[bool]:
 
 
 def shorten(names: Sequence[str]) -> list[tuple[str, str]]:
-    """Many names that differ in one index share a family: "p[3] ^ k[3]" becomes ("p[i] ^ k[i]", "i = 3").
+    """Many names that differ only in indices share a family: "p[3] ^ k[3]" becomes ("p[i] ^ k[i]", "i = 3").
 
     Any other name is kept, with the family "".
     """
-    indices = [set(INDEX.findall(name)) for name in names]
-    families = [
-        INDEX.sub("[i]", name) if len(found) == 1 else "" for name, found in zip(names, indices, strict=True)
-    ]
-    sizes = Counter(families)
-    return [
-        (family, f"i = {min(found)}") if family and sizes[family] >= SMALLEST_FAMILY else ("", name)
-        for name, found, family in zip(names, indices, families, strict=True)
-    ]
+    alike: dict[str, dict[str, list[str]]] = {}
+    for name in names:
+        alike.setdefault(INDEX.sub("[]", name), {})[name] = INDEX.findall(name)
+    short = {}
+    for skeleton, members in alike.items():
+        places = list(zip(*members.values(), strict=True))
+        varying = list(dict.fromkeys(place for place in places if len(set(place)) > 1))
+        if (
+            len(members) < SMALLEST_FAMILY
+            or len(varying) > len(LETTERS)
+            or skeleton.count("[]") != len(places)
+        ):
+            continue
+        letters = iter(LETTERS[varying.index(place)] if place in varying else place[0] for place in places)
+        family = (
+            "".join(f"{piece}[{next(letters)}]" for piece in skeleton.split("[]")[:-1])
+            + skeleton.split("[]")[-1]
+        )
+        for position, name in enumerate(members):
+            indices = (
+                f"{letter} = {place[position]}" for letter, place in zip(LETTERS, varying, strict=False)
+            )
+            short[name] = family, ", ".join(indices)
+    return [short.get(name, ("", name)) for name in names]
+
+
+def family_of(names: Sequence[str]) -> tuple[str, list[str]]:
+    """The one family among these names, or "" if there are none or several; and what each is then called."""
+    short = shorten(names)
+    families = {family for family, _ in short if family}
+    return (families.pop(), [name for _, name in short]) if len(families) == 1 else ("", list(names))
+
+
+def with_short_names(table: Table) -> Table:
+    """The table with the family of its first column's names moved into its title."""
+    if not all(isinstance(row[0], str) for row in table.rows):
+        return table
+    family, names = family_of([str(row[0]) for row in table.rows])
+    if len(family) <= LONGEST_KEPT_NAME:
+        return table
+    rows = [[name, *row[1:]] for name, row in zip(names, table.rows, strict=True)]
+    return Table(f"{table.title}: {family}" if table.title else family, table.columns, rows)
 
 
 def guarantee_name(limit: Limit) -> str:

@@ -64,6 +64,11 @@ class Result(ABC):
     def conclusion(self) -> str:
         return self.view().conclusion
 
+    @property
+    def parts(self) -> Sequence["Result"]:
+        """The results that this one sums up. A page shows them after it."""
+        return ()
+
     def input_files(self) -> Iterator[str]:
         for entry in self.settings.values():
             if isinstance(entry, Mapping):
@@ -83,7 +88,7 @@ class Result(ABC):
             "notes": list(self.notes),
             "results": plain(self.records()),
             "view": plain(dataclasses.replace(view, charts=())) | {"charts": charts},
-        }
+        } | ({"parts": [part.to_dict() for part in self.parts]} if self.parts else {})
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), allow_nan=False)

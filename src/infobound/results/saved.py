@@ -27,6 +27,7 @@ class SavedResult(Result):
 
     stored: Mapping[str, Any]
     stored_view: views.View
+    stored_parts: tuple[Result, ...]
 
     @property
     def kind(self) -> str:  # type: ignore[override]
@@ -35,6 +36,10 @@ class SavedResult(Result):
     @property
     def unit(self) -> str:  # type: ignore[override]
         return self.stored["unit"]
+
+    @property
+    def parts(self) -> tuple[Result, ...]:
+        return self.stored_parts
 
     def records(self) -> list[dict[str, Any]]:
         return self.stored["results"]
@@ -89,6 +94,7 @@ def _restore(stored: Any) -> SavedResult:
     return SavedResult(
         stored=stored,
         stored_view=_reader.structure(stored["view"], views.View),
+        stored_parts=tuple(map(_restore, _expect(stored.get("parts", []), list))),
         settings=stored["settings"],
         notes=_reader.structure(_expect(stored["notes"], list), tuple[str, ...]),
         version=stored["version"],

@@ -20,6 +20,13 @@ independent_option = click.option(
     is_flag=True,
     help="The rows are not in the order of their capture, so blocks of one label are no sign of drift.",
 )
+shares_option = click.option(
+    "--share",
+    "shares",
+    multiple=True,
+    metavar="EXPR",
+    help="A share of the target, Boolean or modular. Repeat it for each.",
+)
 predictions_option = click.option(
     "--predictions",
     metavar="FILE",
@@ -46,13 +53,7 @@ def takes_profiling(job: Callable[..., Any]) -> Callable[..., Any]:
         default="auto",
         help="The law of the labels.  [default: what the target implies, if the labels agree]",
     )
-    @click.option(
-        "--share",
-        "shares",
-        multiple=True,
-        metavar="EXPR",
-        help="A share of the target, Boolean or modular. Repeat it for each.",
-    )
+    @shares_option
     @click.option("--reduce", metavar="pca:K|lda:K", help="Project the samples onto K directions first.")
     @align_option
     @independent_option

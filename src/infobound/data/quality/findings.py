@@ -9,7 +9,7 @@ from infobound.data.quality.dependence import in_blocks
 from infobound.data.quality.drift import drift, drift_along
 from infobound.data.quality.inputs import first_with_input
 from infobound.data.quality.outliers import far_rows, outliers
-from infobound.data.quality.survey import brief
+from infobound.data.quality.survey import brief, survey, value_findings
 
 FEW_ROWS = 5
 DRIFT_BYTES = 32 << 20
@@ -36,6 +36,13 @@ def copy_findings(data: Dataset, test: Dataset | None) -> list[str]:
         rows = brief(as_positions(test.x.take(shared).row_numbers))
         findings.append(f"Duplicates: {len(shared):,} of the test rows are also training rows ({rows}).")
     return findings
+
+
+def data_findings(data: Dataset, test: Dataset | None) -> list[str]:
+    """All that looks wrong in a capture of traces."""
+    findings = value_findings(survey(data.x), len(data), images=False)
+    findings += [] if test is None else split_findings(data, test)
+    return findings + copy_findings(data, test) + campaign_findings(data)
 
 
 def campaign_findings(data: Dataset) -> list[str]:

@@ -1,7 +1,8 @@
 """How much the traces leak: PI, TI, and the limits that follow from them."""
 
 import functools
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -14,7 +15,7 @@ from infobound.leakage.bounds.evidence import Options
 from infobound.leakage.bounds.predictions import best_posteriors, given_evidence
 from infobound.leakage.bounds.result import Bounds
 from infobound.leakage.bounds.run import Run
-from infobound.leakage.bounds.summary import findings, row_with_limit
+from infobound.leakage.bounds.summary import Finding, findings, row_with_limit
 from infobound.leakage.detection.snr import snr_chart
 from infobound.leakage.profiling import validation
 from infobound.leakage.profiling.gathering import Campaign
@@ -23,8 +24,22 @@ from infobound.leakage.profiling.pipeline import prepare
 from infobound.leakage.profiling.posteriors import write_posteriors
 from infobound.leakage.profiling.predictions import Given, Predictions
 from infobound.leakage.whole_trace.limit import WholeTrace
-from infobound.runtime.output import PathLike
+from infobound.runtime.output import PathLike, check_output
 from infobound.runtime.parallel import single_threaded_blas
+
+
+@dataclass(frozen=True, eq=False)
+class Measured:
+    """The result, and what is behind it, for a job that goes on with the same fits."""
+
+    bounds: Bounds
+    campaign: Campaign
+    shared: Profiling
+    found: Sequence[Finding]
+
+    @property
+    def top(self) -> Finding:
+        return next(each for each in self.found if each.bounds.target == self.bounds.summary.target)
 
 
 @single_threaded_blas
@@ -81,35 +96,41 @@ def information_bounds(
     options = Options(
         confidence, folds, effective, hypothetical, finite_sample, mutual_information, shared.seed
     )
+    if posteriors is not None:
+        check_output(posteriors, require_dataset(data).files)
     if predictions is not None:
         if models is not None or shared.shares:
             raise DataError("Predictions stand in for the models, so give no models or shares with them.")
         given = Predictions.read(predictions, shared.test or require_dataset(data).test or data)
         shared = replace(shared, models=Given(), poi=None, reduce=None, align="none")
-    bounds = _bounds(data, shared, options, given, posteriors)
-    tested = bounds.settings["test"] is not None and not finite_sample and given is None
+    measured = measure(data, shared, options, given)
+    if posteriors is not None:
+        best = best_posteriors(measured.campaign, measured.found)
+        write_posteriors(posteriors, best, measured.bounds.input_files())
+    return measured.bounds
+
+
+def measure(data: Dataset, shared: Profiling, options: Options, given: Predictions | None = None) -> Measured:
+    measured = _measured(data, shared, options, given)
+    bounds = measured.bounds
+    tested = measured.campaign.test is not None and not options.finite_sample and given is None
     if not tested or bounds.lower.value > 0 or any(each.doubt for each in bounds.targets):
-        return bounds
+        return measured
     # A second look has its own chance of a false leak, so it gets a small one.
-    second = replace(options, confidence=1 - (1 - confidence) / 5, effective=False, hypothetical=False)
-    try:
-        training = _bounds(data.replace(test=None), replace(shared, test=None), second)
-    except DataError:  # Too few traces for folds, or a model that needs test traces.
-        return bounds
-    if training.lower.value == 0:
-        return bounds
-    return replace(
-        bounds, targets=training.targets, summary=with_training_leak(bounds.summary, training.summary)
+    second = replace(
+        options, confidence=1 - (1 - options.confidence) / 5, effective=False, hypothetical=False
     )
+    try:
+        training = _measured(data.replace(test=None), replace(shared, test=None), second, None).bounds
+    except DataError:  # Too few traces for folds, or a model that needs test traces.
+        return measured
+    if training.lower.value == 0:
+        return measured
+    summary = with_training_leak(bounds.summary, training.summary)
+    return replace(measured, bounds=replace(bounds, targets=training.targets, summary=summary))
 
 
-def _bounds(
-    data: Dataset,
-    shared: Profiling,
-    options: Options,
-    given: Predictions | None = None,
-    posteriors: PathLike | None = None,
-) -> Bounds:
+def _measured(data: Dataset, shared: Profiling, options: Options, given: Predictions | None) -> Measured:
     campaign = prepare(
         data, shared, functools.partial(validation.folds_without_test, options.folds, shared.seed)
     )
@@ -148,14 +169,12 @@ def _bounds(
         targets=tuple(each.bounds for each in found),
         summary=summary,
         snr=_snr_chart(campaign),
-        settings=settings,
+        settings=settings | {"pairs_searched": len(campaign.candidates) if searched else None},
         notes=campaign.notes_with(
             [*(note for row in rows.values() for note in row.fitted.notes_), *run.notes]
         ),
     )
-    if posteriors is not None:
-        write_posteriors(posteriors, best_posteriors(campaign, found), bounds.input_files())
-    return bounds
+    return Measured(bounds, campaign, shared, found)
 
 
 def _snr_chart(campaign: Campaign) -> Any:

@@ -42,13 +42,13 @@ def bounds_view(
     settings: Mapping[str, Any],
 ) -> View:
     several = len(targets) > 1
-    tables = [_targets(targets)] * several + [_models(rows, several)]
-    charts: list[Chart] = [_bars(rows, targets), *([] if snr is None else [snr])]
+    tables = [target_table(targets)] * several + [_models(rows, several)]
+    charts: list[Chart] = [target_bars(rows, targets), *([] if snr is None else [snr])]
     facts = _facts(rows, settings, several)
     return View("Leakage bounds", summary.sentence, facts, _limits(rows, summary, several), tables, charts)
 
 
-def _bars(rows: Sequence[ModelBounds], targets: Sequence[TargetBounds]) -> IntervalChart:
+def target_bars(rows: Sequence[ModelBounds], targets: Sequence[TargetBounds]) -> IntervalChart:
     shown: Sequence[ModelBounds | TargetBounds] = targets if len(targets) > 1 else rows
     pis = {(row.target, row.model): row.pi.value for row in rows}
     return IntervalChart(
@@ -123,7 +123,7 @@ def _choices(row: ModelBounds) -> str:
     )
 
 
-def _targets(targets: Sequence[TargetBounds]) -> Table:
+def target_table(targets: Sequence[TargetBounds]) -> Table:
     columns = [
         Column("Target"),
         Column("At least", 5, "lower"),

@@ -1,0 +1,188 @@
+"""A certifier's questions, answered in plain words."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from infobound.leakage.attacks.cpa.result import Correlations
+from infobound.leakage.attacks.results import KeyRank
+from infobound.leakage.bounds.result import Bounds
+from infobound.leakage.bounds.rows import TargetBounds
+from infobound.leakage.detection.ttest.result import TTest
+from infobound.models.templates import pairs
+from infobound.results.rounding import rounded_down, rounded_up
+
+Attack = KeyRank | Correlations | None
+
+_at_least = functools.partial(rounded_down, digits=3, decimals=2)
+_at_most = functools.partial(rounded_up, digits=3, decimals=2)
+
+
+class Break(NamedTuple):
+    """So many `traces` found `what`. Unless `whole`, that is only some of the parts that were attacked."""
+
+    traces: int
+    what: str
+    whole: bool
+
+
+def break_of(attack: Attack) -> Break | None:
+    if attack is None:
+        return None
+    parts = attack.recovered_parts()
+    attacked, key = len(attack.key_parts), attack.full_key
+    if key is not None and key.traces_measured is not None and attack.claims_the_key:
+        return Break(key.traces_measured, "the key" if key.bits >= 128 else key.name, True)
+    if not parts:
+        return None
+    if len(parts) == attacked:
+        return Break(
+            max(parts.values()), next(iter(parts)) if attacked == 1 else f"all {attacked} key parts", True
+        )
+    return Break(max(parts.values()), f"{len(parts)} of the {attacked} key parts", False)
+
+
+def evidence(bounds: Bounds | None, ttest: TTest | None, attack: Attack) -> str | None:
+    """What shows a leak, if anything does."""
+    if bounds is not None and bounds.lower.value > 0:
+        return "bounds"
+    return "ttest" if ttest is not None and ttest.leaks else "attack" if break_of(attack) else None
+
+
+def verdict(bounds: Bounds | None, ttest: TTest | None, attack: Attack) -> str:
+    if evidence(bounds, ttest, attack) is None:
+        return "Inconclusive: no leak was shown. That does not show that the device is secure."
+    if (broken := break_of(attack)) is not None:
+        return f"The device leaks, and {broken.traces:,} traces were enough to find {broken.what}."
+    if attack is None:
+        return "The device leaks. No key was attacked."
+    return "The device leaks. These traces did not give the key, but more of them may."
+
+
+def _leaking(bounds: Bounds) -> list[TargetBounds]:
+    return [each for each in bounds.targets if each.lower.value > 0]
+
+
+def whether(
+    bounds: Bounds | None, ttest: TTest | None, attack: Attack, tried: Sequence[str], confidence: float
+) -> str:
+    sentences = ["Yes." if evidence(bounds, ttest, attack) else "None was shown."]
+    if bounds is not None:
+        leaking, count = _leaking(bounds), len(bounds.targets)
+        if count == 1:
+            sentences.append(f"{bounds.targets[0].target} " + ("leaks" if leaking else "shows no leak"))
+        else:
+            sentences.append(
+                f"Of {count} targets ({' and '.join(tried)}), {len(leaking)} leak{'s' * (len(leaking) == 1)}"
+            )
+        sentences[-1] += f", at {100 * confidence:g}% confidence for all that was tried."
+        if bounds.summary.model == "pairs" and leaking:
+            sentences.append(
+                "The leak is in pairs of samples, as with a mask. It was found without knowing any mask."
+            )
+        if doubt := next((each.doubt for each in bounds.targets if each.doubt), None):
+            sentences.append(f"For {sum(each.doubt is not None for each in bounds.targets)} of them {doubt}.")
+        if bounds.conclusion.startswith("The training capture"):
+            sentences.append("That is in the training capture. The test capture defeats the models.")
+    if ttest is not None:
+        sentences.append(
+            f"The t-test finds {'a' if ttest.leaks else 'no'} difference between the two groups of traces."
+        )
+    return " ".join(sentences)
+
+
+def _limited(bounds: Bounds) -> list[TargetBounds]:
+    return [
+        each
+        for each in bounds.targets
+        if each.attack_traces and each.upper and each.upper.value < each.entropy
+    ]
+
+
+def _no_limit(bounds: Bounds) -> str:
+    """Why the leakiest target, or else some other, has no upper limit."""
+    ordered = sorted(bounds.targets, key=lambda each: -each.lower.value)
+    if bounds.attack_traces is None and not any(each.no_upper for each in ordered):
+        return "these models give none on the whole trace"
+    return next((each.no_upper for each in ordered if each.no_upper), "the leak is too strong")
+
+
+def how_much(bounds: Bounds | None) -> str:
+    if bounds is None:
+        return "Not measured: that needs the key, or labels."
+    several, limited, sentences = len(bounds.targets) > 1, _limited(bounds), []
+    if leaking := _leaking(bounds):
+        top = max(leaking, key=lambda each: each.lower.value)
+        which = f", for the leakiest target, {top.target}" * several
+        sentences.append(
+            f"At least {_at_least(top.lower.value)} bit a trace, of {top.entropy:.3g} possible{which}."
+        )
+    if limited:
+        most = max(each.upper.value for each in limited if each.upper)
+        whole = len(limited) == len(bounds.targets)
+        which = "" if not several else " for any target" if whole else f" for {len(limited)} of the targets"
+        sentences.append(f"If the leak is first-order, at most {_at_most(most)} bit{which}.")
+    if len(limited) < len(bounds.targets):
+        sentences.append(
+            f"There is no useful upper limit{' for the others' * bool(limited)}: {_no_limit(bounds)}."
+        )
+    return " ".join(sentences)
+
+
+def key_found(attack: Attack) -> str:
+    if attack is None:
+        return "No key was attacked: that needs a target which reads one key part."
+    return attack.conclusion
+
+
+def least_traces(bounds: Bounds | None) -> str:
+    limited = [] if bounds is None else _limited(bounds)
+    if bounds is None or not limited:
+        return "Not known. A proof would need an upper limit on the leak."
+    fewest = min(each.attack_traces.value for each in limited if each.attack_traces)
+    text = f"At least {fewest:,} traces, to find a key part through its target with 90% success, if the leak is first-order."
+    if others := len(bounds.targets) - len(limited):
+        return f"For {others} of the targets, not known. For the others: {text[0].lower()}{text[1:]}"
+    return text
+
+
+def assumed(bounds: Bounds | None, independent: bool) -> str:
+    sentences = ["An attacker has the same device, probe and set-up."]
+    if bounds is not None:
+        sentences.append(
+            "The stated inputs and key are right, and the traces are many enough for normal errors."
+        )
+        if bounds.settings["shares"]:
+            sentences.append("The attacker knows the masks while profiling.")
+        if _limited(bounds):
+            sentences.append(
+                "For the upper limit and the least traces: the noise is Gaussian, and the same for all values."
+            )
+    sentences.append(
+        "The rows are independent, as stated."
+        if independent
+        else "The rows are in the order of their capture."
+    )
+    return " ".join(sentences)
+
+
+def untested(bounds: Bounds | None, ttest: TTest | None, passed_over: Sequence[str]) -> str:
+    items = ["other intermediate values, and attacks that combine several"]
+    if passed_over:
+        items.append(f"{' and '.join(passed_over)}, beyond an SNR that showed no leak")
+    if ttest is None:
+        items.append("a fixed against a random input, since the capture has no such groups")
+    if bounds is not None:
+        rows, columns = bounds.settings["data"]["rows"], bounds.settings["data"]["columns"]
+        if (samples := bounds.settings["pairs_searched"]) is None:
+            items.append(
+                "masked leakage" if not bounds.settings["shares"] else "shares other than those named"
+            )
+        else:
+            searched = pairs.searched_rows(rows, samples)
+            items.append("leakage of the third order or above")
+            items += [f"pairs of samples too weak to show in {searched:,} traces"] * (searched < rows)
+        if bounds.settings["samples"] not in (f"0:{columns}", "0" if columns == 1 else None):
+            items.append(f"all but the samples {bounds.settings['samples']}")
+    text = "; ".join([*items, "other probes, devices and more traces"])
+    return f"{text[0].upper()}{text[1:]}."

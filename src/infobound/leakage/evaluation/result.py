@@ -1,0 +1,90 @@
+"""The result of `evaluate`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from infobound.leakage.attacks.cpa.result import Correlations
+from infobound.leakage.attacks.results import KeyRank
+from infobound.leakage.bounds.result import Bounds
+from infobound.leakage.bounds.view import target_bars, target_table
+from infobound.leakage.curve.result import LearningCurve
+from infobound.leakage.detection.snr import SignalToNoise
+from infobound.leakage.detection.ttest.result import TTest
+from infobound.leakage.evaluation import answers
+from infobound.results import Result
+from infobound.results.result import plain
+from infobound.results.views import View
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Evaluation(Result):
+    """Each job's result, or None where the data did not allow that job. `parts` lists those that there are.
+
+    findings: what looks wrong in the data.
+    tried, passed_over: the families of targets that were bounded, and those whose SNR showed nothing beside them.
+    bounds, other_bounds: the run that showed the most; and another, where masks were known.
+    attack: profiled, or by correlation where all traces have one key. It withholds the key.
+    """
+
+    kind = "evaluation"
+    unit = "bit"
+
+    findings: tuple[str, ...]
+    tried: tuple[str, ...]
+    passed_over: tuple[str, ...]
+    snr: SignalToNoise | None
+    ttest: TTest | None
+    bounds: Bounds | None
+    other_bounds: tuple[Bounds, ...]
+    curve: LearningCurve | None
+    attack: KeyRank | Correlations | None
+
+    @property
+    def parts(self) -> list[Result]:
+        every = self.ttest, self.snr, self.bounds, *self.other_bounds, self.curve, self.attack
+        return [part for part in every if part is not None]
+
+    @property
+    def leaks(self) -> bool:
+        """Whether a leak was shown. False is inconclusive, never secure."""
+        return answers.evidence(self.bounds, self.ttest, self.attack) is not None
+
+    def records(self) -> list[dict[str, Any]]:
+        return [plain(each) for each in (self.bounds.targets if self.bounds else ())]
+
+    def to_dict(self) -> dict[str, Any]:
+        broken = answers.break_of(self.attack)
+        summary = {
+            "leaks": self.leaks,
+            "traces_to_break": broken and broken.traces,
+            "findings": self.findings,
+        }
+        return super().to_dict() | {
+            "summary": plain(self.bounds.summary if self.bounds else {}) | plain(summary)
+        }
+
+    def view(self) -> View:
+        data, test, bounds = self.settings["data"], self.settings["test"], self.bounds
+        traces = f"{data['rows']:,} of {data['columns']:,} samples" + (
+            f", and {test['rows']:,} to test" if test else ""
+        )
+        facts = [
+            *self.settings["about"].items(),
+            ("Traces", traces),
+            (
+                "Does it leak?",
+                answers.whether(bounds, self.ttest, self.attack, self.tried, self.settings["confidence"]),
+            ),
+            ("How much?", answers.how_much(bounds)),
+            ("Was the key found?", answers.key_found(self.attack)),
+            ("What does any attack need?", answers.least_traces(bounds)),
+            ("What was assumed?", answers.assumed(bounds, self.settings["independent"])),
+            ("What was not tested?", answers.untested(bounds, self.ttest, self.passed_over)),
+            *([("What looks wrong?", "\n".join(self.findings))] if self.findings else []),
+        ]
+        several = bounds is not None and len(bounds.targets) > 1
+        tables = [target_table(bounds.targets)] if bounds and several else []
+        charts = [target_bars(bounds.results, bounds.targets)] if bounds else []
+        return View(
+            "Leakage evaluation", answers.verdict(bounds, self.ttest, self.attack), facts, (), tables, charts
+        )
