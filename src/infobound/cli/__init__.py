@@ -22,6 +22,7 @@ INTERRUPTED = 130
 COMMANDS = (
     "demo",
     "inspect",
+    "evaluate",
     "snr",
     "ttest",
     "bounds",

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from infobound.errors import DataError
+from infobound.errors import DataError, import_extra
 from infobound.models.base import Model
 from infobound.models.registry import model_named
 from infobound.runtime.products import torch_device
@@ -141,6 +141,7 @@ class TorchModel(Model):
     def _train(self, inputs: Any, codes: Any) -> None:
         import torch
 
+        import_extra("torch._dynamo", "torch")  # An optimiser would import it, open to Ctrl-C.
         batches = max(1, len(codes) // self.batch_size)
         optimiser = torch.optim.Adam(self.module_.parameters(), self.learning_rate)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, self.epochs * batches)

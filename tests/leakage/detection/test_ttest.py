@@ -191,3 +191,15 @@ def test_alignment_hides_no_difference_in_timing(delay):
     result = ib.ttest(ib.Dataset(x, y), samples="20:108")
     assert "were aligned" in result.notes[0]
     assert result.leaks == ("in the traces' shifts" in result.conclusion) == bool(delay)
+
+
+@pytest.mark.parametrize("share", [0.05, 0.02])
+def test_a_small_fixed_group_is_a_group_and_no_overused_input(share):
+    rng = np.random.default_rng(0)
+    fixed, plaintext = rng.random(5000) < share, rng.integers(256, size=(5000, 16), dtype=np.uint8)
+    plaintext[fixed] = 7
+    result = ib.ttest(
+        ib.Dataset(rng.normal(size=(5000, 20)) + fixed[:, None], fields={"plaintext": plaintext})
+    )
+    assert result.leaks
+    assert result.group_sizes[0] == fixed.sum()

@@ -77,7 +77,9 @@ def first_with_input(data: Dataset) -> np.ndarray | None:
         _hashes(data, names), return_index=True, return_inverse=True, return_counts=True
     )
     first = firsts[inputs]
-    for large in np.flatnonzero(sizes >= len(data) / (4 * FEW_CLASSES)):
+    # A fixed group may be small, but then its input still far outnumbers the others.
+    least = min(len(data) / (4 * FEW_CLASSES), 5 * np.median(sizes))
+    for large in np.flatnonzero(sizes >= least):
         if data.targets and _defines_a_group(data, firsts[large], sizes[large]):
             own = np.flatnonzero(inputs == large)
             first[own] = own

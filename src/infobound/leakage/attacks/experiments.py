@@ -10,16 +10,16 @@ from scipy.special import ndtri
 from infobound.data.targets.evaluation import Fields
 from infobound.data.targets.keys import KeyPart, labels_under_guesses
 from infobound.data.targets.tree import inputs_of
-from infobound.models.base import Model
 from infobound.runtime.jit import jit
 from infobound.runtime.parallel import ordered_map, spans
 from infobound.statistics.labelled import Labelled
 from infobound.statistics.loss import block_rows, log_softmax
+from infobound.statistics.scoring import Logits
 
 MISFIT_LEVEL = 1e-4
 
 
-def evidence_for(fitted: Model, traces: Labelled, part: KeyPart, fields: Fields) -> np.ndarray:
+def evidence_for(logits: Logits, traces: Labelled, part: KeyPart, fields: Fields) -> np.ndarray:
     """Rows x guesses of log-likelihoods, with the prior removed. A class unknown to the model counts as neutral."""
     evidence, classes = np.empty((len(traces), part.guesses), np.float32), traces.classes
     # The column of each value from one below the classes to one above. Unknown ones take an added column of zeros.
@@ -29,7 +29,8 @@ def evidence_for(fitted: Model, traces: Labelled, part: KeyPart, fields: Fields)
 
     def fill(span: slice) -> None:
         ratios = np.zeros((span.stop - span.start, len(classes) + 1), np.float32)
-        ratios[:, :-1] = log_softmax(fitted.logits(traces.x.take(span).read_finite())) - np.log(traces.prior)
+        block = logits(traces.x.take(span).read_finite(), traces.codes[span])
+        ratios[:, :-1] = log_softmax(block) - np.log(traces.prior)
         guessed = labels_under_guesses(
             part, {leaf.field: fields[leaf.field][span] for leaf in inputs_of(part.node)}
         )

@@ -28,12 +28,12 @@ from infobound.leakage.profiling.predictions import Given, Predictions
 from infobound.leakage.profiling.screening import screen
 from infobound.leakage.profiling.validation import HeldOut
 from infobound.leakage.theorems import information_needed
-from infobound.models.base import Model
 from infobound.results import Estimate
 from infobound.runtime.output import PathLike, check_output
 from infobound.runtime.parallel import single_threaded_blas
 from infobound.runtime.progress import track
 from infobound.statistics.labelled import Labelled
+from infobound.statistics.scoring import Logits
 
 MAX_ATTACK_TRACES = 200_000
 MAX_EVIDENCE = 1 << 26  # Attack traces x guesses.
@@ -44,12 +44,12 @@ KEY_ROWS = 1 << 16  # Enough to tell how often a key is used.
 
 
 @dataclass(frozen=True, eq=False)
-class _Attacker:
-    """A fitted model, and the attack traces as it takes them. `target` is a position among the targets."""
+class Attacker:
+    """A fitted model's logits, and the attack traces as it takes them. `target` is a position among the targets."""
 
     target: int
     name: str
-    fitted: Model
+    logits: Logits
     traces: Labelled
     samples: np.ndarray
     pi: Estimate
@@ -57,12 +57,12 @@ class _Attacker:
 
 
 @dataclass(frozen=True, eq=False)
-class _Setting:
+class Setting:
     """Who attacks what. `profiled` is None where the traces that made the predictions are unknown."""
 
     profiled: Dataset | None
     attacked: Dataset
-    attackers: Sequence[_Attacker]
+    attackers: Sequence[Attacker]
     settings: dict[str, Any]
     notes: tuple[str, ...]
 
@@ -76,7 +76,7 @@ def _key_part(data: Dataset, target: Target) -> KeyPart:
     return only_key_part(parse(target.expression, data.fields)[0], data.fields)
 
 
-def _by_profiling(data: Dataset, options: Profiling) -> _Setting:
+def _by_profiling(data: Dataset, options: Profiling) -> Setting:
     if options.test is None and data.test is None:
         cut = len(data) * 4 // 5
         note = f"With no attack traces given, the last {len(data) - cut:,} rows are attacked."
@@ -88,7 +88,9 @@ def _by_profiling(data: Dataset, options: Profiling) -> _Setting:
     models = options.models_by_name(options.default_attackers(campaign.classes, len(campaign.data)))
     credits = [Credits(campaign, target) for target in range(len(campaign.studies))]
 
-    def attackers() -> Iterator[_Attacker]:
+    notes: list[str] = []
+
+    def attackers() -> Iterator[Attacker]:
         for name, model in models.items():
             for target, (study, fitted) in enumerate(
                 zip(campaign.studies_for(model), campaign.fits(model), strict=True)
@@ -96,19 +98,25 @@ def _by_profiling(data: Dataset, options: Profiling) -> _Setting:
                 assert study.test is not None
                 traces, terms = study.narrowed(study.test), fitted.main_terms()
                 scores = HeldOut.of("held out", [(fitted.plain_logits(), traces)]).scores
-                pi = (scores if campaign.textbook else scores.safest()).estimate()
+                pi = campaign.pi(scores)
+                notes.extend(fitted.notes_)
                 samples = study.final_samples if terms is None else study.final_samples[np.unique(terms)]
-                yield _Attacker(
-                    target, name, fitted, traces, samples, pi, credits[target].of(study, fitted).doubt
+                yield Attacker(
+                    target,
+                    name,
+                    fitted.plain_logits(),
+                    traces,
+                    samples,
+                    pi,
+                    credits[target].of(study, fitted).doubt,
                 )
 
     ordered = sorted(attackers(), key=lambda attacker: attacker.target)
-    notes = campaign.notes_with(note for attacker in ordered for note in attacker.fitted.notes_)
     settings = campaign.settings | {"models": list(map(repr, models.values()))}
-    return _Setting(campaign.data, campaign.test, ordered, settings, notes)
+    return Setting(campaign.data, campaign.test, ordered, settings, campaign.notes_with(notes))
 
 
-def _by_predictions(data: Dataset, options: Profiling, source: Any) -> _Setting:
+def _by_predictions(data: Dataset, options: Profiling, source: Any) -> Setting:
     if options.models is not None or options.shares:
         raise DataError("Predictions take the place of a model. Leave out --model and --share.")
     test = options.test or data.test
@@ -121,7 +129,15 @@ def _by_predictions(data: Dataset, options: Profiling, source: Any) -> _Setting:
         traces = predictions.labelled(attacked, target, priors[-1])
         fitted, samples = Given().learn(traces), np.empty(0, np.intp)
         attackers.append(
-            _Attacker(target, fitted.name, fitted, traces, samples, fitted.scores(traces).estimate(), doubt)
+            Attacker(
+                target,
+                fitted.name,
+                fitted.plain_logits(),
+                traces,
+                samples,
+                fitted.scores(traces).estimate(),
+                doubt,
+            )
         )
     notes = [*attacked.notes, *(note for prior in priors for note in prior.notes), predictions.note]
     if test is None:
@@ -134,9 +150,7 @@ def _by_predictions(data: Dataset, options: Profiling, source: Any) -> _Setting:
         "predictions": predictions.describe(),
         "prior": ", ".join(dict.fromkeys(prior.name for prior in priors)),
     }
-    return _Setting(
-        None if test is None else data, attacked, attackers, settings, tuple(dict.fromkeys(notes))
-    )
+    return Setting(None if test is None else data, attacked, attackers, settings, tuple(dict.fromkeys(notes)))
 
 
 def _key_shares(part: KeyPart, data: Dataset) -> np.ndarray:
@@ -154,11 +168,11 @@ def _favoured(part: KeyPart, profiled: Dataset | None, shares: np.ndarray) -> bo
 
 
 def _attack_part(
-    setting: _Setting, attacker: _Attacker, part: KeyPart, plan: Plan, rows: int, spare: float, success: float
+    setting: Setting, attacker: Attacker, part: KeyPart, plan: Plan, rows: int, spare: float, success: float
 ) -> tuple[ByteRank, Outcomes]:
     """On the first so many `rows`, which are worth `spare` independent ones."""
     fields = setting.attacked.fields
-    evidence = evidence_for(attacker.fitted, attacker.traces.take(slice(rows)), part, fields)
+    evidence = evidence_for(attacker.logits, attacker.traces.take(slice(rows)), part, fields)
     outcomes, pi = plan.run(evidence), attacker.pi
     rates, shares = outcomes.wins.mean(axis=0), _key_shares(part, setting.attacked)
     needed = traces_needed(plan.counts, rates, success, plan.attacks, spare)
@@ -217,6 +231,43 @@ def _full_key(
     )
 
 
+def same_keys(profiled: Dataset, attacked: Dataset) -> bool:
+    """Whether the two share the keys of their targets, so that a profiled attack would be no evidence."""
+    parts = [_key_part(attacked, target) for target in attacked.targets]
+    return all(_favoured(part, profiled, _key_shares(part, attacked)) for part in parts)
+
+
+def attack(
+    setting: Setting,
+    options: Profiling,
+    max_traces: int | None = None,
+    experiments: int = 200,
+    success: float = 0.9,
+) -> KeyRank:
+    attacked, notes = setting.attacked, setting.notes
+    parts = [_key_part(attacked, target) for target in attacked.targets]
+    rows = min(len(attacked), MAX_ATTACK_TRACES, MAX_EVIDENCE // max(part.guesses for part in parts))
+    if rows < len(attacked):
+        notes += (f"The attacks draw on the first {rows:,} of the {len(attacked):,} attack traces.",)
+    spare = effective_rows(dependence(attacked.take(slice(rows)), None, options.independent))
+    plan = _plan(parts, min(rows, max_traces or rows), experiments, options.seed)
+
+    ranks: list[ByteRank] = []
+    best: dict[str, tuple[ByteRank, Outcomes]] = {}  # For each key part, the attack of the highest PI.
+    for attacker in track(setting.attackers, "Attacking", len(setting.attackers)):
+        rank, outcomes = _attack_part(setting, attacker, parts[attacker.target], plan, rows, spare, success)
+        ranks.append(rank)
+        if rank.key_byte not in best or rank.pi.value > best[rank.key_byte][0].pi.value:
+            best[rank.key_byte] = rank, outcomes
+    asked = {"max_traces": max_traces, "experiments": experiments, "success": success, "seed": options.seed}
+    return KeyRank(
+        results=tuple(ranks),
+        full_key=_full_key(best, plan, spare, success),
+        settings=setting.settings | asked,
+        notes=notes,
+    )
+
+
 @single_threaded_blas
 def key_rank(
     data: Dataset,
@@ -258,34 +309,11 @@ def key_rank(
     setting = (
         _by_profiling(data, options) if predictions is None else _by_predictions(data, options, predictions)
     )
-    attacked, notes = setting.attacked, setting.notes
-    parts = [_key_part(attacked, target) for target in attacked.targets]
-    rows = min(len(attacked), MAX_ATTACK_TRACES, MAX_EVIDENCE // max(part.guesses for part in parts))
-    if rows < len(attacked):
-        notes += (f"The attacks draw on the first {rows:,} of the {len(attacked):,} attack traces.",)
-    spare = effective_rows(dependence(attacked.take(slice(rows)), None, options.independent))
-    plan = _plan(parts, min(rows, max_traces or rows), experiments, options.seed)
-
-    ranks: list[ByteRank] = []
-    best: dict[str, tuple[ByteRank, Outcomes]] = {}  # For each key part, the attack of the highest PI.
-    for attacker in track(setting.attackers, "Attacking", len(setting.attackers)):
-        rank, outcomes = _attack_part(setting, attacker, parts[attacker.target], plan, rows, spare, success)
-        ranks.append(rank)
-        if rank.key_byte not in best or rank.pi.value > best[rank.key_byte][0].pi.value:
-            best[rank.key_byte] = rank, outcomes
-    asked = {"max_traces": max_traces, "experiments": experiments, "success": success, "seed": options.seed}
-    result = KeyRank(
-        results=tuple(ranks),
-        full_key=_full_key(best, plan, spare, success),
-        settings=setting.settings | asked,
-        notes=notes,
-    )
+    result = attack(setting, options, max_traces, experiments, success)
     if posteriors is not None:
         entries = [
-            Posteriors(
-                rank.target, each.name, [(each.fitted.plain_logits(), each.traces)], attacked.x.row_numbers
-            )
-            for rank, each in zip(ranks, setting.attackers, strict=True)
+            Posteriors(rank.target, each.name, [(each.logits, each.traces)], setting.attacked.x.row_numbers)
+            for rank, each in zip(result.results, setting.attackers, strict=True)
         ]
         write_posteriors(posteriors, entries, result.input_files())
     return result

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from infobound.leakage.attacks.full_key import CLEAR_BITS, FullKey
+from infobound.leakage.attacks.recovery import Recovery
 from infobound.leakage.attacks.success import SEPARATE, in_words
 from infobound.results import Estimate, Result
 from infobound.results.result import plain
@@ -65,6 +66,17 @@ class KeyRank(Result):
 
     def __getitem__(self, index: int) -> ByteRank:
         return self.results[index]
+
+    def recovery(self) -> Recovery | None:
+        if self._objection():
+            return None
+        key, found = (
+            self.full_key,
+            {part: rank.traces_measured or 0 for part, rank in self._quickest().items()},
+        )
+        sound = not any(rank.same_key or rank.doubt for rank in self.results)
+        counted = key if sound and key is not None and (key.repeatable or key.bits >= CLEAR_BITS) else None
+        return Recovery.of(found, len({rank.key_byte for rank in self.results}), counted)
 
     def records(self) -> list[dict[str, Any]]:
         names = [field.name for field in fields(ByteRank) if field.name != "guesses"] + ["recovered"]
@@ -202,7 +214,10 @@ class KeyRank(Result):
 
     def _tally(self) -> str:
         total = len({rank.key_byte for rank in self.results})
-        return f"{len(self._quickest())} of {total} key parts are recovered on their own."
+        count = len(self._quickest())
+        return f"{count} of {total} key parts " + (
+            "is recovered on its own." if count == 1 else "are recovered on their own."
+        )
 
     def _on_parts(self, rate: str, largest: int) -> str:
         best = self._quickest()
@@ -224,7 +239,8 @@ class KeyRank(Result):
             )
         hardest = max(best.values(), key=lambda rank: rank.traces_measured or 0)
         several = len({rank.key_byte for rank in self.results}) > 1
-        opening = f"{self._tally()} The hardest of them, {hardest.key_byte}," if several else hardest.key_byte
+        opening = hardest.key_byte if len(best) == 1 else f"The hardest of them, {hardest.key_byte},"
+        opening = f"{self._tally()} {opening}" if several else opening
         needed, predicted = in_words(hardest.traces_measured, hardest.traces_range), hardest.traces_predicted
         prediction = (
             ""

@@ -137,7 +137,7 @@ def target_table(targets: Sequence[TargetBounds]) -> Table:
             each.lower.value,
             _value(each.upper),
             each.entropy,
-            each.model,
+            each.model if each.lower.value else None,
             _value(each.attack_traces),
         ]
         for each in targets

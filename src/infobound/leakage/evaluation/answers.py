@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from infobound.leakage.attacks.cpa.result import Correlations
 from infobound.leakage.attacks.results import KeyRank
@@ -18,41 +17,16 @@ _at_least = functools.partial(rounded_down, digits=3, decimals=2)
 _at_most = functools.partial(rounded_up, digits=3, decimals=2)
 
 
-class Break(NamedTuple):
-    """So many `traces` found `what`. Unless `whole`, that is only some of the parts that were attacked."""
-
-    traces: int
-    what: str
-    whole: bool
-
-
-def break_of(attack: Attack) -> Break | None:
-    if attack is None:
-        return None
-    parts = attack.recovered_parts()
-    attacked, key = len(attack.key_parts), attack.full_key
-    if key is not None and key.traces_measured is not None and attack.claims_the_key:
-        return Break(key.traces_measured, "the key" if key.bits >= 128 else key.name, True)
-    if not parts:
-        return None
-    if len(parts) == attacked:
-        return Break(
-            max(parts.values()), next(iter(parts)) if attacked == 1 else f"all {attacked} key parts", True
-        )
-    return Break(max(parts.values()), f"{len(parts)} of the {attacked} key parts", False)
-
-
-def evidence(bounds: Bounds | None, ttest: TTest | None, attack: Attack) -> str | None:
-    """What shows a leak, if anything does."""
-    if bounds is not None and bounds.lower.value > 0:
-        return "bounds"
-    return "ttest" if ttest is not None and ttest.leaks else "attack" if break_of(attack) else None
+def leaks(bounds: Bounds | None, ttest: TTest | None, attack: Attack) -> bool:
+    return bool(
+        (bounds and bounds.lower.value > 0) or (ttest and ttest.leaks) or (attack and attack.recovery())
+    )
 
 
 def verdict(bounds: Bounds | None, ttest: TTest | None, attack: Attack) -> str:
-    if evidence(bounds, ttest, attack) is None:
+    if not leaks(bounds, ttest, attack):
         return "Inconclusive: no leak was shown. That does not show that the device is secure."
-    if (broken := break_of(attack)) is not None:
+    if attack is not None and (broken := attack.recovery()):
         return f"The device leaks, and {broken.traces:,} traces were enough to find {broken.what}."
     if attack is None:
         return "The device leaks. No key was attacked."
@@ -66,22 +40,26 @@ def _leaking(bounds: Bounds) -> list[TargetBounds]:
 def whether(
     bounds: Bounds | None, ttest: TTest | None, attack: Attack, tried: Sequence[str], confidence: float
 ) -> str:
-    sentences = ["Yes." if evidence(bounds, ttest, attack) else "None was shown."]
+    sentences = ["Yes." if leaks(bounds, ttest, attack) else "None was shown."]
     if bounds is not None:
         leaking, count = _leaking(bounds), len(bounds.targets)
         if count == 1:
-            sentences.append(f"{bounds.targets[0].target} " + ("leaks" if leaking else "shows no leak"))
-        else:
             sentences.append(
-                f"Of {count} targets ({' and '.join(tried)}), {len(leaking)} leak{'s' * (len(leaking) == 1)}"
+                f"The target {bounds.targets[0].target} " + ("leaks" if leaking else "shows no leak")
             )
+        else:
+            verb = "leaks" if len(leaking) == 1 else "leak"
+            sentences.append(f"Of {count} targets ({' and '.join(tried)}), {len(leaking)} {verb}")
         sentences[-1] += f", at {100 * confidence:g}% confidence for all that was tried."
         if bounds.summary.model == "pairs" and leaking:
             sentences.append(
-                "The leak is in pairs of samples, as with a mask. It was found without knowing any mask."
+                "The leak is of the second order, as with a mask. Finding it took no knowledge of masks."
             )
         if doubt := next((each.doubt for each in bounds.targets if each.doubt), None):
-            sentences.append(f"For {sum(each.doubt is not None for each in bounds.targets)} of them {doubt}.")
+            doubted = sum(each.doubt is not None for each in bounds.targets)
+            sentences.append(
+                "No leak can be claimed" + f" for {doubted} of them" * (count > 1) + f": {doubt}."
+            )
         if bounds.conclusion.startswith("The training capture"):
             sentences.append("That is in the training capture. The test capture defeats the models.")
     if ttest is not None:
@@ -136,14 +114,10 @@ def key_found(attack: Attack) -> str:
 
 
 def least_traces(bounds: Bounds | None) -> str:
-    limited = [] if bounds is None else _limited(bounds)
-    if bounds is None or not limited:
-        return "Not known. A proof would need an upper limit on the leak."
+    if bounds is None or len(limited := _limited(bounds)) < len(bounds.targets):
+        return "Not known. That takes an upper limit on the leak of every target."
     fewest = min(each.attack_traces.value for each in limited if each.attack_traces)
-    text = f"At least {fewest:,} traces, to find a key part through its target with 90% success, if the leak is first-order."
-    if others := len(bounds.targets) - len(limited):
-        return f"For {others} of the targets, not known. For the others: {text[0].lower()}{text[1:]}"
-    return text
+    return f"If the leak is first-order, at least {fewest:,} traces to find a key part with 90% success."
 
 
 def assumed(bounds: Bounds | None, independent: bool) -> str:
@@ -156,13 +130,10 @@ def assumed(bounds: Bounds | None, independent: bool) -> str:
             sentences.append("The attacker knows the masks while profiling.")
         if _limited(bounds):
             sentences.append(
-                "For the upper limit and the least traces: the noise is Gaussian, and the same for all values."
+                "For the upper limit and the least traces: Gaussian noise, the same for all values."
             )
-    sentences.append(
-        "The rows are independent, as stated."
-        if independent
-        else "The rows are in the order of their capture."
-    )
+    order = "independent, as stated" if independent else "in the order of their capture"
+    sentences.append(f"The rows are {order}.")
     return " ".join(sentences)
 
 

@@ -15,6 +15,9 @@ from infobound.leakage.bounds.job import Measured
 from infobound.leakage.bounds.summary import Finding
 from infobound.statistics.subsets import as_rows
 
+SHORTEST_ATTACK = 100
+ATTACK_BITS = 300  # Attacks end once the weakest target has leaked so much, which is many times a key part.
+
 
 def attack_key(run: Measured) -> KeyRank | Correlations | None:
     """The models behind the bounds, on traces that they have not seen. If those share their key, correlation."""
@@ -40,7 +43,9 @@ def attack_key(run: Measured) -> KeyRank | Correlations | None:
         return replace(result, withheld=True)
     attackers = [_attacker(place, each) for place, each in enumerate(keyed)]
     settings = {"data": profiled.describe(), "test": attacked.describe(), "prior": campaign.settings["prior"]}
-    return attack(Setting(profiled, attacked, attackers, settings, ()), shared)
+    weakest = min(each.bounds.lower.value for each in keyed)
+    longest = max(SHORTEST_ATTACK, int(ATTACK_BITS / weakest)) if weakest else None
+    return attack(Setting(profiled, attacked, attackers, settings, ()), shared, longest)
 
 
 def _only(data: Dataset, keyed: Sequence[Finding]) -> Dataset:

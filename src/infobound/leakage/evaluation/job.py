@@ -88,7 +88,7 @@ def evaluate(
     signal, chosen, runs = None, found, []
     if found:
         signal = snr(with_targets(data, None, found), **common)
-        chosen = _leaking(found, signal) or found
+        chosen = _leaking(found, signal)
         data = with_targets(data, test, chosen)
         shared = Profiling(models, poi=poi, shares=shares, seed=seed, **common)
         plans = [(data, shared), *_with_known_shares(data, shared)]
@@ -111,6 +111,7 @@ def evaluate(
         settings=settings
         | {
             "about": {str(name): str(value) for name, value in (about or {}).items()},
+            "targets": [family.definition for family in chosen if family.definition],
             "sha256": checksums([*data.files, *(() if test is None else test.files)]),
             "confidence": confidence,
             "align": str(align),
@@ -149,12 +150,14 @@ def _without_key(
 
 
 def _leaking(found: Sequence[Family], signal: SignalToNoise) -> list[Family]:
-    """The families of which the SNR shows a target to leak, and the user's own."""
+    """The families in which the SNR shows nearly as many leaks as in any, and the data's own labels."""
     leaks = np.array([record["leaks"] for record in signal.records()])
-    each = np.split(leaks, np.cumsum([len(family.targets) for family in found]))
-    leaking = [family for family, own in zip(found, each, strict=False) if own.any()]
-    return leaking and [
-        family for family in found if family in leaking or family.targets[0].expression is None
+    counts = [own.sum() for own in np.split(leaks, np.cumsum([len(each.targets) for each in found])[:-1])]
+    usual = max((count for family, count in zip(found, counts, strict=True) if family.definition), default=0)
+    return [
+        family
+        for family, count in zip(found, counts, strict=True)
+        if not family.definition or 4 * count >= usual
     ]
 
 

@@ -47,13 +47,13 @@ class Evaluation(Result):
     @property
     def leaks(self) -> bool:
         """Whether a leak was shown. False is inconclusive, never secure."""
-        return answers.evidence(self.bounds, self.ttest, self.attack) is not None
+        return answers.leaks(self.bounds, self.ttest, self.attack)
 
     def records(self) -> list[dict[str, Any]]:
         return [plain(each) for each in (self.bounds.targets if self.bounds else ())]
 
     def to_dict(self) -> dict[str, Any]:
-        broken = answers.break_of(self.attack)
+        broken = self.attack and self.attack.recovery()
         summary = {
             "leaks": self.leaks,
             "traces_to_break": broken and broken.traces,
@@ -71,6 +71,7 @@ class Evaluation(Result):
         facts = [
             *self.settings["about"].items(),
             ("Traces", traces),
+            *[("Targets", text.replace("=", " = ")) for text in self.settings["targets"]],
             (
                 "Does it leak?",
                 answers.whether(bounds, self.ttest, self.attack, self.tried, self.settings["confidence"]),

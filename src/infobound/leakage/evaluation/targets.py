@@ -8,9 +8,11 @@ from infobound.data.labels import Target
 from infobound.errors import DataError
 
 USUAL = {
-    "the S-box outputs of AES's first round": "hw(sbox(plaintext ^ key))",
-    "the register changes of AES's last round": "hw(inv_sbox(ciphertext ^ last_key) ^ shift_rows(ciphertext))",
-    "the S-box inputs of AES's last round": "hw(inv_sbox(ciphertext ^ last_key))",
+    "the S-box outputs of AES's first round": "first_sbox=hw(sbox(plaintext ^ key))",
+    "the register changes of AES's last round": (
+        "last_change=hw(inv_sbox(ciphertext ^ last_key) ^ shift_rows(ciphertext))"
+    ),
+    "the S-box inputs of AES's last round": "last_sbox=hw(inv_sbox(ciphertext ^ last_key))",
 }
 
 
@@ -21,6 +23,7 @@ class Family:
     name: str
     targets: tuple[Target, ...]
     test_targets: tuple[Target, ...]
+    definition: str | None = None
 
 
 def families(data: Dataset, test: Dataset | None) -> list[Family]:
@@ -36,7 +39,9 @@ def families(data: Dataset, test: Dataset | None) -> list[Family]:
         with contextlib.suppress(DataError):  # A field is missing, or holds something else.
             targets = data.evaluate(expression)
             if all(len(target.observed[0]) > 2 for target in targets):
-                found.append(Family(name, targets, () if test is None else test.evaluate(expression)))
+                found.append(
+                    Family(name, targets, () if test is None else test.evaluate(expression), expression)
+                )
     return found
 
 

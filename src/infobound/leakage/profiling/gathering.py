@@ -212,14 +212,17 @@ def _some_rows(x: Matrix) -> np.ndarray:
 
 
 def _label_notes(data: Dataset, studies: Sequence[Study]) -> list[str]:
-    notes = [note for study in studies for note in study.prior.notes]
-    for study in studies:
-        counts = study.train.counts()
-        if (few := counts < FEW_TRACES).any():
-            notes.append(
-                f"'{study.target.name}' has fewer than {FEW_TRACES} training traces in "
-                f"{name_classes(study.prior.classes[few])}, which is too few for a mean of their own."
-            )
+    rare = [
+        f"'{study.target.name}' has fewer than {FEW_TRACES} training traces in "
+        f"{name_classes(study.prior.classes[few])}, which is too few for a mean of their own."
+        for study in studies
+        if (few := study.train.counts() < FEW_TRACES).any()
+    ]
+    priors = [" ".join(study.prior.notes) for study in studies if study.prior.notes]
+    notes = [
+        first + f" Much the same holds for {len(others):,} more of the targets." * bool(others)
+        for first, *others in filter(None, (priors, rare))
+    ]
     if any(fixed_key(study.target, data.fields) is not None for study in studies):
         notes.append(
             "The profiling traces have one fixed key, so the target only relabels the plaintext or ciphertext, and a "

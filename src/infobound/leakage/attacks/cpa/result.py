@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from infobound.leakage.attacks.cpa.verdict import Verdict
-from infobound.leakage.attacks.full_key import FullKey
+from infobound.leakage.attacks.full_key import CLEAR_BITS, FullKey
+from infobound.leakage.attacks.recovery import Recovery
 from infobound.leakage.detection.charts import over_samples
 from infobound.results import Result
 from infobound.results.result import plain
@@ -76,6 +77,7 @@ class Correlations(Result):
     doubt: why no guess can be told from an artefact of the capture, if so.
     key: the AES-128 key that the best guesses give, if it turns a plaintext of the data into its ciphertext.
     full_key: with a known key of several parts, its rank against the number of traces.
+    withheld: its views and its JSON leave out the guesses, which would give the key away.
     """
 
     kind = "cpa"
@@ -88,6 +90,7 @@ class Correlations(Result):
     doubt: str | None
     key: bytes | None
     full_key: FullKey | None
+    withheld: bool = False
 
     def __getitem__(self, index: int) -> PartGuess:
         return self.results[index]
@@ -95,6 +98,17 @@ class Correlations(Result):
     @property
     def best_guesses(self) -> list[int]:
         return [part.best_guess for part in self.results]
+
+    def recovery(self) -> Recovery | None:
+        rows, key = int(self.counts[-1]), self.full_key
+        if self.key is not None and (key is None or key.traces_measured is None):
+            return Recovery(rows, "the key")
+        found = {part.key_part: part.first_from or rows for part in self.results if part.found}
+        counted = key if key is not None and key.bits >= CLEAR_BITS and self.doubt is None else None
+        return Recovery.of(found, len({part.key_part for part in self.results}), counted)
+
+    def _spelled(self, part: PartGuess) -> str:
+        return "(withheld)" if self.withheld else part.spelled(part.best_guess)
 
     def records(self) -> list[dict[str, Any]]:
         """Without the true key, since results get passed around."""
@@ -104,10 +118,12 @@ class Correlations(Result):
             if field.name not in ("true_guess", "envelope", "strips")
         ]
         shared = {"threshold": self.threshold, "counts": self.counts, "guarantee": "estimate"}
+        shared |= dict.fromkeys(("best_guess", "runner_up", "peaks") if self.withheld else ())
         return [{name: getattr(part, name) for name in [*names, "found"]} | shared for part in self.results]
 
     def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"key": self.key and self.key.hex(), "full_key": plain(self.full_key)}
+        key = None if self.key is None or self.withheld else self.key.hex()
+        return super().to_dict() | {"key": key, "full_key": plain(self.full_key)}
 
     def view(self) -> View:
         known = any(part.rank is not None for part in self.results)
@@ -116,7 +132,7 @@ class Correlations(Result):
         rows = [
             (
                 part.key_part,
-                part.spelled(part.best_guess),
+                self._spelled(part),
                 part.correlation,
                 str(part.sample),
                 abs(part.runner_up_correlation),
@@ -163,7 +179,8 @@ class Correlations(Result):
     def _conclusion(self) -> str:
         traces = f"{self.counts[-1]:,} traces"
         if self.key is not None:
-            found = f"The key is recovered from {traces}, without profiling: {self.key.hex()}."
+            spelled = "" if self.withheld else f": {self.key.hex()}"
+            found = f"The key is recovered from {traces}, without profiling{spelled}."
             return f"{found} It turns a plaintext of the data into its ciphertext.{self._against_the_truth()}"
         if self.doubt is not None:
             return f"Inconclusive: {self.doubt}."
@@ -181,7 +198,7 @@ class Correlations(Result):
     def _on_parts(self, parts: list[PartGuess], traces: str) -> str:
         found = [part for part in parts if part.found]
         if wrong := [part for part in found if part.rank not in (None, 1)]:
-            guesses = ", ".join(f"{part.key_part} = {part.spelled(part.best_guess)}" for part in wrong[:16])
+            guesses = ", ".join(f"{part.key_part} = {self._spelled(part)}" for part in wrong[:16])
             return (
                 f"The stated key does not fit {len(wrong)} of {len(parts)} key parts: other guesses stand out "
                 f"({guesses}). Check the key, and that the target is what the device leaks."
@@ -201,6 +218,8 @@ class Correlations(Result):
         which += " are" if len(found) > 1 else " is"
         if any(part.relative for part in found):
             return f"{which} ranked first by {traces}, without profiling. Guesses are relative to each trace's key."
+        if self.withheld:
+            return f"{which} recovered from {traces}, without profiling."
         spelled = " ".join(part.spelled(part.best_guess) + "?" * (not part.found) for part in parts)
         unsure = " The best guesses with ? are not certain." * (len(found) < len(parts))
         if any(part.rank is None and len(part.peaks) < FEW_GUESSES for part in found):

@@ -1,0 +1,112 @@
+import hashlib
+import json
+
+import numpy as np
+import pytest
+from oracles import captures
+
+import infobound as ib
+
+KEY = captures.KEY.tobytes().hex()
+
+
+def capture(rows=3000, gain=1.0, one_key=False, seed=0):
+    rng = np.random.default_rng(seed)
+    plaintext = captures.random_bytes(rng, rows, 16)
+    key = captures.KEY if one_key else captures.random_bytes(rng, rows, 16)
+    x = rng.normal(size=(rows, 20))
+    x[:, :16] += gain * captures.HW[captures.SBOX[plaintext ^ key]]
+    return {"traces": x, "plaintext": plaintext, "key": key}
+
+
+def dataset(arrays, *dropped):
+    return ib.Dataset(
+        arrays["traces"], fields={name: arrays[name] for name in arrays.keys() - {"traces", *dropped}}
+    )
+
+
+def test_random_keys_get_the_attack_that_rank_measures():
+    data = dataset(capture())
+    result = ib.evaluate(data, "pooled")
+    alone = ib.key_rank(data.replace(target="hw(sbox(plaintext ^ key))"), "pooled", poi=10)
+    assert result.attack.full_key.traces_measured == pytest.approx(alone.full_key.traces_measured, rel=0.2)
+    assert result.conclusion.endswith(
+        f"{result.attack.full_key.traces_measured} traces were enough to find the key."
+    )
+    assert [part.kind for part in result.parts] == ["snr", "bounds", "curve", "rank"]
+
+
+def test_the_command_records_its_inputs_and_keeps_the_key_out_of_every_output(cli, tmp_path):
+    arrays, page = capture(600, one_key=True), tmp_path / "page.html"
+    np.save(tmp_path / "traces.npy", arrays["traces"])
+    np.save(tmp_path / "plain.npy", arrays["plaintext"])
+    fields = "--field", f"plaintext={tmp_path / 'plain.npy'}", "--field", f"key={KEY}"
+    shown = cli(
+        "evaluate", tmp_path / "traces.npy", *fields, "--about", "Device=<b>7</b>", "--json", "--report", page
+    )
+    document, html = json.loads(shown.stdout), page.read_text()
+    digests = {str(path): hashlib.sha256(path.read_bytes()).hexdigest() for path in tmp_path.glob("*.npy")}
+    assert document["settings"]["sha256"] == digests and all(digest in html for digest in digests.values())
+    assert document["summary"]["leaks"] and document["summary"]["traces_to_break"] < 100
+    assert "&lt;b&gt;7" in html and html.index("Does it leak?") < html.index("Correlation power analysis")
+    assert KEY not in shown.stdout + html and ">2b<" not in html
+    assert {part["best_guess"] for part in document["parts"][-1]["results"]} == {None}
+    (tmp_path / "saved.json").write_text(shown.stdout)
+    assert [part.kind for part in ib.load_result(tmp_path / "saved.json").parts] == [
+        "snr",
+        "bounds",
+        "curve",
+        "cpa",
+    ]
+
+
+def test_without_a_key_it_is_found_first():
+    result = ib.evaluate(dataset(capture(600, one_key=True), "key"), "pooled")
+    assert all(each.lower.value > 0.4 for each in result.bounds.targets)
+    assert any("correlation attack found" in note for note in result.notes)
+
+
+def test_noise_is_inconclusive_and_says_what_any_attack_needs():
+    result = ib.evaluate(dataset(capture(gain=0)))
+    facts = dict(result.view().facts)
+    assert not result.leaks and result.conclusion.startswith("Inconclusive")
+    assert f"at least {result.bounds.attack_traces.value} traces" in facts["What does any attack need?"]
+
+
+def test_trying_several_families_divides_the_chance_of_a_miss():
+    arrays = capture(1500)
+    arrays["ciphertext"] = captures.random_bytes(np.random.default_rng(1), 1500, 16)
+    result = ib.evaluate(dataset(arrays), "pooled")
+    assert (len(result.bounds.targets), len(result.passed_over)) == (16, 2)
+    assert result.bounds.lower.level == pytest.approx(1 - 0.05 / 3)
+
+
+def test_unknown_masks_are_broken_and_no_least_count_is_promised():
+    result = ib.evaluate(captures.masked(np.random.default_rng(0), 12_000, 41, gain=2))
+    facts = dict(result.view().facts)
+    assert "second order" in facts["Does it leak?"] and facts["What does any attack need?"].startswith(
+        "Not known"
+    )
+    assert result.attack.recovery().what == "key[0]"
+
+
+def test_fixed_against_random_gets_a_t_test():
+    rng = np.random.default_rng(0)
+    fixed, plaintext = rng.random(2000) < 0.5, captures.random_bytes(rng, 2000, 16)
+    plaintext[fixed] = 0
+    result = ib.evaluate(
+        ib.Dataset(rng.normal(size=(2000, 9)) + fixed[:, None] / 2, fields={"plaintext": plaintext})
+    )
+    assert result.ttest.leaks and result.bounds.lower.value > 0.2
+
+
+def test_bare_traces_get_a_message():
+    with pytest.raises(ib.DataError, match="nothing to evaluate"):
+        ib.evaluate(ib.Dataset(np.random.default_rng(0).normal(size=(100, 5))))
+
+
+def test_a_hardware_aes_is_told_from_its_fields(test_data):
+    result = ib.evaluate(ib.load(test_data / "traces/dpa_v2_sub.ets"), "auto")
+    assert result.tried == ("the register changes of AES's last round",)
+    assert sum(each.lower.value > 0 for each in result.bounds.targets) >= 14
+    assert result.attack.recovery().what == "the key"
