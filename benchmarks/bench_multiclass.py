@@ -118,3 +118,6 @@ def rows(quick):
             peer, outcome = PEER_SECONDS, "the peer was stopped unfinished, so the true ratio is higher"
         job = f"{name}, {part:,} a class, order 3"
         yield Row(job, ours, "every triple for cvxpy (Clarabel)", peer, 10, f"{remark}; {outcome}")
+
+        ours, remark = apart(our_floor, name, part, 10)
+        yield Row(f"{name}, {part:,} a class, order 10", ours, "a budget of a minute", 60, 1, remark)

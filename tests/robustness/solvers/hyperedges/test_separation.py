@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from oracles.hyperedges import conflict_sets
@@ -30,6 +32,40 @@ def test_a_search_finds_only_real_violated_sets_and_leaves_none(problem, monkeyp
             worst = max(q[members].sum() for members in sets)
             assert separator.satisfies(q / worst, order, 1e-9, lambda: None, 10**9)
             assert not separator.satisfies(q / worst * (1 + 1e-8), order, 1e-9, lambda: None, 10**9)
+
+
+def l2_sets_in_general_position(x, labels, radius):
+    """A set meets if its subsets do, unless its circumcentre lies inside it and too far from its members."""
+    squares, level, found = ((x[:, None] - x) ** 2).sum(axis=2), {(one,) for one in range(len(x))}, []
+    while level:
+        grown = [(*old, new) for old in level for new in range(old[-1] + 1, len(x))]
+        closed = [one for one in grown if level.issuperset(itertools.combinations(one, len(one) - 1))]
+        level = set()
+        for members in closed:
+            shares = np.linalg.solve(squares[np.ix_(members, members)], np.ones(len(members)))
+            fits = shares.min() < 0 or 1 / (2 * shares.sum()) <= radius**2
+            if fits and len(set(labels[list(members)])) == len(members):
+                level.add(members)
+        found += level
+    return found
+
+
+@pytest.mark.parametrize("epsilon", [4.5, 4.75, 5])
+def test_pruning_by_the_smallest_ball_loses_no_large_set(problem, epsilon):
+    """In many dimensions nearly all points conflict in pairs, and most large cliques share no point."""
+    random = np.random.default_rng(0)
+    points, threat, graph, _ = problem(random.normal(size=(16, 30)), np.arange(16) % 8, "l2", epsilon)
+    separator = separation.Separator.build(
+        threat.norm.intersections(points.x, threat.epsilon), graph, lambda: None
+    )
+    real = l2_sets_in_general_position(points.x, points.labels, epsilon)
+    assert max(map(len, real)) >= 5
+    holds = np.array([np.isin(np.arange(16), members) for members in real])
+    for _ in range(100):
+        q = random.random(16) ** random.uniform(0.01, 1)
+        q /= (holds @ q).max()
+        assert separator.satisfies(q, 8, 1e-9, lambda: None, 10**9)
+        assert not separator.satisfies(q * (1 + 1e-8), 8, 1e-9, lambda: None, 10**9)
 
 
 def test_a_search_that_runs_out_of_work_shows_nothing(problem):

@@ -10,6 +10,8 @@ import numpy as np
 from infobound.runtime.jit import jit
 
 FAR = 1 << 14  # The angle to a point that is no neighbour: too large for any triple.
+BALL_STEPS = 6
+HALF = 0.5 + 1e-9  # With room for rounding.
 
 
 class Walk(NamedTuple):
@@ -17,8 +19,11 @@ class Walk(NamedTuple):
 
     place: the next first member, and the size of the current clique.
     candidates: for each level, the points that conflict with all members; `counts` of them, `taken` so far.
+    gains: for each candidate, the most that it and those after it can add to the sum of q.
     depths: for each point, the deepest level at which it is a candidate.
     angles: from each member to each of its candidates.
+    squares: the squared sines of the angles between members.
+    weights: for each level, the shares of the members in a point near the centre of their smallest ball.
     """
 
     place: np.ndarray
@@ -26,8 +31,11 @@ class Walk(NamedTuple):
     candidates: np.ndarray
     counts: np.ndarray
     taken: np.ndarray
+    gains: np.ndarray
     depths: np.ndarray
     angles: np.ndarray
+    squares: np.ndarray
+    weights: np.ndarray
 
     @classmethod
     def start(cls, points: int, order: int, degree: int, first: int) -> "Walk":
@@ -35,7 +43,9 @@ class Walk(NamedTuple):
         angles[0] = FAR
         members, counts, taken = np.zeros((3, order + 1), np.int64)
         candidates, depths = np.empty((order + 1, degree), np.int32), np.zeros(points, np.int32)
-        return cls(np.array([first, 0], np.int64), members, candidates, counts, taken, depths, angles)
+        place, gains = np.array([first, 0], np.int64), np.empty(candidates.shape)
+        squares, weights = np.zeros((2, order + 1, order + 1))
+        return cls(place, members, candidates, counts, taken, gains, depths, angles, squares, weights)
 
 
 @jit
@@ -99,6 +109,39 @@ def _next_close(
 
 
 @jit
+def _spread(squares: np.ndarray, weights: np.ndarray, size: int, pulls: np.ndarray) -> float:
+    """Improve the weights of `size` members, from those of one fewer. Returns their mean square, pair by pair.
+
+    A ball is at least as wide as the spread of the points that it holds, under any weights. So if the mean is
+    over a half, these members share no point.
+    """
+    for one in range(size):
+        weights[size, one] = weights[size - 1, one] * (1 - 1 / size) if one < size - 1 else 1 / size
+    for one in range(size):
+        pull = 0.0
+        for other in range(size):
+            pull += weights[size, other] * squares[one, other]
+        pulls[one] = pull
+    mean = 0.0
+    for step in range(BALL_STEPS + 1):
+        mean, far, near, most, least = 0.0, 0, 0, -1.0, 2.0
+        for one in range(size):
+            mean += weights[size, one] * pulls[one]
+            if pulls[one] > most:
+                far, most = one, pulls[one]
+            if weights[size, one] > 0 and pulls[one] < least:
+                near, least = one, pulls[one]
+        if step == BALL_STEPS or mean > HALF or most - least < 1e-3:
+            break
+        moved = min(weights[size, near], (most - least) / (2 * squares[far, near]))
+        weights[size, far] += moved
+        weights[size, near] -= moved
+        for one in range(size):
+            pulls[one] += moved * (squares[far, one] - squares[near, one])
+    return mean
+
+
+@jit
 def search(
     graph: tuple, rule: tuple, q: np.ndarray, walk: Walk, sure: np.ndarray, doubtful: np.ndarray, steps: int
 ) -> tuple[int, int, int]:
@@ -111,12 +154,12 @@ def search(
     """
     starts, entries, shift, labels, ceilings = graph
     clique_limit, curved, squares, limit = rule
-    place, members, candidates, counts, taken, depths, angles = walk
+    place, members, candidates, counts, taken, gains, depths, angles, between, weights = walk
     order, mask = sure.shape[1], (1 << shift) - 1
     anchor, size = place[0], place[1]
     # Each stored angle is rounded down, from a value that is off by far less than a unit.
     surely, possibly = 2 * mask - 4, 2 * mask + 1
-    seen = np.full(labels.max() + 1, -1)
+    best, pulls = np.zeros(labels.max() + 1), np.empty(order)
     found = doubts = spent = 0
     while anchor < len(q) and spent < steps and found < len(sure) and doubts < len(doubtful):
         spent += 4
@@ -126,7 +169,7 @@ def search(
         free = order - size
         if size == 0:
             new = anchor
-        elif taken[size] < counts[size] and total + free * ceilings[candidates[size, taken[size]]] > limit:
+        elif taken[size] < counts[size] and total + gains[size, taken[size]] > limit:
             new = candidates[size, taken[size]]
             taken[size] += 1
         else:
@@ -155,16 +198,18 @@ def search(
             anchor += size == 0
             continue
         members[size] = new
-        if size >= 3:  # A ball is at least as wide as the spread of the points that it holds.
-            spread = 0.0
-            for late in range(size + 1):
-                for early in range(late):
-                    spread += squares[angles[early, members[late]]]
-            spent += size * size
-            if 4 * spread > (size + 1) ** 2:
+        farthest = np.inf
+        if curved and order > 3:
+            for level in range(size):
+                between[level, size] = between[size, level] = squares[angles[level, new]]
+            spread = _spread(between, weights, size + 1, pulls)
+            spent += 4 * size * size
+            if spread > HALF:
                 continue
+            if size > 1:  # Past this mean square to the members, some weight on a point takes it over a half.
+                farthest = HALF + np.sqrt(HALF * (HALF - spread))
 
-        count, classes, best = 0, 0, 0.0
+        count = 0
         room = possibly - angles[0, new] if size else 2 * FAR
         needed = (limit - total) / free if free else np.inf
         row, index = entries[starts[new] : starts[new + 1]], -1
@@ -175,19 +220,26 @@ def search(
             point, angle = row[index] >> shift, row[index] & mask
             if depths[point] != size:
                 continue
-            fits = True
-            for level in range(1, size):
-                fits &= angles[level, new] + angles[level, point] + angle <= possibly
-            if not fits:
-                continue
+            if farthest < np.inf:
+                pull = weights[size + 1, size] * squares[angle]
+                for level in range(size):
+                    pull += weights[size + 1, level] * squares[angles[level, point]]
+                spent += size
+                if pull > farthest:
+                    continue
             if count == 0:
                 needed = limit - total - (free - 1) * ceilings[point]
-            if classes < free and seen[labels[point]] != spent:  # A set takes one point of a class at most.
-                seen[labels[point]] = spent
-                classes, best = classes + 1, best + ceilings[point]
             candidates[size + 1, count], angles[size, point], depths[point] = point, angle, size + 1
             count += 1
         size, spent = size + 1, spent + index
-        counts[size], taken[size] = count, 0 if total + best > limit else count
+        counts[size], taken[size], gain = count, 0, 0.0
+        for at in range(count - 1, -1, -1):  # A set takes one point of a class at most.
+            point = candidates[size, at]
+            rise = max(0.0, q[point] - best[labels[point]])
+            best[labels[point]] += rise
+            gain += rise
+            gains[size, at] = min(gain, free * ceilings[point])
+        for at in range(count):
+            best[labels[candidates[size, at]]] = 0
     place[0], place[1] = anchor, size
     return found, doubts, spent
