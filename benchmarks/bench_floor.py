@@ -168,7 +168,7 @@ def large_cases(quick):
     for job, make, arguments, epsilon, goal in (
         (f"Floor, {images:,} images a side (under 1 GB)", jittered_images, (images,), 5, 1 / 2),
         (f"Floor, {points:,} x 64 a side, sparse (under 4 GB)", gaussians, (points, 1), 3.8, None),
-        (f"Floor, {points:,} x 64 a side, dense (under 4 GB)", gaussians, (points, 20), 10.1, None),
+        (f"Floor, {points:,} x 64 a side, dense (under 4 GB)", gaussians, (points, 20), 10.1, 1 / 4),
     ):
         cost, remark = apart(large_floor, make, arguments, epsilon)
         sides = make(*arguments)

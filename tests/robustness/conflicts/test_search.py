@@ -14,7 +14,7 @@ from infobound.robustness.conflicts import search
 from infobound.robustness.conflicts.balls import BallConflicts
 from infobound.robustness.conflicts.bitrows import from_pairs
 from infobound.robustness.conflicts.graph import ConflictGraph
-from infobound.robustness.selection import pick_points
+from infobound.robustness.selection import pick_points, pick_under_any_threat
 
 METRICS = {"l2": "sqeuclidean", "linf": "chebyshev", "l1": "cityblock"}
 
@@ -127,7 +127,7 @@ def test_a_graph_too_large_to_hold_gives_the_same_floor(monkeypatch, classes, no
     data = ib.Dataset(*oracle.clouds(3, count=400, classes=classes, spread=1.2))
     threat = ib.Threat(norm, [0.3, 0.8])
     whole = ib.loss_floor(data, threat, order=2)
-    monkeypatch.setattr(search, "GRAPH_WORDS", 1200)
+    monkeypatch.setattr(search, "GRAPH_WORDS", 300 * classes)
     points, _ = pick_points(data, threat)
     assert not next(BallConflicts(points, threat.at(0.8)).graphs())[0].complete
     thinned = ib.loss_floor(data, threat, order=2)
@@ -141,6 +141,34 @@ def test_a_graph_too_large_to_hold_gives_the_same_floor(monkeypatch, classes, no
     early = ib.loss_floor(data, threat.at(0.8), order=2, time_limit=0)
     assert 0 < early.cross_entropy < whole.cross_entropy[1] <= early.certificate.cross_entropy.upper
     assert early.guarantee != "exact" and "time limit" in early.conclusion
+
+
+@pytest.mark.parametrize(("room", "complete"), [(1000, True), (100, False)])
+@pytest.mark.parametrize("norm", ["l2", "angle"])
+def test_a_dense_graph_in_order_of_degree_keeps_each_points_own_answer(
+    monkeypatch, norm, room, complete
+):
+    random = np.random.default_rng(0)
+    x, y = random.integers(-20, 21, (1000, 3)), np.arange(1000) // 600
+    x[:, 0] += 60 * y - 30
+    x[:, 1] += 40
+    data, weights = ib.Dataset(x, y), random.integers(1, 5, 1000)
+    threat = ib.Threat(norm, {"l2": 20, "angle": 0.4}[norm])
+    plain = ib.loss_floor(data, threat, weights=weights)
+    monkeypatch.setattr(search, "GRAPH_WORDS", room)
+    monkeypatch.setattr(search, "PILOT_STEP", 4)
+    ((graph,),) = BallConflicts(*pick_under_any_threat(data, threat, None, None, None)).graphs()
+    assert graph.positions is not None and graph.complete == complete
+    with Shipping(2) as cluster, ib.computing(cluster=cluster):
+        ordered = ib.loss_floor(data, threat, weights=weights)
+    assert ordered.conflicts == plain.conflicts
+    assert ordered.first_conflict.epsilon == plain.first_conflict.epsilon
+    ends = list(ordered.first_conflict.rows)
+    alone = ib.loss_floor(ib.Dataset(x[ends], y[ends]), threat)
+    assert alone.first_conflict.epsilon == pytest.approx(plain.first_conflict.epsilon)
+    np.testing.assert_array_equal(ordered.q, plain.q)
+    assert ordered.error_rate == pytest.approx(plain.error_rate, abs=1e-12)
+    assert ordered.guarantee == "exact"
 
 
 def test_ctrl_c_in_a_later_round_leaves_a_true_bound(monkeypatch):

@@ -19,12 +19,14 @@ class ConflictGraph:
     count: the number of conflicts, held or not.
     find_missing: None when `upper` holds every conflict. A graph too large for memory holds only a part, and
         `find_missing(high, low)` then searches the data for conflicts (u, v) with high[u] > low[v].
+    positions: the point that each vertex stands for, if a graph of two classes has its own order within each.
     """
 
     labels: np.ndarray
     upper: BitRows
     count: int
     find_missing: Callable[[np.ndarray, np.ndarray], BitRows] | None = None
+    positions: np.ndarray | None = None
 
     @classmethod
     def from_edges(cls, labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> "ConflictGraph":

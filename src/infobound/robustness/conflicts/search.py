@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -20,14 +21,19 @@ TILE = 512, 2560
 REMOTE_TILE = 4096, 8192  # Larger, because a worker or a device first has to fetch the points.
 TILE_WORK = 1 << 32  # Pairs x values at most, which keeps a task short for wide points.
 SKIPPED_WORDS = 4  # A shorter gap between partners is not worth another task.
+PILOT_STEP = 96  # One point in so many serves to estimate the degrees.
 NO_GROUPS = np.empty(0, np.int32)
 
 
 class PairSearch:
-    """Builds the conflict graphs of one set of points in one norm. Radii and distances are in its coordinates."""
+    """Builds the conflict graphs of one set of points in one norm. Radii and distances are in its coordinates.
 
-    def __init__(self, coordinates: Coordinates, norm: Norm) -> None:
-        points = coordinates.points
+    With `chosen`, it searches the points at those positions, in that order, which must keep classes sorted.
+    """
+
+    def __init__(self, coordinates: Coordinates, norm: Norm, chosen: np.ndarray | None = None) -> None:
+        points = coordinates.points if chosen is None else coordinates.points.take(chosen)
+        self._positions = np.arange(len(points)) if chosen is None else chosen
         self.coordinates, self.points, self.norm = coordinates, points, norm
         self._block: Block | None = None
         self._nearest: Nearest | None = None
@@ -56,8 +62,44 @@ class PairSearch:
     def graphs(self, radii: Sequence[Fraction]) -> Iterator[list[ConflictGraph]]:
         """The graph of each radius, in batches that fit in memory. A batch shares one pass."""
         words = int((len(self.points) - self._first_columns[self._rows]).sum()) // LANES + len(self._rows)
+        if words > GRAPH_WORDS and len(self.points.classes) == 2 and self.points.groups is None:
+            yield from ([self._large_graph(radius)] for radius in radii)
+            return
         for batch in spans(len(radii), min(64, max(1, 2 * GRAPH_WORDS // max(1, words)))):
             yield list(map(self._graph, radii[batch], self._scan(radii[batch], self._rows)))
+
+    def _large_graph(self, radius: Fraction) -> ConflictGraph:
+        """In order of degree, the points of many conflicts share words, and a dense graph takes far fewer."""
+        order = self._by_degree(radius)
+        if order is None:
+            return self._graph(radius, *self._scan((radius,), self._rows))
+        self._block = None  # The other search lays out its own.
+        search = self._among(order)
+        # Two classes are solved without the symmetric copy that more need, which leaves more room.
+        graph = search._graph(radius, *search._scan((radius,), search._rows, room=2 * GRAPH_WORDS))
+        if self._nearest is None and search._nearest is not None:
+            measure, first, second = search._nearest
+            self._nearest = measure, int(order[first]), int(order[second])
+        return replace(graph, positions=order)
+
+    def _by_degree(self, radius: Fraction) -> np.ndarray | None:
+        """Each of two classes by rising degree, as a pilot finds it. None if the graph is sparse."""
+
+        def pilot(rows: np.ndarray, columns: np.ndarray) -> RowCollector:
+            search = self._among(np.concatenate([rows, columns]))
+            return search._scan((radius,), search._rows, label="Sampling conflicts")[0]
+
+        first, second = self.points.by_class()
+        if pilot(first[::4], second[::PILOT_STEP]).bits * 4 * PILOT_STEP < GRAPH_WORDS // 2:
+            return None
+        left = pilot(first, second[::PILOT_STEP]).finish().counts()[: len(first)]
+        right = pilot(first[::PILOT_STEP], second).finish().transposed().counts()[-len(second) :]
+        return np.lexsort((np.concatenate([left, right]), self.points.labels))
+
+    def _among(self, chosen: np.ndarray) -> "PairSearch":
+        search = PairSearch(self.coordinates, self.norm, chosen)
+        search._frame = self._frame  # So that their measures have one unit.
+        return search
 
     def _graph(self, radius: Fraction, found: RowCollector) -> ConflictGraph:
         search = functools.partial(self._missing, radius, np.array(found.partial)) if found.partial else None
@@ -129,13 +171,19 @@ class PairSearch:
             pairs = np.argwhere(np.unpackbits(doubtful.view(np.uint8), axis=1, bitorder="little"))
             for part in spans(len(pairs), max(1, (1 << 20) // self.coordinates.given.x.shape[1])):
                 rows, columns = pairs[part].T
-                apart = ~self.coordinates.within(band[rows], run.start + columns, self.norm.reach(radius))
+                ends = self._positions[band[rows]], self._positions[run.start + columns]
+                apart = ~self.coordinates.within(*ends, self.norm.reach(radius))
                 masks = (1 << (columns[apart] & 7)).astype(np.uint8)
                 np.bitwise_xor.at(outer.view(np.uint8), (rows[apart], columns[apart] >> 3), masks)
         return bits[: len(radii)]
 
     def _scan(
-        self, radii: Sequence[Fraction], rows: np.ndarray, ranks: np.ndarray | None = None, room: int = 0
+        self,
+        radii: Sequence[Fraction],
+        rows: np.ndarray,
+        ranks: np.ndarray | None = None,
+        room: int = 0,
+        label: str = "Finding conflicts",
     ) -> list[RowCollector]:
         size, groups, reaches = len(self.points), self.points.groups, self._reaches(radii)
         if len(self._rows) == 0:
@@ -159,7 +207,7 @@ class PairSearch:
         results = ordered_map(functools.partial(_conflicts_in, self.norm), map(tile, places))
         words = sum(len(band) * lanes(runs[0].start, runs[-1].stop) for band, runs in layout)
         collectors = [RowCollector(size, words, room or GRAPH_WORDS) for _ in radii]
-        for band, runs in track(layout, "Finding conflicts", len(layout)):
+        for band, runs in track(layout, label, len(layout)):
             parts: list[np.ndarray] = []
             end = runs[0].start
             for run, (bits, (measure, row, column)) in zip(runs, results, strict=False):

@@ -51,6 +51,9 @@ def solve_pairs(
     until there are none. Every round gives a true lower bound, so the search can end at `deadline` (on the
     clock of `time.monotonic`) or at Ctrl-C.
     """
+    if (positions := graph.positions) is not None:
+        graph = replace(graph, positions=None)
+        return _renumbered(solve_pairs(graph, weights[positions], deadline, stop), positions)
     masses = whole_masses(weights)
     flow = _balance(graph, masses, stop)
     while graph.find_missing is not None:
@@ -67,6 +70,16 @@ def solve_pairs(
         except KeyboardInterrupt:
             return _unfinished(_solution(graph, flow, masses), "interrupted")
     return _solution(graph, flow, masses)
+
+
+def _renumbered(solution: Solution, positions: np.ndarray) -> Solution:
+    """From a graph's vertices to the points that they stand for."""
+    vertices = np.argsort(positions)
+    cross_entropy, error_rate = (
+        Optimum(one.q[vertices], replace(one.constraints, pairs=positions[one.constraints.pairs]))
+        for one in solution.optima
+    )
+    return replace(solution, cross_entropy=cross_entropy, error_rate=error_rate)
 
 
 def _left_share(totals: np.ndarray) -> np.ndarray:
