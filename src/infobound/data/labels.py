@@ -13,7 +13,7 @@ from infobound.data.spool import take_rows
 from infobound.errors import DataError
 
 MAX_CLASSES = 1 << 16
-_MARKUP = re.compile(r"\x1b\[[0-9;]*m|</?[a-z]+ ?/?>|\*\*|`")  # Colour codes, HTML and Markdown.
+_MARKUP = re.compile(r"\x1b\[[0-9;]*m|</?[a-z]+ ?/?>|&nbsp;|\*\*|`")  # Colour codes, HTML and Markdown.
 
 
 @dataclass(frozen=True, eq=False)

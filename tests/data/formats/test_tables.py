@@ -89,7 +89,7 @@ def test_as_people_save_it(load, name):
         (CLEAN.replace("0.125", "inf"), "Line 4 .*'inf'"),
         (CLEAN.replace("6,cat", "6,"), "Line 4 .*no value in the column 'label'"),
         (CLEAN.replace("6,cat", "6,N/A"), "Line 4 .*no value"),
-        (CLEAN.replace("8,dog", "8,<b>dog</b>"), "Spell them alike"),
+        (CLEAN.replace("8,dog", "8,<b>dog</b>&nbsp;"), "Spell them alike"),
         (CLEAN.replace("8,dog", "8,\x1b[31mdog\x1b[0m"), "Spell them alike"),
         (CLEAN.replace("8,dog", "8,Dog"), "'Dog' .row 3.*'dog'"),
         (CLEAN.replace("6,cat", '6,"cat'), "line 4 .*quotes"),
