@@ -145,9 +145,7 @@ def test_a_graph_too_large_to_hold_gives_the_same_floor(monkeypatch, classes, no
 
 @pytest.mark.parametrize(("room", "complete"), [(1000, True), (100, False)])
 @pytest.mark.parametrize("norm", ["l2", "angle"])
-def test_a_dense_graph_in_order_of_degree_keeps_each_points_own_answer(
-    monkeypatch, norm, room, complete
-):
+def test_a_dense_graph_in_order_of_degree_keeps_each_points_own_answer(monkeypatch, norm, room, complete):
     random = np.random.default_rng(0)
     x, y = random.integers(-20, 21, (1000, 3)), np.arange(1000) // 600
     x[:, 0] += 60 * y - 30

@@ -10,6 +10,7 @@ import infobound as ib
 from infobound.robustness.conflicts.graph import ConflictGraph
 from infobound.robustness.solvers.flow import blocks as flow
 from infobound.robustness.solvers.pairs import whole_masses
+from infobound.runtime.progress import listening
 
 
 def random_graph(seed, size, classes, degree):
@@ -137,3 +138,14 @@ def test_a_solve_on_a_thread_can_be_cancelled():
     stop.set()
     with pytest.raises(CancelledError):
         flow.balance(graph.upper, np.array([0]), np.array([1]), np.ones(2, np.int64), stop)
+
+
+def test_a_flow_shown_in_many_ticks_runs_to_its_end(monkeypatch):
+    edges, labels = random_graph(1, 400, 2, 6)
+    expected, totals = ib.graph_floor(edges, labels=labels), {}
+    monkeypatch.setattr(flow, "WORDS_PER_TICK", 10)
+    monkeypatch.setattr(flow, "STEPS", 50)
+    with listening(lambda steps, label, total: totals.update({label: total}) or steps):
+        floor = ib.graph_floor(edges, labels=labels)
+    assert totals["Finding flows"] > 5
+    np.testing.assert_array_equal(floor.q, expected.q)

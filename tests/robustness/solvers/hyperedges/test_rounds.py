@@ -12,6 +12,7 @@ from infobound.robustness.conflicts.balls import BallConflicts
 from infobound.robustness.solvers.hyperedges import rounds, separation
 from infobound.robustness.solvers.solution import Search
 from infobound.runtime.parallel import computing
+from infobound.runtime.progress import listening
 
 
 def tighten(points, threat, graph, pairwise, order, deadline=math.inf):
@@ -209,3 +210,11 @@ def test_sets_of_dozens_of_classes_converge(problem):
     assert solution.stopped is None
     assert solution.cross_entropy.constraints.hyperedges.shape[1] > 12
     assert all(upper - lower <= 1e-3 for lower, upper in brackets(solution, points, threat))
+
+
+def test_the_progress_bar_shows_the_gap_falling_to_its_aim(problem):
+    shown = {}
+    with listening(lambda steps, label, _: shown.update({label: steps}) or steps):
+        tighten(*problem(*clouds(), "l2", 0.8), 3)
+    gap, aim = shown["Adding conflicts of 3 classes"].status.removeprefix("gap ").split(", aiming at ")
+    assert float(gap) <= float(aim) == 1e-3

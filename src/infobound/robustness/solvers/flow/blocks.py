@@ -6,6 +6,7 @@ dual solution. If not, a minimum cut parts the vertices whose q is higher from t
 """
 
 import threading
+from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from typing import Any, NamedTuple
 
@@ -13,11 +14,13 @@ import numpy as np
 
 from infobound.robustness.conflicts.bitrows import BitRows
 from infobound.robustness.solvers.flow import kernels
+from infobound.runtime.progress import track
 
 MAX_MASS = 3_000_000_000  # Its square, the largest flow, fits in 63 bits.
 STEPS = 1 << 24  # The work between two chances for Ctrl-C.
 # A block gets help during these phases. Their end keeps Dinic's bound on the number of phases.
 SLOW_PHASES = range(16, 10_000)
+WORDS_PER_TICK = 1 << 19  # Of the progress bar, which so costs a small graph nothing.
 WIDTH_SHIFTS = 2, 4, 7, 11
 
 
@@ -62,7 +65,7 @@ def balance(
     edges = kernels.Edges(np.full(size, -1), *np.empty((4, 0), np.int64))
     state = np.array([len(linked) > 0, 0, -1, 0, 0], np.int64)
     columns, left_heads = graph if left is right else None, np.full(size, -1)
-    while state[kernels.BLOCKS]:
+    for _ in _until_settled(blocks, state, len(linked), 1 + len(own.words) // WORDS_PER_TICK):
         if stop is not None and stop.is_set():
             raise CancelledError
         if state[kernels.FREE_COUNT] <= size:
@@ -77,6 +80,16 @@ def balance(
     pairs = np.column_stack([edges.left[used], edges.right[used]])
     weights = edges.flow[used] * (1 / sides[0].totals[pairs[:, 0]]).sum(axis=1)
     return Balance(sides[0].totals, sides[1].totals, pairs, weights, int(state[kernels.WORK]))
+
+
+def _until_settled(blocks: np.ndarray, state: np.ndarray, vertices: int, ticks: int) -> Iterator[None]:
+    """Yield while blocks are left, and show the share of the left vertices that have their final one."""
+    for tick in track(range(ticks), "Finding flows", ticks):
+        # The blocks on the stack lie side by side from the first vertex on, and the top one is the last.
+        while state[kernels.BLOCKS] and blocks[state[kernels.BLOCKS] - 1, 1] * ticks >= vertices * (
+            ticks - 1 - tick
+        ):
+            yield
 
 
 def _hasten(

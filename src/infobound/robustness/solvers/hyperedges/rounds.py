@@ -9,6 +9,7 @@ import itertools
 import math
 import threading
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -114,6 +115,15 @@ class _BestSoFar:
         return Optimum(self.feasible(order), constraints)
 
 
+class _Steps:
+    """Rounds have no known number, so their progress bar shows the gap."""
+
+    status = ""
+
+    def __iter__(self) -> Iterator[int]:
+        return itertools.count()
+
+
 class _Rounds:
     """Both programs, side by side on two threads."""
 
@@ -131,11 +141,13 @@ class _Rounds:
 
         for bounds in self.both:
             bounds.work, bounds.gaps = 0, [bounds.gap(order)]
-        for _ in track(itertools.count(), f"Adding conflicts of {order} classes"):
+        steps = _Steps()
+        for _ in track(steps, f"Adding conflicts of {order} classes"):
             unfinished = [one for one in self.both if not one.finished(tolerance, polish)]
             if not unfinished:
                 return
             solve_together(advance, unfinished)
+            steps.status = f"gap {max(one.gaps[-1] for one in self.both):.1e}, aiming at {tolerance:.1e}"
 
     def satisfied(self, separator: Separator, order: int, slack: float) -> bool:
         work = 5 * POLISH_WORK + 200 * len(separator.entries)
