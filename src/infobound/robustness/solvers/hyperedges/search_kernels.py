@@ -233,6 +233,10 @@ def search(
             count += 1
         size, spent = size + 1, spent + index
         counts[size], taken[size], gain = count, 0, 0.0
+        if free == 1:  # Triples mostly end here, and need no count by class.
+            for at in range(count):
+                gains[size, at] = ceilings[candidates[size, at]]
+            continue
         for at in range(count - 1, -1, -1):  # A set takes one point of a class at most.
             point = candidates[size, at]
             rise = max(0.0, q[point] - best[labels[point]])
