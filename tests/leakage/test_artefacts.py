@@ -226,3 +226,41 @@ def test_inspect_names_each_artefact(tmp_path, finding, make):
     np.savez(tmp_path / "capture.npz", traces=data.x.read(), labels=data.y, **data.fields)
     found = ib.inspect(tmp_path / "capture.npz").findings
     assert any(text.startswith(finding) for text in found) if finding else not found
+
+
+@pytest.mark.parametrize("target", ["plaintext[0] ^ key[0]", "sbox(plaintext[0] ^ 0x2b)", "sbox(plaintext[0] ^ k[0])", None])
+def test_however_the_key_is_written_the_plaintext_earns_the_target_nothing(target):
+    rng = np.random.default_rng(0)
+    fields = {"plaintext": captures.random_bytes(rng, 4000, 16), "key": captures.KEY, "k": captures.KEY}
+    x = rng.normal(size=(4000, 6)) + 0.5 * captures.HW[fields["plaintext"][:, :1]]
+    stored = None if target else captures.SBOX[fields["plaintext"][:, 0] ^ 0x2B]
+    result = ib.information_bounds(ib.Dataset(x, stored, fields=fields, target=target), poi=3)
+    assert result.pi.value > 0.7 and result.lower.value == 0
+
+
+def test_a_target_in_blocks_leaves_the_others_their_protection():
+    def leaks(data):
+        both = data.replace(y=np.column_stack([np.repeat([0, 1], len(data) // 2), data.y]))
+        return ib.information_bounds(both, "pooled").lower.value > 0
+
+    assert rate(leaks, ARTEFACTS["many runs"]) <= 0.05
+
+
+def test_repeats_are_seen_under_any_usual_name_of_the_input():
+    data = captures.repeated_plaintexts(np.random.default_rng(0), in_a_row=False)
+    result = ib.information_bounds(ib.Dataset(data.x, data.y, fields={"textin": data.fields["plaintext"]}), "pooled")
+    assert result.lower.value == 0 and has_note(result, "150 different inputs")
+
+
+def test_the_upper_limit_allows_for_what_outliers_may_leak():
+    rng = np.random.default_rng(0)
+    y, x, far = rng.integers(2, size=5000), rng.normal(size=(5000, 20)), rng.random(5000) < 0.06
+    x[far] += (20 + 10 * y[far])[:, None]
+    assert far.mean() < ib.information_bounds(ib.Dataset(x, y), "auto").upper.value < 0.08
+
+
+def test_a_rare_class_in_noise_is_no_leak_for_a_curve():
+    def make(rng):
+        return ib.Dataset(rng.normal(size=(600, 6)), rng.permutation(np.arange(600) < 3))
+
+    assert rate(lambda data: ib.learning_curve(data, "auto", sizes=1, repeats=1).leak > 0, make, 20) <= 0.05

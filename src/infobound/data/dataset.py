@@ -49,6 +49,8 @@ class Dataset:
     <Dataset of 2 x 2 float64; targets: y>
     """
 
+    outlying = 0.0  # The share of the rows that a job has left out as outliers.
+
     def __init__(
         self,
         x: Any,

@@ -181,3 +181,41 @@ def test_predictions_and_posteriors_make_a_round_trip(cli, tmp_path):
         f"{given.pi.value:.5f}"
         in cli("bounds", tmp_path / "data.npz", "--predictions", tmp_path / "p.npy").stdout
     )
+
+
+def test_noise_that_the_plaintext_explains_lowers_the_least_traces():
+    rng = np.random.default_rng(0)
+    plaintext, key = captures.random_bytes(rng, 2, 20_000, 16)
+    weights, x = captures.HW[captures.SBOX[plaintext[:, :1] ^ key[:, :1]]], rng.normal(size=(20_000, 4))
+    x[:, :1] = 0.3 * x[:, :1] + 0.5 * weights + captures.HW[plaintext].sum(axis=1, keepdims=True)
+    data = ib.Dataset(x, fields={"plaintext": plaintext, "key": key}, target=captures.WEIGHT)
+    result, informed = ib.information_bounds(data, "auto"), captures.information(9, 0.5 / 0.09)
+    assert result.upper.value < 0.02 and result.attack_traces.value <= math.ceil(6.7316 / informed)
+
+
+def test_skewed_noise_withdraws_the_limit():
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=20_000)
+    result = ib.information_bounds(ib.Dataset(rng.gamma(10, size=(20_000, 3)) + y[:, None], y), "auto")
+    assert "skewed" in result.targets[0].no_upper
+
+
+def test_class_means_that_curve_with_the_weight_are_no_pairs():
+    rng = np.random.default_rng(0)
+    y, x = captures.random_bytes(rng, 5000), rng.normal(size=(5000, 10))
+    x[:, 3] += 0.12 * captures.HW[y].astype(float) ** 2
+    assert ib.information_bounds(ib.Dataset(x, y), poi=2).targets[0].no_upper is None
+
+
+def test_a_wide_target_leaves_the_others_their_default():
+    rng = np.random.default_rng(0)
+    data = captures.gaussian_leak(rng, 6000, 30, 9, 1, 0.9)
+    both = ib.information_bounds(data.replace(y=np.column_stack([data.y, rng.integers(1500, size=6000)])))
+    assert both["y[0]", "auto"].pi == ib.information_bounds(data, "auto").pi
+    assert "at most 1,024 classes" in both.targets[1].no_upper and both["y[1]"].model == "bits"
+
+
+def test_a_small_test_set_is_not_said_to_defeat_the_models():
+    data = captures.gaussian_leak(np.random.default_rng(0), 20_100, 3, 2, 0.02)
+    result = ib.information_bounds(data.take(slice(20_000)), test=data.take(slice(20_000, None)))
+    assert result.lower.value > 0 and "too few to confirm" in result.conclusion and "first-order" in result.conclusion

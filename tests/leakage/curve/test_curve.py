@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+from oracles import captures
 
 import infobound as ib
 
@@ -91,3 +92,8 @@ def test_the_count_for_a_narrower_interval_comes_true():
 def test_without_a_leak_no_count_is_called_enough():
     curve = ib.learning_curve(ib.Simulation(bits=1, snr=0).sample(5000), sizes=2, repeats=1, gap=0.1)
     assert curve.conclusion.startswith("No leak shows yet") and "at hand are enough" not in curve.conclusion
+
+
+def test_masked_leakage_gets_a_curve_and_no_first_order_interval():
+    curve = ib.learning_curve(captures.masked(np.random.default_rng(0), 5000, 41, gain=2), sizes=2, repeats=1)
+    assert curve.leak == curve["pairs"].pi[-1] > 0.03 and curve.narrowing.traces is None

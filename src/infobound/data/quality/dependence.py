@@ -95,7 +95,8 @@ def dependence(data: Dataset, test: Dataset | None = None, independent: bool = F
     """independent: the rows are not in the order of their capture, so runs of a label mean nothing."""
     others = [None] * len(data.targets) if test is None else test.targets
     doubts = [None if independent else _drift_doubt(*pair) for pair in zip(data.targets, others, strict=True)]
-    in_order = not independent and not any(map(in_blocks, data.targets))
+    mixed = [target for target in data.targets if not in_blocks(target)]
+    in_order = not independent and (bool(mixed) or not data.targets)
     first, notes = first_with_input(data), []
     if first is not None:
         inputs = np.count_nonzero(first == np.arange(len(first)))
@@ -106,10 +107,10 @@ def dependence(data: Dataset, test: Dataset | None = None, independent: bool = F
             f"The {len(data):,} traces have {inputs:,} different inputs. Those of one input are kept together, "
             "and the errors allow for that."
         )
-    runs = [(count, place) for place, target in enumerate(data.targets) if (count := label_runs(target))]
+    runs = [(count, place) for place, target in enumerate(mixed) if (count := label_runs(target))]
     if in_order and runs:
         count, place = min(runs)
-        values = data.targets[place].values
+        values = mixed[place].values
         run = np.append(0, np.cumsum(values[1:] != values[:-1]))
         if first is None:
             notes.append(

@@ -4,15 +4,30 @@ import math
 
 import numpy as np
 
+from infobound.data.formats.names import COMMON
 from infobound.data.dataset import Dataset, is_constant
 from infobound.data.matrix import Matrix
 from infobound.data.quality.copies import row_hashes
 from infobound.data.targets.parser import parse
 from infobound.data.targets.tree import inputs_of
 
-USUAL_INPUTS = ("plaintext", "ciphertext", "key")
+PUBLIC_INPUTS = ("plaintext", "ciphertext", "data")
 SAMPLE_ROWS = 1 << 15
 FEW_CLASSES = 4
+
+
+def _meaning(name: str) -> str:
+    return COMMON.get(name.lower(), name)
+
+
+def public_bytes(data: Dataset, rows: np.ndarray) -> np.ndarray:
+    """These rows x the bytes that an attacker knows."""
+    known = [
+        values[rows].reshape(len(rows), -1).astype(np.uint8)
+        for name, values in data.fields.items()
+        if _meaning(name) in PUBLIC_INPUTS[:2] and values.dtype.kind in "iu"
+    ]
+    return np.hstack([np.empty((len(rows), 0), np.uint8), *known])
 
 
 def _input_fields(data: Dataset) -> list[str]:
@@ -27,7 +42,7 @@ def _input_fields(data: Dataset) -> list[str]:
         name
         for name, values in data.fields.items()
         if values.dtype.kind in "biu"
-        and (name in USUAL_INPUTS or (name in read and values.ndim > 1 and name not in ("masks", "shares")))
+        and (_meaning(name) in (*PUBLIC_INPUTS, "key") or (name in read and values.ndim > 1 and name not in ("masks", "shares")))
     ]
 
 

@@ -4,6 +4,8 @@ import functools
 import math
 from collections.abc import Sequence
 
+from dataclasses import replace
+from infobound.leakage.bounds.result import Bounds
 from infobound.data.quality.masks import hint_at_shares
 from infobound.leakage.bounds.coverage import all_samples
 from infobound.leakage.bounds.evidence import Evidence
@@ -12,6 +14,8 @@ from infobound.leakage.bounds.summary import SUCCESS, Finding
 from infobound.leakage.profiling.gathering import Campaign
 from infobound.results import Limit
 from infobound.results.rounding import rounded_down, rounded_up
+
+UNSEEN_BY_PAIRS = "products that do not follow the label's weight, leakage of the third order or above"
 
 _at_least = functools.partial(rounded_down, digits=3, decimals=2)
 _at_most = functools.partial(rounded_up, digits=3, decimals=2)
@@ -50,23 +54,23 @@ def summarise(
             *_limit(campaign, found, None, loosest),
             "" if top.bounds.doubt else _untested(campaign, entries, pairs),
         ]
-    traces = None if loosest is None else loosest.bounds.attack_traces
+    counts = [each.bounds.attack_traces for each in found if each.bounds.attack_traces]
+    traces = min(counts, key=lambda limit: limit.value, default=None)
     text = " ".join(filter(None, sentences))
     return top.furthest, Summary(top.bounds.target, top.bounds.model, top.bounds.lower, upper, traces, text)
 
 
-def with_training_leak(tested: Summary, found: Summary) -> Summary:
+def with_training_leak(tested: Bounds, found: Summary) -> Summary:
     """The summary where the test traces show no leak, but folds of the training traces do."""
-    lower = Limit(
-        found.lower.value, "confidence", f"{found.lower.covers}, of the training capture", tested.lower.level
-    )
-    text = (
-        f"The training capture leaks, but the test capture defeats the models. By cross-validation, {found.target} "
-        f"leaks at least {_at_least(lower.value)} bit a trace ({found.model}), with {100 * (lower.level or 0):g}% "
-        "confidence. On the test traces no model shows a leak. Check that both captures share their alignment, "
-        "gain, key and labels: a model that does not carry over is no sign of security."
-    )
-    return Summary(found.target, found.model, lower, found.upper, found.attack_traces, text)
+    lower = replace(found.lower, covers=f"{found.lower.covers}, of the training capture", level=tested.lower.level)
+    best = max((row.pi for row in tested.results if row.target == found.target), key=lambda pi: pi.value)
+    opening = "The training capture leaks, and the test traces are too few to confirm it."
+    if best.value + 2 * best.se < found.lower.value:
+        opening = (
+            "The training capture leaks, but the test capture defeats the models. That is no sign of security: check "
+            "that both share their alignment, gain, key and labels."
+        )
+    return replace(found, lower=lower, sentence=f"{opening} By cross-validation, {found.sentence}")
 
 
 def _leaks(entries: Sequence[Evidence], found: Sequence[Finding], top: Finding) -> str:
@@ -100,7 +104,7 @@ def _limit(
             else ""
         )
         if first.whole is None or first.whole.reason is None:
-            sentences.append(f"The leak is so strong that the upper limit{which} is the target's entropy.")
+            sentences.append(f"The upper limit{which} is no lower than the target's entropy.")
         elif first.whole.refuted:
             sentences.append(
                 f"The upper limit{which} is withdrawn, which leaves the entropy: {first.whole.reason}."
@@ -111,9 +115,7 @@ def _limit(
 
 
 def _whole_trace(campaign: Campaign, limited: Sequence[Finding], targets: int) -> str:
-    loosest = max(
-        (each.bounds for each in limited), key=lambda bounds: bounds.upper.value if bounds.upper else 0
-    )
+    loosest = max((each.bounds for each in limited), key=lambda bounds: bounds.upper.value if bounds.upper else 0)
     assert loosest.upper is not None
     which = (
         ""
@@ -126,11 +128,11 @@ def _whole_trace(campaign: Campaign, limited: Sequence[Finding], targets: int) -
         "If the leak is first-order, in Gaussian noise that all classes share, no model gets more than "
         f"{_at_most(loosest.upper.value)} bit{which} from {all_samples(campaign)}."
     )
-    if loosest.attack_traces is not None:
+    if counts := [each.bounds.attack_traces.value for each in limited if each.bounds.attack_traces]:
         through = "this target" if targets == 1 else "one of those targets"
         text += (
-            f" Any attack through {through} then needs at least {loosest.attack_traces.value:,} traces to find "
-            f"its key part with {SUCCESS:.0%} success."
+            f" An attack through {through} that cannot predict that noise then needs at least {min(counts):,} traces "
+            f"to find its key part with {SUCCESS:.0%} success."
         )
     return text
 
@@ -200,7 +202,7 @@ def _untested(campaign: Campaign, entries: Sequence[Evidence], pairs: str | None
     models = [entry.bounds.fitted for entry in entries]
     order = "leakage of a higher order than these models learnt"
     if pairs:
-        order = "leakage of the third order or above"
+        order = UNSEEN_BY_PAIRS
     elif all(model.order == 1 for model in models):
         order = "higher-order leakage, as from masking"
     used = min(len(set(study.final_samples)) for study in campaign.studies)

@@ -72,7 +72,8 @@ def weigh(
             return intervals.upper_limit(training, gap, entropy, miss, estimated)
         if ehi is not None and not train.reweighted:
             most = intervals.entropy_limit(train.counts(), miss) if estimated else entropy
-            return min(most, ehi + ehi_deviation(len(train.prior), len(train), miss))
+            outlying = campaign.data.outlying * entropy
+            return min(most, ehi + outlying + ehi_deviation(len(train.prior), len(train), miss))
         return None
 
     level, ceiling, known = options.confidence, upper(options.miss), options.mutual_information

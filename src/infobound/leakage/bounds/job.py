@@ -7,6 +7,9 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from infobound.models.base import Model
+from infobound.models.templates.auto.tuning import LEAST_ROWS
+from infobound.statistics.bases import MAX_FREE_CLASSES
 from infobound.checks import check_confidence
 from infobound.data.dataset import Dataset, require_dataset
 from infobound.errors import DataError
@@ -126,7 +129,7 @@ def measure(data: Dataset, shared: Profiling, options: Options, given: Predictio
         return measured
     if training.lower.value == 0:
         return measured
-    summary = with_training_leak(bounds.summary, training.summary)
+    summary = with_training_leak(bounds, training.summary)
     return replace(measured, bounds=replace(bounds, targets=training.targets, summary=summary))
 
 
@@ -140,27 +143,31 @@ def _measured(data: Dataset, shared: Profiling, options: Options, given: Predict
         raise DataError(
             "The finite-sample limit needs test traces whose labels follow the prior. Give --test."
         )
-    chosen = shared.models_by_name(shared.default_models(campaign.classes, len(campaign.data)))
-    run = Run(campaign, options)
+    run, chosen = Run(campaign, options), dict[str, Model]()
+    alike: dict[tuple[str, ...], list[int]] = {}  # A wide target takes no default model away from the others.
+    for target, study in enumerate(campaign.studies):
+        default = shared.default_models(len(study.prior.classes), len(campaign.data)) if shared.models is None else ()
+        alike.setdefault(tuple(default), []).append(target)
+    for default, targets in alike.items():
+        chosen |= (models := shared.models_by_name(default))
+        for name, model in models.items() if given is None else ():
+            run.add(name, model, targets)
     settings = campaign.settings | {"models": list(map(repr, chosen.values())), **vars(options)}
-    if given is None:
-        for name, model in chosen.items():
-            run.add(name, model, range(len(campaign.studies)))
-    else:
+    if given is not None:
         run.entries += given_evidence(campaign, given, options)
         run.notes.append(given.note)
         settings["predictions"] = given.describe()
-    tries, searched = len(run.entries), None
-    if shared.models is None and run.wholes is None:
-        reason = (
-            "a masked leak is not first-order" if shared.shares else "the traces are too few for the classes"
-        )
-        run.wholes = [WholeTrace(None, reason=reason)] * len(campaign.studies)
-    elif shared.models is None and (weak := run.weak_targets()):
+    tries, searched, wholes = len(run.entries), None, None
+    if shared.models is None and (weak := run.weak_targets()):
         tries, searched = tries + len(weak), run.search_pairs(weak)
+    if shared.models is None or run.wholes:
+        reason = "a masked leak is not first-order"
+        if not shared.shares:
+            reason = f"it takes {LEAST_ROWS} traces or more, of at most {MAX_FREE_CLASSES:,} classes"
+        wholes = [run.wholes.get(target, WholeTrace(None, reason=reason)) for target in range(len(campaign.studies))]
 
     entries = sorted(run.entries, key=lambda entry: entry.target)
-    found = findings(campaign, entries, run.wholes, tries, options)
+    found = findings(campaign, entries, wholes, tries, options)
     best, summary = summarise(campaign, entries, found, options.confidence, searched)
     rows = {entry: row_with_limit(campaign, entry, found[entry.target], options) for entry in entries}
     bounds = Bounds(

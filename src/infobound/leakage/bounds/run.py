@@ -22,17 +22,17 @@ class Run:
         self.campaign, self.options = campaign, options
         self.entries: list[Evidence] = []
         self.notes: list[str] = []
-        self.wholes: Sequence[WholeTrace] | None = None
+        self.wholes: dict[int, WholeTrace] = {}
         self._credits = [Credits(campaign, target) for target in range(len(campaign.studies))]
 
     def add(self, name: str, model: Model, targets: Sequence[int]) -> None:
         campaign = self.campaign
         studies = [campaign.studies_for(model)[target] for target in targets]
         if model.chooses_samples:
-            first_order = model.order == 1 and self.wholes is None
-            limits = WholeTraceLimits([study.train for study in studies]) if first_order else None
+            first_order = model.order == 1 and not self.wholes
+            limits = WholeTraceLimits(campaign.data, [study.train for study in studies]) if first_order else None
             assessed = validation.assess_together(studies, model, limits)
-            self.wholes = self.wholes if limits is None else limits.found
+            self.wholes |= {} if limits is None else dict(zip(targets, limits.found, strict=True))
         else:
             assess = functools.partial(validation.assess, campaign, model=model, folds=self.options.folds)
             size = len(campaign.data) * campaign.classes
@@ -68,7 +68,7 @@ class Run:
             if entry.bounds.lower.value > STRONG * entry.bounds.entropy
             and not (entry.credit.shared and entry.bounds.fitted.own_part())
         }
-        return [target for target in range(len(self.campaign.studies)) if target not in strong]
+        return [target for target in self.wholes if target not in strong]
 
     def search_pairs(self, targets: Sequence[int]) -> str | None:
         """Add the model of pairs where it finds any. Returns what was searched, in words."""

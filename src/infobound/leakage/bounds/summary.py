@@ -59,15 +59,19 @@ def _whole_trace_limit(
     )
 
 
-def _attack_traces(campaign: Campaign, study: Study, upper: Limit) -> Limit | None:
+def _attack_traces(campaign: Campaign, study: Study, upper: Limit, whole: WholeTrace) -> Limit | None:
+    """Less noise is as much more information. The entropy limits that whatever the attacker knows."""
     parts = key_parts(study.target, campaign.data.fields)
     if len(parts) > 1:
         return None
     guesses, key = (parts[0].guesses, str(parts[0].leaf)) if parts else (BYTE_GUESSES, "a key byte")
     if guesses * SUCCESS <= 1:
         return None
-    covers = f"every attack that finds {key} through this target with {SUCCESS:.0%} success, if the upper limit holds"
-    return replace(upper, value=math.ceil(information_needed(SUCCESS, guesses) / upper.value), covers=covers)
+    most = max(upper.value, min(study.prior.entropy, upper.value / max(1 - whole.known_noise, 1e-9)))
+    covers = f"every attack that finds {key} through this target with {SUCCESS:.0%} success"
+    if upper.value < study.prior.entropy:
+        covers += ", if the upper limit holds and the attacker can predict no more of the noise"
+    return replace(upper, value=math.ceil(information_needed(SUCCESS, guesses) / most), covers=covers)
 
 
 def _widest(entries: Sequence[Evidence]) -> Evidence | None:
@@ -78,6 +82,8 @@ def _widest(entries: Sequence[Evidence]) -> Evidence | None:
 
 def _counted(entries: Sequence[Evidence]) -> list[Evidence]:
     """Those whose figure is the target's. One that a public input has a share in yields to the target's own part."""
+    if any(entry.credit.mislabelled for entry in entries):
+        return []
     parts = [part for entry in entries if (part := entry.bounds.fitted.own_part()) is not None]
     return [
         entry
@@ -127,7 +133,7 @@ def findings(
         if wholes is not None:
             whole = _checked(wholes[target], own, lower_miss, miss)
             upper = _whole_trace_limit(campaign, study, whole, miss, options.confidence)
-            traces = _attack_traces(campaign, study, upper)
+            traces = _attack_traces(campaign, study, upper, whole)
         elif (family := _widest(own)) is not None and family.bounds.upper is not None:
             upper = replace(family.bounds.upper, value=family.upper(miss) or 0.0)
         bounds = TargetBounds(
@@ -146,10 +152,11 @@ def findings(
 
 def row_with_limit(campaign: Campaign, entry: Evidence, found: Finding, options: Options) -> ModelBounds:
     """The entry's row. That of a first-order model on all samples shows the limit on the whole trace."""
-    fitted = entry.bounds.fitted
+    row, fitted = entry.bounds, entry.bounds.fitted
+    if found.bounds.doubt:
+        row = replace(row, lower=replace(row.lower, value=0.0))
     if found.whole is None or not fitted.chooses_samples or fitted.order != 1:
-        return entry.bounds
+        return row
     study = campaign.studies[entry.target]
-    return replace(
-        entry.bounds, upper=_whole_trace_limit(campaign, study, found.whole, options.miss, options.confidence)
+    return replace(row, upper=_whole_trace_limit(campaign, study, found.whole, options.miss, options.confidence)
     )

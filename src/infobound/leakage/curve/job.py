@@ -7,6 +7,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from infobound.models.templates import pairs
 from infobound.checks import positive, whole
 from infobound.data.dataset import Dataset, require_dataset
 from infobound.data.quality.dependence import Dependence
@@ -155,6 +156,8 @@ def learning_curve(
     for shuffle in track(range(repeats), "Shuffles", repeats):
         campaign = prepare(data, options, functools.partial(split, rng.bit_generator.state))
         counts = _choose_sizes(sizes, len(campaign.data), campaign.test is not None, classes)
+        if shuffle == 0 and models is None and "auto" in chosen and _has_pairs(campaign):
+            chosen["pairs"], shuffles["pairs"], runs["pairs"], failures["pairs"] = pairs.PairTemplates(), 1, [], []
         for name, model in chosen.items():
             if shuffle < shuffles[name]:
                 points = _points(campaign, model, counts, options, failures[name])
@@ -194,6 +197,13 @@ def learning_curve(
         settings=campaign.settings | settings,
         notes=campaign.notes_with([*notes, *pilot.notes]),
     )
+
+
+def _has_pairs(campaign: Campaign) -> bool:
+    """Whether a search finds masked leakage, which then needs a curve of its own."""
+    model = pairs.PairTemplates()
+    searchable = len(campaign.candidates) <= pairs.MAX_SAMPLES and len(campaign.data) >= pairs.LEAST_ROWS
+    return searchable and len(model.learn(_study(campaign, model).train).main_terms()) > 0
 
 
 def _shuffles(repeats: int | None, data: Dataset, model: Model) -> int:

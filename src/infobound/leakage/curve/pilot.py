@@ -1,5 +1,6 @@
 """What one fit of each model to all training traces says: its gap's law, the size of the leak, and the interval."""
 
+import math
 from dataclasses import replace
 from statistics import NormalDist
 
@@ -32,7 +33,7 @@ class Pilot:
         (study,) = self._campaign.studies_for(model)
         traces, constant, parts = study.narrowed(study.train), None, []
         if model.chooses_samples:
-            limits = WholeTraceLimits([traces]) if model.order == 1 else None
+            limits = WholeTraceLimits(self._campaign.data, [traces]) if model.order == 1 else None
             assessed, *parts = assess_together([replace(study, test=None)], model, limits)[0]
             fitted, folded = assessed.fitted, assessed.held_out.scores.estimate(dependent=True)
             constant = constant_from_folds(len(traces), assessed.training.cumulants()[0] - folded.value)
@@ -48,8 +49,12 @@ class Pilot:
         self._own_part |= bool(parts)
         self.doubt = self.doubt or credit.doubt
         counted = not credit.doubt and (parts or not (credit.shared and self._own_part))
-        if counted and pi.value > -NormalDist().inv_cdf(MISS / models) * pi.se:
+        # Scores that sum to a small likelihood ratio show no leak, however alike they are.
+        if counted and pi.value > max(-NormalDist().inv_cdf(MISS / models) * pi.se, -math.log2(MISS) / len(traces)):
             self.leak = max(self.leak, pi.value)
+            if self.narrowing and model.chooses_samples and model.order == 2:
+                reason = "it has no upper limit, as pairs of samples leak together"
+                self.narrowing = replace(self.narrowing, traces=None, reason=reason)
         self.notes += fitted.notes_
         return fit_gap_law(model, fitted, traces, self._seed, constant)
 

@@ -157,14 +157,14 @@ class LearningCurve(Result):
         if (found := self.narrowing) is None:
             return ""
         if found.traces is None:
-            return f"More traces would not narrow the whole-trace interval to {found.width:g} bit: {found.reason}."
+            return f"More traces would not narrow the whole-trace interval: {found.reason}."
         if found.now <= found.width:
             return (
-                f"The whole-trace interval is {found.now:.2g} bit wide, within the {found.width:g} asked for."
+                f"For first-order leakage, the whole-trace interval is already {found.now:.2g} bit wide."
             )
         return (
-            f"About {_rounded(found.traces):,} traces would narrow the whole-trace interval from {found.now:.2g} to "
-            f"{found.width:g} bit."
+            f"For first-order leakage, about {_rounded(found.traces):,} traces would narrow the whole-trace interval "
+            f"from {found.now:.2g} to {found.width:g} bit."
         )
 
     def _sentence(self, curve: ModelCurve) -> str:

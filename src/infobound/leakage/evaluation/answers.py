@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 
+from infobound.leakage.bounds.conclusion import UNSEEN_BY_PAIRS
 from infobound.leakage.attacks.cpa.result import Correlations
 from infobound.leakage.attacks.results import KeyRank
 from infobound.leakage.bounds.result import Bounds
@@ -61,7 +62,7 @@ def whether(
                 "No leak can be claimed" + f" for {doubted} of them" * (count > 1) + f": {doubt}."
             )
         if bounds.conclusion.startswith("The training capture"):
-            sentences.append("That is in the training capture. The test capture defeats the models.")
+            sentences.append(bounds.conclusion.partition(". ")[0] + ".")
     if ttest is not None:
         sentences.append(
             f"The t-test finds {'a' if ttest.leaks else 'no'} difference between the two groups of traces."
@@ -82,7 +83,7 @@ def _no_limit(bounds: Bounds) -> str:
     ordered = sorted(bounds.targets, key=lambda each: -each.lower.value)
     if bounds.attack_traces is None and not any(each.no_upper for each in ordered):
         return "these models give none on the whole trace"
-    return next((each.no_upper for each in ordered if each.no_upper), "the leak is too strong")
+    return next((each.no_upper for each in ordered if each.no_upper), "it is no lower than the entropy")
 
 
 def how_much(bounds: Bounds | None) -> str:
@@ -130,7 +131,7 @@ def assumed(bounds: Bounds | None, independent: bool) -> str:
             sentences.append("The attacker knows the masks while profiling.")
         if _limited(bounds):
             sentences.append(
-                "For the upper limit and the least traces: Gaussian noise, the same for all values."
+                "For the upper limit and the least traces: Gaussian noise, the same for all values, that an attacker cannot predict."
             )
     order = "independent, as stated" if independent else "in the order of their capture"
     sentences.append(f"The rows are {order}.")
@@ -151,7 +152,7 @@ def untested(bounds: Bounds | None, ttest: TTest | None, passed_over: Sequence[s
             )
         else:
             searched = pairs.searched_rows(rows, samples)
-            items.append("leakage of the third order or above")
+            items.append(UNSEEN_BY_PAIRS)
             items += [f"pairs of samples too weak to show in {searched:,} traces"] * (searched < rows)
         if bounds.settings["samples"] not in (f"0:{columns}", "0" if columns == 1 else None):
             items.append(f"all but the samples {bounds.settings['samples']}")

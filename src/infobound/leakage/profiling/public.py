@@ -1,20 +1,26 @@
 """Under few keys a target only relabels its public input, so it must earn the credit for a leak."""
 
-from dataclasses import dataclass
+import contextlib
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import chdtri, log_ndtr
 
+from infobound.data.dataset import is_constant
+from infobound.data.targets.ciphers.registry import tables
+from infobound.data.targets.parser import parse
+from infobound.errors import DataError
 from infobound.data.labels import Target
 from infobound.data.matrix import Matrix
-from infobound.data.targets.evaluation import Fields, Rows, row_spans
-from infobound.data.targets.keys import KeyPart, key_parts, labels_under_guesses
-from infobound.data.targets.tree import Input, inputs_of
+from infobound.data.targets.evaluation import Fields, Rows, evaluate_targets, row_spans
+from infobound.data.targets.keys import KeyPart, _key_part, key_parts, labels_under_guesses
+from infobound.data.targets.tree import Input, Node, Operation, inputs_of
 from infobound.runtime.parallel import spans
 from infobound.statistics.bases import inverse_root, mean_bases
 from infobound.statistics.grams import centred_bits
 from infobound.statistics.labelled import Public
 
+STORED_LABELS = "sbox(plaintext[:16] ^ key[:16])", "hw(sbox(plaintext[:16] ^ key[:16]))"
 MAX_PUBLIC_BYTES = 4
 MAX_ROWS = 200_000
 MAX_LABELS = 1 << 24  # Distinct inputs x guesses.
@@ -37,10 +43,48 @@ def _few_keys(part: KeyPart, fields: Fields) -> bool:
     return bool(1 / (shares @ shares) < min(part.guesses / 2, len(keys) / 8))
 
 
+def _with_literal_keys(node: Node, literals: dict[str, int], in_table: bool = False) -> Node:
+    """A number that is XORed into a table's input is a key, whatever it is called."""
+    if not isinstance(node, Operation):
+        return node
+    in_table |= node.name in tables()
+    operands = [_with_literal_keys(operand, literals, in_table) for operand in node.operands]
+    for place, operand in enumerate(operands):
+        if in_table and node.name == "^" and isinstance(operand, int):
+            literals[name := f"the key written as {operand:#04x}"] = operand
+            operands[place] = Input(name)
+    return Operation(node.name, tuple(operands))
+
+
+def _stored_as(target: Target, fields: Fields) -> str | None:
+    """The usual expression that gives these stored labels, if one does."""
+    some = {name: values[:256] for name, values in fields.items()}
+    for text in STORED_LABELS if {"plaintext", "key"} <= fields.keys() else ():
+        with contextlib.suppress(DataError):
+            for candidate in evaluate_targets(text, some):
+                if np.array_equal(candidate.values, target.values[:256]):
+                    return candidate.expression
+    return None
+
+
+def _fixed_keys(target: Target, fields: Fields) -> tuple[tuple[KeyPart, ...], Fields]:
+    """The target's key parts, if each takes only few values; and the fields, with those for its literal keys."""
+    target = replace(target, expression=target.expression or _stored_as(target, fields))
+    parts = key_parts(target, fields)
+    if not parts and target.expression and any(f"{name}(" in target.expression for name in tables()):
+        literals: dict[str, int] = {}
+        node = _with_literal_keys(parse(target.expression, fields)[0], literals)
+        rows = len(target.values)
+        fields = {**fields, **{name: np.broadcast_to(np.array(value), rows) for name, value in literals.items()}}
+        constant = [leaf for leaf in inputs_of(node) if is_constant(fields[leaf.field])]
+        parts = tuple(_key_part(node, leaf, fields) for leaf in constant)
+    return parts if all(_few_keys(part, fields) for part in parts) else (), fields
+
+
 def public_input(target: Target, fields: Fields) -> Public | None:
     """What the target reads beside the key, if every key part takes only few values."""
-    parts = key_parts(target, fields)
-    if not parts or not all(_few_keys(part, fields) for part in parts):
+    parts, fields = _fixed_keys(target, fields)
+    if not parts:
         return None
     leaves = [leaf for leaf in inputs_of(parts[0].node) if all(leaf != part.leaf for part in parts)]
     words = [
@@ -78,8 +122,8 @@ class Attribution:
             return f"another key fits better ({self.better_key}), so the stated key is probably wrong"
         if self.public_leaks and not self.stands_out:
             return (
-                "what leaks is the plaintext or ciphertext itself, which the target only relabels under so few keys. "
-                "The stated key fits no better than a guess"
+                "what leaks cannot be told from the plaintext or ciphertext itself, which the target only relabels "
+                "under so few keys"
             )
         return None
 
@@ -100,7 +144,8 @@ class KeyCheck:
     def __init__(
         self, target: Target, fields: Fields, public: Public, units: np.ndarray | None = None
     ) -> None:
-        self._parts = key_parts(target, fields)
+        self._parts, fields = _fixed_keys(target, fields)
+        self._linear = public.terms.shape[1] < len(public.terms)
         leaves = inputs_of(self._parts[0].node)
         inputs = np.column_stack([_column(fields, leaf, slice(0, MAX_ROWS)) for leaf in leaves])
         if (
@@ -145,6 +190,8 @@ class KeyCheck:
                     f"{key:#04x}" for key in part.moved(keys[:4], np.array([best]))
                 )
         means += (self._public * self._shares[:, None]) @ public
+        if self._linear and better:  # Uneven weights of the public bits make some guess fit, whatever the key.
+            return Attribution(False, True, None)
         return Attribution(bool(own > SIGNIFICANT), self._public_leaks(means), better)
 
     def _by_guess(
@@ -185,7 +232,7 @@ class KeyCheck:
     def _public_leaks(self, means: np.ndarray) -> bool:
         """Whether the public bits explain a term beyond what the target does under the stated key."""
         root = np.sqrt(self._shares)[:, None]
-        target = np.column_stack([np.ones(len(root)), self._bases[-1][self._labels[0][0]]]) * root
+        target = np.column_stack([np.ones(len(root)), self._bases[0 if self._linear else -1][self._labels[0][0]]]) * root
         left = self._public * root - target @ np.linalg.lstsq(target, self._public * root)[0]
         slopes = (left @ inverse_root(left.T @ left, 1e-6)).T @ (means / root)
         evidence = _evidence(self._draws * np.square(slopes).sum(axis=0), len(slopes))

@@ -102,7 +102,8 @@ def screen(
 
 def _without_outliers(data: Dataset, far: np.ndarray, which: str) -> Dataset:
     faults = outliers(far, data.targets, len(data))
-    return _without(data, faults, f"{which}traces that lie far from all others, as after a missed trigger")
+    kept = _without(data, faults, f"{which}traces that lie far from all others, as after a missed trigger")
+    return kept if kept is data else kept._with(outlying=data.outlying + len(faults) / len(data))
 
 
 def _without_copies(

@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import lapack
 
-from infobound.leakage.whole_trace.noise import information_in_variances, noise_shape, tails
+from infobound.data.dataset import Dataset
+from infobound.data.quality.inputs import public_bytes
+from infobound.leakage.whole_trace.noise import KnownInputs, information_in_variances, noise_shape, tails
 from infobound.leakage.whole_trace.wilks import Wilks, rows_needed
 from infobound.runtime.parallel import ordered_map, spans
 from infobound.statistics.cholesky import factorise, solve
@@ -18,6 +20,7 @@ from infobound.statistics.labelled import Labelled
 REDUNDANT = 1e-11
 FLOAT32_PIVOT = 1e-3  # Where the other samples leave less of one's variance, float32 products are too coarse.
 NOISE_ROWS, NOISE_VALUES = 50_000, 1 << 22
+KNOWN_ROWS = 8192
 LEAKIEST = 8
 NEGLIGIBLE = 0.05  # Of the limit.
 
@@ -26,7 +29,8 @@ NEGLIGIBLE = 0.05  # Of the limit.
 class WholeTrace:
     """One target's limit on first-order leakage, or the `reason` why there is none, as a clause.
 
-    stretch: see `Wilks.limit`. unseen: the bits of entropy in classes without traces, which may all leak.
+    stretch: see `Wilks.limit`. unseen: the bits that classes without traces, and outliers, may leak.
+    known_noise: the share of the noise at the leak that the public inputs explain.
     refuted: whether the reason is that the data contradicts the limit's assumption.
     """
 
@@ -35,6 +39,7 @@ class WholeTrace:
     unseen: float = 0.0
     reason: str | None = None
     refuted: bool = False
+    known_noise: float = 0.0
 
     def limit(self, miss: float) -> float:
         return (
@@ -56,7 +61,7 @@ def obstacle(traces: Labelled) -> str | None:
     if rows >= needed:
         return None
     shorter = f", or a window of {window:,} samples (--samples)" if rows >= rows_needed(1, classes) else ""
-    return f"{samples:,} samples need {needed:,} traces{shorter}"
+    return (f"{samples:,} samples need" if samples > 1 else "it needs") + f" {needed:,} traces{shorter}"
 
 
 class _Total:
@@ -99,7 +104,8 @@ class _Total:
 class WholeTraceLimits:
     """Is called with the sums of consecutive targets, and keeps each one's limit in `found`."""
 
-    def __init__(self, targets: Sequence[Labelled]) -> None:
+    def __init__(self, data: Dataset, targets: Sequence[Labelled]) -> None:
+        self._data = data
         crowded = "the classes are too many for so many samples. A window (--samples) would do"
         self.found = [WholeTrace(None, reason=obstacle(traces) or crowded) for traces in targets]
         self._done = 0
@@ -122,6 +128,7 @@ class WholeTraceLimits:
         count = min(len(x), NOISE_ROWS, max(1000, NOISE_VALUES // x.shape[1]))
         self._total, self._some = total, np.arange(count) * len(x) // count
         self._standard = total.standard((x.take(self._some).read() - total.grams.origin) * total.grams.scale)
+        self._known = KnownInputs(public_bytes(self._data, self._some[:KNOWN_ROWS]))
         self._white = total.white(self._standard) if len(total.kept) else self._standard
 
     def _limit(self, sums: GroupSums) -> WholeTrace:
@@ -141,15 +148,17 @@ class WholeTraceLimits:
         wilks = Wilks.of(correlations.clip(0), total.rows, len(total.kept), int(seen.sum()))
         stretch = float((traces.prior[seen] / shares[seen]).max()) if traces.reweighted else 1.0
         unseen = traces.prior[~seen]
-        found = WholeTrace(wilks, stretch, float(-unseen @ np.log2(unseen)))
+        entropy = -traces.prior @ np.log2(traces.prior)
+        found = WholeTrace(wilks, stretch, float(self._data.outlying * entropy - unseen @ np.log2(unseen)))
         if wilks.information == np.inf:
             return found
 
         direction = between.T @ axes[:, -1:] / np.sqrt(max(correlations[-1], 1e-12))
-        reason = self._refutation(
-            traces.codes[self._some], counts, means, white, direction, found.limit(0.025)
-        )
-        return found if reason is None else found.withdrawn(reason)
+        codes, leakiest = traces.codes[self._some], np.argsort(counts @ means**2)[-1:]
+        if reason := self._refutation(codes, counts, means, white, direction, found.limit(0.025)):
+            return found.withdrawn(reason)
+        noise = [self._white @ direction - (white @ direction)[codes], self._standard[:, leakiest] - means[:, leakiest][codes]]
+        return replace(found, known_noise=self._known.explained(np.hstack(noise)))
 
     def _refutation(
         self,

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri, digamma
 
+from infobound.statistics.bases import inverse_root
 from infobound.results import LN2
 from infobound.runtime.jit import jit_sums
 
@@ -13,11 +14,13 @@ LEVEL = 1e-4
 DEVIATIONS = 5
 # An excess kurtosis of 1 or -0.6 hides about a twentieth of a weak leak from a model of the means.
 HEAVY, LIGHT = 1.0, -0.6
+SKEWED = 0.35  # So does this much skew.
 
 
 class Shape(NamedTuple):
-    """Of each column's noise: the excess kurtosis, and Bartlett's statistic for equal variances in all classes."""
+    """Of each column's noise: skew, excess kurtosis, and Bartlett's statistic for equal variances by class."""
 
+    skew: np.ndarray
     kurtosis: np.ndarray
     bartlett: np.ndarray
     rows: int
@@ -27,36 +30,39 @@ class Shape(NamedTuple):
 @jit_sums
 def _powers(
     values: np.ndarray, means: np.ndarray, codes: np.ndarray, gains: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    squares, fourths = np.zeros(means.shape), np.zeros(means.shape[1])
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    squares, cubes, fourths = np.zeros(means.shape), np.zeros(means.shape[1]), np.zeros(means.shape[1])
     for row in range(len(values)):
         line, mean, own, gain = values[row], means[codes[row]], squares[codes[row]], gains[codes[row]]
         for column in range(len(fourths)):
-            square = gain * (line[column] - mean[column]) ** 2
+            noise = gain * (line[column] - mean[column])
+            square = noise * noise
+            cubes[column] += square * noise
             own[column] += square
             fourths[column] += square * square
-    return squares, fourths
+    return squares, cubes, fourths
 
 
 def noise_shape(values: np.ndarray, codes: np.ndarray, means: np.ndarray, counts: np.ndarray) -> Shape:
     """Of some rows of `values`, about the class `means` of `counts` rows each, which they are among."""
     gains = np.where(counts > 1, counts / np.maximum(counts - 1, 1), 0.0)
-    squares, fourths = _powers(values, np.ascontiguousarray(means), codes, gains)
+    squares, cubes, fourths = _powers(values, np.ascontiguousarray(means), codes, np.sqrt(gains))
     seen = np.bincount(codes, minlength=len(counts)) * (counts > 1)
     rows = max(int(seen.sum()), 1)
     variance = squares.sum(axis=0) / rows
     noisy = variance > 1e-10
     kurtosis = np.where(noisy, fourths / rows / np.where(noisy, variance, 1) ** 2 - 3, 0)
+    skew = np.where(noisy, cubes / rows / np.where(noisy, variance, 1) ** 1.5, 0)
     some = seen >= 4
     halves = (seen[some] - (seen[some] / counts[some]) ** 2) / 2
     if some.sum() < 2:
-        return Shape(kurtosis, np.zeros(len(variance)), rows, 1)
+        return Shape(skew, kurtosis, np.zeros(len(variance)), rows, 1)
     variances = np.maximum(squares[some] / seen[some, None], 1e-6 * variance + 1e-300)
     statistic = 2 * (halves.sum() * np.log(halves @ variances / halves.sum()) - halves @ np.log(variances))
     shortfalls = [2 * np.sum(each * (np.log(each) - digamma(each))) for each in (halves, halves.sum())]
     freedom = len(halves) - 1
     statistic *= freedom / (shortfalls[0] - shortfalls[1]) / (1 + np.maximum(kurtosis, 0) / 2)
-    return Shape(kurtosis, statistic * noisy, rows, freedom)
+    return Shape(skew, kurtosis, statistic * noisy, rows, freedom)
 
 
 def tails(shape: Shape, weights: np.ndarray) -> str | None:
@@ -68,6 +74,9 @@ def tails(shape: Shape, weights: np.ndarray) -> str | None:
         return f"the noise has heavy tails, as from glitches (excess kurtosis {kurtosis:.2g})"
     if kurtosis < min(LIGHT, -3 * error):
         return f"the noise has light tails, as from clipping or interference (excess kurtosis {kurtosis:.2g})"
+    squared, chance = float(weights @ shape.skew**2), 6 / shape.rows
+    if squared - chance > max(SKEWED**2, chance * DEVIATIONS**2 * math.sqrt(weights @ weights)):
+        return f"the noise is skewed (by {math.sqrt(squared - chance):.2g})"
     return None
 
 
@@ -80,3 +89,22 @@ def information_in_variances(shape: Shape, independent: bool) -> float:
         diffuse = excess.sum() > (DEVIATIONS + 1) * math.sqrt(2 * shape.freedom * columns) + 10
         total = max(clear.sum(), excess.sum() * diffuse)
     return float(total) / (2 * shape.rows * LN2)
+
+
+class KnownInputs:
+    """The bits of some rows' public inputs. An attacker can subtract the noise that these explain."""
+
+    def __init__(self, words: np.ndarray) -> None:
+        bits = np.unpackbits(words[:, : len(words) // 32], axis=1).astype(np.float64)
+        bits -= bits.mean(axis=0)
+        basis = bits @ inverse_root(bits.T @ bits, 1e-6)
+        self._basis = basis[:, basis.any(axis=0)]
+
+    def explained(self, noise: np.ndarray) -> float:
+        """The largest share of a column's variance that they explain beyond chance."""
+        rows, freedom = self._basis.shape
+        noise = noise[:rows] - noise[:rows].mean(axis=0)
+        shares = np.square(self._basis.T @ noise).sum(axis=0) / np.maximum(np.square(noise).sum(axis=0), 1e-300)
+        if freedom == 0 or rows * shares.max() < chdtri(freedom, LEVEL):
+            return 0.0
+        return float(np.clip((shares.max() * rows - freedom) / (rows - freedom), 0, 1))

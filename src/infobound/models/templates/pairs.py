@@ -140,12 +140,15 @@ def _weights(traces: Labelled) -> np.ndarray:
 
 
 def _residuals(values: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """One group's traces less their class means, so that no first-order leak shows; and its centred weights."""
-    if len(codes) >= 10 * len(weights):
-        for code in np.unique(codes):
-            rows = np.flatnonzero(codes == code)
-            own = values[rows]
-            values[rows] = own - own.mean(axis=0)
+    """One group's traces less their class means, so that no first-order leak shows; and its centred weights.
+
+    With few traces, the classes of one weight share a mean.
+    """
+    alike = codes if len(codes) >= 2 * len(weights) else weights[codes]
+    for value in np.unique(alike):
+        rows = np.flatnonzero(alike == value)
+        own = values[rows]
+        values[rows] = own - own.mean(axis=0)
     return values, (weights[codes] - (weights[codes].mean() if len(codes) else 0)).astype(np.float32)
 
 
