@@ -40,7 +40,10 @@ def test_every_argument_is_described(name):
 
 
 @called
-def test_the_example_runs(name, tmp_path, monkeypatch):
+def test_the_example_runs(name, tmp_path, monkeypatch, request):
+    if name == "fetch":  # It finds the files in its cache, so nothing is downloaded.
+        (tmp_path / "mnist").symlink_to(request.getfixturevalue("test_data") / "mnist")
+        monkeypatch.setenv("INFOBOUND_CACHE", str(tmp_path))
     monkeypatch.chdir(tmp_path)
     example = doctest.DocTestParser().get_doctest(
         inspect.getdoc(getattr(ib, name)), {"ib": ib, "np": np}, name, None, 0

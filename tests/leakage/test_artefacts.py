@@ -228,7 +228,9 @@ def test_inspect_names_each_artefact(tmp_path, finding, make):
     assert any(text.startswith(finding) for text in found) if finding else not found
 
 
-@pytest.mark.parametrize("target", ["plaintext[0] ^ key[0]", "sbox(plaintext[0] ^ 0x2b)", "sbox(plaintext[0] ^ k[0])", None])
+@pytest.mark.parametrize(
+    "target", ["plaintext[0] ^ key[0]", "sbox(plaintext[0] ^ 0x2b)", "sbox(plaintext[0] ^ k[0])", None]
+)
 def test_however_the_key_is_written_the_plaintext_earns_the_target_nothing(target):
     rng = np.random.default_rng(0)
     fields = {"plaintext": captures.random_bytes(rng, 4000, 16), "key": captures.KEY, "k": captures.KEY}
@@ -248,7 +250,9 @@ def test_a_target_in_blocks_leaves_the_others_their_protection():
 
 def test_repeats_are_seen_under_any_usual_name_of_the_input():
     data = captures.repeated_plaintexts(np.random.default_rng(0), in_a_row=False)
-    result = ib.information_bounds(ib.Dataset(data.x, data.y, fields={"textin": data.fields["plaintext"]}), "pooled")
+    result = ib.information_bounds(
+        ib.Dataset(data.x, data.y, fields={"textin": data.fields["plaintext"]}), "pooled"
+    )
     assert result.lower.value == 0 and has_note(result, "150 different inputs")
 
 

@@ -218,4 +218,8 @@ def test_a_wide_target_leaves_the_others_their_default():
 def test_a_small_test_set_is_not_said_to_defeat_the_models():
     data = captures.gaussian_leak(np.random.default_rng(0), 20_100, 3, 2, 0.02)
     result = ib.information_bounds(data.take(slice(20_000)), test=data.take(slice(20_000, None)))
-    assert result.lower.value > 0 and "too few to confirm" in result.conclusion and "first-order" in result.conclusion
+    assert (
+        result.lower.value > 0
+        and "too few to confirm" in result.conclusion
+        and "first-order" in result.conclusion
+    )

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from infobound.data.formats.names import COMMON
 from infobound.data.dataset import Dataset, is_constant
+from infobound.data.formats.names import COMMON
 from infobound.data.matrix import Matrix
 from infobound.data.quality.copies import row_hashes
 from infobound.data.targets.parser import parse
@@ -42,7 +42,10 @@ def _input_fields(data: Dataset) -> list[str]:
         name
         for name, values in data.fields.items()
         if values.dtype.kind in "biu"
-        and (_meaning(name) in (*PUBLIC_INPUTS, "key") or (name in read and values.ndim > 1 and name not in ("masks", "shares")))
+        and (
+            _meaning(name) in (*PUBLIC_INPUTS, "key")
+            or (name in read and values.ndim > 1 and name not in ("masks", "shares"))
+        )
     ]
 
 

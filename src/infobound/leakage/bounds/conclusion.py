@@ -3,12 +3,12 @@
 import functools
 import math
 from collections.abc import Sequence
-
 from dataclasses import replace
-from infobound.leakage.bounds.result import Bounds
+
 from infobound.data.quality.masks import hint_at_shares
 from infobound.leakage.bounds.coverage import all_samples
 from infobound.leakage.bounds.evidence import Evidence
+from infobound.leakage.bounds.result import Bounds
 from infobound.leakage.bounds.rows import ModelBounds, Summary
 from infobound.leakage.bounds.summary import SUCCESS, Finding
 from infobound.leakage.profiling.gathering import Campaign
@@ -62,7 +62,9 @@ def summarise(
 
 def with_training_leak(tested: Bounds, found: Summary) -> Summary:
     """The summary where the test traces show no leak, but folds of the training traces do."""
-    lower = replace(found.lower, covers=f"{found.lower.covers}, of the training capture", level=tested.lower.level)
+    lower = replace(
+        found.lower, covers=f"{found.lower.covers}, of the training capture", level=tested.lower.level
+    )
     best = max((row.pi for row in tested.results if row.target == found.target), key=lambda pi: pi.value)
     opening = "The training capture leaks, and the test traces are too few to confirm it."
     if best.value + 2 * best.se < found.lower.value:
@@ -115,7 +117,9 @@ def _limit(
 
 
 def _whole_trace(campaign: Campaign, limited: Sequence[Finding], targets: int) -> str:
-    loosest = max((each.bounds for each in limited), key=lambda bounds: bounds.upper.value if bounds.upper else 0)
+    loosest = max(
+        (each.bounds for each in limited), key=lambda bounds: bounds.upper.value if bounds.upper else 0
+    )
     assert loosest.upper is not None
     which = (
         ""

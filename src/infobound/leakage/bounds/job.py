@@ -7,9 +7,6 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from infobound.models.base import Model
-from infobound.models.templates.auto.tuning import LEAST_ROWS
-from infobound.statistics.bases import MAX_FREE_CLASSES
 from infobound.checks import check_confidence
 from infobound.data.dataset import Dataset, require_dataset
 from infobound.errors import DataError
@@ -27,8 +24,11 @@ from infobound.leakage.profiling.pipeline import prepare
 from infobound.leakage.profiling.posteriors import write_posteriors
 from infobound.leakage.profiling.predictions import Given, Predictions
 from infobound.leakage.whole_trace.limit import WholeTrace
+from infobound.models.base import Model
+from infobound.models.templates.auto.tuning import LEAST_ROWS
 from infobound.runtime.output import PathLike, check_output
 from infobound.runtime.parallel import single_threaded_blas
+from infobound.statistics.bases import MAX_FREE_CLASSES
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,10 +146,14 @@ def _measured(data: Dataset, shared: Profiling, options: Options, given: Predict
     run, chosen = Run(campaign, options), dict[str, Model]()
     alike: dict[tuple[str, ...], list[int]] = {}  # A wide target takes no default model away from the others.
     for target, study in enumerate(campaign.studies):
-        default = shared.default_models(len(study.prior.classes), len(campaign.data)) if shared.models is None else ()
+        default = (
+            shared.default_models(len(study.prior.classes), len(campaign.data))
+            if shared.models is None
+            else ()
+        )
         alike.setdefault(tuple(default), []).append(target)
-    for default, targets in alike.items():
-        chosen |= (models := shared.models_by_name(default))
+    for names, targets in alike.items():
+        chosen |= (models := shared.models_by_name(names))
         for name, model in models.items() if given is None else ():
             run.add(name, model, targets)
     settings = campaign.settings | {"models": list(map(repr, chosen.values())), **vars(options)}
@@ -164,7 +168,9 @@ def _measured(data: Dataset, shared: Profiling, options: Options, given: Predict
         reason = "a masked leak is not first-order"
         if not shared.shares:
             reason = f"it takes {LEAST_ROWS} traces or more, of at most {MAX_FREE_CLASSES:,} classes"
-        wholes = [run.wholes.get(target, WholeTrace(None, reason=reason)) for target in range(len(campaign.studies))]
+        wholes = [
+            run.wholes.get(target, WholeTrace(None, reason=reason)) for target in range(len(campaign.studies))
+        ]
 
     entries = sorted(run.entries, key=lambda entry: entry.target)
     found = findings(campaign, entries, wholes, tries, options)

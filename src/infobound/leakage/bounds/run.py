@@ -30,7 +30,9 @@ class Run:
         studies = [campaign.studies_for(model)[target] for target in targets]
         if model.chooses_samples:
             first_order = model.order == 1 and not self.wholes
-            limits = WholeTraceLimits(campaign.data, [study.train for study in studies]) if first_order else None
+            limits = (
+                WholeTraceLimits(campaign.data, [study.train for study in studies]) if first_order else None
+            )
             assessed = validation.assess_together(studies, model, limits)
             self.wholes |= {} if limits is None else dict(zip(targets, limits.found, strict=True))
         else:

@@ -158,5 +158,6 @@ def row_with_limit(campaign: Campaign, entry: Evidence, found: Finding, options:
     if found.whole is None or not fitted.chooses_samples or fitted.order != 1:
         return row
     study = campaign.studies[entry.target]
-    return replace(row, upper=_whole_trace_limit(campaign, study, found.whole, options.miss, options.confidence)
+    return replace(
+        row, upper=_whole_trace_limit(campaign, study, found.whole, options.miss, options.confidence)
     )

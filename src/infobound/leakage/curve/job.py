@@ -7,7 +7,6 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from infobound.models.templates import pairs
 from infobound.checks import positive, whole
 from infobound.data.dataset import Dataset, require_dataset
 from infobound.data.quality.dependence import Dependence
@@ -19,6 +18,7 @@ from infobound.leakage.profiling.gathering import Campaign, Study
 from infobound.leakage.profiling.options import Profiling, ProfilingKeywords
 from infobound.leakage.profiling.pipeline import prepare
 from infobound.models.base import Model
+from infobound.models.templates import pairs
 from infobound.results import Estimate
 from infobound.runtime.parallel import single_threaded_blas
 from infobound.runtime.progress import track
@@ -157,7 +157,12 @@ def learning_curve(
         campaign = prepare(data, options, functools.partial(split, rng.bit_generator.state))
         counts = _choose_sizes(sizes, len(campaign.data), campaign.test is not None, classes)
         if shuffle == 0 and models is None and "auto" in chosen and _has_pairs(campaign):
-            chosen["pairs"], shuffles["pairs"], runs["pairs"], failures["pairs"] = pairs.PairTemplates(), 1, [], []
+            chosen["pairs"], shuffles["pairs"], runs["pairs"], failures["pairs"] = (
+                pairs.PairTemplates(),
+                1,
+                [],
+                [],
+            )
         for name, model in chosen.items():
             if shuffle < shuffles[name]:
                 points = _points(campaign, model, counts, options, failures[name])

@@ -36,7 +36,9 @@ def narrowing(
     shown = pi.value > Z * pi.se
     now = min(entropy, whole.limit(MISS)) - max(0.0, pi.value - Z * pi.se)
     if whole.refuted or samples > MAX_WIDTH:
-        return Narrowing(now, width or float(f"{now / 2:.2g}"), now, None, f"it has no upper limit, as {whole.reason}")
+        return Narrowing(
+            now, width or float(f"{now / 2:.2g}"), now, None, f"it has no upper limit, as {whole.reason}"
+        )
     learnable = min(entropy, pi.value + constant / (2 * rows)) if shown else 0.0
     wilks = whole.wilks or Wilks(0.0, rows, samples, classes)
     # Only what the estimate shows beyond its own noise counts as out of the attacker's reach.

@@ -50,7 +50,9 @@ class Pilot:
         self.doubt = self.doubt or credit.doubt
         counted = not credit.doubt and (parts or not (credit.shared and self._own_part))
         # Scores that sum to a small likelihood ratio show no leak, however alike they are.
-        if counted and pi.value > max(-NormalDist().inv_cdf(MISS / models) * pi.se, -math.log2(MISS) / len(traces)):
+        if counted and pi.value > max(
+            -NormalDist().inv_cdf(MISS / models) * pi.se, -math.log2(MISS) / len(traces)
+        ):
             self.leak = max(self.leak, pi.value)
             if self.narrowing and model.chooses_samples and model.order == 2:
                 reason = "it has no upper limit, as pairs of samples leak together"

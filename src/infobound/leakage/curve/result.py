@@ -159,9 +159,7 @@ class LearningCurve(Result):
         if found.traces is None:
             return f"More traces would not narrow the whole-trace interval: {found.reason}."
         if found.now <= found.width:
-            return (
-                f"For first-order leakage, the whole-trace interval is already {found.now:.2g} bit wide."
-            )
+            return f"For first-order leakage, the whole-trace interval is already {found.now:.2g} bit wide."
         return (
             f"For first-order leakage, about {_rounded(found.traces):,} traces would narrow the whole-trace interval "
             f"from {found.now:.2g} to {found.width:g} bit."

@@ -3,9 +3,9 @@
 import functools
 from collections.abc import Sequence
 
-from infobound.leakage.bounds.conclusion import UNSEEN_BY_PAIRS
 from infobound.leakage.attacks.cpa.result import Correlations
 from infobound.leakage.attacks.results import KeyRank
+from infobound.leakage.bounds.conclusion import UNSEEN_BY_PAIRS
 from infobound.leakage.bounds.result import Bounds
 from infobound.leakage.bounds.rows import TargetBounds
 from infobound.leakage.detection.ttest.result import TTest
@@ -131,7 +131,8 @@ def assumed(bounds: Bounds | None, independent: bool) -> str:
             sentences.append("The attacker knows the masks while profiling.")
         if _limited(bounds):
             sentences.append(
-                "For the upper limit and the least traces: Gaussian noise, the same for all values, that an attacker cannot predict."
+                "For the upper limit and the least traces, the noise is Gaussian, the same for all values, "
+                "and beyond an attacker's prediction."
             )
     order = "independent, as stated" if independent else "in the order of their capture"
     sentences.append(f"The rows are {order}.")

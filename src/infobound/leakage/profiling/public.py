@@ -6,21 +6,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import chdtri, log_ndtr
 
-from infobound.data.dataset import is_constant
-from infobound.data.targets.ciphers.registry import tables
-from infobound.data.targets.parser import parse
-from infobound.errors import DataError
 from infobound.data.labels import Target
 from infobound.data.matrix import Matrix
 from infobound.data.targets.evaluation import Fields, Rows, evaluate_targets, row_spans
-from infobound.data.targets.keys import KeyPart, _key_part, key_parts, labels_under_guesses
+from infobound.data.targets.keys import KeyPart, fixed_value, key_parts, labels_under_guesses
+from infobound.data.targets.parser import parse
 from infobound.data.targets.tree import Input, Node, Operation, inputs_of
+from infobound.errors import DataError
 from infobound.runtime.parallel import spans
 from infobound.statistics.bases import inverse_root, mean_bases
 from infobound.statistics.grams import centred_bits
 from infobound.statistics.labelled import Public
 
 STORED_LABELS = "sbox(plaintext[:16] ^ key[:16])", "hw(sbox(plaintext[:16] ^ key[:16]))"
+BYTE = 256
 MAX_PUBLIC_BYTES = 4
 MAX_ROWS = 200_000
 MAX_LABELS = 1 << 24  # Distinct inputs x guesses.
@@ -47,13 +46,20 @@ def _with_literal_keys(node: Node, literals: dict[str, int], in_table: bool = Fa
     """A number that is XORed into a table's input is a key, whatever it is called."""
     if not isinstance(node, Operation):
         return node
-    in_table |= node.name in tables()
+    in_table |= node.table is not None
     operands = [_with_literal_keys(operand, literals, in_table) for operand in node.operands]
     for place, operand in enumerate(operands):
         if in_table and node.name == "^" and isinstance(operand, int):
             literals[name := f"the key written as {operand:#04x}"] = operand
             operands[place] = Input(name)
-    return Operation(node.name, tuple(operands))
+    return replace(node, operands=tuple(operands))
+
+
+def _feeds_a_byte_table(node: Node, leaf: Input) -> bool:
+    if not isinstance(node, Operation):
+        return False
+    own = node.table is not None and len(node.table) == BYTE and leaf in inputs_of(node)
+    return own or any(_feeds_a_byte_table(operand, leaf) for operand in node.operands)
 
 
 def _stored_as(target: Target, fields: Fields) -> str | None:
@@ -71,13 +77,20 @@ def _fixed_keys(target: Target, fields: Fields) -> tuple[tuple[KeyPart, ...], Fi
     """The target's key parts, if each takes only few values; and the fields, with those for its literal keys."""
     target = replace(target, expression=target.expression or _stored_as(target, fields))
     parts = key_parts(target, fields)
-    if not parts and target.expression and any(f"{name}(" in target.expression for name in tables()):
+    if not parts and target.expression:
         literals: dict[str, int] = {}
         node = _with_literal_keys(parse(target.expression, fields)[0], literals)
         rows = len(target.values)
-        fields = {**fields, **{name: np.broadcast_to(np.array(value), rows) for name, value in literals.items()}}
-        constant = [leaf for leaf in inputs_of(node) if is_constant(fields[leaf.field])]
-        parts = tuple(_key_part(node, leaf, fields) for leaf in constant)
+        fields = {
+            **fields,
+            **{name: np.broadcast_to(np.array(value), rows) for name, value in literals.items()},
+        }
+        constant = [leaf for leaf in inputs_of(node) if fixed_value(leaf, fields) is not None]
+        parts = tuple(
+            KeyPart(node, leaf, BYTE)
+            for leaf in constant
+            if fields[leaf.field].max() < BYTE and _feeds_a_byte_table(node, leaf)
+        )
     return parts if all(_few_keys(part, fields) for part in parts) else (), fields
 
 
@@ -190,7 +203,9 @@ class KeyCheck:
                     f"{key:#04x}" for key in part.moved(keys[:4], np.array([best]))
                 )
         means += (self._public * self._shares[:, None]) @ public
-        if self._linear and better:  # Uneven weights of the public bits make some guess fit, whatever the key.
+        if (
+            self._linear and better
+        ):  # Uneven weights of the public bits make some guess fit, whatever the key.
             return Attribution(False, True, None)
         return Attribution(bool(own > SIGNIFICANT), self._public_leaks(means), better)
 
@@ -232,7 +247,10 @@ class KeyCheck:
     def _public_leaks(self, means: np.ndarray) -> bool:
         """Whether the public bits explain a term beyond what the target does under the stated key."""
         root = np.sqrt(self._shares)[:, None]
-        target = np.column_stack([np.ones(len(root)), self._bases[0 if self._linear else -1][self._labels[0][0]]]) * root
+        target = (
+            np.column_stack([np.ones(len(root)), self._bases[0 if self._linear else -1][self._labels[0][0]]])
+            * root
+        )
         left = self._public * root - target @ np.linalg.lstsq(target, self._public * root)[0]
         slopes = (left @ inverse_root(left.T @ left, 1e-6)).T @ (means / root)
         evidence = _evidence(self._draws * np.square(slopes).sum(axis=0), len(slopes))

@@ -157,7 +157,10 @@ class WholeTraceLimits:
         codes, leakiest = traces.codes[self._some], np.argsort(counts @ means**2)[-1:]
         if reason := self._refutation(codes, counts, means, white, direction, found.limit(0.025)):
             return found.withdrawn(reason)
-        noise = [self._white @ direction - (white @ direction)[codes], self._standard[:, leakiest] - means[:, leakiest][codes]]
+        noise = [
+            self._white @ direction - (white @ direction)[codes],
+            self._standard[:, leakiest] - means[:, leakiest][codes],
+        ]
         return replace(found, known_noise=self._known.explained(np.hstack(noise)))
 
     def _refutation(

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri, digamma
 
-from infobound.statistics.bases import inverse_root
 from infobound.results import LN2
 from infobound.runtime.jit import jit_sums
+from infobound.statistics.bases import inverse_root
 
 LEVEL = 1e-4
 DEVIATIONS = 5
@@ -104,7 +104,9 @@ class KnownInputs:
         """The largest share of a column's variance that they explain beyond chance."""
         rows, freedom = self._basis.shape
         noise = noise[:rows] - noise[:rows].mean(axis=0)
-        shares = np.square(self._basis.T @ noise).sum(axis=0) / np.maximum(np.square(noise).sum(axis=0), 1e-300)
+        shares = np.square(self._basis.T @ noise).sum(axis=0) / np.maximum(
+            np.square(noise).sum(axis=0), 1e-300
+        )
         if freedom == 0 or rows * shares.max() < chdtri(freedom, LEVEL):
             return 0.0
         return float(np.clip((shares.max() * rows - freedom) / (rows - freedom), 0, 1))
