@@ -228,3 +228,41 @@ def test_a_distance_split_into_class_sums_is_the_same(monkeypatch, expression):
     for plain, split in zip(direct.results, ib.cpa(data, experiments=0).results, strict=True):
         np.testing.assert_allclose(split.values, plain.values, atol=1e-6)
         assert split.found
+
+
+@pytest.mark.parametrize(
+    ("word", "target", "inputs", "guesses", "spread"),
+    [
+        ("ascon_sbox((key & 3) << 2 | p)", "hw({})", 4, 4, 0.5),
+        ("present_sbox(p ^ key)", "{} >> 1 & 1", 16, 16, 0),
+        ("present_sbox(p ^ key)", "{}", 16, 16, 1),
+        ("des_sbox2(p ^ key)", "hw(des_sbox1(p ^ key))", 64, 64, 0),
+    ],
+)
+def test_a_small_sbox_gives_its_key_or_none(word, target, inputs, guesses, spread):
+    wrong = 0
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        public, key = {"p": rng.integers(inputs, size=4000)}, int(rng.integers(guesses))
+        bits = (
+            evaluate_targets(word, public | {"key": np.full(4000, key)})[0].values[:, None] >> np.arange(5)
+            & 1
+        )
+        noise = rng.normal(size=(4000, 3))
+        rough = ib.Dataset(noise + bits @ rng.normal(1, spread, (5, 1)), fields=public)
+        part = ib.cpa(rough, target.format(word))[0]
+        assert part.best_guess == key or not part.found
+        wrong += part.best_guess != key
+        exact = ib.cpa(ib.Dataset(noise / 2 + bits.sum(1, keepdims=True), fields=public), f"hw({word})")[0]
+        assert (exact.best_guess, exact.found) == (key, True)
+    assert wrong
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_an_encryption_confirms_only_the_guesses_that_it_used(step):
+    plaintext = aes_fields(400)["plaintext"]
+    fields = {"plaintext": plaintext, "ciphertext": aes.encrypt(plaintext, KEY), "key": bytes(16)}
+    data = ib.Dataset(leaking(FIRST_ROUND, aes_fields(400)), fields=fields)
+    result = ib.cpa(data, ["hw(inv_sbox(plaintext ^ key))", FIRST_ROUND][::step], experiments=0)
+    assert result.key == bytes(part.best_guess for part in result.results if part.found) == KEY
+    assert "The stated key is another" in result.conclusion

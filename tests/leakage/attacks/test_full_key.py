@@ -208,8 +208,10 @@ def test_predictions_follow_the_rows_that_screening_keeps():
     assert result[0].pi.value == pytest.approx(2.54, abs=0.15)
     for wrong, message in (
         (logits[1:], "401 rows"),
-        (np.ones((402, 5)), "5 columns"),
+        (np.full((402, 5), 0.2), "5 columns"),
         (logits * np.nan, "NaN"),
+        (100 * np.exp(logits), "sums to 100,"),
+        (0.9 * np.exp(logits), "sums to 0.9,"),
     ):
         with pytest.raises(ib.DataError, match=message):
             ib.key_rank(data, predictions=wrong)

@@ -74,7 +74,7 @@ class Predictions:
         if values.shape[1] < 2 * targets or (targets > 1 and values.item_shape[:-1] != (targets,)):
             wanted = "rows x classes" if targets == 1 else f"rows x {targets} targets x classes"
             raise DataError(f"The predictions must be {wanted}, not {(len(values), *values.item_shape)}.")
-        are_probabilities = True
+        lowest, worst_sum = np.inf, 1.0
         for span in values.chunks():
             block = values.take(span).read().reshape(span.stop - span.start, targets, -1)
             if not (usable := np.isfinite(block.max(axis=2)).all(axis=1)).all():
@@ -82,7 +82,14 @@ class Predictions:
                     f"The predictions hold NaN or infinity at row {span.start + usable.argmin()}."
                 )
             sums = block.sum(axis=2, dtype=np.float64)
-            are_probabilities &= bool(block.min() >= 0 and np.abs(sums - 1).max() <= SUM_TOLERANCE)
+            lowest = min(lowest, float(block.min()))
+            worst_sum = max(worst_sum, sums.min(), sums.max(), key=lambda total: abs(total - 1))
+        are_probabilities = lowest >= 0
+        if are_probabilities and abs(worst_sum - 1) > SUM_TOLERANCE:  # As logits they would hide a leak.
+            raise DataError(
+                f"No prediction is negative, yet a row sums to {worst_sum:.4g}, not 1. Divide probabilities by "
+                "each row's sum; or, if these are logits, subtract each row's largest."
+            )
         return cls(values, scored, are_probabilities, loaded.files)
 
     @property

@@ -154,10 +154,7 @@ class Hypotheses:
         table = np.empty((len(self), len(guesses) + sum(self.widths)), np.float32)
         step = BLOCK_VALUES // len(guesses) + 1
         for start in range(0, len(self), step):
-            points = [values[start : start + step, None] for values in self.points]
-            known = dict(zip(self.aim.operands, points, strict=False))
-            known[part.leaf] = part.moved(points[-1], guesses) if self.relative else guesses[None]
-            predictions = _evaluate(part.node, known)
+            predictions = self.take(slice(start, start + step))._under(part.node, guesses)
             np.subtract(predictions, np.float32(self.offset), out=table[start : start + step, : len(guesses)])
         bits = [
             values[:, None] >> np.arange(width, dtype=np.uint8) & 1
@@ -165,6 +162,22 @@ class Hypotheses:
         ]
         table[:, len(guesses) :] = np.hstack(bits) - np.float32(0.5)
         return table
+
+    def _under(self, node: Node, guesses: np.ndarray) -> np.ndarray:
+        part, points = self.aim.part, [values[:, None] for values in self.points]
+        known = dict(zip(self.aim.operands, points, strict=False))
+        known[part.leaf] = part.moved(points[-1], guesses) if self.relative else guesses[None]
+        return _evaluate(node, known)
+
+    def words(self) -> np.ndarray:
+        """Points x guesses of the word of which the target takes the weight, or some bits."""
+        node = self.aim.part.node
+        while isinstance(node, Operation) and (
+            node.name == "hw" or (node.name in ("&", ">>") and isinstance(node.operands[-1], int))
+        ):
+            node = node.operands[0]
+        guesses = np.arange(self.aim.part.guesses)
+        return np.broadcast_to(self._under(node, guesses), (len(self), len(guesses))).astype(np.int64)
 
     def in_cells(self) -> tuple[np.ndarray, "Hypotheses"] | None:
         """Each point's cell, and one point for each cell, if equal points are many."""

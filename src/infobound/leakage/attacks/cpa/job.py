@@ -16,7 +16,7 @@ from infobound.leakage.attacks.cpa.correlation import Attack, correlate
 from infobound.leakage.attacks.cpa.hypotheses import Aim, Hypotheses, aims_of
 from infobound.leakage.attacks.cpa.master_key import master_key
 from infobound.leakage.attacks.cpa.result import Correlations, PartGuess
-from infobound.leakage.attacks.cpa.verdict import Judge, leads_over, log_likelihoods, ranks_of
+from infobound.leakage.attacks.cpa.verdict import Judge, Verdict, leads_over, log_likelihoods, ranks_of
 from infobound.leakage.attacks.full_key import FullKey, rank_brackets
 from infobound.leakage.attacks.success import SEPARATE, round_counts, traces_needed
 from infobound.leakage.detection.units import effective_rows, effective_runs
@@ -37,7 +37,9 @@ SUCCESS = 0.9
 CHEAP_CORRELATIONS = 1 << 21  # Guesses x samples.
 
 
-def _guess(attack: Attack, judge: Judge, counts: np.ndarray, samples: np.ndarray) -> PartGuess:
+def _guess(
+    attack: Attack, judge: Judge, verdict: Verdict, counts: np.ndarray, samples: np.ndarray
+) -> PartGuess:
     hypotheses, peaks = attack.hypotheses, attack.peaks[-1]
     second, best = map(int, np.argsort(-np.abs(peaks), kind="stable")[1::-1])
     ranks = None if hypotheses.truth is None else ranks_of(attack.peaks, hypotheses.truth)
@@ -53,7 +55,7 @@ def _guess(attack: Attack, judge: Judge, counts: np.ndarray, samples: np.ndarray
         runner_up=second,
         runner_up_correlation=float(peaks[second]),
         p_value=judge.chance(float(peaks[best])),
-        verdict=judge.verdict(attack),
+        verdict=verdict,
         relative=hypotheses.relative,
         true_guess=hypotheses.truth,
         rank=None if ranks is None else float(ranks[-1]),
@@ -63,6 +65,13 @@ def _guess(attack: Attack, judge: Judge, counts: np.ndarray, samples: np.ndarray
         envelope=attack.envelope,
         strips=tuple(strip[: attack.guesses] for _, strip in sorted(attack.strips.items())),
     )
+
+
+def _checked(part: PartGuess, proven: int | None) -> PartGuess:
+    """Another target on the same key part may have favoured another guess."""
+    if part.best_guess == proven:
+        return replace(part, verdict="found")
+    return replace(part, verdict="input") if part.found else part
 
 
 def _full_key(x: Matrix, attacks: Sequence[Attack], counts: np.ndarray, experiments: int) -> FullKey | None:
@@ -197,7 +206,11 @@ def cpa(
     rows = min([effective_rows(depends), *(() if independent else map(effective_runs, data.targets))])
     doubt = next(filter(None, depends.doubts), None)
     judge = Judge(rows, guesses, len(columns), 1 - confidence, doubt)
-    results = tuple(_guess(attack, judge, counts, numbers) for attack in attacks)
+    verdicts = judge.verdicts(attacks, data.x.take_columns(columns))
+    results = tuple(
+        _guess(attack, judge, verdict, counts, numbers)
+        for attack, verdict in zip(attacks, verdicts, strict=True)
+    )
     notes = [*data.notes, *depends.notes]
     if rows < effective_rows(depends):
         notes.append(
@@ -207,13 +220,13 @@ def cpa(
         notes.append(
             f"With no target given, {len(candidates)} usual leakages of AES were tried, and the best is shown."
         )
-    found = {
-        attack.hypotheses.aim.part.leaf: each.best_guess
-        for attack, each in zip(attacks, results, strict=True)
-        if not each.relative
-    }
+    leaves = [attack.hypotheses.aim.part.leaf for attack in attacks]
+    ordered = sorted(
+        zip(leaves, results, strict=True), key=lambda one: (one[1].found, abs(one[1].correlation))
+    )
+    found = {leaf: each.best_guess for leaf, each in ordered if not each.relative}
     if (key := master_key(found, data.fields)) is not None:  # An encryption outweighs any statistic.
-        results = tuple(replace(each, verdict="found") for each in results)
+        results = tuple(_checked(each, found.get(leaf)) for leaf, each in zip(leaves, results, strict=True))
     return Correlations(
         results=results,
         samples=numbers,

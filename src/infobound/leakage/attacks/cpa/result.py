@@ -13,7 +13,6 @@ from infobound.results import Result
 from infobound.results.result import plain
 from infobound.results.views import Chart, Column, LineChart, Series, Table, View
 
-FEW_GUESSES = 16
 VERDICTS = {
     "found": "found",
     "noise": "within noise",
@@ -181,7 +180,10 @@ class Correlations(Result):
         if self.key is not None:
             spelled = "" if self.withheld else f": {self.key.hex()}"
             found = f"The key is recovered from {traces}, without profiling{spelled}."
-            return f"{found} It turns a plaintext of the data into its ciphertext.{self._against_the_truth()}"
+            stated = self._against_the_truth()
+            if any(part.found and part.true_guess not in (None, part.best_guess) for part in self.results):
+                stated = " The stated key is another, so the ranks are those of a wrong key."
+            return f"{found} It turns a plaintext of the data into its ciphertext.{stated}"
         if self.doubt is not None:
             return f"Inconclusive: {self.doubt}."
         # Each part keeps its strongest target that found something.
@@ -222,8 +224,6 @@ class Correlations(Result):
             return f"{which} recovered from {traces}, without profiling."
         spelled = " ".join(part.spelled(part.best_guess) + "?" * (not part.found) for part in parts)
         unsure = " The best guesses with ? are not certain." * (len(found) < len(parts))
-        if any(part.rank is None and len(part.peaks) < FEW_GUESSES for part in found):
-            unsure += " With so few guesses, a target that fits the leak only roughly can favour a wrong one."
         return f"{which} recovered from {traces}, without profiling: {spelled}.{unsure}"
 
     def _against_the_truth(self) -> str:

@@ -1,19 +1,23 @@
 """Whether a best guess is the key, or the work of noise or of another leak."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-from scipy.special import ndtri, softmax, stdtr, stdtrit
+from scipy.special import chdtri, ndtri, softmax, stdtr, stdtrit
 
 from infobound.data.counting import count_codes
+from infobound.data.matrix import Matrix
 from infobound.leakage.attacks.cpa.correlation import Attack
+from infobound.leakage.attacks.cpa.hypotheses import MOST_BITS
 
 Verdict = Literal["found", "noise", "close", "input"]
 
 TIE = 2e-6  # Correlations are summed in float32.
 MOST_PREDICTIONS = 1 << 23
+FEW = 64  # With no more guesses or inputs than this, the other guesses say too little about a ghost.
 
 
 def log_likelihoods(peaks: np.ndarray, rows: Any) -> np.ndarray:
@@ -69,7 +73,52 @@ class Judge:
         t = abs(correlation) * math.sqrt(freedom / max(1 - correlation**2, 1e-12))
         return min(1.0, float(2 * self.guesses * self.samples * stdtr(freedom, -t)))
 
-    def verdict(self, attack: Attack) -> Verdict:
+    def verdicts(self, attacks: Sequence[Attack], x: Matrix) -> list[Verdict]:
+        """`x` is read once more, at the peaks of the attacks that have few guesses or few inputs."""
+        verdicts = list(map(self._by_correlations, attacks))
+        peaks = {
+            number: int(attack.places[np.abs(attack.peaks[-1]).argmax()])
+            for number, attack in enumerate(attacks)
+            if verdicts[number] == "found"
+            and attack.cells
+            and min(attack.guesses, len(attack.cells[1])) <= FEW
+        }
+        samples = np.unique(list(peaks.values()))
+        values = x.take_columns(samples).read() if peaks else np.empty(0)
+        for number, sample in peaks.items():
+            if not self._fits_alone(attacks[number], values[:, samples.searchsorted(sample)]):
+                verdicts[number] = "close"
+        return verdicts
+
+    def _fits_alone(self, attack: Attack, values: np.ndarray) -> bool:
+        """More traces only sharpen the mean of each input. If those are few, a wrong guess can follow them best.
+
+        So the correlation must be significant with each input counted once. And where the target is only a rough
+        model, no other guess may fit as well once each bit of the word has a weight of its own.
+        """
+        assert attack.cells is not None
+        (codes, cells), sizes = attack.cells, np.abs(attack.peaks[-1]).astype(np.float64)
+        best, counts = int(sizes.argmax()), count_codes(codes, len(cells))
+        centred, roots = values - values.mean(dtype=np.float64), np.sqrt(np.maximum(counts, 1))
+        means = np.bincount(codes, centred, len(cells)) / roots / np.linalg.norm(centred)
+        among_inputs = Judge(len(cells), attack.guesses, 1, self.level, None)
+        if len(cells) < 3 or among_inputs.chance(sizes[best] / np.linalg.norm(means)) > self.level:
+            return False
+        if attack.guesses > FEW:
+            return True
+        words = cells.words().T
+        width = min(MOST_BITS, int(np.abs(words).max()).bit_length())
+        bits = words[..., None] >> np.arange(width) & 1
+        bits = (bits - (counts @ bits / len(values))[:, None]) * roots[:, None]
+        fitted = np.einsum("gcb,gb->gc", bits, np.linalg.pinv(bits, 1e-8) @ means)
+        free = log_likelihoods(np.linalg.norm(fitted, axis=1), self.rows)
+        rival = np.delete(free, best).max()
+        is_rough = 2 * (rival - log_likelihoods(sizes[best], self.rows)) > chdtri(
+            max(1, width - 1), self.level
+        )
+        return not is_rough or bool(softmax(free)[best] >= 1 - self.level)
+
+    def _by_correlations(self, attack: Attack) -> Verdict:
         sizes = np.abs(attack.peaks[-1])
         best = int(sizes.argmax())
         if self.doubt is not None or self.chance(float(sizes[best])) > self.level:
