@@ -203,3 +203,24 @@ def test_a_small_fixed_group_is_a_group_and_no_overused_input(share):
     )
     assert result.leaks
     assert result.group_sizes[0] == fixed.sum()
+
+
+@pytest.mark.parametrize(("share", "noise"), [(0.5, 0), (0.5, 0.1), (0.4, 0)])
+def test_values_of_two_levels_raise_no_false_alarm(share, noise):
+    alarms = 0
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        x = (rng.random((2000, 50)) < share) + noise * rng.normal(size=(2000, 50))
+        alarms += ib.ttest(ib.Dataset(x, rng.integers(2, size=2000)), 4).leaks
+    assert alarms <= 1
+
+
+def test_a_specific_test_leaves_out_the_fixed_input():
+    rng = np.random.default_rng(0)
+    plaintext = rng.integers(256, size=(4000, 16), dtype=np.uint8)
+    fixed = rng.random(4000) < 0.5
+    plaintext[fixed] = 255
+    x = np.bitwise_count(plaintext) + rng.normal(size=(4000, 16))
+    result = ib.ttest(ib.Dataset(x, fields={"plaintext": plaintext}, target="plaintext[3] & 1"), 1)
+    np.testing.assert_allclose(result.values[0], plain_t(x[~fixed], plaintext[~fixed, 3] & 1, 1))
+    assert result[1].samples.tolist() == [3]

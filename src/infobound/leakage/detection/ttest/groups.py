@@ -4,6 +4,7 @@ import numpy as np
 
 from infobound.data.dataset import Dataset
 from infobound.data.labels import Target
+from infobound.data.targets.parser import fields_used
 from infobound.errors import DataError
 from infobound.runtime.parallel import spans
 
@@ -15,7 +16,7 @@ LEAST_TRACES = 5
 def with_groups(data: Dataset) -> Dataset:
     """The dataset with one target of two classes. The first is group 0."""
     if len(data.targets) == 1 and len(data.targets[0].observed[0]) == 2:
-        return data
+        return _without_fixed(data)
     if not any(target.expression for target in data.targets):
         for name in (*INPUTS, *sorted(data.fields.keys() - set(INPUTS))):
             if name in data.fields and (found := _by_repeated_input(name, data.fields[name])):
@@ -31,6 +32,21 @@ def with_groups(data: Dataset) -> Dataset:
         "fixed-against-random capture (--field plaintext=FILE), or give one bit as the target, such as "
         "--target 'sbox(plaintext[0] ^ key[0]) & 1'."
     )
+
+
+def _without_fixed(data: Dataset) -> Dataset:
+    """A specific test takes the random inputs alone. All that a fixed one leaks would be put down to its bit."""
+    (target,) = data.targets
+    for name in fields_used(target.expression) if target.expression else ():
+        if name in data.fields and (found := _by_repeated_input(name, data.fields[name])):
+            others = np.flatnonzero(found[0].values)
+            if np.bincount(target.codes(target.observed[0])[others], minlength=2).min() >= LEAST_TRACES:
+                note = (
+                    f"Left out {len(data) - len(others):,} traces of one fixed {name}, which would stand for their "
+                    "group. To test them against the others, give no target."
+                )
+                return data.take(others).replace(notes=(*data.notes, note))
+    return data
 
 
 def _by_repeated_input(name: str, values: np.ndarray) -> tuple[Target, str] | None:

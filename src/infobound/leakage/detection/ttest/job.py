@@ -185,6 +185,7 @@ def ttest(
         timing = max((test.max_t for test in each_order if test.leaks), default=None)
     return TTest(
         timing=timing,
+        aligned=isinstance(x, Shifted),
         target=target.name,
         group_sizes=tuple(target.observed[1].tolist()),
         samples=numbers,

@@ -66,6 +66,7 @@ class TTest(Result):
     doubt: str | None
     timing: float | None
     results: tuple[OrderTest, ...]
+    aligned: bool = False
 
     def __getitem__(self, order: int | str) -> OrderTest:
         """By order, or "pairs"."""
@@ -125,13 +126,15 @@ class TTest(Result):
             )
         if largest.max_t > threshold:
             why = (
-                f"{reaches}, but the groups' unequal sizes or the dependence between traces can explain that."
+                f"{reaches}, but the groups' unequal sizes, the values' distribution or the dependence "
+                "between traces can explain that."
             )
         elif largest.max_t > CUSTOMARY:
             why = f"{reaches}, which is over the customary {CUSTOMARY} but under {threshold:.2f}, as noise can be."
         else:
             why = f"{reaches}, under the threshold of {threshold:.2f}."
         untested = f"orders above {len(self.values)}" + ", pairs of samples" * (self.pair_values is None)
+        untested += ", the traces as captured (--align none)" * self.aligned
         return (
             f"Inconclusive: {sum(self.group_sizes):,} traces show no difference between the groups. {why} "
             f"That does not show that the device is secure: more traces, {untested} and other inputs were not tested."

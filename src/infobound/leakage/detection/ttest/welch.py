@@ -63,6 +63,18 @@ class Univariate(NamedTuple):
     lost: np.ndarray
 
 
+def _estimated_spread(central: list[np.ndarray], power: int) -> np.ndarray:
+    """At the last stage, the variance of a standardised power with the errors of the mean and deviation (delta method).
+
+    The customary t leaves those out. That is safe for bell-shaped values, but doubles t for those of two levels.
+    """
+    deviation = np.sqrt(central[2][:, -1])
+    m = {k: central[k][:, -1] / deviation**k for k in range(2, 2 * power + 1)}
+    a, b = power * m[power - 1], power * m[power] / 2
+    own = m[2 * power] - m[power] ** 2 + a**2 + b**2 * (m[4] - 1)
+    return own - 2 * a * m[power + 1] - 2 * b * (m[power + 2] - m[power]) + 2 * a * b * m[3]
+
+
 def _from_sums(sums: np.ndarray, origins: np.ndarray, sizes: np.ndarray) -> Univariate:
     """`sums` is powers x groups x stages x samples, about each group's origin. `sizes` is groups x stages."""
     counts, order = sizes[..., None], len(sums) // 2
@@ -88,7 +100,10 @@ def _from_sums(sums: np.ndarray, origins: np.ndarray, sizes: np.ndarray) -> Univ
             continue
         with np.errstate(all="ignore"):  # A group without noise has no higher moments, which gives t = 0.
             unit = variance * (variance if power == 4 else np.sqrt(variance))
-            tests.append(welch(counts, np.where(unit > 0, central[power] / unit, np.nan), spread / unit**2))
+            means, spread = np.where(unit > 0, central[power] / unit, np.nan), spread / unit**2
+            tests.append(welch(counts, means, spread))
+            true_spread = np.fmax(spread[:, -1], _estimated_spread(central, power))
+            tests[-1][1, -1] = welch(counts[:, -1], means[:, -1], true_spread)[1]
     lost = (about_origin[:, -1] > MOST_CANCELLATION ** (1 / order) * variance[:, -1]).any(axis=0)
     growth = np.array([np.abs(t[0]).max(axis=1, where=~lost, initial=0) for t in tests])
     final = np.stack([t[:, -1] for t in tests], axis=1)
