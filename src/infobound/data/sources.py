@@ -87,14 +87,14 @@ def unpack(source: Any, y: Any, chosen: Sequence[str], needs_labels: bool) -> Un
     used = wide if wide and not chosen else free
     if unused := [name for name in table if name not in used and name != label and not chosen]:
         notes.append(f"These columns are not used as features: {_listed(unused)}.")
-    x = _side_by_side([table[name] for name in used if name in numeric], table)
+    x = _side_by_side({name: table[name] for name in used if name in numeric}, table)
     pictures = is_picture_shape(x.shape[1:])
     if pictures and x.dtype.kind == "f" and isinstance(x, np.ndarray) and x.min() < 0:
         notes.append(
             f"The images run from {x.min():.3g} to {x.max():.3g}, so they look normalised, and budgets are in "
             "those units. For budgets on pixels, leave out Normalize, and give its mean and std to audit."
         )
-    text = {name: table[name].astype(str) for name in used if name not in numeric}
+    text = {name: _as_text(table[name]) for name in used if name not in numeric}
     return Unpacked(
         x, y, 255 if pictures and x.dtype == np.uint8 else None, () if wide else numeric, text, notes
     )
@@ -109,14 +109,28 @@ def _repeats(column: Any, y: Any) -> bool:
     return y is not None and isinstance(column, np.ndarray) and np.array_equal(column, y)
 
 
-def _side_by_side(parts: list[Any], table: Columns) -> Any:
-    if not parts:
+def _side_by_side(chosen: Columns, table: Columns) -> Any:
+    if not (parts := list(chosen.values())):
         raise DataError(
             f"The data has no numbers or images beside its labels. Its columns are: {_listed(table)}."
         )
     if len(parts) == 1 and len(parts[0].shape) > 1:
         return parts[0]
-    return np.concatenate([part[...].reshape(part.shape[0], -1) for part in parts], axis=1)
+    x = np.concatenate([part[...].reshape(part.shape[0], -1) for part in parts], axis=1)
+    for name, part in chosen.items() if x.dtype.kind == "f" else ():
+        if part.dtype.kind in "iu" and max(int(part[...].max()), -int(part[...].min())) > 2**53:
+            raise DataError(
+                f"The column '{name}' holds whole numbers too large to keep exact beside the others. "
+                "Subtract its least value, make it a category, or leave it out."
+            )
+    return x
+
+
+def _as_text(cells: np.ndarray) -> np.ndarray:
+    """A missing cell is empty, as in a file, and so differs from the word None."""
+    return (np.where(np.equal(cells, np.array(None)), "", cells) if cells.dtype.hasobject else cells).astype(
+        str
+    )
 
 
 def _columns(source: Any, notes: list[str]) -> Columns:

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import torch
 from oracles.attacks import linear_model
+from sklearn.decomposition import PCA, FactorAnalysis
 
 import infobound as ib
 
@@ -216,3 +217,31 @@ def test_the_forms_of_a_map(cli, tmp_path):
     ]:
         with pytest.raises(ib.DataError, match=message):
             ib.loss_floor(data, threat, through=through)
+
+
+@pytest.mark.parametrize("kind", [dict, pd.Series])
+def test_masks_and_boxes_with_names_are_matched_by_name(kind):
+    assert conflicts(NUMBERS, "linf", 9000, fixed=kind({"income": False, "age": True})) == 1
+    assert ib.Threat(fixed=kind({"income": False, "age": True})) == ib.Threat(fixed=["age"])
+    assert conflicts(NUMBERS, "linf", 9000, (kind({"income": 1000, "age": 18}), 9000)) == 4
+    with pytest.raises(ib.DataError, match="mask as booleans"):
+        ib.Threat(fixed=np.array([0, 0, 1]))
+
+
+def test_a_frame_keeps_apart_what_differs():
+    frame = pd.DataFrame({"size": [0.5, 0.5], "label": [0, 1]})
+    assert conflicts(frame.assign(cover=pd.Series(["None", None], dtype=object)), "linf", 1) == 0
+    with pytest.raises(ib.DataError, match="'time' holds whole numbers too large"):
+        ib.Dataset(frame.assign(time=[2**60, 2**60 + 1]))
+
+
+def test_a_map_that_sees_more_than_its_rows_is_refused():
+    x = np.random.default_rng(0).normal(size=(40, 9)) * np.arange(1, 10)
+    data, threat = ib.Dataset(x, np.arange(40) % 2), ib.Threat("l2", 1)
+    layers = torch.nn.Conv2d(1, 2, 3, padding=1), torch.nn.LayerNorm(9), torch.nn.Linear(2, 9)
+    for holder in (*layers, FactorAnalysis(2).fit(x)):
+        with pytest.raises(ib.DataError, match="does not see"):
+            ib.loss_floor(data, threat, through=holder)
+    pca = PCA(2, whiten=True).fit(x.astype(np.float32))
+    projected = ib.loss_floor(ib.Dataset(x @ pca.components_.T, data.y), threat)
+    assert ib.loss_floor(data, threat, through=pca).conflicts == projected.conflicts

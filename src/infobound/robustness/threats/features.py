@@ -27,11 +27,34 @@ def read_fixed(fixed: Any) -> tuple[Key, ...]:
         fixed = [fixed]
     elif not isinstance(fixed, Iterable):
         raise DataError(f"The fixed features (--fixed) are names, positions or a mask, not {fixed!r}.")
+    elif (flags := _flags(fixed)) is not None:
+        fixed = [key for key, flag in flags.items() if flag]
+    elif isinstance(fixed, Mapping):
+        raise DataError("A mapping of fixed features (--fixed) gives True or False for each.")
     elif (listed := np.asarray(fixed := fixed if hasattr(fixed, "shape") else list(fixed))).dtype == bool:
         fixed = np.flatnonzero(listed).tolist()
+    elif listed.dtype.kind in "iuf" and listed.size > 2 and np.isin(listed, (0, 1)).all():
+        raise DataError(
+            "The fixed features (--fixed) are all 0 or 1. Give a mask as booleans, or each position once."
+        )
     elif hasattr(fixed, "shape"):
         fixed = listed.tolist()
     return tuple(dict.fromkeys(_key(key, "--fixed") for key in fixed))
+
+
+def _by_name(given: Any) -> dict[Any, Any] | None:
+    """A mapping, or a pandas Series whose index holds names. Their order need not be that of the features."""
+    items = dict(given.items()) if hasattr(given, "items") else {}
+    return items if isinstance(given, Mapping) or any(isinstance(key, str) for key in items) else None
+
+
+def _flags(fixed: Any) -> dict[Any, Any] | None:
+    named = _by_name(fixed)
+    return (
+        named
+        if named is not None and all(isinstance(flag, bool | np.bool_) for flag in named.values())
+        else None
+    )
 
 
 def read_feature_budgets(budgets: Any) -> tuple[tuple[Key, Fraction], ...]:
@@ -50,14 +73,16 @@ def names_features(box: Any) -> bool:
     """Whether a box is given feature by feature."""
     if isinstance(box, str):
         return "=" in box
-    return isinstance(box, Mapping) or (isinstance(box, Iterable) and any(np.ndim(end) for end in box))
+    return isinstance(box, Mapping) or (
+        isinstance(box, Iterable) and any(np.ndim(end) or _by_name(end) for end in box)
+    )
 
 
 def read_feature_boxes(boxes: Any) -> tuple[tuple[Key, tuple[float, float]], ...]:
     """From "a=0:1,b=18:90", a mapping or its items, or (lows, highs)."""
     if boxes is None:
         return ()
-    pairs = _pairs(boxes, "--box", "age=18:90,ratio=0:1")
+    pairs = _pairs(_named_ends(boxes), "--box", "age=18:90,ratio=0:1")
     if pairs is None:
         try:
             lows, highs = np.broadcast_arrays(*boxes)
@@ -67,14 +92,28 @@ def read_feature_boxes(boxes: Any) -> tuple[tuple[Key, tuple[float, float]], ...
     return tuple((key, _interval(key, ends)) for key, ends in pairs)
 
 
+def _named_ends(boxes: Any) -> Any:
+    """(lows, highs) as a mapping from names, if either has names, as a DataFrame's min() and max() do."""
+    if not isinstance(boxes, list | tuple) or len(boxes) != 2:
+        return boxes
+    named = list(map(_by_name, boxes))
+    if not any(named) or any(own is None and np.ndim(end) for own, end in zip(named, boxes, strict=True)):
+        return boxes
+    return {
+        key: tuple(end if own is None else own.get(key) for own, end in zip(named, boxes, strict=True))
+        for keys in filter(None, named)
+        for key in keys
+    }
+
+
 def implied_width(fixed: Any, budgets: Any, boxes: Any) -> int | None:
     """The number of features for which a mask, or an array of budgets or boxes, was made."""
     widths = set()
-    if fixed is not None and (mask := np.asarray(fixed)).dtype == bool:
+    if fixed is not None and _flags(fixed) is None and (mask := np.asarray(fixed)).dtype == bool:
         widths.add(mask.size)
     if budgets is not None and _pairs(budgets, "", "") is None:
         widths.add(np.asarray(budgets).size)
-    if boxes is not None and _pairs(boxes, "", "") is None:
+    if boxes is not None and _pairs(_named_ends(boxes), "", "") is None:
         widths.add(np.broadcast(*boxes).size)
     if len(widths) > 1:
         raise DataError(

@@ -1,6 +1,7 @@
 """Reading a frozen linear map, from an array, a fitted layer or a file."""
 
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ def read_map(source: Any, width: int) -> tuple[LinearMap, tuple[str, ...]]:
     files: tuple[str, ...] = ()
     if isinstance(source, str | os.PathLike):
         source, files = _from_file(os.fspath(source), width)
+    holder = source if any(hasattr(source, name) for name in ("forward", "components_")) else None
     source = next((getattr(source, name) for name in HOLDERS if hasattr(source, name)), source)
     source = source.detach().cpu().double() if hasattr(source, "detach") else source
     try:
@@ -32,7 +34,28 @@ def read_map(source: Any, width: int) -> tuple[LinearMap, tuple[str, ...]]:
             f"The map (--through) has the shape {matrix.shape}, but a point has {width:,} values. "
             f"Give outputs x {width:,}."
         )
-    return LinearMap(matrix.reshape(-1, width) if np.prod(matrix.shape[1:]) == width else matrix.T), files
+    found = LinearMap(matrix.reshape(-1, width) if np.prod(matrix.shape[1:]) == width else matrix.T)
+    if hasattr(holder, "forward") or hasattr(holder, "transform"):
+        _require_linear(holder, matrix, width)
+    return found, files
+
+
+def _require_linear(holder: Any, matrix: np.ndarray, width: int) -> None:
+    """A convolution, a norm or a factor analysis has such a matrix too, but sees more than its rows."""
+    sees_rows = matrix.shape[1:] == (width,) and getattr(holder, "in_features", None) == width
+    if hasattr(holder, "components_") and matrix.shape[1:] == (width,):
+        basis = np.linalg.qr(matrix.T.astype(np.float64))[0]
+        move = np.random.default_rng(0).uniform(-1, 1, width)
+        seen = basis @ (basis.T @ move)
+        start = 1 + np.abs(move).max() + np.abs(seen).max()  # Some take no negative values.
+        with warnings.catch_warnings(action="ignore"):
+            still, moved, hidden = holder.transform(start + np.array([0 * move, seen, move - seen]))
+        sees_rows = np.linalg.norm(hidden - still) <= 1e-3 * np.linalg.norm(moved - still)
+    if not sees_rows:
+        raise DataError(
+            f"This {type(holder).__name__} does not see a point's {width:,} values through the rows of its matrix "
+            f"alone. Give the map (--through) as a matrix of outputs x {width:,}, a fitted PCA or a Linear layer."
+        )
 
 
 def _fits(shape: tuple[int, ...], width: int) -> bool:
