@@ -266,3 +266,10 @@ def test_an_encryption_confirms_only_the_guesses_that_it_used(step):
     result = ib.cpa(data, ["hw(inv_sbox(plaintext ^ key))", FIRST_ROUND][::step], experiments=0)
     assert result.key == bytes(part.best_guess for part in result.results if part.found) == KEY
     assert "The stated key is another" in result.conclusion
+
+
+def test_a_missing_key_is_as_wide_as_its_mask():
+    u = np.random.default_rng(0).integers(-1664, 1665, 200)
+    x = np.bitwise_count(u * 1000 & 0xFFFF)[:, None] + np.random.default_rng(1).normal(0, 0.3, (200, 2))
+    part = ib.cpa(ib.Dataset(x, fields={"u": u}), "hw(u * key & 0xffff)")[0]
+    assert (part.best_guess, part.found) == (1000, True)

@@ -258,3 +258,16 @@ def test_inputs_captured_in_blocks_allow_no_claim():
     data, test = in_blocks(0, None), in_blocks(1, 7)
     assert "drift" in ib.key_rank(data, "pooled", test=test, experiments=20).conclusion
     assert ib.key_rank(data, "pooled", test=test, experiments=20, independent=True)[0].recovered
+
+
+def test_a_model_of_the_public_input_disputes_no_key():
+    rng = np.random.default_rng(0)
+
+    def capture(key):
+        p = rng.integers(16, size=4000)
+        x = rng.normal(size=(4000, 2)) + np.bitwise_count(p)[:, None]
+        return ib.Dataset(x, fields={"p": p, "key": key}, target="hw(present_sbox(p ^ key))")
+
+    for key in (2, 5, 12):
+        result = ib.key_rank(capture(3), "pooled", test=capture(key), experiments=10)
+        assert result[0].fits_better is None and result.conclusion.startswith("Inconclusive")

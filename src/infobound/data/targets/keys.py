@@ -1,5 +1,6 @@
 """The parts of the key that a target reads, and its labels under each guess of one."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -50,15 +51,15 @@ def key_parts(target: Target, fields: Fields) -> tuple[KeyPart, ...]:
     return tuple(_key_part(node, leaf, fields) for leaf in key_inputs(node))
 
 
-def only_key_part(node: Node, fields: Fields) -> KeyPart:
-    """The one part of the key that an attack on this target guesses."""
+def only_key_part(node: Node, fields: Fields, blank: Collection[str] = ()) -> KeyPart:
+    """The one part of the key that an attack on this target guesses. `blank` fields say nothing of its width."""
     leaves = key_inputs(node)
     if len(leaves) != 1:
         raise DataError(
             "An attack needs a target that reads exactly one key byte or other key part, such as "
             f"'sbox(plaintext[0] ^ key[0])', but '{node}' reads {len(leaves)}. Give it with --target."
         )
-    part = _key_part(node, leaves[0], fields)
+    part = _key_part(node, leaves[0], fields, leaves[0].field in blank and not leaves[0].schedule)
     if not 2 <= part.guesses <= MAX_CLASSES:
         raise DataError(
             f"{part.leaf} has {part.guesses:,} possible values in '{node}', but an attack takes 2 to {MAX_CLASSES:,}."
@@ -66,11 +67,11 @@ def only_key_part(node: Node, fields: Fields) -> KeyPart:
     return part
 
 
-def _key_part(node: Node, leaf: Input, fields: Fields) -> KeyPart:
+def _key_part(node: Node, leaf: Input, fields: Fields, unknown: bool = False) -> KeyPart:
     """As many guesses as the target can tell apart: the size of an S-box, a modulus, or else the word's own."""
     uses = set(_uses(node, leaf, 0, False))
     size, modular = next(iter(uses)) if len(uses) == 1 else (max(uses)[0] * (min(uses)[0] > 0), False)
-    if size and (not modular or size.bit_count() > 1):
+    if size and (not modular or size.bit_count() > 1 or (unknown and size <= MAX_CLASSES)):
         return KeyPart(node, leaf, size, modular)
     # One key's value says little about its width, so the inputs that it meets count too.
     sizes = [input_size(each, fields) for each in ([leaf] if leaf.schedule else _partners(node, leaf))]

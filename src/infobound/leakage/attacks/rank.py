@@ -177,7 +177,8 @@ def _attack_part(
     rates, shares = outcomes.wins.mean(axis=0), _key_shares(part, setting.attacked)
     needed = traces_needed(plan.counts, rates, success, plan.attacks, spare)
     fits_better = None
-    if fixed_value(part.leaf, fields) is not None and (step := better_guess(evidence, spare)) is not None:
+    checkable = attacker.doubt is None and fixed_value(part.leaf, fields) is not None
+    if checkable and (step := better_guess(evidence, spare)) is not None:
         fits_better = int(part.moved(np.array([shares.argmax()]), np.array([step]))[0])
         if _favoured(part, setting.profiled, np.arange(part.guesses) == fits_better):
             fits_better = None  # A model that has learnt the public input always names the profiling key.

@@ -194,7 +194,8 @@ class KeyRank(Result):
             return (
                 f"The stated key does not fit the attack traces: another fits better ({', '.join(values[:16])}). "
                 "So these ranks, which are those of the stated key, show no security. If that key was assumed from "
-                "the profiling traces, give the right one with --test-field."
+                "the profiling traces, give the right one with --test-field. If it is right, the model follows "
+                "another leak, such as the plaintext's."
             )
         if all(rank.same_key for rank in self.results):
             return (

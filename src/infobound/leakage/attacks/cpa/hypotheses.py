@@ -78,7 +78,7 @@ def aims_of(data: Dataset, texts: Sequence[str]) -> list[Aim]:
         fields = data.fields | dict.fromkeys(missing, blank)
         nodes = parse(text, fields)
         for name, node in zip(target_names(text, nodes), nodes, strict=True):
-            part = only_key_part(node, fields)
+            part = only_key_part(node, fields, missing)
             aims.append(Aim(name, part, part.leaf.field not in missing))
             if not aims[-1].operands:
                 raise DataError(f"'{name}' reads nothing but the key, so there is nothing to correlate with.")
