@@ -78,3 +78,13 @@ def test_no_split_is_claimed_for_a_model_that_sees_more(forward, layers):
 def test_inside_a_box_there_is_no_split_and_a_note_says_how_to_get_it(layers):
     audit = ib.audit(nn.Sequential(*layers), blobs(20, 2, (12,)), ib.Threat("l2", 1, (-9, 9)), **QUICK)
     assert audit.score().first_layer is None and "--box none" in " ".join(audit.notes)
+
+
+def test_a_large_output_hides_no_skip_connection():
+    def model(x):
+        spare = -50 - (x @ (3e4 * torch.eye(6)[:, 1:3])).abs()
+        return torch.cat([1.5 - x[:, :1], x[:, :1] - 1.5, spare], 1)
+
+    x, y = np.random.default_rng(0).normal(size=(40, 6)), np.arange(40) % 2
+    x[:, 0] += 3 * y
+    assert ib.audit(model, ib.Dataset(x, y), ib.Threat("l2", 0.5), **QUICK).score().first_layer is None

@@ -77,11 +77,16 @@ def _is_blind(model: Model, x: Tensor, matrix: np.ndarray, radius: float) -> boo
     noise = np.random.default_rng(0).normal(size=(len(x), matrix.shape[1]))
     seen = noise @ basis @ basis.T
 
-    def change(shifts: np.ndarray, length: float) -> float:
+    def change(shifts: np.ndarray, length: float) -> Tensor:
+        """Each output's, since one that swings widely would hide the others'."""
         shifts = shifts * length / np.linalg.norm(shifts, axis=1, keepdims=True)
-        return float((model(x + torch.tensor(shifts).to(x).reshape(x.shape)) - model(x)).abs().max())
+        return (model(x + torch.tensor(shifts).to(x).reshape(x.shape)) - model(x)).abs().amax(0)
 
     spread = float((x - x.mean(0)).flatten(1).norm(dim=1).max())
     with torch.no_grad():
         lengths = (max(radius, spread / 10) or 1.0, 4 * max(radius, spread) or 4.0)
-        return all(change(noise - seen, length) <= AGREEMENT * change(seen, length) for length in lengths)
+        rounding = 4 * torch.finfo(x.dtype).eps * model(x).abs().amax(0)
+        return all(
+            (change(noise - seen, length) <= AGREEMENT * change(seen, length) + rounding).all()
+            for length in lengths
+        )
