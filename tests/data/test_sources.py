@@ -287,3 +287,36 @@ def test_normalised_and_augmented_images_get_a_note():
 def test_a_source_that_cannot_be_read_says_why(source, y, message):
     with pytest.raises(ib.DataError, match=message):
         ib.Dataset(source, y)
+
+
+def test_a_loader_without_batches_and_a_reused_buffer_give_their_rows():
+    class Reusing(torch_data.Dataset):
+        buffer = torch.zeros(FIRST.shape[1:], dtype=torch.uint8)
+
+        def __len__(self):
+            return len(Y)
+
+        def __getitem__(self, row):
+            return self.buffer.copy_(torch.from_numpy(FIRST[row])), Y[row], row
+
+    batches = torch_data.BatchSampler(range(24), 5, False)
+    tensors = torch_data.TensorDataset(torch.from_numpy(FIRST), torch.from_numpy(Y))
+    loaders = [torch_data.DataLoader(tensors, None, sampler=sampler) for sampler in (None, batches)]
+    for data in map(ib.Dataset, [*loaders, Reusing()]):
+        np.testing.assert_array_equal(data.x[:], FIRST.reshape(24, -1))
+        np.testing.assert_array_equal(data.y, Y)
+    assert "3 parts" in data.notes[0]
+
+
+def test_lists_of_words_are_text():
+    for tags in ([["a"], ["b", "c"]], [np.array(["a"]), np.array(["b", "c"])]):
+        data = ib.Dataset(pd.DataFrame({"size": [1, 1], "tags": tags, "label": [0, 1]}))
+        assert data.text["tags"].tolist() == ["['a']", "['b', 'c']"]
+
+
+def test_labels_that_are_out_of_order_or_absent_are_refused():
+    with pytest.raises(ib.DataError, match="another order"):
+        ib.Dataset(pd.DataFrame({"size": Y})[::-1], pd.Series(Y))
+    hub = datasets.Dataset.from_dict({"size": [1, 2, 3], "label": [0, -1, 1]})
+    with pytest.raises(ib.DataError, match="nan at row 1"):
+        ib.Dataset(hub.cast_column("label", datasets.ClassLabel(names=["a", "b"])))

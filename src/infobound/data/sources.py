@@ -60,6 +60,8 @@ def unpack(source: Any, y: Any, chosen: Sequence[str], needs_labels: bool) -> Un
     table = _columns(source, notes)
     if not any(column.shape[0] for column in table.values()):
         raise DataError("The data is empty.")
+    if _is(source, "pandas", "DataFrame") and _is(y, "pandas", "Series"):
+        _check_order(source.index, y.index)
     for name in (*chosen, *[y] * isinstance(y, str)):
         if name not in table:
             raise DataError(f"The data has no column '{name}'. Its columns are: {_listed(table)}.")
@@ -100,6 +102,15 @@ def unpack(source: Any, y: Any, chosen: Sequence[str], needs_labels: bool) -> Un
     )
 
 
+def _check_order(rows: Any, labels: Any) -> None:
+    """Either may be meant: pandas would match them by index, and scikit-learn by position."""
+    if len(rows) == len(labels) and not rows.equals(labels) and rows.is_unique and rows.isin(labels).all():
+        raise DataError(
+            "The labels have the frame's index in another order. Give y.loc[frame.index] to match them by index, "
+            "or y.to_numpy() to match them by position."
+        )
+
+
 def _listed(names: Iterable[str]) -> str:
     shown = list(itertools.islice(names, 13))
     return ", ".join(shown[:12]) + ", ..." * (len(shown) > 12)
@@ -128,8 +139,10 @@ def _side_by_side(chosen: Columns, table: Columns) -> Any:
 
 def _as_text(cells: np.ndarray) -> np.ndarray:
     """A missing cell is empty, as in a file, and so differs from the word None."""
-    return (np.where(np.equal(cells, np.array(None)), "", cells) if cells.dtype.hasobject else cells).astype(
-        str
+    if not cells.dtype.hasobject:
+        return cells.astype(str)
+    return np.array(
+        ["" if cell is None else str(cell.tolist() if hasattr(cell, "tolist") else cell) for cell in cells]
     )
 
 
@@ -142,14 +155,17 @@ def _columns(source: Any, notes: list[str]) -> Columns:
         return _from_hub(source)
     if _is(source, "torch.utils.data", "DataLoader"):
         if (rows := _rows_behind(source)) is None:
-            return _from_items(source, batched=True)
+            if type(source.sampler).__name__ in ("WeightedRandomSampler", "RandomSampler"):
+                notes.append("The loader draws its rows at random, so some may repeat or be missing.")
+            own_batches = _is(source.sampler, "torch.utils.data", "BatchSampler")
+            return _from_items(source, notes, batched=own_batches or source.batch_sampler is not None)
         source = rows
     if _is(source, "torch.utils.data", "TensorDataset") and type(source).__name__ == "TensorDataset":
-        return _from_items([source.tensors], batched=True)
+        return _from_items([source.tensors], notes, batched=True)
     if _is(source, "torch.utils.data", "IterableDataset") or not hasattr(source, "__len__"):
-        return _from_items(source)
-    table = _from_items(source[row] for row in range(len(source)))
-    again = _from_items(source[row] for row in range(min(8, len(source))))
+        return _from_items(source, notes)
+    table = _from_items((source[row] for row in range(len(source))), notes)
+    again = _from_items((source[row] for row in range(min(8, len(source)))), [])
     if not all(np.array_equal(table[name][: len(rows)], rows) for name, rows in _arrays(again)):
         notes.append("The data set is random, as with augmentation. Each row was drawn once.")
     return table
@@ -184,10 +200,14 @@ def _from_series(name: str, series: Any) -> Any:
 
 def _from_hub(source: Any) -> Columns:
     """Straight from Arrow, so that no image is decoded before it is needed."""
-    table, columns = source.with_format("arrow")[:], {}
+    table = source.with_format("arrow")[:]
+    columns: Columns = {}
     for name in source.format["columns"] or table.column_names:
         cells = table[name].to_numpy(zero_copy_only=False)
-        if len(cells) and type(feature := source.features[name]).__name__ == "Image":
+        kind = type(feature := source.features[name]).__name__
+        if kind == "ClassLabel" and 0 < np.count_nonzero(cells == -1) < len(cells):
+            columns[name] = np.where(cells == -1, np.nan, cells)  # Rows without a label are no class.
+        elif len(cells) and kind == "Image":
             columns[name] = _pictures(name, cells, feature.decode_example if feature.decode else None)
         else:
             columns[name] = _from_cells(name, cells) if cells.dtype.hasobject else cells
@@ -205,17 +225,23 @@ def _pictures(name: str, cells: Sequence[Any], decode: Any = None) -> Pictures:
     return Pictures(len(cells), load, place)
 
 
-def _from_items(items: Iterable[Any], batched: bool = False) -> Columns:
+def _from_items(items: Iterable[Any], notes: list[str], batched: bool = False) -> Columns:
     """Items are (input, label), a dictionary, or an input alone."""
     cells: dict[str, list[Any]] = {}
     for count, item in enumerate(items):
         if count >= MAX_ROWS:
             raise DataError(f"The data set has over {MAX_ROWS:,} rows. Take a part of it.")
+        if count == 0 and isinstance(item, tuple | list) and len(item) > 2:
+            notes.append(f"Of an item's {len(item)} parts, the first is the input and the second the label.")
         if not isinstance(item, Mapping):
             item = dict(zip(("x", "label"), item if isinstance(item, tuple | list) else [item], strict=False))
         for name, value in item.items():
             column = cells.setdefault(str(name), [])
-            column.extend(_plain(value)) if batched else column.append(_plain(value))
+            value = _plain(value)
+            value = (
+                value.copy() if isinstance(value, np.ndarray) else value
+            )  # A data set may reuse its buffer.
+            column.extend(value) if batched else column.append(value)
     if len(set(map(len, cells.values()))) != 1:
         raise DataError(
             "The data set's rows differ in what they hold." if cells else "The data set is empty."
