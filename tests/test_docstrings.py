@@ -2,6 +2,7 @@
 
 import dataclasses
 import doctest
+import hashlib
 import inspect
 import re
 
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 import infobound as ib
+from infobound.data.loading import fetching
 
 MADE_BY_USERS = "Threat", "Simulation", "GaussianPair"
 
@@ -42,7 +44,9 @@ def test_every_argument_is_described(name):
 @called
 def test_the_example_runs(name, tmp_path, monkeypatch, request):
     if name == "fetch":  # It finds the files in its cache, so nothing is downloaded.
-        (tmp_path / "mnist").symlink_to(request.getfixturevalue("test_data") / "mnist")
+        (tmp_path / "mnist").symlink_to(folder := request.getfixturevalue("test_data") / "mnist")
+        digests = {file.name: hashlib.sha256(file.read_bytes()).hexdigest() for file in folder.iterdir()}
+        monkeypatch.setitem(fetching.SOURCES, "mnist", fetching.Source("", digests))
         monkeypatch.setenv("INFOBOUND_CACHE", str(tmp_path))
     monkeypatch.chdir(tmp_path)
     example = doctest.DocTestParser().get_doctest(

@@ -30,8 +30,8 @@ def test_random_keys_get_the_attack_that_rank_measures():
     result = ib.evaluate(data, "pooled")
     alone = ib.key_rank(data.replace(target="hw(sbox(plaintext ^ key))"), "pooled", poi=10)
     assert result.attack.full_key.traces_measured == pytest.approx(alone.full_key.traces_measured, rel=0.2)
-    assert result.conclusion.endswith(
-        f"{result.attack.full_key.traces_measured} traces were enough to find the key."
+    assert (
+        f"{result.attack.full_key.traces_measured} traces were enough to find the key." in result.conclusion
     )
     assert [part.kind for part in result.parts] == ["snr", "bounds", "curve", "rank"]
 

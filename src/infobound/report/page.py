@@ -5,6 +5,7 @@ import functools
 import io
 import json
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import jinja2
@@ -15,7 +16,7 @@ from infobound.report import text
 from infobound.report.sources import as_list, drawable, input_files, with_parts
 from infobound.results import Result
 from infobound.results.result import plain
-from infobound.results.views import Chart, Gallery, HeatMap, IntervalChart, LineChart, Picture
+from infobound.results.views import Chart, Gallery, HeatMap, IntervalChart, LineChart, Picture, View
 from infobound.runtime.output import PathLike, atomic_output, check_output
 
 GUARANTEES = {
@@ -36,7 +37,8 @@ def write_report(results: Result | Iterable[Result], path: PathLike, title: str 
     led = len(given := as_list(results)) == 1 and bool(given[0].parts)
     results = with_parts(given)
     check_output(path, input_files(results))
-    sections = [_section(result) for result in results]
+    leader = results[0].view() if led else None
+    sections = [_section(result, leader if place else None) for place, result in enumerate(results)]
     page = _templates().get_template("page.html").render(sections=sections, title=title, led=led)
     with atomic_output(path) as draft:
         draft.write_text(page, encoding="utf-8")
@@ -61,8 +63,15 @@ def _templates() -> jinja2.Environment:
     return templates
 
 
-def _section(result: Result) -> dict[str, Any]:
+def _section(result: Result, leader: View | None = None) -> dict[str, Any]:
+    """A part leaves out what its `leader` has shown already."""
     view, settings = result.view(), plain(result.settings)
+    if leader is not None:
+        shown = [plain(each) for each in (*leader.tables, *leader.charts)]
+        tables, charts = (
+            [each for each in group if plain(each) not in shown] for group in (view.tables, view.charts)
+        )
+        view = replace(view, tables=tables, charts=charts)  # type: ignore[arg-type]
     sources = {
         name: entry
         for name, entry in settings.items()

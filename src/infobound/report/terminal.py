@@ -21,7 +21,7 @@ from infobound.results import Result
 from infobound.results.views import Column, IntervalChart, Table, View
 
 PROSE_WIDTH = 100
-BAR_WIDTH, MOST_COLUMNS_WITH_BARS = 20, 7
+BAR_WIDTH, MOST_COLUMNS_WITH_BARS = 18, 7
 ENTRY_GAP = "   "
 GUARANTEE_STYLES = {
     "exact": "green",
@@ -98,8 +98,8 @@ def _with_bars(view: View) -> list[Table]:
             list(chart.labels) == [row[0] for row in table.rows]
             and len(table.columns) < MOST_COLUMNS_WITH_BARS
         ):
-            highs = [high for high in chart.high if high is not None and math.isfinite(high)]
-            if len(highs) == len(chart.low) > 1 and (most := max(highs)) > 0:
+            highs = [math.inf if high is None or math.isnan(high) else high for high in chart.high]
+            if len(highs) > 1 and (most := max(filter(math.isfinite, [*chart.low, *highs]))) > 0:
                 bars = [_bar(low / most, high / most) for low, high in zip(chart.low, highs, strict=True)]
                 rows = [[*row, bar] for row, bar in zip(table.rows, bars, strict=True)]
                 return [Table(table.title, [*table.columns, Column("# shown, - possible")], rows), *others]
@@ -108,7 +108,7 @@ def _with_bars(view: View) -> list[Table]:
 
 def _bar(low: float, high: float) -> str:
     shown = max(int(low * BAR_WIDTH), int(low > 0))
-    return "#" * shown + "-" * (math.ceil(high * BAR_WIDTH) - shown)
+    return "#" * shown + "-" * (math.ceil(min(high, 1) * BAR_WIDTH) - shown) + ">" * (high > 1)
 
 
 def _note_lines(notes: Sequence[str], width: int | None) -> Iterator[Text]:

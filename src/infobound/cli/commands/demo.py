@@ -11,9 +11,7 @@ from infobound.cli.output import seed_option, shows_result
 def _leakage(seed: int) -> Any:
     simulation = ib.Simulation(snr=0.5, noise_samples=199, aes=True, label="hw")
     truth = simulation.mutual_information()
-    bounds = ib.information_bounds(
-        simulation.sample(10_000, seed), poi=3, mutual_information=truth, seed=seed
-    )
+    bounds = ib.information_bounds(simulation.sample(10_000, seed), mutual_information=truth, seed=seed)
     return _introduced(
         bounds, f"These are simulated AES traces, whose true mutual information is {truth:.5f} bit."
     )

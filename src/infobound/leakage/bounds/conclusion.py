@@ -15,7 +15,7 @@ from infobound.leakage.profiling.gathering import Campaign
 from infobound.results import Limit
 from infobound.results.rounding import rounded_down, rounded_up
 
-UNSEEN_BY_PAIRS = "products that do not follow the label's weight, leakage of the third order or above"
+UNSEEN_BY_PAIRS = "masked leakage that does not follow the Hamming weight or is of the third order or above"
 
 _at_least = functools.partial(rounded_down, digits=3, decimals=2)
 _at_most = functools.partial(rounded_up, digits=3, decimals=2)
@@ -108,8 +108,8 @@ def _limit(
         if first.whole is None or first.whole.reason is None:
             sentences.append(f"The upper limit{which} is no lower than the target's entropy.")
         elif first.whole.refuted:
-            sentences.append(
-                f"The upper limit{which} is withdrawn, which leaves the entropy: {first.whole.reason}."
+            sentences.insert(
+                0, f"The upper limit{which} is withdrawn, which leaves the entropy: {first.whole.reason}."
             )
         else:
             sentences.append(f"There is no upper limit{which} below the entropy: {first.whole.reason}.")

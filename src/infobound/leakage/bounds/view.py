@@ -56,7 +56,7 @@ def target_bars(rows: Sequence[ModelBounds], targets: Sequence[TargetBounds]) ->
         "Information (bit a trace)",
         [each.target if len(targets) > 1 else each.model for each in shown],
         [each.lower.value for each in shown],
-        [_value(each.upper) for each in shown],
+        [each.upper.value if each.upper and each.upper.value < each.entropy else None for each in shown],
         [pis[each.target, each.model] for each in shown],
         "PI",
     )

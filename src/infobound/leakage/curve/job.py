@@ -194,7 +194,9 @@ def learning_curve(
     study = campaign.studies[0]
     return LearningCurve(
         target=study.target.name,
-        samples=study.final_samples,
+        samples=campaign.candidates
+        if all(model.chooses_samples for model in chosen.values())
+        else study.final_samples,
         results=tuple(curves),
         leak=pilot.leak,
         doubt=pilot.doubt,

@@ -103,7 +103,7 @@ class LearningCurve(Result):
     def view(self) -> View:
         gap, rows = self.settings["gap"], self.settings["data"]["rows"]
         points: list[tuple[Cell, ...]] = [
-            (curve.model, int(size), float(ti), float(pi), float(ti - pi))
+            (curve.model, int(size), *(round(float(value), 12) for value in (ti, pi, ti - pi)))
             for curve in self.results
             for size, ti, pi in zip(curve.sizes, curve.ti, curve.pi, strict=True)
         ]

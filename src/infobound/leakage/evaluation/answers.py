@@ -1,6 +1,7 @@
 """A certifier's questions, answered in plain words."""
 
 import functools
+import math
 from collections.abc import Sequence
 
 from infobound.leakage.attacks.cpa.result import Correlations
@@ -28,7 +29,17 @@ def verdict(bounds: Bounds | None, ttest: TTest | None, attack: Attack) -> str:
     if not leaks(bounds, ttest, attack):
         return "Inconclusive: no leak was shown. That does not show that the device is secure."
     if attack is not None and (broken := attack.recovery()):
-        return f"The device leaks, and {broken.traces:,} traces were enough to find {broken.what}."
+        text, key = (
+            f"The device leaks, and {broken.traces:,} traces were enough to find {broken.what}.",
+            attack.full_key,
+        )
+        if (
+            key is not None
+            and key.searchable is not None
+            and (fewer := key.counts[key.searchable]) < broken.traces
+        ):
+            text += f" With a search of 2^{math.ceil(key.log2_rank_bracket[1, key.searchable])} keys, {fewer:,} were."
+        return text
     if attack is None:
         return "The device leaks. No key was attacked."
     return "The device leaks. These traces did not give the key, but more of them may."
@@ -125,7 +136,7 @@ def assumed(bounds: Bounds | None, independent: bool) -> str:
     sentences = ["An attacker has the same device, probe and set-up."]
     if bounds is not None:
         sentences.append(
-            "The stated inputs and key are right, and the traces are many enough for normal errors."
+            "The stated inputs and key are right, and there are enough traces for the statistics to hold."
         )
         if bounds.settings["shares"]:
             sentences.append("The attacker knows the masks while profiling.")
@@ -142,7 +153,7 @@ def assumed(bounds: Bounds | None, independent: bool) -> str:
 def untested(bounds: Bounds | None, ttest: TTest | None, passed_over: Sequence[str]) -> str:
     items = ["other intermediate values, and attacks that combine several"]
     if passed_over:
-        items.append(f"{' and '.join(passed_over)}, beyond an SNR that showed no leak")
+        items.append(f"{' and '.join(passed_over)}, beyond an SNR that showed little or nothing")
     if ttest is None:
         items.append("a fixed against a random input, since the capture has no such groups")
     if bounds is not None:
@@ -157,5 +168,6 @@ def untested(bounds: Bounds | None, ttest: TTest | None, passed_over: Sequence[s
             items += [f"pairs of samples too weak to show in {searched:,} traces"] * (searched < rows)
         if bounds.settings["samples"] not in (f"0:{columns}", "0" if columns == 1 else None):
             items.append(f"all but the samples {bounds.settings['samples']}")
-    text = "; ".join([*items, "other probes, devices and more traces"])
-    return f"{text[0].upper()}{text[1:]}."
+    return "\n".join(
+        f"{item[0].upper()}{item[1:]}." for item in [*items, "other probes, devices and more traces"]
+    )
