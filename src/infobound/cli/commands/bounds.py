@@ -47,6 +47,6 @@ def command(data: Any, models: tuple[str, ...], **options: Any) -> Any:
     """Bound how much the traces leak: PI, TI and their limits.
 
     \b
-    infobound bounds traces.h5 --target 'hw(sbox(plaintext[0] ^ key[0]))'
+    infobound bounds traces.h5 --target "hw(sbox(plaintext[0] ^ key[0]))"
     """
     return ib.information_bounds(data, models or None, **options)

@@ -34,7 +34,7 @@ def command(**options: Any) -> Any:
     The data need not have the key. Without --target, the usual leakages of AES are tried.
 
     \b
-    infobound cpa traces.h5 --target 'hw(sbox(plaintext ^ key))'
+    infobound cpa traces.h5 --target "hw(sbox(plaintext ^ key))"
     """
     from infobound.data.targets.parser import MissingFieldError, is_key, public_inputs
 

@@ -38,6 +38,6 @@ def command(data: Any, models: tuple[str, ...], **options: Any) -> Any:
     """Plot TI and PI against traces, and say how many are enough.
 
     \b
-    infobound curve pilot.h5 --target 'hw(sbox(plaintext[0] ^ key[0]))' --gap 0.005 --plot curve.png
+    infobound curve pilot.h5 --target "hw(sbox(plaintext[0] ^ key[0]))" --gap 0.005 --plot curve.png
     """
     return ib.learning_curve(data, models or None, **options)

@@ -41,7 +41,7 @@ def command(output: Path | None, **options: Any) -> "ib.GaussianFloor":
     """Find the least robust loss on two Gaussian classes, from parameters or fitted to DATA.
 
     \b
-    infobound gaussian-floor --mean 1,0.5 --covariance '1,0.3;0.3,2' --norm linf
+    infobound gaussian-floor --mean 1,0.5 --covariance "1,0.3;0.3,2" --norm linf
     infobound gaussian-floor mnist --classes 3,7 --epsilon 1,2 --shrinkage 0.1
     """
     given = {name: value for name in PARAMETERS if (value := options.pop(name)) is not None}

@@ -37,6 +37,6 @@ def command(data: Any, models: tuple[str, ...], **options: Any) -> Any:
     """Measure the key's rank against attack traces.
 
     \b
-    infobound rank profiling.h5 --test attack.h5 --target 'sbox(plaintext ^ key)'
+    infobound rank profiling.h5 --test attack.h5 --target "sbox(plaintext ^ key)"
     """
     return ib.key_rank(data, models or None, **options)

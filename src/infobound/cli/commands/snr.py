@@ -18,6 +18,6 @@ def command(data: Any, **options: Any) -> Any:
     """Show where the traces leak: each sample's SNR.
 
     \b
-    infobound snr traces.h5 --target 'hw(sbox(plaintext ^ key))' --plot snr.png
+    infobound snr traces.h5 --target "hw(sbox(plaintext ^ key))" --plot snr.png
     """
     return ib.snr(data, **options)

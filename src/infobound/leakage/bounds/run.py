@@ -12,8 +12,6 @@ from infobound.models.base import Model
 from infobound.models.templates import pairs
 from infobound.runtime.parallel import ordered_map
 
-STRONG = 0.25  # Of the entropy. Below this much first-order leakage, a mask may be hiding more.
-
 
 class Run:
     """Collects each model's evidence, and the limits on the whole trace if a model takes the sums for them."""
@@ -67,7 +65,7 @@ class Run:
         strong = {
             entry.target
             for entry in self.entries
-            if entry.bounds.lower.value > STRONG * entry.bounds.entropy
+            if entry.bounds.lower.value > pairs.STRONG * entry.bounds.entropy
             and not (entry.credit.shared and entry.bounds.fitted.own_part())
         }
         return [target for target in self.wholes if target not in strong]

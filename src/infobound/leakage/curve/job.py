@@ -156,17 +156,18 @@ def learning_curve(
     for shuffle in track(range(repeats), "Shuffles", repeats):
         campaign = prepare(data, options, functools.partial(split, rng.bit_generator.state))
         counts = _choose_sizes(sizes, len(campaign.data), campaign.test is not None, classes)
-        if shuffle == 0 and models is None and "auto" in chosen and _has_pairs(campaign):
-            chosen["pairs"], shuffles["pairs"], runs["pairs"], failures["pairs"] = (
-                pairs.PairTemplates(),
-                1,
-                [],
-                [],
-            )
-        for name, model in chosen.items():
-            if shuffle < shuffles[name]:
-                points = _points(campaign, model, counts, options, failures[name])
-                runs[name].append([[(each.value, each.se) for each in pair] for pair in points])
+        waiting = [name for name in chosen if shuffle < shuffles[name]]
+        for name in waiting:
+            points = list(_points(campaign, chosen[name], counts, options, failures[name]))
+            runs[name].append([[(each.value, each.se) for each in pair] for pair in points])
+            if shuffle == 0 and models is None and name == "auto" and _hides_pairs(campaign, points[-1][1]):
+                chosen["pairs"], runs["pairs"], failures["pairs"], shuffles["pairs"] = (
+                    pairs.PairTemplates(),
+                    [],
+                    [],
+                    1,
+                )
+                waiting.append("pairs")
 
     curves, notes, pilot = [], [], Pilot(campaign, options.seed, interval)
     for name, model in chosen.items():
@@ -206,8 +207,10 @@ def learning_curve(
     )
 
 
-def _has_pairs(campaign: Campaign) -> bool:
-    """Whether a search finds masked leakage, which then needs a curve of its own."""
+def _hides_pairs(campaign: Campaign, first_order: Estimate) -> bool:
+    """Whether a search finds masked leakage beside a weak first-order PI. That needs a curve of its own."""
+    if first_order.value > pairs.STRONG * campaign.studies[0].prior.entropy:
+        return False
     model = pairs.PairTemplates()
     searchable = len(campaign.candidates) <= pairs.MAX_SAMPLES and len(campaign.data) >= pairs.LEAST_ROWS
     return searchable and len(model.learn(_study(campaign, model).train).main_terms()) > 0

@@ -20,6 +20,7 @@ from infobound.statistics.group_sums import GROUPS, OnSums, groups_of
 from infobound.statistics.labelled import Labelled
 from infobound.statistics.subsets import as_rows
 
+STRONG = 0.25  # Of the entropy. Below this much first-order leakage, a mask may be hiding more.
 MAX_SAMPLES = 6000
 MAX_PAIRS = 256
 LEAST_ROWS = 200
