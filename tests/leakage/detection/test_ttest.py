@@ -224,3 +224,21 @@ def test_a_specific_test_leaves_out_the_fixed_input():
     result = ib.ttest(ib.Dataset(x, fields={"plaintext": plaintext}, target="plaintext[3] & 1"), 1)
     np.testing.assert_allclose(result.values[0], plain_t(x[~fixed], plaintext[~fixed, 3] & 1, 1))
     assert result[1].samples.tolist() == [3]
+
+
+@pytest.mark.parametrize("one_sided", [False, True])
+def test_screening_out_one_groups_traces_is_named(one_sided):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(2000, 20)), rng.integers(2, size=2000)
+    x[np.flatnonzero(y | (not one_sided))[:30]] = 0
+    result = ib.ttest(ib.Dataset(x, y))
+    assert ("left out 0 and 30 traces" in result.conclusion) == (result.left_out is not None) == one_sided
+
+
+def test_timing_leaks_through_a_second_alignment():
+    rng = np.random.default_rng(0)
+    shape, y = np.convolve(rng.normal(size=400), np.ones(5), "same"), rng.integers(2, size=1000)
+    delays = rng.integers(-5, 6, 1000) + 2 * y
+    x = shape[np.arange(100, 300) + delays[:, None]] + 0.3 * rng.normal(size=(1000, 200))
+    result = ib.ttest(ib.align(ib.Dataset(x, y), "20:100"), align="100:180")
+    assert result.timing == pytest.approx(abs(plain_t(delays[:, None], y, 1)[0]))

@@ -39,6 +39,12 @@ class Shifted(Matrix):
     def shifts(self) -> np.ndarray:
         return self._shifts[as_positions(self.row_numbers)]
 
+    @property
+    def total_shifts(self) -> np.ndarray:
+        """With those of any earlier alignment."""
+        inputs = self._own_inputs()
+        return self.shifts + inputs.total_shifts if isinstance(inputs, Shifted) else self.shifts
+
     def _own_inputs(self) -> Matrix:
         return self._inputs._window(self.row_numbers, self._inputs.column_numbers)
 

@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import bdtrc, stdtrit
 
 from infobound.checks import check_confidence, whole
 from infobound.data.alignment.shifted import Shifted
@@ -120,6 +120,13 @@ class _Comparison:
         )
 
 
+def _one_sided(given: np.ndarray, kept: np.ndarray, level: float) -> tuple[int, ...] | None:
+    """Each group's traces that screening left out, if chance would have spread them more evenly."""
+    lost = given - kept
+    chance = 2 * bdtrc(lost - 1, int(lost.sum()), given / given.sum()).min()
+    return tuple(lost.tolist()) if chance < level else None
+
+
 @single_threaded_blas
 def ttest(
     data: Dataset,
@@ -159,7 +166,8 @@ def ttest(
     def measure(kept: Dataset, _test: Dataset | None, marks: Marks | None) -> tuple[Dataset, Univariate]:
         return kept, univariate(kept.x.take_columns(columns), group_codes(kept.targets[0]), order, marks)
 
-    data, found = on_screened(with_groups(data), None, columns, measure, align)
+    given = with_groups(data)
+    data, found = on_screened(given, None, columns, measure, align)
     (target,), numbers = data.targets, as_positions(columns)
     x, groups, depends = (
         data.x.take_columns(columns),
@@ -177,7 +185,7 @@ def ttest(
         results.append(comparison.judge(2, pair_values, cautious, numbers))
     timing = None
     if isinstance(x, Shifted):  # Aligning takes the shifts out of the traces, but they may differ too.
-        shifts = Matrix(x.shifts[:, None])
+        shifts = Matrix(x.total_shifts[:, None])
         own = replace(comparison, x=shifts, found=univariate(shifts, groups, 2, None))
         each_order = [
             own.judge(each + 1, own.found.t[0, each], own.found.t[1, each], numbers) for each in range(2)
@@ -186,6 +194,7 @@ def ttest(
     return TTest(
         timing=timing,
         aligned=isinstance(x, Shifted),
+        left_out=_one_sided(given.targets[0].observed[1], target.observed[1], 1 - confidence),
         target=target.name,
         group_sizes=tuple(target.observed[1].tolist()),
         samples=numbers,

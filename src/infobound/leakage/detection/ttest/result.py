@@ -67,6 +67,7 @@ class TTest(Result):
     timing: float | None
     results: tuple[OrderTest, ...]
     aligned: bool = False
+    left_out: tuple[int, ...] | None = None  # Of each group, if screening took them mostly from one.
 
     def __getitem__(self, order: int | str) -> OrderTest:
         """By order, or "pairs"."""
@@ -133,6 +134,11 @@ class TTest(Result):
             why = f"{reaches}, which is over the customary {CUSTOMARY} but under {threshold:.2f}, as noise can be."
         else:
             why = f"{reaches}, under the threshold of {threshold:.2f}."
+        if self.left_out is not None:
+            why += (
+                " But screening left out {:,} and {:,} traces of the two groups, which is too uneven for chance and "
+                "may be a leak: look at those traces."
+            ).format(*self.left_out)
         untested = f"orders above {len(self.values)}" + ", pairs of samples" * (self.pair_values is None)
         untested += ", the traces as captured (--align none)" * self.aligned
         return (
