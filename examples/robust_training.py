@@ -161,7 +161,7 @@ def draw(records, measured, floor, label, path):
     """One panel for each data set and split. Every model was trained at the budget at which it is shown."""
     names = list(dict.fromkeys(record["data"] for record in records))
     figure = Figure(figsize=(8, 2.9 * len(names) + 0.4), layout="constrained")
-    for data, row in zip(names, figure.subplots(len(names), 2, squeeze=False, sharey="row"), strict=True):
+    for data, row in zip(names, figure.subplots(len(names), 2, squeeze=False), strict=True):
         for split, axes in zip(("train", "test"), row, strict=True):
             for method in METHODS:
                 curve = [record for record in records if (record["data"], record["method"]) == (data, method)]
@@ -172,7 +172,8 @@ def draw(records, measured, floor, label, path):
             axes.axhline(
                 math.log(2) if floor == "floor" else 0.5, color="grey", linestyle=":", label="constant"
             )
-        row[0].set(ylabel=label, ylim=(0, None))
+            axes.set_ylim(0)
+        row[0].set(ylabel=label)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=7, frameon=False)
     figure.savefig(path, dpi=90)
 
