@@ -194,3 +194,16 @@ def test_costly_attacks_go_on_only_where_they_find_something():
     masked = ib.audit(Opaque(layer, lambda x: (x * 4096).round() / 4096), data, threat, **quick)
     assert masked.score().searched["square"] > 100 and any("mask" in note for note in masked.notes)
     assert masked.score().robust_error_rate == pytest.approx(exact.robust_error_rate, abs=0.011)
+
+
+def test_pgd_fells_a_label_that_holds_where_the_loss_is_highest():
+    """The loss is highest between the two rivals, where each trails by 0.19. Either alone can lead by 0.1."""
+    layer = nn.Linear(2, 3)
+    layer.weight.data, layer.bias.data = torch.tensor([[0.0, 0], [1, 0], [0, 1]]), torch.tensor([0.9, 0, 0])
+    data = ib.Dataset([[0.0, 0], [-9, 5], [-9, 7]], [0, 2, 2])
+    score = ib.audit(Opaque(layer), data, ib.Threat("l2", 1), attacks="pgd").score()
+    assert score.wrong.tolist() == [True, False, False]
+    highest, fooling = (
+        layer(torch.tensor(x[0]).float()).argmax() for x in (score.adversarial, score.fooling)
+    )
+    assert highest == 0 != fooling

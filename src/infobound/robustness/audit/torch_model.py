@@ -23,6 +23,7 @@ from infobound.robustness.networks.exported import adopt_program, is_exported, l
 from infobound.robustness.networks.foreign.adapted import adapt, output_titles, unadapted
 from infobound.robustness.networks.foreign.first_layer import first_layer
 from infobound.robustness.networks.inputs import checked_logits, has_channels_last, input_dtype, point_shape
+from infobound.robustness.networks.pgd import Logits
 from infobound.robustness.networks.storage import digest, load_network
 from infobound.robustness.points import Points
 from infobound.robustness.threats.threat import Threat
@@ -33,7 +34,7 @@ from infobound.runtime.parallel import spans
 SHARES = {"apgd-ce": 0.25, "apgd-dlr": 0.25, "apgd-t": 0.15, "fab-t": 0.05, "square": 0.05}
 ON_TRIAL = ("fab-t", "square")
 TRIAL = 5  # A trial has this many times fewer steps and queries.
-NEAR_FALLING = 0.2
+NEAR_FALLING, MOST_COPIES = 0.2, 24
 
 
 def as_module(model: Any) -> Callable[..., Any]:
@@ -104,7 +105,9 @@ class AuditedModule(AuditedModel):
         found = autoattack.attack(part, model, x, labels, threat, self.outputs, steps)
         return [images.permute(*back) for images in found]
 
-    def _attack(self, name: str, schedule: Schedule, effort: Effort, chosen: np.ndarray) -> None:
+    def _attack(
+        self, name: str, schedule: Schedule, effort: Effort, chosen: np.ndarray, to_fell: bool = False
+    ) -> None:
         worst = schedule.worst
         x, threat = self._tensor(worst.points.inputs(chosen)), worst.threat
         labels = torch.tensor(worst.codes[chosen], dtype=torch.long, device=self.device)
@@ -120,12 +123,22 @@ class AuditedModule(AuditedModel):
             def rival() -> Tensor:
                 return self._tensor(schedule.pool.rivals(worst.codes[chosen])).to(real)
 
-            rounds = gradients.pgd(self._forward, x.to(real), start, rival, labels, threat, effort)
+            model: Logits = self._forward
+            if to_fell:
+                model, labels = gradients.against_the_leader(model, labels)
+            rounds = gradients.pgd(model, x.to(real), start, rival, labels, threat, effort)
             found = ((..., each) for each in rounds)
         else:
             found = ((..., each) for each in self._autoattack(name, x, labels, threat, effort))
         for rows, points in found:
             worst.offer(name, chosen[rows], points.flatten(1).cpu().double().numpy())
+
+    def _fell(self, schedule: Schedule, chosen: np.ndarray) -> None:
+        """A label that barely holds may fall at one start in ten, so the nearer a point is, the more starts it gets."""
+        ranks = (-schedule.worst.leads[chosen]).argsort().argsort()
+        copies = np.repeat(chosen, np.maximum(1, min(MOST_COPIES, len(chosen) // 2) // (1 + ranks)))
+        for block in spans(len(copies), self.rows):
+            self._attack("pgd", schedule, schedule.effort, copies[block], to_fell=True)
 
     def search(self, schedule: Schedule) -> None:
         worst, effort = schedule.worst, schedule.effort
@@ -144,10 +157,10 @@ class AuditedModule(AuditedModel):
                 )
             else:
                 schedule.run(name, attack, np.flatnonzero(~worst.settled))
-            if (
-                name == "pgd" and not schedule.blind
-            ):  # Fresh starts may yet fell a point that is near falling.
-                schedule.while_it_pays(name, attack, worst.standing, NEAR_FALLING)
+            if name == "pgd":
+                schedule.while_it_pays(
+                    name, functools.partial(self._fell, schedule), worst.standing, NEAR_FALLING
+                )
         self.searches_by_scores = "square" in schedule.searched and shape[1] == shape[2]
 
 

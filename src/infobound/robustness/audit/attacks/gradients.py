@@ -32,6 +32,19 @@ def pgd(
         yield explore(model, x, itertools.chain([first], rivals), labels, threat, effort.steps)
 
 
+def against_the_leader(model: Logits, labels: Tensor) -> tuple[Logits, Tensor]:
+    """A model of two classes, each row's own and whichever other leads, and the labels for it.
+
+    The loss of many classes spreads an attack over the rivals, but a label falls to one of them.
+    """
+
+    def two_classes(points: Tensor) -> Tensor:
+        logits, column = model(points), labels[:, None]
+        return torch.cat([logits.gather(1, column), logits.scatter(1, column, -torch.inf).amax(1, True)], 1)
+
+    return two_classes, torch.zeros_like(labels)
+
+
 def frank_wolfe(
     model: Logits,
     x: Tensor,
