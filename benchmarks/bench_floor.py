@@ -177,31 +177,9 @@ def large_cases(quick):
         )
 
 
-def random_images(count):
-    return np.random.default_rng(0).integers(256, size=(2, count, 3072), dtype=np.uint8)
-
-
-def on_a_gpu(quick):
-    import torch
-
-    for what, make, arguments, epsilon in (
-        ("random images of 3,072 bytes", random_images, (10_000,), 11),
-        ("random images of 3,072 bytes", random_images, (50_000,), 11),
-        ("points in 64 dimensions", gaussians, (200_000, 1), 3.8),
-    ) * (torch.cuda.is_available() and not quick):
-        data, threat = as_dataset(*make(*arguments)), ib.Threat("l2", epsilon)
-        peer, expected = best_time(lambda data=data, threat=threat: ib.loss_floor(data, threat), 3)
-        with ib.computing(device="cuda"):
-            seconds, floor = best_time(lambda data=data, threat=threat: ib.loss_floor(data, threat), 3)
-        assert floor.conflicts == expected.conflicts and np.array_equal(floor.q, expected.q)
-        job, remark = f"Floor on a GPU, {arguments[0]:,} {what} a side", f"{floor.conflicts:,} conflicts"
-        yield Row(job, Cost(seconds), "all cores", peer, 4, remark)
-
-
 def rows(quick):
     count = 200 if quick else 5000
     yield from against_scipy(count)
     yield from against_cdist(count)
     yield from other_shapes(count)
     yield from large_cases(quick)
-    yield from on_a_gpu(quick)

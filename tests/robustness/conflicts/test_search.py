@@ -5,7 +5,6 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-import torch
 from oracles import floor as oracle
 from oracles.floor import LENGTHS
 from scipy.spatial.distance import cdist
@@ -35,17 +34,6 @@ KINDS = {
 }
 
 
-@pytest.fixture(
-    params=[*LENGTHS, "l2 on cpu", pytest.param("l2 on cuda", marks=pytest.mark.gpu)], name="norm"
-)
-def norm_on_a_device(request):
-    norm, _, device = request.param.partition(" on ")
-    if device == "cuda" and not torch.cuda.is_available():
-        pytest.skip("no GPU")
-    with ib.computing(device=device or None):
-        yield norm
-
-
 def row_pairs(points, graph):
     blocks = (np.sort(points.rows[np.array(block)], axis=0).T.tolist() for block in graph.edges())
     return {tuple(pair) for block in blocks for pair in block}
@@ -61,6 +49,7 @@ def radii_at_ties(measured, norm):
     return sorted(radii)
 
 
+@pytest.mark.parametrize("norm", LENGTHS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_conflicts_are_exact(kind, norm):
     x, y = oracle.clouds(len(kind), count=14, classes=3, width=5, spread=0.3)
@@ -78,11 +67,11 @@ def test_conflicts_are_exact(kind, norm):
     assert floor.conflicts.tolist() == list(map(len, expected))
 
 
+@pytest.mark.parametrize("norm", LENGTHS)
 @pytest.mark.parametrize("dtype", [np.uint8, np.int16])
 @pytest.mark.parametrize("classes", [2, 3, 40])
 def test_many_tiles_of_wide_points(monkeypatch, norm, dtype, classes):
     monkeypatch.setattr(search, "TILE", (48, 128))
-    monkeypatch.setattr(search, "REMOTE_TILE", (48, 128))
     random = np.random.default_rng(classes)
     y = np.sort(random.integers(classes, size=333))
     x = (random.integers(256, size=(333, 300)) * random.random((333, 1))).astype(dtype)
@@ -178,22 +167,6 @@ def test_a_dense_graph_in_order_of_degree_keeps_each_points_own_answer(monkeypat
     np.testing.assert_array_equal(ordered.q, plain.q)
     assert ordered.error_rate == pytest.approx(plain.error_rate, abs=1e-12)
     assert ordered.guarantee == "exact"
-
-
-@pytest.mark.parametrize("groups", [1, 5])
-def test_groups_and_later_passes_leave_out_the_right_pairs(monkeypatch, norm, groups):
-    monkeypatch.setattr(search, "REMOTE_TILE", (48, 128))
-    random = np.random.default_rng(groups)
-    x, y, group = random.normal(size=(600, 3)), np.arange(600) % 3, random.integers(groups, size=600)
-    data, threat = ib.Dataset(x, y, text={"group": group.astype(str)}), ib.Threat(norm, 0.4)
-    distances = cdist(x, x, METRICS[norm].removeprefix("sq"))
-    distances[(y[:, None] >= y) | (group[:, None] != group)] = np.inf
-    expected = ib.graph_floor(np.argwhere(distances <= 0.8), labels=y)
-    monkeypatch.setattr(search, "GRAPH_WORDS", 200)
-    floor = ib.loss_floor(data, threat, order=2)
-    assert floor.conflicts == expected.conflicts
-    assert floor.cross_entropy == pytest.approx(expected.cross_entropy, abs=1e-12)
-    assert 2 * floor.first_conflict.epsilon == pytest.approx(distances.min())
 
 
 def test_ctrl_c_in_a_later_round_leaves_a_true_bound(monkeypatch):

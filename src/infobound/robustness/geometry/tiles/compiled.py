@@ -65,16 +65,12 @@ class CompiledFrame(Frame):
         return max(0.0, kernels.measure_pair(x, first, x, second, self.reduction, self.unit))
 
     def compare(self, tile: Tile, bits: np.ndarray) -> Nearest:
-        return self.decide(self.rough(tile, self.limits(tile.reaches)[0]), tile, bits)
-
-    def decide(self, rough: np.ndarray, tile: Tile, bits: np.ndarray) -> Nearest:
-        """As `compare`, given the tile's entries in float32."""
         left, right, (limits, margins) = tile.left, tile.right, self.limits(tile.reaches)
         right_ranks = np.zeros(bits.shape[2] * LANES, np.float32)
         right_ranks[: len(right.x)] = tile.right_ranks
         sides = left.x, left.bounds, tile.left_ranks, tile.first_columns, right.x, right.bounds, right_ranks
         rule = self.reduction, self.unit, limits, margins
-        return kernels.decide_tile(rough, sides, tile.groups, rule, tile.nearest, bits)
+        return kernels.decide_tile(self.rough(tile, limits), sides, tile.groups, rule, tile.nearest, bits)
 
 
 def fill_in_parts(fill: Callable[[slice], None], x: np.ndarray) -> None:

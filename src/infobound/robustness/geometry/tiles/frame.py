@@ -68,15 +68,6 @@ class Tile(NamedTuple):
     nearest: float
     groups: tuple[np.ndarray, np.ndarray]
 
-    def of_rows(self, rows: np.ndarray) -> "Tile":
-        """The tile of some of its rows, by increasing positions."""
-        return self._replace(
-            left=self.left.rows(rows),
-            first_columns=self.first_columns[rows],
-            left_ranks=self.left_ranks[rows],
-            groups=(self.groups[0][rows], self.groups[1]) if len(self.groups[0]) else self.groups,
-        )
-
 
 class Frame:
     """Compares tiles by a norm's own `size`, which suits any norm. Subclasses are faster for one each.

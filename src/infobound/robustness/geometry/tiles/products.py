@@ -11,7 +11,7 @@ from infobound.robustness.geometry.tiles import kernels
 from infobound.robustness.geometry.tiles.compiled import ROUNDING, CompiledFrame, fill_in_parts
 from infobound.robustness.geometry.tiles.frame import Frame, Tile
 from infobound.robustness.points import Points
-from infobound.runtime.parallel import resources, single_threaded_blas
+from infobound.runtime.parallel import single_threaded_blas
 from infobound.runtime.products import product
 
 DIRECTIONS = 48
@@ -28,10 +28,6 @@ class ProductFrame(CompiledFrame):
     reduction, power = kernels.SQUARES, 2
 
     def projected(self, points: Points, reaches: Sequence[Fraction]) -> Frame:
-        if (device := resources().device) is not None:
-            from infobound.robustness.geometry.tiles.device import DeviceFrame
-
-            return DeviceFrame(self, device)
         if points.x.shape[1] not in WIDTHS or points.cross_pairs < MIN_PAIRS:
             return self
         step, frame = len(points) // PILOT_POINTS + 1, copy.copy(self)
