@@ -27,7 +27,7 @@ COMMANDS = {
     "floor_linf": "floor points.npz --norm linf --epsilon 0.3,0.6 --classes 0,1 --certificate linf.npz",
     "floor_l1": "floor points.npz --norm l1 --epsilon 1 --certificate l1.npz --soft-labels soft_labels.csv",
     "floor_graph": "floor points.npz --graph edges.npy --certificate graph.npz",
-    "floor_features": "floor points.npz --norm linf --epsilon 1 --fixed 0 --feature-budgets 1=2 --certificate each.npz",
+    "floor_features": "floor points.npz --norm linf --epsilon 1 --fixed 0 --feature-budgets 1=2 --certificate own.npz",
     "floor_angle": "floor points.npz --norm angle --epsilon 0.3 --certificate angle.npz",
     "evaluate": "evaluate traces.h5 --target 'hw(sbox(plaintext[0] ^ key[0]))' --model pooled",
     "ttest": "ttest traces.h5 --target 'sbox(plaintext[0] ^ key[0]) & 1'",
@@ -37,7 +37,19 @@ COMMANDS = {
     "train": "train points.npz --epsilon 0.2 --architecture linear --epochs 2 --method clipped -o network.pt",
     "audit": "audit network.pt points.npz --attack pgd --steps 5",
 }
-MODELS = ["auto", "pairs", "pooled", "gaussian", "diagonal", "bits", "lr1", "lr2", "mlp:3x2", "histogram", "histogram:4"]
+MODELS = [
+    "auto",
+    "pairs",
+    "pooled",
+    "gaussian",
+    "diagonal",
+    "bits",
+    "lr1",
+    "lr2",
+    "mlp:3x2",
+    "histogram",
+    "histogram:4",
+]
 
 
 def write_models(x, y):

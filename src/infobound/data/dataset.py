@@ -44,8 +44,9 @@ class Dataset:
     columns: a name for each value of a row, by which a `Threat` can choose features. For a source, the
         columns to use; by default its images or vectors, or else all but the labels.
     text: a table's columns of text, by name. A floor holds them fixed.
+    files, notes: where the data came from, and what results should say about it.
 
-    >>> Dataset([[0.5, 1], [2, 3]], ["cat", "dog"], columns=["height", "age"])
+    >>> ib.Dataset([[0.5, 1], [2, 3]], ["cat", "dog"], columns=["height", "age"])
     <Dataset of 2 x 2 float64; targets: y>
     """
 

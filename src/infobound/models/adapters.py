@@ -20,7 +20,14 @@ _ONE_AT_A_TIME = threading.RLock()
 def as_model(model: Any, **options: Any) -> Model:
     """Wrap a scikit-learn classifier or a torch module. Our own models, and their names, work too.
 
+    model: has `fit` and `predict_proba`, or maps traces x samples to traces x classes.
     options: for a torch module: epochs (20; 0 scores it as it is), batch_size, learning_rate and seed.
+
+    Returns a `Model`.
+
+    >>> import torch
+    >>> ib.as_model(torch.nn.Linear(1, 4), epochs=5).name
+    'Linear'
     """
     if isinstance(model, str):
         model = model_named(model)

@@ -47,6 +47,15 @@ class MLP(Model, stored_as="MLP"):
     the best weights seen. With `epochs`, it trains for exactly that long on all traces instead.
 
     Where the labels are words, classes share output weights through their bits and their Hamming weight.
+
+    batch_size: by default 32 to 1,024 traces, more as there are more.
+    learning_rate: Adam's, at first. It is lowered for over 20 samples.
+    seed: of the first weights, and of the order of the traces.
+
+    >>> traces = ib.Simulation(bits=2, snr=4).sample(2000)
+    >>> model = ib.MLP(hidden=(8,), epochs=5).fit(traces.x, traces.y)
+    >>> model.information(traces.x, traces.y).value > 0.5
+    True
     """
 
     stored = Model.stored | entries("features_", "layers_")

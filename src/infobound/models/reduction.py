@@ -28,7 +28,15 @@ from infobound.statistics.scoring import Scores
 
 
 class Reduced(Model, stored_as="Reduced"):
-    """`model` on the first `components` directions of a PCA or an LDA. It is anything that `as_model` takes."""
+    """`model` on the first `components` directions of a PCA or an LDA. It is anything that `as_model` takes.
+
+    method: "pca" or "lda".
+
+    >>> traces = ib.Simulation(bits=2, snr=4).sample(2000)
+    >>> model = ib.Reduced("pooled", "lda", 1).fit(traces.x, traces.y)
+    >>> model.information(traces.x, traces.y).value > 0.5
+    True
+    """
 
     stored = Model.stored | entries("mean_", "directions_", "fitted_")
 

@@ -43,7 +43,16 @@ def model_names() -> str:
 
 
 def model_named(name: str, seed: int = 0) -> "Model":
-    """The unfitted model that `--model` takes this name for, such as "pooled", "lr2" or "mlp:200x100"."""
+    """The unfitted model that `--model` takes this name for, such as "pooled", "lr2" or "mlp:200x100".
+
+    name: in any letter case.
+    seed: for a model that draws random numbers.
+
+    Returns a `Model`.
+
+    >>> ib.model_named("lr2")
+    LogisticRegression(degree=2, certify=True)
+    """
     for kind in map(pkgutil.resolve_name, MODELS):
         if (model := kind.named(str(name).strip().lower(), seed)) is not None:
             return model
@@ -51,7 +60,17 @@ def model_named(name: str, seed: int = 0) -> "Model":
 
 
 def load_model(path: PathLike) -> "Model":
-    """Read a model that `model.save` wrote."""
+    """Read a model that `model.save` wrote.
+
+    path: its .npz file.
+
+    Returns the fitted `Model`.
+
+    >>> traces = ib.Simulation(bits=2, snr=4).sample(2000)
+    >>> ib.GaussianTemplates().fit(traces.x, traces.y).save("model.npz")
+    >>> ib.load_model("model.npz").predict_proba(traces.x[:5]).shape
+    (5, 4)
+    """
     from infobound.models.storage import read_model
 
     for kind in MODELS:

@@ -23,6 +23,11 @@ class ShareWise(Model, stored_as="ShareWise"):
     The shares are Boolean, or add up modulo some number. Which of these is told from their values.
 
     That model is anything that `as_model` takes. By default it is `auto`, which chooses its own samples.
+
+    >>> device = ib.Simulation(bits=2, shares=2, snr=10)
+    >>> bounds = ib.information_bounds(device.sample(3000), ib.ShareWise(), shares=["shares"])
+    >>> abs(bounds.pi.value - device.mutual_information()) < 0.05
+    True
     """
 
     stored = Model.stored | entries("by_weight_", "modulus_", "signs_", "values_", "columns_", "models_")

@@ -66,7 +66,7 @@ def sharing_of(shares: np.ndarray, labels: np.ndarray, name: str = "The target")
             return sharing
     raise DataError(
         f"{name} is neither the XOR of its shares, nor their sum or difference modulo some number, nor the Hamming "
-        "weight of these. Name every share: for one mask, --share 'VALUE ^ MASK' --share 'MASK'."
+        'weight of these. Name every share: for one mask, --share "VALUE ^ MASK" --share "MASK".'
     )
 
 

@@ -33,7 +33,15 @@ NAMES_IN_ALT_TEXT = 8
 
 
 def write_report(results: Result | Iterable[Result], path: PathLike, title: str | None = None) -> None:
-    """Write one page that needs no other file and no network."""
+    """Writes one page that needs no other file and no network.
+
+    results: one or several.
+    path: the HTML file.
+    title: by default that of the one result.
+
+    >>> floor = ib.loss_floor(ib.Dataset([[0.0], [1.0], [5.0], [9.0]], [0, 1, 0, 1]), ib.Threat("l2", 0.5))
+    >>> ib.write_report([floor], "report.html", title="Four points")
+    """
     led = len(given := as_list(results)) == 1 and bool(given[0].parts)
     results = with_parts(given)
     check_output(path, input_files(results))

@@ -60,7 +60,16 @@ def plot_result(result: Result, path: PathLike | None = None) -> Figure:
 
 
 def plot_results(results: Result | Iterable[Result], path: PathLike | None = None) -> Figure:
-    """Draw the charts of several results in one figure."""
+    """Draw the charts of several results in one figure.
+
+    results: one or several.
+    path: a PNG, SVG or PDF file to write, if any.
+
+    Returns the matplotlib `Figure`.
+
+    >>> traces = ib.Simulation(bits=2, snr=4).sample(2000)
+    >>> figure = ib.plot_results([ib.snr(traces)], "snr.png")
+    """
     results = as_list(results)
     suffix = "png" if path is None else Path(path).suffix.lower().removeprefix(".")
     if suffix not in METADATA:

@@ -20,7 +20,14 @@ NUMBER = re.compile(r"[+-]?\d+(\.\d*)?")
 
 
 def write_csv(results: Result | Iterable[Result], path: PathLike) -> None:
-    """Write all tables and limits as one sheet, unrounded. The column "table" tells them apart."""
+    """Writes all tables and limits as one sheet, unrounded. The column "table" tells them apart.
+
+    results: one or several.
+    path: the CSV file.
+
+    >>> floor = ib.loss_floor(ib.Dataset([[0.0], [1.0], [5.0], [9.0]], [0, 1, 0, 1]), ib.Threat("l2", 0.5))
+    >>> ib.write_csv(floor, "floor.csv")
+    """
     results = with_parts(results)
     origin = [("result", 0), ("table", 0)] if len(results) > 1 else [("table", 0)]
     rows: list[dict[tuple[str, int], Any]] = [

@@ -52,7 +52,17 @@ class SavedResult(Result):
 
 
 def load_result(path: PathLike) -> Result:
-    """Read the result that `Result.save` or a command's `--json` wrote."""
+    """Read the result that `Result.save` or a command's `--json` wrote.
+
+    path: a JSON file.
+
+    Returns a `Result` that shows, plots and saves as the original did.
+
+    >>> floor = ib.loss_floor(ib.Dataset([[0.0], [1.0], [5.0], [9.0]], [0, 1, 0, 1]), ib.Threat("l2", 0.5))
+    >>> floor.save("floor.json")
+    >>> ib.load_result("floor.json").conclusion == floor.conclusion
+    True
+    """
     results = load_results(path)
     if len(results) != 1:
         raise DataError(f"{path} holds {len(results)} results. Read them with load_results.")
@@ -60,7 +70,17 @@ def load_result(path: PathLike) -> Result:
 
 
 def load_results(path: PathLike) -> list[Result]:
-    """Read every result in a file: one, or the several of a command such as `demo --json`."""
+    """Read every result in a file: one, or the several of a command such as `demo --json`.
+
+    path: a JSON file.
+
+    Returns a list of results.
+
+    >>> floor = ib.loss_floor(ib.Dataset([[0.0], [1.0], [5.0], [9.0]], [0, 1, 0, 1]), ib.Threat("l2", 0.5))
+    >>> floor.save("floor.json")
+    >>> [result.kind for result in ib.load_results("floor.json")]
+    ['floor']
+    """
     advice = "Save one with a command's --json option, or with Result.save."
     try:
         stored = json.loads(Path(path).read_bytes())

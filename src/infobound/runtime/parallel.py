@@ -63,6 +63,11 @@ def computing(threads: int | None = None, cluster: Any = None, device: str | Non
     threads: how many local threads; all cores by default.
     cluster: a Dask client, a Dask scheduler's address, or a `concurrent.futures.Executor` that can send closures.
     device: a torch device, such as "cuda", for the matrix products and for training.
+
+    >>> traces = ib.Simulation(bits=2, snr=4).sample(2000)
+    >>> with ib.computing(threads=1):
+    ...     ib.snr(traces).values.shape
+    (1, 1)
     """
     threads = None if threads is None else whole("threads", threads, 1)
     outer = resources()

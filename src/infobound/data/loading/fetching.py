@@ -53,11 +53,17 @@ SOURCES = {
 
 
 def fetch(name: str, folder: PathLike | None = None, *, mirror: str | None = None) -> Path:
-    """Download "mnist", "fashion-mnist" or "cifar10", and return the folder that `load` reads.
+    """Download "mnist", "fashion-mnist" or "cifar10".
 
+    name: which of the three.
     folder: where the files go; by default a folder of that name in the user's cache, or in INFOBOUND_CACHE.
     mirror: the address of another folder with the same files. The checksums still apply.
     Files that are there already are verified, and never replaced.
+
+    Returns the folder, which `load` reads.
+
+    >>> ib.load(ib.fetch("mnist")).x.shape
+    (60000, 784)
     """
     known = {known.replace("-", ""): known for known in SOURCES}.get(
         name.lower().replace("-", "").replace("_", "")

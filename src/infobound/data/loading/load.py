@@ -40,6 +40,7 @@ def load(
 ) -> Dataset:
     """Open a file, a folder, a pattern, or several as one set. The values stay on disk until a job reads them.
 
+    paths: one or several.
     x: the array (or a table's columns) that holds the values; not needed for a known layout.
     y: the labels: the name of an array, column or field, a file, or an array.
     target: expressions over the fields, in place of `y`, such as "hw(sbox(plaintext[0] ^ key[0]))".
@@ -54,7 +55,10 @@ def load(
 
     Returns a `Dataset`. Its `describe()` names the arrays or columns that became the values and the labels.
 
-        data = load("capture/", fields={"plaintext": "textin.npy"}, target="hw(plaintext[0])")
+    >>> np.save("traces.npy", np.random.default_rng(0).normal(size=(100, 50)))
+    >>> np.save("textin.npy", np.random.default_rng(1).integers(256, size=(100, 16)))
+    >>> ib.load("traces.npy", fields={"plaintext": "textin.npy"}, target="hw(plaintext[0])")
+    <Dataset of 100 x 50 float64; targets: hw(plaintext[0])>
     """
     if is_source(paths):
         if any(option is not None for option in (rows, split, dtype, width, test, test_rows, test_fields)):

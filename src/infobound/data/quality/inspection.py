@@ -24,8 +24,15 @@ _ROW_OPTIONS = ("rows", "test", "test_rows", "test_fields")
 def inspect(paths: Paths, *, show_secrets: bool = False, **options: Any) -> Inspection:
     """Read all of the data once, and say what it holds, what looks wrong, and what to run next.
 
+    paths: a file, a folder, a pattern, or several.
     options: those of `load`.
     show_secrets: write fields given as hex into the commands. By default a shell variable stands for them.
+
+    Returns an `Inspection`.
+
+    >>> _ = ib.Simulation(aes=True).write("traces.h5", 500)
+    >>> ib.inspect("traces.h5").next_steps[0][1]
+    'infobound bounds traces.h5...'
     """
     spec = part_spec(paths, **{name: options[name] for name in options if name not in _ROW_OPTIONS})
     contents = read_all(spec.paths, outside_fields(spec)[2])

@@ -88,7 +88,9 @@ def rank_bracket(scores: Sequence[Any], key: Sequence[int], accuracy: float = 0.
 
     Returns log2 of the least and of the greatest rank that the key can have. Both are proven.
 
-    >>> low, high = ib.rank_bracket(np.log(posteriors), key)
+    >>> low, high = ib.rank_bracket(np.log([[0.7, 0.3], [0.6, 0.4]]), key=[0, 1])
+    >>> round(2**low), round(2**high)
+    (2, 2)
     """
     positive(accuracy=accuracy)
     parts = [np.asarray(part, np.float64) for part in scores]

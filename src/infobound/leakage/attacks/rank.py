@@ -296,8 +296,10 @@ def key_rank(
 
     Returns a `KeyRank`, with a `ByteRank` for each target and model and, for several key parts, the `full_key`.
 
-    >>> result = ib.key_rank(ib.load("profiling.h5", target="sbox(plaintext ^ key)", test="attack.h5"))
-    >>> result.full_key.traces_measured, result.full_key.log2_rank
+    >>> device = ib.Simulation(aes=True, label="hw")
+    >>> result = ib.key_rank(device.sample(3000), test=device.sample(2000, seed=1))
+    >>> result[0].recovered, result[0].traces_measured < 30
+    (True, True)
     """
     options = Profiling(models, **profiling)
     experiments = whole("experiments", experiments, 1, MAX_EXPERIMENTS)

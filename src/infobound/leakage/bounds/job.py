@@ -80,6 +80,7 @@ def information_bounds(
     independent: the rows are not in the order of their capture, so blocks of one label are no sign of drift.
     seed: of the models that are given by name, and of the folds of independent rows.
     folds: by default 5, or leave-one-out for templates on fixed samples. "auto" and "pairs" always use 5.
+    confidence: the level of each interval.
     effective, hypothetical: also compute the effective PI, and the HI of templates. Neither is used as a limit.
     finite_sample: take the lower limit from a bound that holds for any number of test traces.
     mutual_information: the true MI, if it is known, to get each model's regret.

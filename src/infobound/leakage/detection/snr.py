@@ -174,7 +174,10 @@ def snr(
 
     Returns a `SignalToNoise`, whose `values` is targets x samples.
 
-    >>> ib.snr(ib.Dataset(traces, labels)).values.argmax()
+    >>> traces = ib.Simulation(snr=0.5, noise_samples=99, label="hw").sample(20_000)
+    >>> result = ib.snr(traces)
+    >>> result.values.shape, round(float(result.values.max()), 1)
+    ((1, 100), 0.5)
     """
     require_dataset(data).require_targets()
     columns = named_samples(samples, data.x.shape[1])

@@ -46,6 +46,7 @@ def plan(
     Give `traces` to learn the slack in bits, or `slack` to learn the traces; either may be a list.
 
     classes, dimensions: Q, and the D samples that the model sees.
+    models, confidence: the models to tabulate, and the level of the bounds that have one.
     prior: "uniform", or "binomial" for Hamming weights.
     logit_bound: V, the largest logit of the models that Theorem 5 and Corollary 1 cover.
     trace_norm, weight_norm: R and S, which Corollaries 2 to 4 need.
@@ -54,7 +55,9 @@ def plan(
     resolution, bins: the histogram's bits a sample, or its number of bins in all.
     distance: the Mahalanobis distance between two classes, for Theorem 11.
 
-    >>> plan(classes=9, dimensions=10, slack=0.01, models="pooled").row("pooled", "Thm 7").traces
+    Returns a `Plan`.
+
+    >>> ib.plan(classes=9, dimensions=10, slack=0.01, models="pooled").row("pooled", "Thm 7").traces
     10485
     """
     check_confidence(confidence)

@@ -36,7 +36,11 @@ def align(data: Dataset, window: Align = "auto") -> Dataset:
 
     Returns the dataset with a note on what was done. If anything moved, `x.shifts` has each trace's shift.
 
-    >>> steady = ib.align(data, "1900:2200")
+    >>> rng = np.random.default_rng(0)
+    >>> shape, delays = rng.normal(size=300), rng.integers(-9, 10, 100)
+    >>> traces = np.array([np.roll(shape, delay) for delay in delays]) + 0.1 * rng.normal(size=(100, 300))
+    >>> int(np.ptp(ib.align(ib.Dataset(traces)).x.shifts - delays))
+    0
     """
     moved, test = aligned(data, require_dataset(data).test, window)
     return data if moved is data else moved.replace(test=test)

@@ -18,10 +18,11 @@ class Simulation(Device):
     noise_samples: further samples that hold only noise. The leaking ones are spread evenly among them.
     quantise: the resolution in bits of a converter that spans the signal and 3 noise deviations each side.
     aes: the secret is sbox(plaintext[byte] ^ key[byte]), for random plaintexts.
+    byte: which of the 16 it is.
     key: 16 bytes or their hex text, which implies `aes`. Without it every trace has its own random key.
     label: "value" for the secret, or "hw" for its Hamming weight. The MI is the same.
 
-    >>> device = Simulation(bits=4, shares=2, snr=10)
+    >>> device = ib.Simulation(bits=4, shares=2, snr=10)
     >>> round(device.mutual_information(), 4), device.sample(1000).x.shape
     (0.7002, (1000, 2))
     """

@@ -29,6 +29,11 @@ class Histogram(Model, stored_as="Histogram"):
     bins: equal bins a sample, over its training range without the wild values. By default a sample with at most 256
         values, as from an 8-bit converter, keeps each value as a bin, and any other gets 16 that are equally full.
     smoothing: for predictions, every cell gets so many more traces, spread over the prior. TI uses none.
+
+    >>> traces = ib.Simulation(bits=2, snr=4).sample(2000)
+    >>> model = ib.Histogram(bins=8).fit(traces.x, traces.y)
+    >>> model.information(traces.x, traces.y).value > 0.5
+    True
     """
 
     stored = Model.stored | entries("reweighted_", "edges_", keeps_every_value_="lossless_")

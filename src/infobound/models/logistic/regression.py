@@ -29,12 +29,19 @@ MAX_TAKEUCHI_PARAMETERS = 1500
 class LogisticRegression(Model, stored_as="LogisticRegression"):
     """Logits that are polynomials of `degree` in the samples, fitted by maximum likelihood.
 
+    degree: 1 for linear logits, 2 for quadratic ones, and so on.
+    certify: prove how near the fit is to the best.
+
     After a fit, `gap_` bounds in bits how far the best model of the family can score above this one on the
     training traces. That is what turns TI into an upper limit. With `certify=False` there is neither.
 
     Where classes are separable the best weights are infinite (`separable_`). TI and `gap_` then still belong
     to the unpenalised fit, but predictions come from a fit with one more trace's worth of labels spread over
     all classes, whose weights are finite. An uncertified model always predicts that way.
+
+    >>> traces = ib.Simulation(bits=2, snr=4).sample(2000)
+    >>> ib.LogisticRegression(degree=2).fit(traces.x, traces.y).gap_ < 1e-4
+    True
     """
 
     stored = Model.stored | entries(

@@ -41,11 +41,16 @@ class GaussianTemplates(Model, stored_as="GaussianTemplates"):
 
     covariance: "pooled" (one for all classes), "full" (one a class) or "diagonal" (one diagonal a class).
     means: "free", or "bits" for Schindler's stochastic model, whose means are linear in the label's bits.
-    That needs far fewer traces, and a pooled covariance.
+        That needs far fewer traces, and a pooled covariance.
     pool_below: a class needs more than so many traces for each sample to get a covariance of its own. 1 is the
-    textbook estimator, which is wildly overconfident near that limit.
+        textbook estimator, which is wildly overconfident near that limit.
 
     A class without traces gets the mean of all traces, and one with too few gets the pooled covariance.
+
+    >>> traces = ib.Simulation(bits=2, snr=4).sample(2000)
+    >>> model = ib.GaussianTemplates("full").fit(traces.x, traces.y)
+    >>> model.information(traces.x, traces.y).value > 0.5
+    True
     """
 
     stored = Model.stored | entries(

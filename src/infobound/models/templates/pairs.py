@@ -39,6 +39,10 @@ class PairTemplates(Model, stored_as="PairTemplates"):
 
     It tests every pair of up to 6,000 samples for a product that follows the label's weight, keeps up to 256 that
     stand out from chance, and gives their products to `AutoTemplates`. Without any such pair it is the prior.
+
+    >>> traces = ib.Simulation(bits=2, shares=2, snr=10, noise_samples=30).sample(3000)
+    >>> ib.PairTemplates().fit(traces.x, traces.y).choices()
+    {'pairs': 1}
     """
 
     stored = Model.stored | entries("pairs_", "mean_", "fitted_")

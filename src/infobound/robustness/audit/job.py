@@ -56,6 +56,8 @@ def audit(
     model: what `train` returned or wrote; a torch module, a function or an exported program (or its file) that
         maps x / scale to logits, or to an object with `.logits`; or an object whose `predict_proba` takes flat
         rows of x. Images' channels are moved to the front if the model needs them there.
+    data: the points to attack.
+    classes, per_class: the first `per_class` rows of each of these classes; everything by default.
     threat: one budget or several. For a network from `train`, it and the points default to its training's.
     test: held-out data; by default `data.test`. It gives at most `per_class` points of each class.
     split: what the result calls `data`: "train", or "test" if the model has not seen it.
@@ -69,15 +71,17 @@ def audit(
     model_classes: the class of each output, or the output of each class, as in {"cat": 281}. By default the
         outputs are the audited classes in sorted order, or, when there are more outputs than classes, output
         i is the class i. Outputs of other classes stay in the softmax.
+    batch_size, seed: how many points the model gets at once, and the seed of the searches.
     order, time_limit: for the floor of more than two classes; see `loss_floor`.
 
     The measured loss is a lower estimate: a stronger attack may find more. It cannot be below the floor.
     A linear or max-affine model also gets a certified loss, which no attack can pass.
 
-    >>> import infobound
-    >>> data = Dataset([[0.0], [1.0], [5.0], [9.0]], [0, 1, 0, 1])
-    >>> floor = infobound.loss_floor(data, Threat("l2", 0.5))
-    >>> round(audit(floor.classifier, data, floor.threat).score().robust_cross_entropy, 4)
+    Returns an `Audit`.
+
+    >>> data = ib.Dataset([[0.0], [1.0], [5.0], [9.0]], [0, 1, 0, 1])
+    >>> floor = ib.loss_floor(data, ib.Threat("l2", 0.5))
+    >>> round(ib.audit(floor.classifier, data, floor.threat).score().robust_cross_entropy, 4)
     0.3466
     """
     data, seed = require_dataset(data), whole("seed", seed, 0)

@@ -34,6 +34,16 @@ def verify(
 
     The lower bound is checked from the weighted sets alone, which is quick. With `attained`, a two-class
     certificate's probabilities are also checked against every pair. Raises `CertificateError` if it fails.
+
+    certificate: a floor's, or its file.
+    data: the `Dataset` that the floor was found on.
+    graph, labels: in its place, what `graph_floor` was given.
+
+    Returns a `Verification`.
+
+    >>> data = ib.Dataset([[0.0], [1.0], [5.0], [9.0]], [0, 1, 0, 1])
+    >>> ib.verify(ib.loss_floor(data, ib.Threat("l2", 0.5)).certificate, data).kind
+    'verify'
     """
     data = None if data is None else require_dataset(data)
     claimed = [certificate] if isinstance(certificate, Certificate) else load_certificates(certificate)

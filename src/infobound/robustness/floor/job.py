@@ -75,7 +75,9 @@ def loss_floor(
     growth: also solve a quarter of the points, to tell whether the floor is still rising with the sample size.
     confidence: the level of the limits on the population.
 
-    >>> floor = loss_floor(Dataset([[0.0], [1.0], [5.0], [9.0]], [0, 1, 0, 1]), Threat("l2", 0.5))
+    Returns a `Floor`.
+
+    >>> floor = ib.loss_floor(ib.Dataset([[0.0], [1.0], [5.0], [9.0]], [0, 1, 0, 1]), ib.Threat("l2", 0.5))
     >>> floor.conflicts, round(floor.cross_entropy, 4), floor.error_rate
     (1, 0.3466, 0.25)
     """
@@ -131,10 +133,13 @@ def graph_floor(
     labels: one for each vertex, as an array, a file or a Dataset. Without labels a matrix's rows are class 0
         and its columns are class 1, numbered after the rows.
     weights: one for each vertex, as an array or a file.
+    classes, per_class, confidence: as for `loss_floor`.
 
     Edges say nothing of larger conflict sets, so with more than two classes this is the pairwise bound.
 
-    >>> round(graph_floor([(0, 1), (0, 2), (0, 3)], [0, 1, 1, 1]).cross_entropy, 6)
+    Returns a `Floor`.
+
+    >>> round(ib.graph_floor([(0, 1), (0, 2), (0, 3)], [0, 1, 1, 1]).cross_entropy, 6)
     0.562335
     """
     check_confidence(confidence)

@@ -35,7 +35,12 @@ def gaussian_floor(
     the first `per_class` rows of two `classes`, with a `diagonal` covariance if asked, moved by `shrinkage`
     (0 to 1) towards its mean variance. Without budgets, a grid runs from 0 to where the classes coincide.
 
-    >>> round(gaussian_floor(GaussianPair([1, 0]), Threat("l2", 0.5)).cross_entropy, 4)
+    source: a `GaussianPair` or a `Dataset`.
+    threat: with one budget, several, or none.
+
+    Returns a `GaussianFloor`.
+
+    >>> round(ib.gaussian_floor(ib.GaussianPair([1, 0]), ib.Threat("l2", 0.5)).cross_entropy, 4)
     0.5817
     """
     if isinstance(require_threat(threat).box, tuple):

@@ -23,11 +23,16 @@ LARGEST = 1e100  # Leaves room to square and divide.
 class GaussianPair:
     """One class is N(mean, covariance), with this `probability`. The other is N(other_mean, covariance).
 
+    mean: one number for each dimension.
     covariance: a matrix, which may be singular; one variance for each dimension; or one for all.
     other_mean: -mean by default, as in Bhagoji et al.
     classes: the labels of the other class and of the one at `mean`, in that order.
 
     Each array may also be text such as "1, 0.3; 0.3, 2", or the path of a .npy or text file.
+
+    >>> pair = ib.GaussianPair([1, 0], covariance=[1, 4])
+    >>> round(ib.gaussian_floor(pair, ib.Threat("l2", 0.5)).error_rate, 4)
+    0.3085
     """
 
     mean: np.ndarray

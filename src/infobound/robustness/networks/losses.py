@@ -44,9 +44,19 @@ def adversarial_loss(
 ) -> Tensor:
     """The mean cross-entropy at PGD's worst points (Madry et al. 2018).
 
+    model: a torch module that gives logits.
+    x: rows x any shape, in the units of the budget.
+    threat: one budget, with its box named.
+    steps, step_size: of the attack. See `pgd`.
     labels: the position of each row's class among the logits.
     soft_labels: rows x classes, such as a floor's. They replace the labels in the loss, and the attack then
         works against each soft label's largest class (Bhagoji et al. 2021).
+
+    Returns a scalar tensor in nats, whose gradient trains the model.
+
+    >>> import torch
+    >>> model, x, labels = torch.nn.Linear(4, 2), torch.zeros(8, 4), torch.arange(8) % 2
+    >>> ib.adversarial_loss(model, x, labels, ib.Threat("l2", 0.1)).backward()
     """
     labels = labels.long()
     attacked = labels if soft_labels is None else attacked_class(soft_labels, labels)
@@ -64,7 +74,20 @@ def trades_loss(
     steps: int = 10,
     step_size: float | None = None,
 ) -> Tensor:
-    """The clean cross-entropy, plus `beta` times the largest divergence from it (Zhang et al. 2019)."""
+    """The clean cross-entropy, plus `beta` times the largest divergence from it (Zhang et al. 2019).
+
+    model: a torch module that gives logits.
+    x: rows x any shape, in the units of the budget.
+    threat: one budget, with its box named.
+    steps, step_size: of the attack. See `pgd`.
+    labels: the position of each row's class among the logits.
+
+    Returns a scalar tensor in nats, whose gradient trains the model.
+
+    >>> import torch
+    >>> model, x, labels = torch.nn.Linear(4, 2), torch.zeros(8, 4), torch.arange(8) % 2
+    >>> ib.trades_loss(model, x, labels, ib.Threat("l2", 0.1), beta=6).backward()
+    """
     x, sizes = x.detach(), even_steps(threat, steps, step_size)
     with evaluating(model):
         with torch.no_grad():

@@ -155,8 +155,17 @@ def pgd(
     x: rows x any shape, in the units of the budget.
     threat: one budget. Name the box, as in `Threat("l2", 3, box=(0, 1))`: "auto" does not clip here.
     labels: the position of each row's class among the logits.
+    steps: how many to take.
     step_size: 2.5 epsilon / steps by default.
     random: start from a random point of the ball, drawn from torch's generator.
+
+    Returns a tensor in the shape of `x`.
+
+    >>> import torch
+    >>> model, x, labels = torch.nn.Linear(4, 2), torch.zeros(8, 4), torch.arange(8) % 2
+    >>> worst = ib.pgd(model, x, labels, ib.Threat("linf", 0.25))
+    >>> float((worst - x).abs().max())
+    0.25
     """
     x, sizes = x.detach(), even_steps(threat, steps, step_size)
     with evaluating(model):

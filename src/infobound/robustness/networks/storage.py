@@ -67,6 +67,16 @@ def load_network(path: PathLike, module: nn.Module | None = None) -> Network:
     """Read what `train` wrote, on the CPU and in eval mode.
 
     The file holds no code, so weights that were trained in your own module are loaded into `module`.
+
+    path: the `output` of `train`.
+
+    Returns a torch module.
+
+    >>> import torch
+    >>> data = ib.Dataset([[0.0], [5.0], [1.0], [6.0]], [0, 1, 0, 1])
+    >>> _ = ib.train(data, ib.Threat("l2", 1), "linear", output="network.pt")
+    >>> ib.load_network("network.pt")(torch.tensor([[0.5], [5.5]])).argmax(dim=1).tolist()
+    [0, 1]
     """
     record = read_record(path, "network")
     about = record["about"]

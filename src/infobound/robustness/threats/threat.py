@@ -32,14 +32,15 @@ class Threat:
     box: (low, high), or None. "auto" means [0, 1] for images and for data at scale 255, and None otherwise.
         For each feature: {"age": (18, 90)}, or (lows, highs). That sets `feature_boxes`.
     fixed: the features that cannot change: names, positions, or a mask in the shape of a point.
+    feature_boxes: the boxes of single features, which `box` sets.
     feature_budgets: {"age": 2}, or one number a feature. A feature's change counts divided by its number,
         which is 1 unless given: under linf it may move by that times epsilon. 0 holds it fixed.
 
     Only `loss_floor` and `verify` take l0, angles, or anything that is set for each feature.
 
-    >>> Threat("linf", 8 / 255).epsilon
+    >>> ib.Threat("linf", 8 / 255).epsilon
     Fraction(8, 255)
-    >>> Threat("linf", 1, fixed=["height"], feature_budgets={"age": 2, "income": 500}).fixed
+    >>> ib.Threat("linf", 1, fixed=["height"], feature_budgets={"age": 2, "income": 500}).fixed
     ('height',)
     """
 

@@ -40,6 +40,7 @@ def train(
 ) -> Training:
     """Train a classifier against `threat` (Bhagoji et al. 2021).
 
+    data, threat: the points, and one budget.
     architecture: "linear", "max-affine", "mlp", "cnn", "resnet18", "resnet50", "resnet101", or a torch module
         that maps x / scale to one logit for each class in sorted order, which is trained in place. The default
         is "cnn" for images and "mlp" for other data. The first two need no attack and have a certified loss.
@@ -51,12 +52,13 @@ def train(
         from it, and removes it at the end.
     checkpoint_every: seconds between checkpoints. By default 1, or more if writing would take over 5%.
     order, time_limit: for the floor behind the soft labels of more than two classes; see `loss_floor`.
+    seed: of the first weights, the order of the points and the attack.
     settings: the fields of `Recipe`, such as method ("hard", "soft", "clipped" or "trades") and epochs.
 
     Returns the network with its losses. Outside the presets it is no worse than a constant on these points.
 
-    >>> data = Dataset([[0.0], [1.0], [2.0], [3.0]], [0, 1, 0, 1])
-    >>> training = train(data, Threat("l2", 1), "linear")
+    >>> data = ib.Dataset([[0.0], [1.0], [2.0], [3.0]], [0, 1, 0, 1])
+    >>> training = ib.train(data, ib.Threat("l2", 1), "linear")
     >>> training.hopeless, round(training.loss, 4)
     (True, 0.6931)
     """

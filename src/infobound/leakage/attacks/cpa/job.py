@@ -131,7 +131,7 @@ def _candidates(data: Dataset, target: str | Sequence[str] | None) -> list[list[
     ]
     if not usual:
         raise DataError(
-            "Correlation needs a target that reads one key part, such as --target 'hw(sbox(plaintext ^ key))'. "
+            'Correlation needs a target that reads one key part, such as --target "hw(sbox(plaintext ^ key))". '
             "The data need not have the key. Without a target, it needs a 16-byte plaintext or ciphertext of AES."
         )
     return [aims_of(data, [text]) for text in usual]
@@ -180,8 +180,10 @@ def cpa(
 
     Returns `Correlations`, with a `PartGuess` for each target.
 
-    >>> result = ib.cpa(ib.load("traces.h5"), "hw(sbox(plaintext ^ key))")
-    >>> bytes(result.best_guesses).hex(), result[0].found
+    >>> traces = ib.Simulation(key="2b" * 16, label="hw").sample(500)
+    >>> result = ib.cpa(traces, "hw(sbox(plaintext[0] ^ key[0]))")
+    >>> hex(result[0].best_guess), result[0].found
+    ('0x2b', True)
     """
     experiments = whole("experiments", experiments, 0, MAX_EXPERIMENTS)
     check_confidence(confidence, 0.5)

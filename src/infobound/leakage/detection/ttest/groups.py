@@ -30,7 +30,7 @@ def with_groups(data: Dataset) -> Dataset:
     raise DataError(
         f"A t-test compares two groups, but {problem}. Name labels of two values (--y), add the plaintexts of a "
         "fixed-against-random capture (--field plaintext=FILE), or give one bit as the target, such as "
-        "--target 'sbox(plaintext[0] ^ key[0]) & 1'."
+        '--target "sbox(plaintext[0] ^ key[0]) & 1".'
     )
 
 

@@ -151,8 +151,12 @@ def ttest(
 
     Returns a `TTest`, whose `values` is orders x samples of t, for the first group less the second.
 
-    >>> result = ib.ttest(ib.Dataset(traces, is_fixed), order=2)
-    >>> result.leaks, result[2].max_t, result[2].samples
+    >>> rng = np.random.default_rng(0)
+    >>> fixed, traces = rng.integers(2, size=5000), rng.normal(size=(5000, 30))
+    >>> traces[:, 7] *= 1 + fixed / 2
+    >>> result = ib.ttest(ib.Dataset(traces, fixed), order=2)
+    >>> result[1].leaks, result[2].samples.tolist()
+    (False, [7])
     """
     order = whole("order", order, 1, MAX_ORDER)
     check_confidence(confidence, 0.5)
