@@ -27,7 +27,7 @@ COMMANDS = {
     "floor_linf": "floor points.npz --norm linf --epsilon 0.3,0.6 --classes 0,1 --certificate linf.npz",
     "floor_l1": "floor points.npz --norm l1 --epsilon 1 --certificate l1.npz --soft-labels soft_labels.csv",
     "floor_graph": "floor points.npz --graph edges.npy --certificate graph.npz",
-    "floor_features": "floor points.npz --norm linf --epsilon 1 --fixed 0 --feature-budgets 1=2 --certificate own.npz",
+    "floor_fixed": "floor points.npz --norm linf --epsilon 1 --fixed 0 --feature-budgets 1=2 --certificate f.npz",
     "floor_angle": "floor points.npz --norm angle --epsilon 0.3 --certificate angle.npz",
     "evaluate": "evaluate traces.h5 --target 'hw(sbox(plaintext[0] ^ key[0]))' --model pooled",
     "ttest": "ttest traces.h5 --target 'sbox(plaintext[0] ^ key[0]) & 1'",
