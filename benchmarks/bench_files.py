@@ -12,7 +12,8 @@ from harness import Cost, Row, best_time, run_command
 import infobound as ib
 
 ALLOWED_BYTES = 1_500_000_000
-JOBS = ["bounds", "snr", "bounds --model mlp", "curve"]
+PLAIN = "--model pooled --model lr1"
+JOBS = ["bounds", f"bounds {PLAIN}", "snr", f"curve {PLAIN}"]
 
 
 def from_the_disk(job, path):
@@ -21,7 +22,7 @@ def from_the_disk(job, path):
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)  # Drops it from the page cache.
         return run_command(f"{job} {path}")
 
-    return Cost(*best_time(run, 2, 60))
+    return Cost(*best_time(run, 2, 12))
 
 
 def all_spare_memory():
@@ -37,7 +38,7 @@ def compare(jobs, rows, samples, crowded):
     size = paths[1].stat().st_size
 
     def row(job, how):
-        run_command(f"{job} {paths[0]}")  # Compiles what it needs.
+        run_command(f"{job} {paths[0]} --rows 0:20000" if rows > 20_000 else f"{job} {paths[0]}")  # Compiles what it needs.
         small, large = (from_the_disk(job, path) for path in paths)
         what = f"`{job}`, {size / 1e9:.2g} GB ({10 * rows:,} x {samples:,}), {how}"
         remark = f"{large.seconds / small.seconds:.1f}x the time" + ", over 1 GB: **missed**" * (
@@ -45,11 +46,10 @@ def compare(jobs, rows, samples, crowded):
         )
         return Row(what, large, "a tenth of the rows", small.seconds, 1 / 11, remark)
 
-    yield row(jobs[0], "cached once read")
-    if crowded:
-        held = all_spare_memory()
-        yield from (row(job, f"{ALLOWED_BYTES / 1e9} GB of memory free") for job in jobs)
-        del held
+    held = all_spare_memory() if crowded else None
+    how = f"{ALLOWED_BYTES / 1e9} GB of memory free" if crowded else "cached once read"
+    yield from (row(job, how) for job in jobs)
+    del held
 
 
 def rows(quick):

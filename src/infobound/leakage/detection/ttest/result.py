@@ -50,6 +50,7 @@ class TTest(Result):
     """`values` is orders x samples of t, and `pair_values` samples x samples. `result[2]` is the verdict on order 2.
 
     doubt: why a difference cannot be told from an artefact of the capture, if so.
+    aligned, left_out: whether the traces were aligned, and what screening took from one group alone.
     timing: |t| of the shifts that alignment took out, if they differ between the groups.
     """
 
