@@ -121,3 +121,13 @@ def test_a_simulation_loads_with_its_fields_and_its_description(path):
     assert (described["format"], described["rows"]) == (1, len(data))
     assert described["mi"]["value"] == pytest.approx(device.mutual_information())
     np.testing.assert_array_equal(data.evaluate(device.expression)[0].values, data.y)
+
+
+@pytest.mark.parametrize(("name", "result"), [("f", "floor_fixed"), ("angle", "floor_angle")])
+def test_a_certificate_of_format_2_proves_what_it_did(name, result):
+    folder = HERE / "0.3.0"
+    checked = ib.verify(folder / f"{name}.npz", ib.load(folder / "points.npz")).records()
+    floors = ib.load_result(folder / f"results/{result}.json").records()
+    assert [row["cross_entropy"] for row in checked] == pytest.approx(
+        [row["cross_entropy"] for row in floors]
+    )
