@@ -363,3 +363,27 @@ def test_a_key_that_the_test_traces_take_over_is_noted(lab):
         in ib.load("shards", test="columns.mat", **options).test.notes[-1]
     )
     assert not any("assumed" in note for note in ib.load("shards", test="soft.h5", **options).test.notes)
+
+
+def test_a_counter_in_hex_loses_no_trace(tmp_path):
+    x = np.random.default_rng(0).normal(size=(24, 50))
+    for number, trace in enumerate(x):
+        np.save(tmp_path / f"trace_{number:04x}.npy", trace)
+    np.testing.assert_array_equal(ib.load(tmp_path).x.read(), x)
+
+
+def test_a_file_a_trace_with_decimal_commas(tmp_path):
+    x = np.random.default_rng(0).normal(size=(6, 50)).round(4)
+    for number, trace in enumerate(x):
+        (tmp_path / f"t{number}.csv").write_text(
+            "".join(f"{value:.4f}\n" for value in trace).replace(".", ",")
+        )
+    np.testing.assert_allclose(ib.load(tmp_path).x.read(), x, rtol=1e-6)
+
+
+def test_dates_with_the_year_last_are_not_matched_with_rows(tmp_path):
+    for day in "31122026", "01012027":
+        for hour in range(10, 16):
+            np.save(tmp_path / f"tr_{day}_{hour}0000.npy", np.arange(50.0) * hour)
+    with pytest.raises(ib.DataError, match="no running number"):
+        ib.load(tmp_path, fields={"plaintext": np.zeros((12, 16), "u1")})

@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import re
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from pathlib import Path
@@ -63,6 +64,15 @@ def _fit(path: Path, separator: str) -> float:
     return share if separator != " " or share > 0.5 else -1
 
 
+def _is_one_column(path: Path) -> bool:
+    """Of decimal commas. Two columns of whole numbers would hold neither "-0,5" nor "1,005"."""
+    with closing(_lines(path, ",")) as lines:
+        rows = [",".join(cells).strip() for _, cells in first_lines(lines) if filled(cells)][1:]
+    return all(re.fullmatch(r"[-+]?\d+(,\d+([eE][-+]?\d+)?)?", row) for row in rows) and any(
+        re.match(r"-0,|.*,0\d\d", row) for row in rows
+    )
+
+
 def read(path: Path) -> Contents:
     with reading(path, "a table"):
         fits = {separator: _fit(path, separator) for separator in SEPARATORS}
@@ -70,5 +80,7 @@ def read(path: Path) -> Contents:
         separator = next((s for s in SEPARATORS[:2] if fits[s] > 0), max(fits, key=fits.__getitem__))
         if fits[separator] < 0:
             separator = ","
+        elif separator == "," and _is_one_column(path):
+            separator = ";"
         with closing(_lines(path, separator)) as lines:
             return read_table(lines, "TSV" if separator == "\t" else "CSV", path, ".,"[separator == ";"])

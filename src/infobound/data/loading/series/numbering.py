@@ -15,6 +15,8 @@ _HEX = rf"(?<![0-9a-z])(?:0x)?[0-9a-f]{{{HEX_DIGITS},}}(?![0-9a-z])"
 # A channel's number tells series apart, as in "ch1_0007" and LeCroy's "C1Trace00007".
 _CHANNEL = r"(?<![0-9a-z])(?:(?:ch|chan|channel)[ _]?[0-9]{1,2}(?![0-9])|c[0-9](?=[-_ a-z]+[0-9]))"
 _PIECES = re.compile(rf"({_HEX}|[0-9]+)|({_CHANNEL})", re.IGNORECASE)
+_HEX_COUNTER = re.compile(r"(.*[-_ ])([0-9a-f]{2,8})((?:\.\w+)?)", re.IGNORECASE)
+_YEAR_LAST = re.compile(r"(?<!\d)[0-3]\d[-_.]?[0-3]\d[-_.]?20\d\d(?!\d)")
 _TAG = re.compile(r"([a-z]+)([=_-])\Z", re.IGNORECASE)
 _SHORT_TAGS = {"k": "key", "m": "plaintext", "p": "plaintext", "c": "ciphertext"}
 
@@ -48,6 +50,10 @@ class Series:
 
     @property
     def is_numbered(self) -> bool:
+        """Dates with the year last do not sort, and may have the day or the month first."""
+        dates = [_YEAR_LAST.search(name) for name in self.members]
+        if all(dates) and len({date[0] for date in dates if date}) > 1:
+            return any(_is_running(list(map(int, column))) for column in self.columns if not _is_hex(column))
         return not all(_is_constant(column) or _is_hex(column) for column in self.columns)
 
     def fields(self) -> dict[str, np.ndarray]:
@@ -85,23 +91,44 @@ def _is_hex(column: Sequence[str]) -> bool:
     return len(column[0]) >= 2 * HEX_DIGITS or not "".join(column).isdecimal()
 
 
+def _is_running(numbers: list[int]) -> bool:
+    return len(set(numbers)) == len(numbers) > 2 and max(numbers) - min(numbers) < 2 * len(numbers)
+
+
 def _in_order(members: list[str], rows: list[list[str]]) -> Series:
     words = tuple(_PIECES.sub(lambda piece: piece[2] or "\0", members[0].replace("\0", "")).split("\0"))
     columns = [column for column in zip(*rows, strict=True) if column[0] is not None]
     keys = [list(map(int, column)) for column in columns if not _is_hex(column)]
     # A running number says more than a date or a class in front of it.
-    running = [key for key in keys if len(set(key)) == len(key) > 2 and max(key) - min(key) < 2 * len(key)]
+    running = [key for key in keys if _is_running(key)]
     places = [entry[-1] for entry in sorted(zip(*running[:1], *keys, members, range(len(rows)), strict=True))]
     ordered: list[Sequence[str]] = [[column[place] for place in places] for column in columns]
     return Series([members[place] for place in places], words, ordered)
 
 
+def _counted_in_hex(held: Iterable[str]) -> list[Series]:
+    """As in "trace_0009", "trace_000a", whose letters would otherwise start other series."""
+    groups: defaultdict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+    for match in filter(None, map(_HEX_COUNTER.fullmatch, held)):
+        groups[match[1], match[3]][match[0]] = match[2]
+    found = []
+    for words, digits in groups.items():
+        numbers, members = zip(*sorted((int(text, 16), name) for name, text in digits.items()), strict=True)
+        mixed = len(set(map(str.isdecimal, digits.values()))) == 2
+        if mixed and len(numbers) > 10 and numbers[-1] - numbers[0] < 2 * len(numbers):
+            found.append(Series(list(members), words, [list(map(str, numbers))]))
+    return found
+
+
 def series_in(held: Iterable[str]) -> list[Series]:
     """The names by what they share. One that is like no other is a series of one."""
     groups: defaultdict[tuple[str, ...], tuple[list[str], list[list[str]]]] = defaultdict(lambda: ([], []))
-    for name in held:
+    held = list(held)
+    in_hex = _counted_in_hex(held)
+    taken = {name for series in in_hex for name in series.members}
+    for name in itertools.filterfalse(taken.__contains__, held):
         parts = _PIECES.split(name)  # A word, then a number or a channel, and so on.
         members, rows = groups[(*parts[::3], *parts[2::3])]
         members.append(name)
         rows.append(parts[1::3])
-    return [_in_order(members, rows) for members, rows in groups.values()]
+    return in_hex + [_in_order(members, rows) for members, rows in groups.values()]
