@@ -74,12 +74,28 @@ def _read(data: Dataset, rows: list[np.ndarray], threat: Threat) -> tuple[np.nda
     return points.inputs(), labels[order][points.positions]
 
 
+def _keys(x: np.ndarray) -> np.ndarray:
+    return np.array([hash(row.tobytes()) for row in x], np.int64)
+
+
+def copies(held: HeldOut, known: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Which held-out points are `known` rows. None counts in a class whose features repeat as often when shuffled."""
+    keys = _keys(known)
+    copied = np.isin(_keys(held.x), keys)
+    for label in np.unique(held.labels[copied]):
+        own = held.labels == label
+        chance = np.isin(_keys(random.permuted(held.x[own], axis=0)), keys).sum()
+        if copied[own].sum() <= chance + 4 * np.sqrt(chance):
+            copied[own] = False
+    return copied
+
+
 def _share_copied(x: np.ndarray, known: np.ndarray) -> float:
     """The share of rows that are among the `known` ones, beyond what the repeats within those predict.
 
     A fresh draw is a known value about as often as a known row has a twin (Good and Turing).
     """
-    keys, known_keys = (np.array([hash(row.tobytes()) for row in rows], np.int64) for rows in (x, known))
+    keys, known_keys = _keys(x), _keys(known)
     counts = np.unique(known_keys, return_counts=True)[1]
     expected = counts[counts > 1].sum() / len(known)
     noise = 4 * np.sqrt(expected * (1 - expected) * (1 / max(len(x), 1) + 2 / len(known)))

@@ -10,7 +10,7 @@ import numpy as np
 from infobound.data.dataset import Dataset
 from infobound.errors import DataError
 from infobound.results import Estimate, Limit
-from infobound.robustness.ceiling.held_out import HeldOut, held_out
+from infobound.robustness.ceiling.held_out import HeldOut, copies, held_out
 from infobound.robustness.ceiling.limits import upper_mean
 from infobound.robustness.ceiling.model import MaxAffine
 from infobound.robustness.ceiling.pieces import PieceFit, piece_count
@@ -82,6 +82,13 @@ class Ceilings:
         self.held_out: HeldOut = outside.plus(
             points.inputs(scoring), points.labels[scoring], "of these points"
         )
+        self.copied = copies(self.held_out, points.inputs(np.r_[self.fitting, self.tuning]), random)
+        if self.copied.any():
+            note = (
+                f"{self.copied.sum():,} held-out points are copies of points that the certified model saw, so the "
+                "ceiling counts them as lost. If rows were oversampled or repeated, give each once."
+            )
+            self.held_out = replace(self.held_out, notes=(*self.held_out.notes, note))
 
     @single_threaded_blas
     def at(self, epsilon: Fraction) -> Ceiling:
@@ -91,8 +98,9 @@ class Ceilings:
         found = model.margins(scored.x, labels, threat)
         # The error rate is that of the largest logit, which a hedge would only blur.
         plain, most_loss = replace(model, hedge=None), -np.log(model.hedge)  # type: ignore[arg-type]
-        losses = model.certified_losses(found, labels), model.certified_losses(margins, own)
-        errors = plain.may_err(found, labels), plain.may_err(margins, own)
+        certified = np.where(self.copied, most_loss[labels], model.certified_losses(found, labels))
+        losses = certified, model.certified_losses(margins, own)
+        errors = np.maximum(plain.may_err(found, labels), self.copied), plain.may_err(margins, own)
         loss_limit, loss = self._limit(*losses, most_loss, self.points.entropy)
         error_limit, error = self._limit(*errors, np.ones_like(most_loss), 1 - self.prior.max())
         model = replace(model, classes_=self.points.classes, scale=self.points.data_scale)
