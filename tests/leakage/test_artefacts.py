@@ -105,7 +105,7 @@ def test_the_target_gets_only_its_own_part_under_one_key():
     assert "gets no credit" in result.conclusion
     wrong = ib.information_bounds(data.replace(fields=data.fields | {"key": np.uint8([[0x11]])}))
     assert wrong.lower.value == 0 and wrong.upper.value == 8
-    assert "another key fits better (key = 0x2b)" in wrong.conclusion
+    assert "another key fits better" in wrong.conclusion and "0x2b" not in wrong.conclusion
 
 
 def test_a_target_that_is_linear_in_the_plaintext_is_told_from_its_weight():

@@ -70,7 +70,7 @@ def test_noise_is_inconclusive_and_says_what_any_attack_needs():
     result = ib.evaluate(dataset(capture(gain=0)))
     facts = dict(result.view().facts)
     assert not result.leaks and result.conclusion.startswith("Inconclusive")
-    assert f"at least {result.bounds.attack_traces.value} traces" in facts["What does any attack need?"]
+    assert f"at least {result.bounds.attack_traces.value} traces" in facts["What does an attack need?"]
 
 
 def test_trying_several_families_divides_the_chance_of_a_miss():
@@ -84,7 +84,7 @@ def test_trying_several_families_divides_the_chance_of_a_miss():
 def test_unknown_masks_are_broken_and_no_least_count_is_promised():
     result = ib.evaluate(captures.masked(np.random.default_rng(0), 12_000, 41, gain=2))
     facts = dict(result.view().facts)
-    assert "second order" in facts["Does it leak?"] and facts["What does any attack need?"].startswith(
+    assert "second order" in facts["Does it leak?"] and facts["What does an attack need?"].startswith(
         "Not known"
     )
     assert result.attack.recovery().what == "key[0]"
@@ -110,3 +110,20 @@ def test_a_hardware_aes_is_told_from_its_fields(test_data):
     assert result.tried == ("the register changes of AES's last round",)
     assert sum(each.lower.value > 0 for each in result.bounds.targets) >= 14
     assert result.attack.recovery().what == "the key"
+
+
+@pytest.mark.parametrize("apart", [False, True])
+def test_a_wrong_key_voids_the_limits_and_does_not_give_the_right_one_away(apart):
+    wrong = dataset(capture(one_key=True, seed=1) | {"key": captures.KEY[::-1]})
+    result = ib.evaluate(dataset(capture()), test=wrong) if apart else ib.evaluate(wrong)
+    assert result.conclusion.startswith("The stated key is probably wrong")
+    assert "at most" not in dict(result.view().facts)["How much?"]
+    for part in result, *result.parts:
+        assert "0x2b" not in repr(part) + json.dumps(part.to_dict())
+        assert all(record.get("fits_better") is None for record in part.records())
+
+
+def test_test_traces_that_were_not_used_are_not_claimed():
+    first, second = (dataset(capture(600, one_key=True, seed=seed), "key") for seed in (0, 1))
+    facts = dict(ib.evaluate(first, test=second).view().facts)
+    assert "to test" not in facts["Traces"] and "were not used" in facts["What looks wrong?"]

@@ -52,7 +52,7 @@ def test_a_key_byte_that_ranks_first_by_luck_is_not_recovered(tmp_path):
         )
         return ib.load(tmp_path / f"{rows}.npz", target="hw(sbox(plaintext[4] ^ key[4]))")
 
-    result = ib.key_rank(capture(500, 500), test=capture(100, 1), experiments=20)
+    result = ib.key_rank(capture(500, 500), "pooled", test=capture(100, 1), experiments=20)
     assert result[0].guessing_entropy[-1] == 1
     assert not result[0].recovered
     assert "Ranked first, but only" in result.view().conclusion

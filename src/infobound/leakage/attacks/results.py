@@ -56,13 +56,17 @@ class ByteRank:
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class KeyRank(Result):
-    """`results` has one `ByteRank` for each target and model. `full_key` joins each part's attack of highest PI."""
+    """`results` has one `ByteRank` for each target and model. `full_key` joins each part's attack of highest PI.
+
+    withheld: its views and its JSON leave out a key that fits better than the stated one.
+    """
 
     kind = "rank"
     unit = "trace"
 
     results: tuple[ByteRank, ...]
     full_key: FullKey | None = None
+    withheld: bool = False
 
     def __getitem__(self, index: int) -> ByteRank:
         return self.results[index]
@@ -80,9 +84,8 @@ class KeyRank(Result):
 
     def records(self) -> list[dict[str, Any]]:
         names = [field.name for field in fields(ByteRank) if field.name != "guesses"] + ["recovered"]
-        return [
-            {name: getattr(rank, name) for name in names} | {"guarantee": "estimate"} for rank in self.results
-        ]
+        shared = {"guarantee": "estimate"} | dict.fromkeys(["fits_better"] * self.withheld)
+        return [{name: getattr(rank, name) for name in names} | shared for rank in self.results]
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"full_key": plain(self.full_key)}
@@ -187,10 +190,14 @@ class KeyRank(Result):
     def _objection(self) -> str | None:
         """Why the ranks say nothing about finding a key, if so."""
         if better := {rank.key_byte: rank for rank in self.results if rank.fits_better is not None}:
-            values = [
-                f"{part} = {rank.fits_better:{'#04x' if rank.guesses.bit_count() == 1 else 'd'}}"
-                for part, rank in better.items()
-            ]
+            values = (
+                ["withheld"]
+                if self.withheld
+                else [
+                    f"{part} = {rank.fits_better:{'#04x' if rank.guesses.bit_count() == 1 else 'd'}}"
+                    for part, rank in better.items()
+                ]
+            )
             return (
                 f"The stated key does not fit the attack traces: another fits better ({', '.join(values[:16])}). "
                 "So these ranks, which are those of the stated key, show no security. If that key was assumed from "

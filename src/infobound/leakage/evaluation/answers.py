@@ -10,6 +10,7 @@ from infobound.leakage.bounds.conclusion import UNSEEN_BY_PAIRS
 from infobound.leakage.bounds.result import Bounds
 from infobound.leakage.bounds.rows import TargetBounds
 from infobound.leakage.detection.ttest.result import TTest
+from infobound.leakage.profiling.public import WRONG_KEY
 from infobound.models.templates import pairs
 from infobound.results.rounding import rounded_down, rounded_up
 
@@ -25,7 +26,21 @@ def leaks(bounds: Bounds | None, ttest: TTest | None, attack: Attack) -> bool:
     )
 
 
+def wrong_key(bounds: Bounds | None, attack: Attack) -> bool:
+    """Whether the traces single out another key than the stated one, which voids every upper limit."""
+    if bounds is not None and any(each.doubt == WRONG_KEY for each in bounds.targets):
+        return True
+    if isinstance(attack, Correlations):
+        return any(part.found and part.rank not in (None, 1) for part in attack.results)
+    return attack is not None and any(rank.fits_better is not None for rank in attack.results)
+
+
 def verdict(bounds: Bounds | None, ttest: TTest | None, attack: Attack) -> str:
+    if wrong_key(bounds, attack):
+        return (
+            "The stated key is probably wrong: another fits the traces better, so nothing here shows security. "
+            "Check the key and its byte order, and evaluate again."
+        )
     if not leaks(bounds, ttest, attack):
         return "Inconclusive: no leak was shown. That does not show that the device is secure."
     if attack is not None and (broken := attack.recovery()):
@@ -110,7 +125,13 @@ def how_much(bounds: Bounds | None) -> str:
     if limited:
         most = max(each.upper.value for each in limited if each.upper)
         whole = len(limited) == len(bounds.targets)
-        which = "" if not several else " for any target" if whole else f" for {len(limited)} of the targets"
+        which = (
+            ""
+            if not several
+            else " for each of these targets"
+            if whole
+            else f" for {len(limited)} of the targets"
+        )
         sentences.append(f"If the leak is first-order, at most {_at_most(most)} bit{which}.")
     if len(limited) < len(bounds.targets):
         sentences.append(
@@ -129,7 +150,10 @@ def least_traces(bounds: Bounds | None) -> str:
     if bounds is None or len(limited := _limited(bounds)) < len(bounds.targets):
         return "Not known. That takes an upper limit on the leak of every target."
     fewest = min(each.attack_traces.value for each in limited if each.attack_traces)
-    return f"If the leak is first-order, at least {fewest:,} traces to find a key part with 90% success."
+    return (
+        f"One that uses only these targets and samples needs at least {fewest:,} traces to find a key part with "
+        "90% success, if the leak is first-order. Another intermediate value may give the key far sooner."
+    )
 
 
 def assumed(bounds: Bounds | None, independent: bool) -> str:

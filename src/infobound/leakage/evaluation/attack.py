@@ -45,7 +45,9 @@ def attack_key(run: Measured) -> KeyRank | Correlations | None:
     settings = {"data": profiled.describe(), "test": attacked.describe(), "prior": campaign.settings["prior"]}
     weakest = min(each.bounds.lower.value for each in keyed)
     longest = max(SHORTEST_ATTACK, int(ATTACK_BITS / weakest)) if weakest else None
-    return attack(Setting(profiled, attacked, attackers, settings, ()), shared, longest)
+    return replace(
+        attack(Setting(profiled, attacked, attackers, settings, ()), shared, longest), withheld=True
+    )
 
 
 def _only(data: Dataset, keyed: Sequence[Finding]) -> Dataset:

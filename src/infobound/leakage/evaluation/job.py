@@ -68,7 +68,7 @@ def evaluate(
     """
     check_confidence(confidence, least=0.5)
     test = require_dataset(data).test if test is None else require_dataset(test)
-    settings = {"data": data.describe(), "test": None if test is None else test.describe()}
+    settings: dict[str, Any] = {"data": data.describe(), "test": None if test is None else test.describe()}
     findings = data_findings(data, test)
     data, test = aligned(data, test, align)
     common: dict[str, Any] = {"samples": samples, "align": "none", "independent": independent}
@@ -79,9 +79,13 @@ def evaluate(
         found = families(data, test)
     if not found and detection is not None:
         found, test = [Family("the two groups of the t-test", with_groups(data).targets, ())], None
+    if test is None and settings["test"] is not None:
+        settings["test"] = None
+        findings = [*findings, "The test traces were not used: that needs their key, or their labels."]
     if not found and recovery is None:
         raise DataError(
-            "There is nothing to evaluate: the data has no labels, and no plaintext or ciphertext of AES. "
+            "There is nothing to evaluate: every capture needs labels, or a varying plaintext or ciphertext of "
+            "AES, and a test capture needs its key. "
             "Add them with --field plaintext=FILE and --field key=HEX, or give --target or --y."
         )
 

@@ -68,6 +68,7 @@ class Evaluation(Result):
         traces = f"{data['rows']:,} of {data['columns']:,} samples" + (
             f", and {test['rows']:,} to test" if test else ""
         )
+        void = "Not known until the key is right." if answers.wrong_key(bounds, self.attack) else None
         facts = [
             *self.settings["about"].items(),
             ("Traces", traces),
@@ -76,13 +77,14 @@ class Evaluation(Result):
                 "Does it leak?",
                 answers.whether(bounds, self.ttest, self.attack, self.tried, self.settings["confidence"]),
             ),
-            ("How much?", answers.how_much(bounds)),
+            ("How much?", void or answers.how_much(bounds)),
             ("Was the key found?", answers.key_found(self.attack)),
-            ("What does any attack need?", answers.least_traces(bounds)),
+            ("What does an attack need?", void or answers.least_traces(bounds)),
             ("What was assumed?", answers.assumed(bounds, self.settings["independent"])),
             ("What was not tested?", answers.untested(bounds, self.ttest, self.passed_over)),
             *([("What looks wrong?", "\n".join(self.findings))] if self.findings else []),
         ]
+        bounds = None if void else bounds
         several = bounds is not None and len(bounds.targets) > 1
         tables = [target_table(bounds.targets)] if bounds and several else []
         charts = [target_bars(bounds.results, bounds.targets)] if bounds else []

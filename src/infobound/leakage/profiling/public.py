@@ -20,6 +20,8 @@ from infobound.statistics.labelled import Public
 
 STORED_LABELS = "sbox(plaintext[:16] ^ key[:16])", "hw(sbox(plaintext[:16] ^ key[:16]))"
 BYTE = 256
+# Without the better key, since reports quote this.
+WRONG_KEY = "another key fits better, so the stated key is probably wrong"
 MAX_PUBLIC_BYTES = 4
 MAX_ROWS = 200_000
 MAX_LABELS = 1 << 24  # Distinct inputs x guesses.
@@ -132,7 +134,7 @@ class Attribution:
     def doubt(self) -> str | None:
         """Why the target gets no credit, as a clause."""
         if self.better_key:
-            return f"another key fits better ({self.better_key}), so the stated key is probably wrong"
+            return WRONG_KEY
         if self.public_leaks and not self.stands_out:
             return (
                 "what leaks cannot be told from the plaintext or ciphertext itself, which the target only relabels "
