@@ -38,7 +38,9 @@ def compare(jobs, rows, samples, crowded):
     size = paths[1].stat().st_size
 
     def row(job, how):
-        run_command(f"{job} {paths[0]} --rows 0:20000" if rows > 20_000 else f"{job} {paths[0]}")  # Compiles what it needs.
+        run_command(
+            f"{job} {paths[0]} --rows 0:20000" if rows > 20_000 else f"{job} {paths[0]}"
+        )  # Compiles what it needs.
         small, large = (from_the_disk(job, path) for path in paths)
         what = f"`{job}`, {size / 1e9:.2g} GB ({10 * rows:,} x {samples:,}), {how}"
         remark = f"{large.seconds / small.seconds:.1f}x the time" + ", over 1 GB: **missed**" * (

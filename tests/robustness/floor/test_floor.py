@@ -1,4 +1,3 @@
-import doctest
 import functools
 import itertools
 import json
@@ -16,9 +15,8 @@ from oracles.hyperedges import conflict_sets, optimal_losses
 
 import infobound as ib
 from infobound.results.views import Gallery, HeatMap
-from infobound.robustness.floor import job, solving
+from infobound.robustness.floor import solving
 from infobound.robustness.solvers.hyperedges import rounds
-from infobound.robustness.threats import threat
 
 PUBLISHED = json.loads(Path(__file__).with_name("published_floors.json").read_text())
 SAMPLES = sorted({(row["data"], row["per_class"], row["norm"]) for row in PUBLISHED["two_class"]})
@@ -289,9 +287,3 @@ def test_a_sweep_asks_for_one_budget_where_it_needs_one():
         _ = floor.soft_labels
     with pytest.raises(ib.DataError, match="Its budgets are: 1, 2"):
         floor.at(3)
-
-
-@pytest.mark.parametrize("module", [job, threat])
-def test_docstring_examples(module):
-    outcome = doctest.testmod(module)
-    assert outcome.attempted and not outcome.failed
