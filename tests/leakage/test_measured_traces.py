@@ -201,7 +201,8 @@ def test_a_wrong_key_gets_no_credit_for_the_plaintext(cw):
     data = cw("sbox(plaintext[0] ^ key[0])", "00" * 16).replace(test=None)
     early = ib.information_bounds(data, samples="0:1200")
     assert (early.lower.value, early.pi.value > 0.6) == (0, True)
-    assert "key[0] = 0x2b" in ib.information_bounds(data, samples="1900:2100").conclusion
+    late = ib.information_bounds(data, samples="1900:2100").conclusion
+    assert "another key fits better" in late and "0x2b" not in late
 
 
 @pytest.mark.parametrize("pair", [(0, 1), (3, 10)])
