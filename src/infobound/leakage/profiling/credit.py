@@ -27,7 +27,7 @@ class Credit:
 
     @classmethod
     def of(cls, found: Attribution) -> "Credit":
-        return cls(found.doubt, found.public_leaks, found.better_key is not None)
+        return cls(found.doubt, found.public_leaks, found.better_key)
 
 
 class Credits:
@@ -49,7 +49,7 @@ class Credits:
         if self._check is None:
             return Credit()
         if (terms := fitted.main_terms()) is not None:
-            found = self._attribute(study, terms) if len(terms) else Attribution(False, False, None)
+            found = self._attribute(study, terms) if len(terms) else Attribution(False, False, False)
             return Credit.of(found)
         samples = _leakiest(study)
         found = self._attribute(study, samples[:, None])

@@ -123,12 +123,12 @@ class Attribution:
 
     stands_out: the stated key explains them plainly better than a guess does.
     public_leaks: so do the bits of the public input, beside the target.
-    better_key: in words, a guess that explains them better than the stated key.
+    better_key: another guess explains them better than the stated key.
     """
 
     stands_out: bool
     public_leaks: bool
-    better_key: str | None
+    better_key: bool
 
     @property
     def doubt(self) -> str | None:
@@ -159,19 +159,15 @@ class KeyCheck:
     def __init__(
         self, target: Target, fields: Fields, public: Public, units: np.ndarray | None = None
     ) -> None:
-        self._parts, fields = _fixed_keys(target, fields)
+        parts, fields = _fixed_keys(target, fields)
         self._linear = public.terms.shape[1] < len(public.terms)
-        leaves = inputs_of(self._parts[0].node)
+        leaves = inputs_of(parts[0].node)
         inputs = np.column_stack([_column(fields, leaf, slice(0, MAX_ROWS)) for leaf in leaves])
-        if (
-            len(np.unique(inputs, axis=0)) * (guesses := max(part.guesses for part in self._parts))
-            > MAX_LABELS
-        ):
+        if len(np.unique(inputs, axis=0)) * (guesses := max(part.guesses for part in parts)) > MAX_LABELS:
             inputs = inputs[: MAX_LABELS // guesses]
         _, firsts, self._cells, counts = np.unique(inputs, True, True, True, axis=0)
         some = {name: fields[name][firsts] for name in {leaf.field for leaf in leaves}}
-        self._labels = [labels_under_guesses(part, some).T for part in self._parts]
-        self._keys = [np.unique(inputs[:, leaves.index(part.leaf)]) for part in self._parts]
+        self._labels = [labels_under_guesses(part, some).T for part in parts]
         self._shares = counts / len(inputs)
         self._draws = len(inputs) if units is None else len(np.unique(units[: len(inputs)]))
         terms = centred_bits(public.words[firsts]) @ public.terms
@@ -194,21 +190,18 @@ class KeyCheck:
         left = values.T @ values / rows - public.T @ public
         means -= (self._public * self._shares[:, None]) @ public
         white, deviations = inverse_root(left), np.sqrt(np.maximum(left.diagonal(), 1e-9))
-        own, better = np.inf, None
-        for part, labels, keys in zip(self._parts, self._labels, self._keys, strict=True):
+        own, better = np.inf, False
+        for labels in self._labels:
             evidence = np.max(
                 [self._by_guess(labels, basis, means, white, deviations) for basis in self._bases], 0
             )
-            own, best = min(own, evidence[0]), int(evidence.argmax())
-            if evidence[best] > max(BEYOND_DOUBT + np.log(len(evidence)), 1.05 * evidence[0] + SIGNIFICANT):
-                better = f"{part.leaf} = " + " or ".join(
-                    f"{key:#04x}" for key in part.moved(keys[:4], np.array([best]))
-                )
+            own = min(own, evidence[0])
+            least = max(BEYOND_DOUBT + np.log(len(evidence)), 1.05 * evidence[0] + SIGNIFICANT)
+            better |= bool(evidence.max() > least)
         means += (self._public * self._shares[:, None]) @ public
-        if (
-            self._linear and better
-        ):  # Uneven weights of the public bits make some guess fit, whatever the key.
-            return Attribution(False, True, None)
+        # Uneven weights of the public bits make some guess fit, whatever the key.
+        if self._linear and better:
+            return Attribution(False, True, False)
         return Attribution(bool(own > SIGNIFICANT), self._public_leaks(means), better)
 
     def _by_guess(
