@@ -153,7 +153,17 @@ def test_the_full_key_is_ranked_on_separate_attacks(cli, tmp_path):
 def test_a_wrong_key_is_named():
     fields = aes_fields(500, width=2)
     data = ib.Dataset(leaking(FIRST_ROUND, fields), fields=fields | {"key": b"\x2b\x00"}, target=FIRST_ROUND)
-    assert "does not fit 1 of 2 key parts: other guesses stand out (key[1] = 7e)" in ib.cpa(data).conclusion
+    result = ib.cpa(data)
+    assert "does not fit 1 of 2 key parts: other guesses stand out (key[1] = 7e)" in result.conclusion
+    assert result.contradicts_key and not ib.cpa(data.replace(fields=fields)).contradicts_key
+
+
+@pytest.mark.parametrize(("rows", "how"), [(6000, "of 10 separate attacks"), (300, "in one attack")])
+def test_a_recovery_says_how_it_was_measured(rows, how):
+    fields = aes_fields(rows, width=4)
+    assert (
+        how in ib.cpa(ib.Dataset(leaking(FIRST_ROUND, fields, 2), fields=fields), FIRST_ROUND).recovery().how
+    )
 
 
 @pytest.mark.parametrize(

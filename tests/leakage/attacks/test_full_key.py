@@ -91,6 +91,7 @@ def test_the_full_key_is_measured_jointly():
     assert (key.log2_rank_bracket[0] <= key.log2_rank).all() and (
         key.log2_rank <= key.log2_rank_bracket[1]
     ).all()
+    assert result.recovery() == (key.traces_measured, key.name, "in 90% of 600 attacks")
     assert key.traces_measured > max(rank.traces_measured for rank in result.results)
     assert result.conclusion.startswith(
         f"The 16-bit key of these 2 parts is recovered in 90% of attacks from {key.traces_measured} "
@@ -270,4 +271,4 @@ def test_a_model_of_the_public_input_disputes_no_key():
 
     for key in (2, 5, 12):
         result = ib.key_rank(capture(3), "pooled", test=capture(key), experiments=10)
-        assert result[0].fits_better is None and result.conclusion.startswith("Inconclusive")
+        assert not result.contradicts_key and result.conclusion.startswith("Inconclusive")

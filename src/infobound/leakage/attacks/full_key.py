@@ -72,6 +72,11 @@ class FullKey:
         return f"the {self.bits:.4g}-bit key of these {len(self.parts)} parts"
 
     @property
+    def clearly_first(self) -> bool:
+        """Whether it comes first, among too many keys for that to be luck."""
+        return self.traces_measured is not None and self.bits >= CLEAR_BITS
+
+    @property
     def searchable(self) -> int | None:
         """The position among the counts from which on the rank is within reach of a search, and far from a guess's."""
         highs = np.maximum.accumulate(self.log2_rank_bracket[1, ::-1])[::-1]

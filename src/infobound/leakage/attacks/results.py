@@ -71,16 +71,23 @@ class KeyRank(Result):
     def __getitem__(self, index: int) -> ByteRank:
         return self.results[index]
 
+    @property
+    def contradicts_key(self) -> bool:
+        """Whether the traces single out another key than the stated one."""
+        return any(rank.fits_better is not None for rank in self.results)
+
     def recovery(self) -> Recovery | None:
         if self._objection():
             return None
-        key, found = (
-            self.full_key,
-            {part: rank.traces_measured or 0 for part, rank in self._quickest().items()},
-        )
-        sound = not any(rank.same_key or rank.doubt for rank in self.results)
-        counted = key if sound and key is not None and (key.repeatable or key.bits >= CLEAR_BITS) else None
-        return Recovery.of(found, len({rank.key_byte for rank in self.results}), counted)
+        key, settings = self.full_key, self.settings
+        how = f"in {100 * settings['success']:g}% of {settings['experiments']:,} attacks"
+        if key is not None and not any(rank.same_key or rank.doubt for rank in self.results):
+            if key.repeatable:
+                return Recovery.of_key(key, how)
+            if key.clearly_first:
+                return Recovery.of_key(key, "in attacks that share too many traces to measure a success rate")
+        found = {part: rank.traces_measured or 0 for part, rank in self._quickest().items()}
+        return Recovery.of_parts(found, len({rank.key_byte for rank in self.results}), how)
 
     def records(self) -> list[dict[str, Any]]:
         names = [field.name for field in fields(ByteRank) if field.name != "guesses"] + ["recovered"]
@@ -175,7 +182,7 @@ class KeyRank(Result):
         if key.repeatable:
             needed = in_words(key.traces_measured, key.traces_range)
             return f"{name} is recovered in {rate} of attacks from {needed}. {key.remaining()}"
-        if key.traces_measured is not None and key.bits >= CLEAR_BITS:
+        if key.clearly_first and key.traces_measured:
             return (
                 f"{name} is recovered. It ranks first from about {key.traces_measured:,} traces, but to measure "
                 f"a success rate there takes {SEPARATE * key.traces_measured:,} independent attack traces. "
@@ -189,17 +196,9 @@ class KeyRank(Result):
 
     def _objection(self) -> str | None:
         """Why the ranks say nothing about finding a key, if so."""
-        if better := {rank.key_byte: rank for rank in self.results if rank.fits_better is not None}:
-            values = (
-                ["withheld"]
-                if self.withheld
-                else [
-                    f"{part} = {rank.fits_better:{'#04x' if rank.guesses.bit_count() == 1 else 'd'}}"
-                    for part, rank in better.items()
-                ]
-            )
+        if self.contradicts_key:
             return (
-                f"The stated key does not fit the attack traces: another fits better ({', '.join(values[:16])}). "
+                f"The stated key does not fit the attack traces: another fits better ({self._better_key()}). "
                 "So these ranks, which are those of the stated key, show no security. If that key was assumed from "
                 "the profiling traces, give the right one with --test-field. If it is right, the model follows "
                 "another leak, such as the plaintext's."
@@ -212,6 +211,16 @@ class KeyRank(Result):
                 "traces of another key."
             )
         return f"Inconclusive: {self.results[0].doubt}." if all(rank.doubt for rank in self.results) else None
+
+    def _better_key(self) -> str:
+        if self.withheld:
+            return "withheld"
+        values = {
+            rank.key_byte: format(rank.fits_better, "#04x" if rank.guesses.bit_count() == 1 else "d")
+            for rank in self.results
+            if rank.fits_better is not None
+        }
+        return ", ".join([f"{part} = {value}" for part, value in values.items()][:16])
 
     def _quickest(self) -> dict[str, ByteRank]:
         """Each recovered part's quickest attack."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from infobound.leakage.attacks.cpa.verdict import Verdict
-from infobound.leakage.attacks.full_key import CLEAR_BITS, FullKey
+from infobound.leakage.attacks.full_key import FullKey
 from infobound.leakage.attacks.recovery import Recovery
 from infobound.leakage.detection.charts import over_samples
 from infobound.results import Result
@@ -19,6 +19,12 @@ VERDICTS = {
     "close": "not set apart",
     "input": "another leak's ghost",
 }
+ONE_ATTACK = "in one attack, on the traces in their order"
+
+
+def _separate_attacks(key: FullKey) -> str:
+    at = key.counts.searchsorted(key.traces_measured or 0)
+    return f"in {key.success_rate[at] * key.attacks[at]:.0f} of {key.attacks[at]} separate attacks"
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +62,10 @@ class PartGuess:
     @property
     def found(self) -> bool:
         return self.verdict == "found"
+
+    @property
+    def contradicts_key(self) -> bool:
+        return self.found and self.true_guess not in (None, self.best_guess)
 
     @property
     def values(self) -> np.ndarray | None:
@@ -98,13 +108,19 @@ class Correlations(Result):
     def best_guesses(self) -> list[int]:
         return [part.best_guess for part in self.results]
 
+    @property
+    def contradicts_key(self) -> bool:
+        """Whether the traces single out another key than the stated one."""
+        return any(part.contradicts_key for part in self.results)
+
     def recovery(self) -> Recovery | None:
         rows, key = int(self.counts[-1]), self.full_key
-        if self.key is not None and (key is None or key.traces_measured is None):
-            return Recovery(rows, "the key")
+        if key is not None and key.clearly_first and self.doubt is None:
+            return Recovery.of_key(key, _separate_attacks(key) if key.repeatable else ONE_ATTACK)
+        if self.key is not None:
+            return Recovery(rows, "the key", ONE_ATTACK)
         found = {part.key_part: part.first_from or rows for part in self.results if part.found}
-        counted = key if key is not None and key.bits >= CLEAR_BITS and self.doubt is None else None
-        return Recovery.of(found, len({part.key_part for part in self.results}), counted)
+        return Recovery.of_parts(found, len({part.key_part for part in self.results}), ONE_ATTACK)
 
     def _spelled(self, part: PartGuess) -> str:
         return "(withheld)" if self.withheld else part.spelled(part.best_guess)
@@ -181,7 +197,7 @@ class Correlations(Result):
             spelled = "" if self.withheld else f": {self.key.hex()}"
             found = f"The key is recovered from {traces}, without profiling{spelled}."
             stated = self._against_the_truth()
-            if any(part.found and part.true_guess not in (None, part.best_guess) for part in self.results):
+            if self.contradicts_key:
                 stated = " The stated key is another, so the ranks are those of a wrong key."
             return f"{found} It turns a plaintext of the data into its ciphertext.{stated}"
         if self.doubt is not None:
@@ -199,7 +215,7 @@ class Correlations(Result):
 
     def _on_parts(self, parts: list[PartGuess], traces: str) -> str:
         found = [part for part in parts if part.found]
-        if wrong := [part for part in found if part.rank not in (None, 1)]:
+        if wrong := [part for part in found if part.contradicts_key]:
             guesses = ", ".join(f"{part.key_part} = {self._spelled(part)}" for part in wrong[:16])
             return (
                 f"The stated key does not fit {len(wrong)} of {len(parts)} key parts: other guesses stand out "
@@ -237,7 +253,6 @@ class Correlations(Result):
         if len(self.counts) == 1:
             return f" {name} is first."
         if key.repeatable:
-            at = key.counts.searchsorted(key.traces_measured)
-            share = f"{key.success_rate[at] * key.attacks[at]:.0f} of {key.attacks[at]} separate attacks"
-            return f" With {key.traces_measured:,} traces, {key.name} is first in {share}. {key.remaining()}"
+            first = f"{key.name} is first {_separate_attacks(key)}"
+            return f" With {key.traces_measured:,} traces, {first}. {key.remaining()}"
         return f" In one attack, {key.name} stays first from {key.traces_measured:,} traces on. {key.remaining()}"
