@@ -55,7 +55,8 @@ def audit(
 
     model: what `train` returned or wrote; a torch module, a function or an exported program (or its file) that
         maps x / scale to logits, or to an object with `.logits`; or an object whose `predict_proba` takes flat
-        rows of x. Images' channels are moved to the front if the model needs them there.
+        rows of x, and whose `predict`, if it has one, decides what counts as an error. Images' channels are
+        moved to the front if the model needs them there.
     data: the points to attack.
     classes, per_class: the first `per_class` rows of each of these classes; everything by default.
     threat: one budget or several. For a network from `train`, it and the points default to its training's.
@@ -130,7 +131,9 @@ def audit(
         outputs = _output_classes(audited, first, points.classes, model_classes)
         narrowing = Narrowing(audited, probes, threat)
         notes = [*points.notes, *unaudited_note(outputs, points.classes), *narrowing.notes]
-        if not np.allclose(first, audited.logits(probes), rtol=1e-4, atol=1e-4, equal_nan=True):
+        notes += audited.name_outputs(outputs, probes)
+        steady = np.array_equal(audited.decisions(probes, first), audited.decisions(probes, first))
+        if not (steady and np.allclose(first, audited.logits(probes), rtol=1e-4, atol=1e-4, equal_nan=True)):
             notes.append(
                 "The model is random: it answers the same input differently. Each point's worst draw was "
                 "kept, so the measured losses are no lower estimates of its expected loss."

@@ -1,13 +1,14 @@
 """What an audit asks of a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy.special import softmax
 
+from infobound.robustness.audit.outputs import positions_in
 from infobound.robustness.audit.schedule import Schedule
 from infobound.robustness.ceiling.model import MaxAffine
 
@@ -17,6 +18,7 @@ class AuditedModel(ABC):
 
     titles: its own words for its outputs, which need not be the data's.
     certified: the same model in a form whose worst case has a proof, if it is known to have one.
+    decision_scores: functions like `logits`, which its decisions may follow instead.
     searches_by_scores: whether its own attacks include one that needs no gradients.
     """
 
@@ -26,12 +28,21 @@ class AuditedModel(ABC):
     fingerprint: str | None = None
     device: Any = "cpu"
     certified: MaxAffine | None = None
+    decision_scores: Sequence[Callable[[np.ndarray], np.ndarray]] = ()
     searches_by_scores = False
     precision = float(np.finfo(np.float64).eps)
 
     @abstractmethod
     def logits(self, inputs: np.ndarray) -> np.ndarray:
         """Rows x outputs, for flat float64 rows in units of x / scale. A probability of 0 is -inf."""
+
+    def decisions(self, inputs: np.ndarray, logits: np.ndarray) -> np.ndarray:
+        """The output that it decides on for each row, or -1 for none."""
+        return logits.argmax(1)
+
+    def name_outputs(self, outputs: Sequence[str], probes: np.ndarray) -> list[str]:
+        """Tell it the class of each output, before any decision is asked for. Returns notes."""
+        return []
 
     def first_layer(self, probes: np.ndarray, radius: float) -> np.ndarray | None:
         """A matrix with fewer rows than columns, through which alone it sees its input, if it has one."""
@@ -42,20 +53,25 @@ class AuditedModel(ABC):
 
 
 class Predictor(AuditedModel):
-    """Anything with scikit-learn's `predict_proba`. It gets flat rows in the data's own units."""
+    """Anything with scikit-learn's `predict_proba`. It gets flat rows in the data's own units.
+
+    Its `predict`, if it has one, makes the decisions.
+    """
 
     def __init__(self, model: Any, scale: float | None, probes: np.ndarray) -> None:
-        self.model, self.scale = model, scale or 1
+        self.model = self._scorer = model
+        self.scale = scale or 1
+        self._labels: Sequence[Any] | None = None  # What `predict` calls each output.
         self.name, self.classes = type(model).__name__, getattr(model, "classes_", None)
         if isinstance(model, MaxAffine):
             ratio = self.scale / model.scale
             self.certified = replace(model, weights=model.weights * ratio, centre=model.centre / ratio)
         elif linear := self._linear_form(probes):
             # Its own probabilities round to 0 at a margin of 37, which would make a finite loss infinite.
-            self.certified, self.model = linear, replace(linear, scale=self.scale)
+            self.certified, self._scorer = linear, replace(linear, scale=self.scale)
 
     def _linear_form(self, probes: np.ndarray) -> MaxAffine | None:
-        """Some models with these attributes give other probabilities, so the form is tried on the model's boundary."""
+        """Some models with these attributes give other answers, so the form is tried on the model's boundary."""
         weights, biases = (getattr(self.model, name, None) for name in ("coef_", "intercept_"))
         library = type(self.model).__module__.partition(".")[0]
         if library not in ("sklearn", "infobound") or not isinstance(weights, np.ndarray) or biases is None:
@@ -68,13 +84,56 @@ class Predictor(AuditedModel):
             table[:, None, :-1], table[:, -1:], np.zeros(probes.shape[1]), np.arange(len(table))
         )
         slope, lead = table[1, :-1] - table[0, :-1], np.diff(linear.logits(probes)[:, :2])
-        unsure = probes - (lead - np.linspace(-2, 2, len(probes))[:, None]) * slope / (slope @ slope or 1)
+        unsure = probes - (lead - np.linspace(-1.1, 1.1, len(probes))[:, None] ** 5) * slope / (
+            slope @ slope or 1
+        )
         inputs = np.vstack([probes, unsure])
         own, expected = np.exp(self.logits(inputs)), softmax(linear.logits(inputs), axis=1)
-        return linear if own.shape == expected.shape and np.allclose(own, expected, atol=1e-5) else None
+        if own.shape != expected.shape or not np.allclose(own, expected, atol=1e-5):
+            return None
+        decided = positions_in(self.model.classes_, self._predict(unsure))
+        return linear if (decided == linear.logits(unsure).argmax(1)).all() else None
+
+    def _predict(self, inputs: np.ndarray) -> np.ndarray:
+        labels = np.asarray(self.model.predict(inputs * self.scale))
+        return labels[:, 0] if labels.shape[1:] == (1,) else labels
+
+    def name_outputs(self, outputs: Sequence[str], probes: np.ndarray) -> list[str]:
+        """Without `classes_`, `predict` may give classes or positions. The reading nearer the probabilities holds."""
+        if not hasattr(self.model, "predict"):
+            return []
+        labels, likeliest = self._predict(probes), self.logits(probes).argmax(1)
+        readings = (
+            [self.classes]
+            if self.classes is not None and len(self.classes) == len(outputs)
+            else [outputs, range(len(outputs))]
+        )
+        if labels.shape == likeliest.shape:
+            readings = [names for names in readings if (positions_in(names, labels) >= 0).any()]
+            self._labels = max(
+                readings, key=lambda names: (positions_in(names, labels) == likeliest).sum(), default=None
+            )
+        if self._labels is None:
+            return [
+                "The model's predict gives none of its classes, so errors are those of its likeliest class."
+            ]
+        if hasattr(self.model, "decision_function") and self._margins(probes).shape[1] == len(outputs):
+            self.decision_scores = [self._margins]
+        return []
+
+    def decisions(self, inputs: np.ndarray, logits: np.ndarray) -> np.ndarray:
+        if self._labels is None:
+            return super().decisions(inputs, logits)
+        return positions_in(self._labels, self._predict(inputs))
+
+    def _margins(self, inputs: np.ndarray) -> np.ndarray:
+        margins = np.asarray(self.model.decision_function(inputs * self.scale), np.float64).reshape(
+            len(inputs), -1
+        )
+        return margins * [0, 1] if margins.shape[1] == 1 else margins
 
     def logits(self, inputs: np.ndarray) -> np.ndarray:
         with np.errstate(divide="ignore", invalid="ignore"):
-            if hasattr(self.model, "predict_log_proba"):
-                return np.asarray(self.model.predict_log_proba(inputs * self.scale), np.float64)
-            return np.log(np.asarray(self.model.predict_proba(inputs * self.scale), np.float64))
+            if hasattr(self._scorer, "predict_log_proba"):
+                return np.asarray(self._scorer.predict_log_proba(inputs * self.scale), np.float64)
+            return np.log(np.asarray(self._scorer.predict_proba(inputs * self.scale), np.float64))

@@ -10,7 +10,23 @@ from infobound.errors import DataError
 
 
 def _spelled(name: Any) -> str:
-    return str(name).strip().removesuffix(".0")
+    """One spelling for each label, since data, models and command lines write 1 as 1.0, True or "1"."""
+    text = str(name).strip()
+    return {"false": "0", "true": "1"}.get(text.lower(), text.removesuffix(".0"))
+
+
+def _as_in(names: Sequence[str], name: Any) -> str:
+    """Of these names, the one that is written like `name`, or else spelled like it."""
+    alike = (own for own in names if _spelled(own) == _spelled(name))
+    return str(name) if str(name) in names else next(alike, str(name).strip())
+
+
+def positions_in(names: Sequence[Any], labels: np.ndarray) -> np.ndarray:
+    """Each label's position among the names, or -1."""
+    texts = list(map(str, names))
+    distinct, codes = np.unique(labels.astype(str), return_inverse=True)
+    found = (_as_in(texts, label) for label in distinct)
+    return np.array([texts.index(name) if name in texts else -1 for name in found], np.intp)[codes]
 
 
 def output_classes(count: int, classes: np.ndarray, given: Any, titles: Sequence[str] = ()) -> list[str]:
@@ -27,12 +43,13 @@ def output_classes(count: int, classes: np.ndarray, given: Any, titles: Sequence
     given = _by_title(classes, titles) if given is None and len(titles) == count else given
     if given is None:
         given = classes if count == len(classes) else range(count)
+    wanted = list(map(str, classes))
     if isinstance(given, Mapping):
-        places = {_place(place, count): _spelled(name) for name, place in given.items()}
+        places = {_place(place, count): _as_in(wanted, name) for name, place in given.items()}
         names = [places.get(place, f"output {place}") for place in range(count)]
     else:
-        names = list(map(_spelled, given))
-    if len(set(names)) != count or len(names) != count or not set(names) >= set(map(str, classes)):
+        names = [_as_in(wanted, name) for name in given]
+    if len(set(names)) != count or len(names) != count or not set(names) >= set(wanted):
         raise DataError(
             f"The model's {count} outputs ({', '.join(names[:20])}) do not match the classes "
             f"{', '.join(map(str, classes[:20]))}. Choose the classes (--classes), or name the class of each "

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from infobound.robustness.audit.attacks.decisions import steering
 from infobound.robustness.audit.attacks.exact import certify_and_attack
 from infobound.robustness.audit.attacks.rivals import Pool, toward_rivals
 from infobound.robustness.audit.attacks.scores import ScoreSearch
@@ -40,7 +41,7 @@ def score_part(
     `narrow` holds the floors through the model's first layer.
     """
     points, threat = floors.points, require_threat(floors.threat)
-    worst = WorstCase(audited.logits, points, codes, threat)
+    worst = WorstCase(audited.logits, audited.decisions, points, codes, threat)
     nearest = pool.nearest(points, codes)
     for epsilon, floor in zip(floors.budgets, floors.entries, strict=True):
         worst.threat, schedule, certified = threat.at(epsilon), Schedule(worst, pool, effort), None
@@ -60,6 +61,8 @@ def score_part(
             certified = _checked(*certified, worst, audited)
         elif epsilon and (schedule.blind or effort.thorough or not audited.searches_by_scores):
             _search_by_scores(schedule)
+            if worst.overruled and worst.standing.any():
+                _search_by_decisions(schedule, audited)
         score = _score(split, schedule, floor, certified)
         _require_above_floor(score)
         yield score if narrow is None else with_first_layer(score, narrow.at(epsilon))
@@ -78,6 +81,23 @@ def _search_by_scores(schedule: Schedule) -> None:
             lambda chosen: ScoreSearch(worst, pool, chosen, effort.queries).run(),
             ~worst.settled,
         )
+
+
+def _search_by_decisions(schedule: Schedule, audited: AuditedModel) -> None:
+    """The highest loss need not change the label, so the standing points are searched again for that alone."""
+    worst, chosen = schedule.worst, np.flatnonzero(schedule.worst.standing)
+    if not {"transfer", "scores"} & set(schedule.effort.attacks):
+        return
+    with schedule.attempt("decisions", len(chosen)):
+        scores = steering(worst, schedule.pool, audited.decision_scores)
+        aimed = WorstCase(
+            scores, worst.decisions, worst.points.take(chosen), worst.codes[chosen], worst.threat
+        )
+        search = Schedule(aimed, schedule.pool, schedule.effort)
+        _search_by_scores(search)
+        schedule.failed.update(search.failed)
+        found = [aimed.fooling.get(point, inputs) for point, inputs in enumerate(aimed.worst)]
+        worst.offer("decisions", chosen, np.array(found))
 
 
 def _checked(

@@ -31,16 +31,21 @@ def log_odds(logits: np.ndarray, codes: np.ndarray) -> np.ndarray:
 class WorstCase:
     """Each point's highest `odds` so far, where and by which attack they were found, and whether it was `wrong`.
 
+    decisions: the output that the model decides on, for inputs and their logits.
     codes: the positions of the points' classes among the model's outputs.
     leads: the most that any other class has led by. With several rivals, that may be elsewhere than at `worst`.
     fooling: by position, an input that is misclassified, for the points whose worst one is not.
+    overruled: whether any decision has been for another output than the likeliest.
     settled, safe: where a certificate shows that no attack can raise the loss, or change the label.
 
     What was found stays valid when `threat` is replaced by a larger budget.
     """
 
-    def __init__(self, logits: Callable, points: Points, codes: np.ndarray, threat: Threat) -> None:
-        self.logits, self.points, self.codes, self.threat = logits, points, codes, threat
+    def __init__(
+        self, logits: Callable, decisions: Callable, points: Points, codes: np.ndarray, threat: Threat
+    ) -> None:
+        self.logits, self.decisions, self.overruled = logits, decisions, False
+        self.points, self.codes, self.threat = points, codes, threat
         self.odds, self.leads = np.full((2, len(points)), -np.inf)
         self.wrong, self.settled, self.safe, self._worst_is_wrong = np.zeros((4, len(points)), bool)
         self.found_by = np.full(len(points), "clean", object)
@@ -48,7 +53,7 @@ class WorstCase:
         self.fooling: dict[int, np.ndarray] = {}
         for block in spans(len(points), BLOCK_ROWS):
             clean = points.inputs(block)
-            self._record("clean", np.arange(len(points))[block], clean, logits(clean))
+            self._record("clean", np.arange(len(points))[block], clean, *self._answers(clean))
         self.clean_odds, self.clean_wrong = self.odds.copy(), self.wrong.copy()
 
     @property
@@ -65,7 +70,7 @@ class WorstCase:
         clean = self.points.inputs(chosen)
         self._check(attack, chosen, clean, candidates)
         candidates = self.threat.project(clean, candidates)
-        self._record(attack, chosen, candidates, self.logits(candidates))
+        self._record(attack, chosen, candidates, *self._answers(candidates))
 
     def offer_common(self, candidates: np.ndarray, members: np.ndarray) -> None:
         """Score points that several balls share. Members are padded with -1.
@@ -73,12 +78,20 @@ class WorstCase:
         The model answers once for all members. Their probabilities then sum to at most 1, whatever the
         model does, and that is the constraint from which the floor follows.
         """
-        logits = self.logits(candidates)
+        logits, decided = self._answers(candidates)
         for column in members.T:
             real = column >= 0
             if real.any():
                 self._check("certificate", column[real], self.points.inputs(column[real]), candidates[real])
-                self._record("certificate", column[real], candidates[real], logits[real])
+                self._record("certificate", column[real], candidates[real], logits[real], decided[real])
+
+    def _answers(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        logits = self.logits(inputs)
+        decided = self.decisions(inputs, logits)
+        with np.errstate(invalid="ignore"):
+            trailing = logits.max(1) - logits[np.arange(len(logits)), decided] > ODDS_ROUNDING
+        self.overruled |= bool((trailing | (decided < 0)).any())
+        return logits, decided
 
     def _check(self, attack: str, chosen: np.ndarray, clean: np.ndarray, candidates: np.ndarray) -> None:
         threat, epsilon = self.threat, float(self.threat.epsilon)
@@ -94,14 +107,16 @@ class WorstCase:
                 f"{'left the box' if distances[index] <= allowed else fault}. Please report this fault."
             )
 
-    def _record(self, attack: str, chosen: np.ndarray, inputs: np.ndarray, logits: np.ndarray) -> None:
+    def _record(
+        self, attack: str, chosen: np.ndarray, inputs: np.ndarray, logits: np.ndarray, decided: np.ndarray
+    ) -> None:
         for index in np.flatnonzero(~np.isfinite(logits.max(1)))[:1]:
             raise DataError(
                 f"The model gives no valid probabilities for row {self.points.rows[chosen[index]]} ({attack} "
                 "input): its output holds NaN or infinity. Check its weights and the scale of its inputs."
             )
         codes = self.codes[chosen]
-        odds, wrong = log_odds(logits, codes), logits.argmax(1) != codes
+        odds, wrong = log_odds(logits, codes), decided != codes
         own = np.arange(logits.shape[1]) == codes[:, None]
         np.maximum.at(self.leads, chosen, np.where(own, -np.inf, logits).max(1) - logits[own])
         before = self.odds[chosen]

@@ -58,23 +58,27 @@ class ScoreSearch:
             idle[rows] = np.where(self._try(rows, self._changed(rows)) > 1e-3, 0, idle[rows] + 1)
 
     def _ask(self, rows: np.ndarray, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For rows x tries x features: the odds of each try, and whether it is misclassified."""
+        """For rows x tries x features: the odds of each try, and the logits of all."""
         codes = np.repeat(self.codes[rows], inputs.shape[1])
         logits = self.worst.logits(inputs.reshape(len(codes), -1))
         odds = np.nan_to_num(log_odds(logits, codes), nan=-np.inf).clip(-FARTHEST_ODDS, FARTHEST_ODDS)
-        return odds.reshape(len(rows), -1), (logits.argmax(1) != codes).reshape(len(rows), -1)
+        return odds.reshape(len(rows), -1), logits.reshape(*inputs.shape[:2], -1)
 
     def _try(self, rows: np.ndarray, tries: np.ndarray) -> np.ndarray:
         """Move each row to its best try unless that is worse, and return the gains in the odds."""
         clean = np.repeat(self.x[rows], tries.shape[1], axis=0)
         tries = self.threat.project(clean, tries.reshape(clean.shape)).reshape(tries.shape)
         self.left -= tries.shape[1]
-        (odds, wrong), each = self._ask(rows, tries), np.arange(len(rows))
-        best = np.where(wrong & self.worst.standing[self.chosen[rows], None], np.inf, odds).argmax(1)
+        (odds, logits), each = self._ask(rows, tries), np.arange(len(rows))
+        fells = np.zeros(odds.shape, bool)
+        if (standing := self.worst.standing[self.chosen[rows]]).any():
+            decided = self.worst.decisions(np.concatenate(tries[standing]), np.concatenate(logits[standing]))
+            fells[standing] = decided.reshape(-1, tries.shape[1]) != self.codes[rows[standing], None]
+        best = np.where(fells, np.inf, odds).argmax(1)
         gains = odds[each, best] - self.odds[rows]
         taken = gains >= 0  # Equal tries let the search drift across a flat part.
         self.best[rows[taken]], self.odds[rows[taken]] = tries[each, best][taken], odds[each, best][taken]
-        if (news := (gains > 0) | (wrong[each, best] & self.worst.standing[self.chosen[rows]])).any():
+        if (news := (gains > 0) | fells[each, best]).any():
             self.worst.offer("scores", self.chosen[rows[news]], tries[each, best][news])
         return gains
 

@@ -3,6 +3,8 @@
 If the model is linear, the stand-in is the model, however its probabilities round far from the boundary.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.fft import idct
 from scipy.special import softmax
@@ -28,19 +30,21 @@ def _log_probabilities(worst: WorstCase, inputs: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(logits), logits, FAINTEST)
 
 
-def _anchors(worst: WorstCase, ends: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
-    """Points on the decision boundary, between `ends` that the model tells apart. Else some ends themselves."""
-    answers = worst.logits(ends).argmax(1)
+def boundary(
+    answer_to: Callable[[np.ndarray], np.ndarray], ends: np.ndarray, count: int, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Points on either side of a change of the answer, between `ends` that it tells apart. Else some ends, twice."""
+    answers = answer_to(ends)
     first, second = random.integers(len(ends), size=(2, 50 * count))
     apart = np.flatnonzero(answers[first] != answers[second])[:count]
     if not len(apart):
-        return ends[:count]
+        return ends[:count], ends[:count]
     near, far, answer = ends[first[apart]], ends[second[apart]], answers[first[apart]]
     for _ in range(HALVINGS):
         middle = (near + far) / 2
-        same = (worst.logits(middle).argmax(1) == answer)[:, None]
+        same = (answer_to(middle) == answer)[:, None]
         near, far = np.where(same, middle, near), np.where(same, far, middle)
-    return near
+    return near, far
 
 
 def _slopes(worst: WorstCase, anchor: np.ndarray, step: float, random: np.random.Generator) -> np.ndarray:
@@ -69,7 +73,7 @@ def transfer(worst: WorstCase, pool: Pool, queries: int) -> bool:
     ends = pool.x[random.permutation(len(pool.x))[:BLOCK_ROWS]].clip(low + reach, high - reach)
     outputs = worst.logits(ends[:2]).shape[1]
     count = int(np.clip(queries // (2 * features), 1, min(ANCHORS * (outputs - 1), MOST_ANCHORS)))
-    anchors = _anchors(worst, ends, count, random)
+    anchors = boundary(lambda inputs: worst.logits(inputs).argmax(1), ends, count, random)[0]
     slopes = np.mean([_slopes(worst, anchor, step, random) for anchor in anchors], axis=0)
     biases = _log_probabilities(worst, anchors).mean(0)
     stand_in = MaxAffine(slopes[:, None], biases[:, None], anchors.mean(0), np.arange(outputs))
