@@ -10,12 +10,12 @@ import infobound as ib
 KEY = captures.KEY.tobytes().hex()
 
 
-def capture(rows=3000, gain=1.0, one_key=False, seed=0):
+def capture(rows=3000, gain=1.0, one_key=False, seed=0, leak=captures.HW):
     rng = np.random.default_rng(seed)
     plaintext = captures.random_bytes(rng, rows, 16)
     key = captures.KEY if one_key else captures.random_bytes(rng, rows, 16)
     x = rng.normal(size=(rows, 20))
-    x[:, :16] += gain * captures.HW[captures.SBOX[plaintext ^ key]]
+    x[:, :16] += gain * leak[captures.SBOX[plaintext ^ key]]
     return {"traces": x, "plaintext": plaintext, "key": key}
 
 
@@ -31,7 +31,8 @@ def test_random_keys_get_the_attack_that_rank_measures():
     alone = ib.key_rank(data.replace(target="hw(sbox(plaintext ^ key))"), "pooled", poi=10)
     assert result.attack.full_key.traces_measured == pytest.approx(alone.full_key.traces_measured, rel=0.2)
     assert (
-        f"{result.attack.full_key.traces_measured} traces were enough to find the key." in result.conclusion
+        f"{result.attack.full_key.traces_measured} traces were enough to find the key, in 90% of"
+        in result.conclusion
     )
     assert [part.kind for part in result.parts] == ["snr", "bounds", "curve", "rank"]
 
@@ -70,7 +71,8 @@ def test_noise_is_inconclusive_and_says_what_any_attack_needs():
     result = ib.evaluate(dataset(capture(gain=0)))
     facts = dict(result.view().facts)
     assert not result.leaks and result.conclusion.startswith("Inconclusive")
-    assert f"at least {result.bounds.attack_traces.value} traces" in facts["What does an attack need?"]
+    assert f"At least {result.attack_traces.value} traces" in facts["What does an attack need?"]
+    assert result.attack_traces.value < result.bounds.attack_traces.value
 
 
 def test_trying_several_families_divides_the_chance_of_a_miss():
@@ -78,7 +80,7 @@ def test_trying_several_families_divides_the_chance_of_a_miss():
     arrays["ciphertext"] = captures.random_bytes(np.random.default_rng(1), 1500, 16)
     result = ib.evaluate(dataset(arrays), "pooled")
     assert (len(result.bounds.targets), len(result.passed_over)) == (16, 2)
-    assert result.bounds.lower.level == pytest.approx(1 - 0.05 / 3)
+    assert result.bounds.lower.level == pytest.approx(1 - 0.05 / 6)  # Three families, as weights or as bytes.
 
 
 def test_unknown_masks_are_broken_and_no_least_count_is_promised():
@@ -118,6 +120,8 @@ def test_a_wrong_key_voids_the_limits_and_does_not_give_the_right_one_away(apart
     result = ib.evaluate(dataset(capture()), test=wrong) if apart else ib.evaluate(wrong)
     assert result.conclusion.startswith("The stated key is probably wrong")
     assert "at most" not in dict(result.view().facts)["How much?"]
+    assert result.attack_traces is None and result.bounds.upper is None and result.curve is None
+    assert all(each.upper is None for each in (*result.bounds.targets, *result.bounds.results))
     for part in result, *result.parts:
         assert "0x2b" not in repr(part) + json.dumps(part.to_dict())
         assert all(record.get("fits_better") is None for record in part.records())
@@ -127,3 +131,53 @@ def test_test_traces_that_were_not_used_are_not_claimed():
     first, second = (dataset(capture(600, one_key=True, seed=seed), "key") for seed in (0, 1))
     facts = dict(ib.evaluate(first, test=second).view().facts)
     assert "to test" not in facts["Traces"] and "were not used" in facts["What looks wrong?"]
+
+
+BITS = np.arange(256)[:, None] >> np.arange(8) & 1
+OTHER_LEAKS = {
+    "bits that cancel": BITS @ [1, -1, 1, -1, 1, -1, 1, -1],
+    "a product of bits": 3 * (BITS[:, :4].sum(axis=1) % 2 ^ BITS[:, 7]),
+}
+
+
+@pytest.mark.parametrize(
+    "name, one_key", [("bits that cancel", False), ("a product of bits", False), ("bits that cancel", True)]
+)
+def test_a_leak_that_is_no_hamming_weight_is_found(name, one_key):
+    result = ib.evaluate(dataset(capture(6000, one_key=one_key, leak=OTHER_LEAKS[name])), "auto")
+    assert result.settings["targets"] == ["first_sbox=sbox(plaintext ^ key)"]
+    assert result.conclusion.startswith("The device leaks")
+    assert all(each.lower.value > 0.1 for each in result.bounds.targets)
+    assert one_key or result.attack.recovery().what == "the key"
+
+
+def test_the_least_traces_cover_what_a_weight_leaves_out():
+    leak = 0.3 * OTHER_LEAKS["bits that cancel"]
+    data = dataset(capture(20_000, leak=leak))
+    result = ib.evaluate(data.replace(target="hw(sbox(plaintext[0] ^ key[0]))"), "auto")
+    needed = ib.key_rank(data.replace(target="sbox(plaintext[0] ^ key[0])"), "bits")[0].traces_measured
+    capacity = np.log2(1 + leak.var()) / 2
+    assert result.bounds.attack_traces.value > 5 * needed
+    assert 0.5 * 6.73 / capacity < result.attack_traces.value <= 6.73 / capacity < needed
+
+
+def test_a_plaintext_that_leaks_under_one_key_does_not_pass_for_other_bits():
+    arrays = capture(one_key=True, gain=0)
+    arrays["traces"][:, :16] += 3 * captures.HW[arrays["plaintext"]]
+    assert ib.evaluate(dataset(arrays), "pooled").settings["targets"] == [
+        "first_sbox=hw(sbox(plaintext ^ key))"
+    ]
+
+
+@pytest.mark.parametrize(
+    "fields, test_fields, cause",
+    [
+        ({"plaintext": np.zeros((300, 16), np.uint8), "key": captures.KEY}, None, "hardly vary"),
+        ({"plaintext": np.arange(4800).reshape(300, 16)}, None, "takes bytes"),
+        ({}, ("key",), "test traces do not give"),
+    ],
+)
+def test_fields_that_give_no_target_are_named(fields, test_fields, cause):
+    test = test_fields and dataset(capture(300, seed=1), *test_fields)
+    with pytest.raises(ib.DataError, match=cause):
+        ib.evaluate(dataset(capture(300) | fields), test=test)

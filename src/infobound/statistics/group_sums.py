@@ -46,28 +46,35 @@ class SharedSums:
     The Gram matrices take one pass for all. Class sums take one for as many targets as their memory allows.
     """
 
-    def __init__(self, targets: Sequence[Labelled], groups: np.ndarray) -> None:
-        self.targets, self.groups, self.x = targets, groups, targets[0].x
+    def __init__(self, targets: Sequence[Labelled], groups: np.ndarray, count: int = GROUPS) -> None:
+        self.targets, self.groups, self.count, self.x = targets, groups, count, targets[0].x
+
+    @classmethod
+    def ungrouped(cls, targets: Sequence[Labelled], grams: Grams) -> "SharedSums":
+        """All rows as one group, in the units of Gram matrices that have been taken already."""
+        sums = cls(targets, np.zeros(len(targets[0]), np.uint8), 1)
+        sums.grams = grams
+        return sums
 
     @functools.cached_property
     def grams(self) -> Grams:
         words = [traces.public.words for traces in self.targets if traces.public is not None]
-        return group_grams(self.x, self.groups, GROUPS, np.hstack(words) if words else None)
+        return group_grams(self.x, self.groups, self.count, np.hstack(words) if words else None)
 
     def batches(self) -> Iterator[list[GroupSums]]:
         """Consecutive targets, as many at a time as fit."""
         grams, width = self.grams, self.x.shape[1]
         classes = max(len(traces.prior) for traces in self.targets)
         next_bit = width
-        for some in spans(len(self.targets), max(1, SUM_VALUES // (GROUPS * classes * width))):
+        for some in spans(len(self.targets), max(1, SUM_VALUES // (self.count * classes * width))):
             targets, batch = self.targets[some], []
             codes, sizes = [each.codes for each in targets], [len(each.prior) for each in targets]
-            by_group = Subsets(self.groups, np.eye(GROUPS, dtype=bool))
+            by_group = Subsets(self.groups, np.eye(self.count, dtype=bool))
             strips = ClassSums(self.x, codes, sizes, by_group).run(lambda moments: moments, "Summing")
             for index, traces in enumerate(targets):
                 bits = self._bit_sums(traces)
-                sums = np.empty((GROUPS, len(traces.prior), width + bits.shape[2]))
-                for group in range(GROUPS):
+                sums = np.empty((self.count, len(traces.prior), width + bits.shape[2]))
+                for group in range(self.count):
                     _convert([strip[group][index] for strip in strips], grams, sums[group])
                 sums[:, :, width:] = bits
                 counts = np.array([by_target[index].counts for by_target in strips[0]])
@@ -78,7 +85,7 @@ class SharedSums:
             yield batch
 
     def _bit_sums(self, traces: Labelled) -> np.ndarray:
-        cells = GROUPS * len(traces.prior)
+        cells = self.count * len(traces.prior)
         words = np.empty((0, 0), np.uint8) if traces.public is None else traces.public.words
         table = centred_bits(np.arange(256, dtype=np.uint8)[:, None])
         sums = np.zeros((cells, words.shape[1], 8))
@@ -86,7 +93,7 @@ class SharedSums:
             cell = self.groups[span].astype(np.uint32) * len(traces.prior) + traces.codes[span]
             for index, word in enumerate(words[span].T):
                 sums[:, index] += count_codes(cell * 256 + word, cells * 256).reshape(cells, 256) @ table
-        return sums.reshape(GROUPS, len(traces.prior), -1)
+        return sums.reshape(self.count, len(traces.prior), -1)
 
 
 def _convert(strips: Sequence[Moments], grams: Grams, into: np.ndarray) -> None:

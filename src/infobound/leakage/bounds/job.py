@@ -1,7 +1,7 @@
 """How much the traces leak: PI, TI, and the limits that follow from them."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
@@ -15,7 +15,7 @@ from infobound.leakage.bounds.evidence import Options
 from infobound.leakage.bounds.predictions import best_posteriors, given_evidence
 from infobound.leakage.bounds.result import Bounds
 from infobound.leakage.bounds.run import Run
-from infobound.leakage.bounds.summary import Finding, findings, row_with_limit
+from infobound.leakage.bounds.summary import Finding, findings, row_with_limit, word_traces
 from infobound.leakage.detection.snr import snr_chart
 from infobound.leakage.profiling import validation
 from infobound.leakage.profiling.gathering import Campaign
@@ -26,6 +26,7 @@ from infobound.leakage.profiling.predictions import Given, Predictions
 from infobound.leakage.whole_trace.limit import WholeTrace
 from infobound.models.base import Model
 from infobound.models.templates.auto.tuning import LEAST_ROWS
+from infobound.results import Limit
 from infobound.runtime.output import PathLike, check_output
 from infobound.runtime.parallel import single_threaded_blas
 from infobound.statistics.bases import MAX_FREE_CLASSES
@@ -33,12 +34,16 @@ from infobound.statistics.bases import MAX_FREE_CLASSES
 
 @dataclass(frozen=True, eq=False)
 class Measured:
-    """The result, and what is behind it, for a job that goes on with the same fits."""
+    """The result, and what is behind it, for a job that goes on with the same fits.
+
+    word_traces: where asked for, the least traces of attacks on the word behind each target that is a weight.
+    """
 
     bounds: Bounds
     campaign: Campaign
     shared: Profiling
     found: Sequence[Finding]
+    word_traces: Mapping[int, Limit | None]
 
     @property
     def top(self) -> Finding:
@@ -114,8 +119,14 @@ def information_bounds(
     return measured.bounds
 
 
-def measure(data: Dataset, shared: Profiling, options: Options, given: Predictions | None = None) -> Measured:
-    measured = _measured(data, shared, options, given)
+def measure(
+    data: Dataset,
+    shared: Profiling,
+    options: Options,
+    given: Predictions | None = None,
+    with_words: bool = False,
+) -> Measured:
+    measured = _measured(data, shared, options, given, with_words)
     bounds = measured.bounds
     tested = measured.campaign.test is not None and not options.finite_sample and given is None
     if not tested or bounds.lower.value > 0 or any(each.doubt for each in bounds.targets):
@@ -125,7 +136,7 @@ def measure(data: Dataset, shared: Profiling, options: Options, given: Predictio
         options, confidence=1 - (1 - options.confidence) / 5, effective=False, hypothetical=False
     )
     try:
-        training = _measured(data.replace(test=None), replace(shared, test=None), second, None).bounds
+        training = _measured(data.replace(test=None), replace(shared, test=None), second, None, False).bounds
     except DataError:  # Too few traces for folds, or a model that needs test traces.
         return measured
     if training.lower.value == 0:
@@ -134,7 +145,9 @@ def measure(data: Dataset, shared: Profiling, options: Options, given: Predictio
     return replace(measured, bounds=replace(bounds, targets=training.targets, summary=summary))
 
 
-def _measured(data: Dataset, shared: Profiling, options: Options, given: Predictions | None) -> Measured:
+def _measured(
+    data: Dataset, shared: Profiling, options: Options, given: Predictions | None, with_words: bool
+) -> Measured:
     campaign = prepare(
         data, shared, functools.partial(validation.folds_without_test, options.folds, shared.seed)
     )
@@ -144,7 +157,7 @@ def _measured(data: Dataset, shared: Profiling, options: Options, given: Predict
         raise DataError(
             "The finite-sample limit needs test traces whose labels follow the prior. Give --test."
         )
-    run, chosen = Run(campaign, options), dict[str, Model]()
+    run, chosen = Run(campaign, options, with_words), dict[str, Model]()
     alike: dict[tuple[str, ...], list[int]] = {}  # A wide target takes no default model away from the others.
     for target, study in enumerate(campaign.studies):
         default = (
@@ -188,7 +201,8 @@ def _measured(data: Dataset, shared: Profiling, options: Options, given: Predict
             [*(note for row in rows.values() for note in row.fitted.notes_), *run.notes]
         ),
     )
-    return Measured(bounds, campaign, shared, found)
+    words = {target: word_traces(campaign, *word, options) for target, word in run.words.items()}
+    return Measured(bounds, campaign, shared, found, words)
 
 
 def _snr_chart(campaign: Campaign) -> Any:

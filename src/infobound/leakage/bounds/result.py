@@ -1,6 +1,6 @@
 """The result of `information_bounds`."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from infobound.errors import DataError
@@ -40,6 +40,15 @@ class Bounds(Result):
     def attack_traces(self) -> Limit | None:
         return self.summary.attack_traces
 
+    @property
+    def limited(self) -> list[TargetBounds]:
+        """The targets whose limit on the whole trace lies below their entropy."""
+        return [
+            each
+            for each in self.targets
+            if each.attack_traces and each.upper and each.upper.value < each.entropy
+        ]
+
     def __getitem__(self, key: int | str | tuple[str, str]) -> ModelBounds:
         if isinstance(key, int):
             return self.results[key]
@@ -54,6 +63,20 @@ class Bounds(Result):
         if name not in ModelBounds.__dataclass_fields__:
             raise AttributeError(f"'Bounds' object has no attribute '{name}'")
         return getattr(self.best, name)
+
+    def without_upper_limits(self, reason: str) -> "Bounds":
+        """For where other evidence voids them. The lower limits hold for whatever the labels mean."""
+        rows = {row: replace(row, upper=None) for row in self.results}
+        sentence = f"No upper limit is given: {reason}."
+        return replace(
+            self,
+            results=tuple(rows.values()),
+            best=rows[self.best],
+            targets=tuple(
+                replace(each, upper=None, attack_traces=None, no_upper=reason) for each in self.targets
+            ),
+            summary=replace(self.summary, upper=None, attack_traces=None, sentence=sentence),
+        )
 
     def records(self) -> list[dict[str, Any]]:
         names = [field.name for field in fields(ModelBounds) if field.name != "fitted"]

@@ -4,9 +4,10 @@ import functools
 from collections.abc import Sequence
 
 from infobound.leakage.bounds.evidence import Evidence, Options, weigh
+from infobound.leakage.bounds.words import word_study
 from infobound.leakage.profiling import validation
 from infobound.leakage.profiling.credit import Credits
-from infobound.leakage.profiling.gathering import Campaign
+from infobound.leakage.profiling.gathering import Campaign, Study
 from infobound.leakage.whole_trace.limit import WholeTrace, WholeTraceLimits
 from infobound.models.base import Model
 from infobound.models.templates import pairs
@@ -14,10 +15,14 @@ from infobound.runtime.parallel import ordered_map
 
 
 class Run:
-    """Collects each model's evidence, and the limits on the whole trace if a model takes the sums for them."""
+    """Collects each model's evidence, and the limits on the whole trace if a model takes the sums for them.
 
-    def __init__(self, campaign: Campaign, options: Options) -> None:
-        self.campaign, self.options = campaign, options
+    with_words: also limit the words behind the targets that are Hamming weights, in `words`.
+    """
+
+    def __init__(self, campaign: Campaign, options: Options, with_words: bool = False) -> None:
+        self.campaign, self.options, self.with_words = campaign, options, with_words
+        self.words: dict[int, tuple[Study, WholeTrace]] = {}
         self.entries: list[Evidence] = []
         self.notes: list[str] = []
         self.wholes: dict[int, WholeTrace] = {}
@@ -32,7 +37,9 @@ class Run:
                 WholeTraceLimits(campaign.data, [study.train for study in studies]) if first_order else None
             )
             assessed = validation.assess_together(studies, model, limits)
-            self.wholes |= {} if limits is None else dict(zip(targets, limits.found, strict=True))
+            if limits is not None:
+                self.wholes |= dict(zip(targets, limits.found, strict=True))
+                self._limit_words(limits, targets)
         else:
             assess = functools.partial(validation.assess, campaign, model=model, folds=self.options.folds)
             size = len(campaign.data) * campaign.classes
@@ -60,6 +67,16 @@ class Run:
         jobs = list(zip(targets, assessed, strict=True))
         for entries in ordered_map(weighed, jobs, local=True) if model.order else map(weighed, jobs):
             self.entries += entries
+
+    def _limit_words(self, limits: WholeTraceLimits, targets: Sequence[int]) -> None:
+        if not self.with_words or any(whole.reason for whole in limits.found):
+            return
+        campaign = self.campaign
+        words = {
+            target: word for target in targets if (word := word_study(campaign.whole[target], campaign.data))
+        }
+        found = limits.relabelled([word.train for word in words.values()]) if words else []
+        self.words = dict(zip(words, zip(words.values(), found, strict=True), strict=True))
 
     def weak_targets(self) -> list[int]:
         strong = {

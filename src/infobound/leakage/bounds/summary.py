@@ -74,6 +74,14 @@ def _attack_traces(campaign: Campaign, study: Study, upper: Limit, whole: WholeT
     return replace(upper, value=math.ceil(information_needed(SUCCESS, guesses) / most), covers=covers)
 
 
+def word_traces(campaign: Campaign, word: Study, whole: WholeTrace, options: Options) -> Limit | None:
+    """The fewest traces for an attack through the word behind a target, if its limit is below its entropy."""
+    upper = _whole_trace_limit(
+        campaign, word, whole, options.miss / len(campaign.studies), options.confidence
+    )
+    return _attack_traces(campaign, word, upper, whole) if upper.value < word.prior.entropy else None
+
+
 def _widest(entries: Sequence[Evidence]) -> Evidence | None:
     """The one with the limit for the largest certified family, or else the histogram's."""
     limited = [entry for entry in entries if entry.bounds.upper is not None]

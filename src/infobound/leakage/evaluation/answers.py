@@ -12,6 +12,7 @@ from infobound.leakage.bounds.rows import TargetBounds
 from infobound.leakage.detection.ttest.result import TTest
 from infobound.leakage.profiling.public import WRONG_KEY
 from infobound.models.templates import pairs
+from infobound.results import Limit
 from infobound.results.rounding import rounded_down, rounded_up
 
 Attack = KeyRank | Correlations | None
@@ -28,11 +29,8 @@ def leaks(bounds: Bounds | None, ttest: TTest | None, attack: Attack) -> bool:
 
 def wrong_key(bounds: Bounds | None, attack: Attack) -> bool:
     """Whether the traces single out another key than the stated one, which voids every upper limit."""
-    if bounds is not None and any(each.doubt == WRONG_KEY for each in bounds.targets):
-        return True
-    if isinstance(attack, Correlations):
-        return any(part.found and part.rank not in (None, 1) for part in attack.results)
-    return attack is not None and any(rank.fits_better is not None for rank in attack.results)
+    doubted = bounds is not None and any(each.doubt == WRONG_KEY for each in bounds.targets)
+    return doubted or (attack is not None and attack.contradicts_key)
 
 
 def verdict(bounds: Bounds | None, ttest: TTest | None, attack: Attack) -> str:
@@ -44,10 +42,10 @@ def verdict(bounds: Bounds | None, ttest: TTest | None, attack: Attack) -> str:
     if not leaks(bounds, ttest, attack):
         return "Inconclusive: no leak was shown. That does not show that the device is secure."
     if attack is not None and (broken := attack.recovery()):
-        text, key = (
-            f"The device leaks, and {broken.traces:,} traces were enough to find {broken.what}.",
-            attack.full_key,
+        text = (
+            f"The device leaks, and {broken.traces:,} traces were enough to find {broken.what}, {broken.how}."
         )
+        key = attack.full_key
         if (
             key is not None
             and key.searchable is not None
@@ -96,14 +94,6 @@ def whether(
     return " ".join(sentences)
 
 
-def _limited(bounds: Bounds) -> list[TargetBounds]:
-    return [
-        each
-        for each in bounds.targets
-        if each.attack_traces and each.upper and each.upper.value < each.entropy
-    ]
-
-
 def _no_limit(bounds: Bounds) -> str:
     """Why the leakiest target, or else some other, has no upper limit."""
     ordered = sorted(bounds.targets, key=lambda each: -each.lower.value)
@@ -112,28 +102,28 @@ def _no_limit(bounds: Bounds) -> str:
     return next((each.no_upper for each in ordered if each.no_upper), "it is no lower than the entropy")
 
 
-def how_much(bounds: Bounds | None) -> str:
+def how_much(bounds: Bounds | None, confidence: float) -> str:
     if bounds is None:
         return "Not measured: that needs the key, or labels."
-    several, limited, sentences = len(bounds.targets) > 1, _limited(bounds), []
+    count, limited, sentences = len(bounds.targets), bounds.limited, []
     if leaking := _leaking(bounds):
         top = max(leaking, key=lambda each: each.lower.value)
-        which = f", for the leakiest target, {top.target}" * several
+        which = f", for the leakiest target, {top.target}" * (count > 1)
         sentences.append(
             f"At least {_at_least(top.lower.value)} bit a trace, of {top.entropy:.3g} possible{which}."
         )
     if limited:
         most = max(each.upper.value for each in limited if each.upper)
-        whole = len(limited) == len(bounds.targets)
-        which = (
-            ""
-            if not several
-            else " for each of these targets"
-            if whole
-            else f" for {len(limited)} of the targets"
+        which = "each of these" if len(limited) == count else f"{len(limited)} of the"
+        sentences.append(
+            f"If the leak is first-order, at most {_at_most(most)} bit"
+            + f" for {which} targets" * (count > 1)
+            + "."
         )
-        sentences.append(f"If the leak is first-order, at most {_at_most(most)} bit{which}.")
-    if len(limited) < len(bounds.targets):
+    if sentences:
+        limits = "These are confidence limits" if len(sentences) > 1 else "This is a confidence limit"
+        sentences.append(f"{limits} at {100 * confidence:g}%.")
+    if len(limited) < count:
         sentences.append(
             f"There is no useful upper limit{' for the others' * bool(limited)}: {_no_limit(bounds)}."
         )
@@ -146,13 +136,13 @@ def key_found(attack: Attack) -> str:
     return attack.conclusion
 
 
-def least_traces(bounds: Bounds | None) -> str:
-    if bounds is None or len(limited := _limited(bounds)) < len(bounds.targets):
-        return "Not known. That takes an upper limit on the leak of every target."
-    fewest = min(each.attack_traces.value for each in limited if each.attack_traces)
+def least_traces(limit: Limit | None) -> str:
+    if limit is None:
+        return "Not known. That takes an upper limit on the leak of every target, and of the byte behind a weight."
     return (
-        f"One that uses only these targets and samples needs at least {fewest:,} traces to find a key part with "
-        "90% success, if the leak is first-order. Another intermediate value may give the key far sooner."
+        f"At least {limit.value:,.0f} trace{'s' * (limit.value > 1)} to find a key part with 90% success through one "
+        "of these targets, if the leak is first-order. For a byte's Hamming weight, this covers all that the byte "
+        "leaks. Another intermediate value may give the key sooner."
     )
 
 
@@ -164,7 +154,7 @@ def assumed(bounds: Bounds | None, independent: bool) -> str:
         )
         if bounds.settings["shares"]:
             sentences.append("The attacker knows the masks while profiling.")
-        if _limited(bounds):
+        if bounds.limited:
             sentences.append(
                 "For the upper limit and the least traces, the noise is Gaussian, the same for all values, "
                 "and beyond an attacker's prediction."

@@ -1,4 +1,4 @@
-"""The attack on the key that an evaluation's traces allow."""
+"""The attack on the key that an evaluation's traces allow, and the least that any attack needs."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,6 +13,7 @@ from infobound.leakage.attacks.rank import Attacker, Setting, attack, same_keys
 from infobound.leakage.attacks.results import KeyRank
 from infobound.leakage.bounds.job import Measured
 from infobound.leakage.bounds.summary import Finding
+from infobound.results import Limit
 from infobound.statistics.subsets import as_rows
 
 SHORTEST_ATTACK = 100
@@ -48,6 +49,14 @@ def attack_key(run: Measured) -> KeyRank | Correlations | None:
     return replace(
         attack(Setting(profiled, attacked, attackers, settings, ()), shared, longest), withheld=True
     )
+
+
+def least_traces(run: Measured) -> Limit | None:
+    """What an attack through any one target needs, if all have limits. For a weight, that is through its word."""
+    if len(run.bounds.limited) < len(run.bounds.targets):
+        return None
+    limits = [run.word_traces.get(place, each.attack_traces) for place, each in enumerate(run.bounds.targets)]
+    return min(filter(None, limits), key=lambda limit: limit.value) if all(limits) else None
 
 
 def _only(data: Dataset, keyed: Sequence[Finding]) -> Dataset:

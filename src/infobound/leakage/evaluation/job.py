@@ -10,7 +10,7 @@ from infobound.checks import check_confidence
 from infobound.data.dataset import Dataset, require_dataset
 from infobound.data.quality.findings import data_findings
 from infobound.data.quality.masks import mask_advice
-from infobound.data.ranges import Samples
+from infobound.data.ranges import Samples, named_samples
 from infobound.errors import DataError
 from infobound.leakage.attacks.cpa.job import cpa
 from infobound.leakage.attacks.cpa.result import Correlations
@@ -22,19 +22,21 @@ from infobound.leakage.detection.snr import SignalToNoise, snr
 from infobound.leakage.detection.ttest.groups import with_groups
 from infobound.leakage.detection.ttest.job import ttest
 from infobound.leakage.detection.ttest.result import TTest
-from infobound.leakage.evaluation.attack import attack_key
+from infobound.leakage.evaluation.answers import wrong_key
+from infobound.leakage.evaluation.attack import attack_key, least_traces
 from infobound.leakage.evaluation.checksums import checksums
 from infobound.leakage.evaluation.result import Evaluation
-from infobound.leakage.evaluation.targets import Family, families, with_targets
+from infobound.leakage.evaluation.targets import Family, families, obstacle, with_targets
+from infobound.leakage.evaluation.weights import as_they_leak
 from infobound.leakage.profiling.alignment import Align, aligned
 from infobound.leakage.profiling.options import Poi, Profiling
+from infobound.leakage.profiling.public import WRONG_KEY
 from infobound.leakage.profiling.shares import named_shares
 from infobound.runtime.parallel import single_threaded_blas
 
 CURVE_SIZES = 8
-CURVE_OPERATIONS = (
-    1e11  # Traces x samples squared. Beyond this, tuning anew at every size would outlast the rest.
-)
+# Traces x samples squared. Beyond this, tuning anew at every size would outlast the rest.
+CURVE_OPERATIONS = 1e11
 
 
 @single_threaded_blas
@@ -83,35 +85,37 @@ def evaluate(
         settings["test"] = None
         findings = [*findings, "The test traces were not used: that needs their key, or their labels."]
     if not found and recovery is None:
-        raise DataError(
-            "There is nothing to evaluate: every capture needs labels, or a varying plaintext or ciphertext of "
-            "AES, and a test capture needs its key. "
-            "Add them with --field plaintext=FILE and --field key=HEX, or give --target or --y."
-        )
+        raise DataError(f"There is nothing to evaluate. {obstacle(data, test)}")
 
     signal, chosen, runs = None, found, []
     if found:
+        tried = sum(len(each.targets) * (1 + (each.words is not None)) for each in found)
+        found = as_they_leak(found, data, data.x.take_columns(named_samples(samples, data.x.shape[1])))
         signal = snr(with_targets(data, None, found), **common)
         chosen = _leaking(found, signal)
         data = with_targets(data, test, chosen)
         shared = Profiling(models, poi=poi, shares=shares, seed=seed, **common)
         plans = [(data, shared), *_with_known_shares(data, shared)]
         # Whichever families the traces single out, each has only its own part of the chance of a miss.
-        level = 1 - (1 - confidence) * len(data.targets) / sum(len(each.targets) for each in found) / len(
-            plans
-        )
-        runs = [measure(*plan, Options(level, 5, False, False, False, None, seed)) for plan in plans]
+        level = 1 - (1 - confidence) * len(data.targets) / tried / len(plans)
+        options = Options(level, 5, False, False, False, None, seed)
+        runs = [measure(*plan, options, with_words=True) for plan in plans]
     best = max(runs, key=lambda run: run.bounds.lower.value, default=None)
+    attack = recovery if recovery is not None or best is None else attack_key(best)
+    bounds = [run.bounds for run in sorted(runs, key=lambda run: run is not best)]
+    if void := wrong_key(bounds[0] if bounds else None, attack):
+        bounds = [each.without_upper_limits(WRONG_KEY) for each in bounds]
     return Evaluation(
         findings=tuple(findings),
         tried=tuple(family.name for family in chosen),
         passed_over=tuple(family.name for family in found if family not in chosen),
         snr=signal,
         ttest=detection,
-        bounds=None if best is None else best.bounds,
-        other_bounds=tuple(run.bounds for run in runs if run is not best),
-        curve=None if best is None else _curve(best),
-        attack=recovery if recovery is not None or best is None else attack_key(best),
+        bounds=bounds[0] if bounds else None,
+        other_bounds=tuple(bounds[1:]),
+        curve=None if best is None or void else _curve(best),
+        attack=attack,
+        attack_traces=None if best is None or void else least_traces(best),
         settings=settings
         | {
             "about": {str(name): str(value) for name, value in (about or {}).items()},

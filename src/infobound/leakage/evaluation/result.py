@@ -1,6 +1,6 @@
 """The result of `evaluate`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from infobound.leakage.attacks.cpa.result import Correlations
@@ -11,7 +11,7 @@ from infobound.leakage.curve.result import LearningCurve
 from infobound.leakage.detection.snr import SignalToNoise
 from infobound.leakage.detection.ttest.result import TTest
 from infobound.leakage.evaluation import answers
-from infobound.results import Result
+from infobound.results import Limit, Result
 from infobound.results.result import plain
 from infobound.results.views import View
 
@@ -24,6 +24,7 @@ class Evaluation(Result):
     tried, passed_over: the families of targets that were bounded, and those whose SNR showed nothing beside them.
     bounds, other_bounds: the run that showed the most; and another, where masks were known.
     attack: profiled, or by correlation where all traces have one key. It withholds the key.
+    attack_traces: the fewest traces that any attack through one of the targets, or the byte behind a weight, needs.
     """
 
     kind = "evaluation"
@@ -38,6 +39,7 @@ class Evaluation(Result):
     other_bounds: tuple[Bounds, ...]
     curve: LearningCurve | None
     attack: KeyRank | Correlations | None
+    attack_traces: Limit | None
 
     @property
     def parts(self) -> list[Result]:
@@ -57,6 +59,7 @@ class Evaluation(Result):
         summary = {
             "leaks": self.leaks,
             "traces_to_break": broken and broken.traces,
+            "attack_traces": self.attack_traces,
             "findings": self.findings,
         }
         return super().to_dict() | {
@@ -77,16 +80,20 @@ class Evaluation(Result):
                 "Does it leak?",
                 answers.whether(bounds, self.ttest, self.attack, self.tried, self.settings["confidence"]),
             ),
-            ("How much?", void or answers.how_much(bounds)),
+            ("How much?", void or answers.how_much(bounds, self.settings["confidence"])),
             ("Was the key found?", answers.key_found(self.attack)),
-            ("What does an attack need?", void or answers.least_traces(bounds)),
+            ("What does an attack need?", void or answers.least_traces(self.attack_traces)),
             ("What was assumed?", answers.assumed(bounds, self.settings["independent"])),
             ("What was not tested?", answers.untested(bounds, self.ttest, self.passed_over)),
             *([("What looks wrong?", "\n".join(self.findings))] if self.findings else []),
         ]
         bounds = None if void else bounds
         several = bounds is not None and len(bounds.targets) > 1
-        tables = [target_table(bounds.targets)] if bounds and several else []
+        tables = (
+            [target_table([replace(each, attack_traces=None) for each in bounds.targets])]
+            if bounds and several
+            else []
+        )
         charts = [target_bars(bounds.results, bounds.targets)] if bounds else []
         return View(
             "Leakage evaluation", answers.verdict(bounds, self.ttest, self.attack), facts, (), tables, charts

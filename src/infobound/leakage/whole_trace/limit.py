@@ -14,7 +14,7 @@ from infobound.leakage.whole_trace.wilks import Wilks, rows_needed
 from infobound.runtime.parallel import ordered_map, spans
 from infobound.statistics.cholesky import factorise, solve
 from infobound.statistics.grams import MAX_WIDTH, Grams, group_grams
-from infobound.statistics.group_sums import GroupSums
+from infobound.statistics.group_sums import GroupSums, SharedSums
 from infobound.statistics.labelled import Labelled
 
 REDUNDANT = 1e-11
@@ -119,6 +119,16 @@ class WholeTraceLimits:
         for place, limit in zip(places, limits, strict=True):
             self.found[self._done + place] = limit
         self._done += len(batch)
+
+    def relabelled(self, targets: Sequence[Labelled]) -> list[WholeTrace]:
+        """The limits for other labels of the same traces, once some target has one. They need only class sums."""
+        assert self._total is not None
+
+        def limit(sums: GroupSums) -> WholeTrace:
+            return WholeTrace(None, reason=reason) if (reason := obstacle(sums.traces)) else self._limit(sums)
+
+        batches = SharedSums.ungrouped(targets, self._total.grams).batches()
+        return [found for batch in batches for found in ordered_map(limit, batch, local=True)]
 
     def _prepare(self, sums: GroupSums) -> None:
         x, total = sums.traces.x, _Total(sums, sums.grams)
