@@ -14,6 +14,7 @@ from infobound.errors import DataError
 from infobound.models.base import Model
 from infobound.models.storage import entries
 from infobound.models.templates.auto.model import AutoTemplates
+from infobound.models.templates.self_tuning import SelfTuning
 from infobound.runtime.parallel import ordered_map, spans
 from infobound.statistics.bases import mean_bases
 from infobound.statistics.group_sums import GROUPS, OnSums, groups_of
@@ -34,7 +35,7 @@ def searched_rows(rows: int, samples: int) -> int:
     return int(min(rows, SEARCH_ROWS, SEARCH_OPERATIONS // samples**2, SEARCH_VALUES // samples))
 
 
-class PairTemplates(Model, stored_as="PairTemplates"):
+class PairTemplates(SelfTuning, stored_as="PairTemplates"):
     """Second-order leakage, with no knowledge of the masks.
 
     It tests every pair of up to 6,000 samples for a product that follows the label's weight, keeps up to 256 that
@@ -51,9 +52,6 @@ class PairTemplates(Model, stored_as="PairTemplates"):
     mean_: np.ndarray
     fitted_: Model | None
 
-    def __init__(self) -> None:
-        """It has no settings."""
-
     @classmethod
     def named(cls, name: str, seed: int) -> Self | None:
         return cls() if name == "pairs" else None
@@ -65,13 +63,6 @@ class PairTemplates(Model, stored_as="PairTemplates"):
     @property
     def order(self) -> int:
         return 2
-
-    @property
-    def chooses_samples(self) -> bool:
-        return True
-
-    def _learn(self, traces: Labelled) -> None:
-        vars(self).update(vars(self.learn_together([traces], folds=False)[0][-1]))
 
     def learn_together(
         self, targets: Sequence[Labelled], folds: bool, on_sums: OnSums | None = None

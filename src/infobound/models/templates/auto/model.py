@@ -10,13 +10,14 @@ from infobound.errors import DataError
 from infobound.models.base import Model
 from infobound.models.storage import entries
 from infobound.models.templates.auto.tuning import Tuned, tune_all
+from infobound.models.templates.self_tuning import SelfTuning
 from infobound.runtime.parallel import spans
 from infobound.statistics.group_sums import OnSums, groups_of
 from infobound.statistics.labelled import Labelled
 from infobound.statistics.loss import log_likelihoods, log_softmax
 
 
-class AutoTemplates(Model, stored_as="AutoTemplates"):
+class AutoTemplates(SelfTuning, stored_as="AutoTemplates"):
     """Pooled templates that tune themselves on their training traces. Give them every sample.
 
     By inner cross-validation they choose the basis of the class means (the label's value, its weight, its bits, or
@@ -41,9 +42,6 @@ class AutoTemplates(Model, stored_as="AutoTemplates"):
     ridge_: float
     own_part_: Model | None
 
-    def __init__(self) -> None:
-        """It has no settings."""
-
     @classmethod
     def named(cls, name: str, seed: int) -> Self | None:
         return cls() if name == "auto" else None
@@ -55,13 +53,6 @@ class AutoTemplates(Model, stored_as="AutoTemplates"):
     @property
     def order(self) -> int:
         return 1
-
-    @property
-    def chooses_samples(self) -> bool:
-        return True
-
-    def _learn(self, traces: Labelled) -> None:
-        vars(self).update(vars(self.learn_together([traces], folds=False)[0][-1]))
 
     def learn_together(
         self, targets: Sequence[Labelled], folds: bool, on_sums: OnSums | None = None
