@@ -147,6 +147,23 @@ def test_a_byte_that_does_not_leak_is_recovered_in_at_most_one_run_of_twenty(rep
     assert sum(rank.recovered or rank.fits_better is not None for rank in ranks) <= 2
 
 
+@pytest.mark.parametrize(("guesses", "success"), [(2, 0.52), (4, 0.27)])
+def test_a_low_success_rate_on_a_small_part_must_beat_chance(guesses, success):
+    def recovered(seed, leak):
+        rng = np.random.default_rng(seed)
+        p = rng.choice(guesses, 2000, p=rng.dirichlet(np.full(guesses, 200)))
+        data = ib.Dataset(
+            rng.normal(size=(2000, 1)), fields={"p": p, "key": 1}, target=f"(p ^ key) & {guesses - 1}"
+        )
+        # A model's bias favours some guess, as the inputs are uneven.
+        logits = rng.normal(size=(2000, guesses)) + 3 * rng.normal(size=guesses)
+        logits[np.arange(2000), p ^ 1] += leak
+        return ib.key_rank(data, predictions=logits, success=success, experiments=30).recovery() is not None
+
+    assert sum(recovered(seed, 0) for seed in range(60)) <= 2
+    assert sum(recovered(seed, 1) for seed in range(10)) == 10
+
+
 def test_a_key_carried_to_traces_of_another_is_noticed(cli, tmp_path):
     for name, data in ("profiling", capture(0, 4000, 0x2B, 1)), ("attack", capture(1, 1000, 0x7E, 1)):
         np.savez(tmp_path / name, traces=data.x[:], plaintext=data.fields["plaintext"])

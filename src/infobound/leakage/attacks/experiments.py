@@ -19,15 +19,32 @@ from infobound.statistics.scoring import Logits
 MISFIT_LEVEL = 1e-4
 
 
-def evidence_for(logits: Logits, traces: Labelled, part: KeyPart, fields: Fields) -> np.ndarray:
-    """Rows x guesses of log-likelihoods, with the prior removed. A class unknown to the model counts as neutral."""
+class Evidence(NamedTuple):
+    """guesses: rows x guesses of log-likelihoods, with the prior removed.
+
+    pairing: what each row's own label gains over the labels of other rows, less what that label gains on any row.
+        If traces and labels are independent, its mean is 0, whatever the model's bias.
+    """
+
+    guesses: np.ndarray
+    pairing: np.ndarray
+
+    def beats_chance(self, independent_rows: float, level: float) -> bool:
+        # The root mean square, since the deviation of a few skewed values would overstate their mean.
+        spread = math.sqrt(np.square(self.pairing).mean())
+        return bool(self.pairing.mean() * math.sqrt(independent_rows) > -ndtri(level) * spread + 1e-5)
+
+
+def evidence_for(logits: Logits, traces: Labelled, part: KeyPart, fields: Fields) -> Evidence:
+    """A class unknown to the model counts as neutral."""
     evidence, classes = np.empty((len(traces), part.guesses), np.float32), traces.classes
     # The column of each value from one below the classes to one above. Unknown ones take an added column of zeros.
     below = int(classes[0]) - 1
     columns = np.full(int(classes[-1]) - below + 2, len(classes))
     columns[classes.astype(np.int64) - below] = np.arange(len(classes))
+    shares, pairing = traces.counts() / len(traces), np.empty(len(traces))
 
-    def fill(span: slice) -> None:
+    def fill(span: slice) -> np.ndarray:
         ratios = np.zeros((span.stop - span.start, len(classes) + 1), np.float32)
         block = logits(traces.x.take(span).read_finite(), traces.codes[span])
         ratios[:, :-1] = log_softmax(block) - np.log(traces.prior)
@@ -36,10 +53,13 @@ def evidence_for(logits: Logits, traces: Labelled, part: KeyPart, fields: Fields
         )
         places = columns.take(np.subtract(guessed, below, dtype=np.int64), mode="clip")
         evidence[span] = np.take_along_axis(ratios, places, 1)
+        pairing[span] = ratios[np.arange(len(ratios)), traces.codes[span]] - ratios[:, :-1] @ shares
+        return ratios[:, :-1].sum(axis=0, dtype=np.float64)
 
     rows = block_rows(max(part.guesses, len(classes)), traces.x.shape[1])
-    list(ordered_map(fill, spans(len(traces), rows), local=True))
-    return evidence
+    usual = sum(ordered_map(fill, spans(len(traces), rows), local=True), np.zeros(len(classes)))
+    usual /= len(traces)
+    return Evidence(evidence, pairing - (usual - usual @ shares)[traces.codes])
 
 
 def better_guess(evidence: np.ndarray, independent_rows: float) -> int | None:

@@ -27,7 +27,7 @@ class FullKey:
     log2_rank_band: 2 x counts, the 5% and 95% quantiles over the attacks.
     success_rate: the share of attacks in which every part is first at once.
     traces_measured, traces_range: from how many traces on that share was reached, if it was; and a 95% range.
-    repeatable: that count is at most an eighth of the attack traces, and so a measurement.
+    repeatable: that count is at most an eighth of the attack traces, and no part is first by luck alone.
     """
 
     parts: tuple[str, ...]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
@@ -39,6 +39,7 @@ MAX_ATTACK_TRACES = 200_000
 MAX_EVIDENCE = 1 << 26  # Attack traces x guesses.
 MAX_EXPERIMENTS = 100_000
 MOST_RANKED = 200
+LUCK_LEVEL = 0.01  # For all parts and models together.
 MOST_LEADS = 1 << 25
 KEY_ROWS = 1 << 16  # Enough to tell how often a key is used.
 
@@ -65,6 +66,12 @@ class Setting:
     attackers: Sequence[Attacker]
     settings: dict[str, Any]
     notes: tuple[str, ...]
+
+
+class _Attacked(NamedTuple):
+    rank: ByteRank
+    outcomes: Outcomes
+    beats_chance: bool
 
 
 def _key_part(data: Dataset, target: Target) -> KeyPart:
@@ -169,16 +176,17 @@ def _favoured(part: KeyPart, profiled: Dataset | None, shares: np.ndarray) -> bo
 
 def _attack_part(
     setting: Setting, attacker: Attacker, part: KeyPart, plan: Plan, rows: int, spare: float, success: float
-) -> tuple[ByteRank, Outcomes]:
+) -> _Attacked:
     """On the first so many `rows`, which are worth `spare` independent ones."""
     fields = setting.attacked.fields
     evidence = evidence_for(attacker.logits, attacker.traces.take(slice(rows)), part, fields)
-    outcomes, pi = plan.run(evidence), attacker.pi
+    outcomes, pi = plan.run(evidence.guesses), attacker.pi
+    beats_chance = evidence.beats_chance(spare, LUCK_LEVEL / len(setting.attackers))
     rates, shares = outcomes.wins.mean(axis=0), _key_shares(part, setting.attacked)
     needed = traces_needed(plan.counts, rates, success, plan.attacks, spare)
     fits_better = None
     checkable = attacker.doubt is None and fixed_value(part.leaf, fields) is not None
-    if checkable and (step := better_guess(evidence, spare)) is not None:
+    if checkable and (step := better_guess(evidence.guesses, spare)) is not None:
         fits_better = int(part.moved(np.array([shares.argmax()]), np.array([step]))[0])
         if _favoured(part, setting.profiled, np.arange(part.guesses) == fits_better):
             fits_better = None  # A model that has learnt the public input always names the profiling key.
@@ -201,11 +209,11 @@ def _attack_part(
         if pi.value > 2 * pi.se
         else None,
         same_key=_favoured(part, setting.profiled, shares),
-        repeatable=needed.repeatable,
+        repeatable=needed.repeatable and beats_chance,
         fits_better=fits_better,
         doubt=attacker.doubt,
     )
-    return rank, outcomes
+    return _Attacked(rank, outcomes, beats_chance)
 
 
 def _plan(parts: Sequence[KeyPart], longest: int, experiments: int, seed: int) -> Plan:
@@ -216,19 +224,18 @@ def _plan(parts: Sequence[KeyPart], longest: int, experiments: int, seed: int) -
     return Plan(experiments, counts, seed, ranked * (len(guesses) > 1), coarse)
 
 
-def _full_key(
-    best: dict[str, tuple[ByteRank, Outcomes]], plan: Plan, spare: float, success: float
-) -> FullKey | None:
+def _full_key(best: dict[str, _Attacked], plan: Plan, spare: float, success: float) -> FullKey | None:
     if len(best) < 2:
         return None
-    ranks, outcomes = zip(*best.values(), strict=True)
+    ranks, outcomes, beat_chance = zip(*best.values(), strict=True)
     rates = np.prod([each.wins for each in outcomes], axis=0).mean(axis=0)
+    needed = traces_needed(plan.counts, rates, success, plan.attacks, spare)
     return FullKey.of(
         {rank.key_byte: rank.guesses for rank in ranks},
         plan.ranked_counts,
         rank_brackets([each.leads for each in outcomes]),
         rates[plan.counts.searchsorted(plan.ranked_counts)],
-        traces_needed(plan.counts, rates, success, plan.attacks, spare),
+        needed._replace(repeatable=needed.repeatable and all(beat_chance)),
     )
 
 
@@ -254,12 +261,12 @@ def attack(
     plan = _plan(parts, min(rows, max_traces or rows), experiments, options.seed)
 
     ranks: list[ByteRank] = []
-    best: dict[str, tuple[ByteRank, Outcomes]] = {}  # For each key part, the attack of the highest PI.
+    best: dict[str, _Attacked] = {}  # For each key part, the attack of the highest PI.
     for attacker in track(setting.attackers, "Attacking", len(setting.attackers)):
-        rank, outcomes = _attack_part(setting, attacker, parts[attacker.target], plan, rows, spare, success)
-        ranks.append(rank)
-        if rank.key_byte not in best or rank.pi.value > best[rank.key_byte][0].pi.value:
-            best[rank.key_byte] = rank, outcomes
+        done = _attack_part(setting, attacker, parts[attacker.target], plan, rows, spare, success)
+        ranks.append(rank := done.rank)
+        if rank.key_byte not in best or rank.pi.value > best[rank.key_byte].rank.pi.value:
+            best[rank.key_byte] = done
     asked = {"max_traces": max_traces, "experiments": experiments, "success": success, "seed": options.seed}
     return KeyRank(
         results=tuple(ranks),

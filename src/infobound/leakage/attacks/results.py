@@ -25,7 +25,8 @@ class ByteRank:
         that allows for the luck of the attack traces. Its upper end is None beyond the longest attack.
     traces_predicted: Fano's bound with PI in place of the MI. A real attack can need fewer.
     same_key: profiling and attack share one key or a few, so the rank is no evidence of key recovery.
-    repeatable: that count is at most an eighth of the attack traces. Longer attacks share too much of their luck.
+    repeatable: that count is at most an eighth of the attack traces, since longer attacks share too much of their
+        luck; and the model tells those traces' labels better than chance.
     fits_better: a value of the part that explains the attack traces plainly better than the stated one.
     doubt: why the way of capturing allows no claim, if so.
     """
@@ -185,8 +186,8 @@ class KeyRank(Result):
         if key.clearly_first and key.traces_measured:
             return (
                 f"{name} is recovered. It ranks first from about {key.traces_measured:,} traces, but to measure "
-                f"a success rate there takes {SEPARATE * key.traces_measured:,} independent attack traces. "
-                f"{key.remaining()}"
+                f"a success rate there takes at least {SEPARATE * key.traces_measured:,} independent attack "
+                f"traces. {key.remaining()}"
             )
         if key.searchable is not None:
             return f"{name} is within reach of a search, though not first. {key.remaining()} {self._tally()}"
@@ -244,8 +245,8 @@ class KeyRank(Result):
         caveat = ""
         if unconfirmed := list(dict.fromkeys(rank.key_byte for rank in reached if rank.key_byte not in best)):
             caveat = (
-                f" Ranked first, but only with over an eighth of the attack traces: {', '.join(unconfirmed)}. "
-                "Such attacks share their luck, so confirm it with more attack traces."
+                f" Ranked first, but only within the luck of the attack traces: {', '.join(unconfirmed)}. "
+                "All attacks share that luck, so confirm it with more attack traces."
             )
         if not best and unconfirmed:
             return f"Inconclusive: the attack traces are too few to measure a success rate of {rate}.{caveat}"
