@@ -5,14 +5,18 @@ from harness import Row, best_time, measure
 from scalib.metrics import SNR
 from scalib.modeling import Lda, LdaAcc
 from scalib.postprocessing import rank_nbin
+from scalib.tools import ContextExecutor
+from scipy.sparse import csr_array
 from scipy.stats import binom
 
 import infobound as ib
+from infobound.runtime.parallel import resources
 
 HW = np.bitwise_count(np.arange(256))
 SBOX = ib.Dataset(np.zeros((256, 1)), fields={"byte": np.arange(256)}, target="sbox(byte)").y
 PRIOR = binom.pmf(range(9), 8, 0.5)
 POI, FOLDS, EXPERIMENTS = 10, 5, 200
+BINS = 512
 
 
 def capture(rows, samples):
@@ -26,49 +30,57 @@ def capture(rows, samples):
     return x, plaintext, key
 
 
-def templates(x, y):
+def templates(x, y, pieces):
+    """On the rows of some slices, which SCALib takes one after another without a copy."""
     snr = SNR(9)
-    snr.fit_u(x, y)
+    for rows in pieces:
+        snr.fit_u(x[rows], y[rows])
     sums = LdaAcc(nc=9, pois=np.sort(np.argsort(-snr.get_snr())[:, :POI]).tolist())
-    sums.fit_u(x, y)
+    for rows in pieces:
+        sums.fit_u(x[rows], y[rows])
     return Lda(sums, p=8)
 
 
-def log_ratios(model, x):
-    likelihoods = model.predict_proba(x)
-    return np.log(likelihoods / (likelihoods @ PRIOR)[..., None] + 1e-30)
-
-
 def information(model, x, y):
-    return np.take_along_axis(log_ratios(model, x), y.T[..., None], 2).mean(axis=(1, 2)) / np.log(2)
+    likelihoods = model.predict_proba(x)
+    own = np.take_along_axis(likelihoods, y.T[..., None], 2)[..., 0]
+    return np.log2(own / (likelihoods @ PRIOR)).mean(axis=1)
+
+
+def attacks(evidence, counts, ranked):
+    """`evidence` is traces x (bytes x guesses). A sparse product sums the traces between counts without a copy."""
+    ends = np.append(0, counts)
+
+    def attack(seed):
+        rows = np.random.default_rng(seed).choice(len(evidence), counts[-1], replace=False)
+        between = csr_array((np.ones(len(rows), np.float32), rows, ends), (len(counts), len(evidence)))
+        totals = (between @ evidence).cumsum(axis=0).reshape(len(counts), 16, 256)
+        ranks = (totals > totals[..., :1]).sum(axis=2)
+        for at in counts.searchsorted(ranked):
+            if ranks[at].any():
+                rank_nbin(-totals[at].astype(float), [0] * 16, BINS)
+
+    with ContextExecutor(resources().threads) as pool:
+        list(pool.map(attack, range(EXPERIMENTS)))
 
 
 def script(x, plaintext, key, counts, ranked):
     """Range and copies; SNR; TI and 5-fold PI with selection inside each fold; a curve; attacks and the full key."""
     y, size = HW[SBOX[plaintext ^ key]].astype(np.uint16), len(x) // FOLDS
     x.min(axis=0), x.max(axis=0), np.unique(np.ascontiguousarray(x[:, :16]).view("V32"))
-    information(templates(x, y), x, y)
-    pis, twice, labels = [], np.vstack([x, x[: 3 * size]]), np.vstack([y, y[: 3 * size]])
-    for fold in range(FOLDS):
-        rest, held = slice((fold + 1) % FOLDS * size, None), slice(fold * size, (fold + 1) * size)
-        model = templates(twice[rest][: 4 * size], labels[rest][: 4 * size])
+    information(templates(x, y, [slice(None)]), x, y)
+    pis = []
+    for start in range(0, len(x), size):
+        held, rest = slice(start, start + size), [slice(0, start), slice(start + size, len(x))]
+        model = templates(x, y, [rows for rows in rest if rows.start < rows.stop])
         pis.append(information(model, x[held], y[held]))
     one = np.ascontiguousarray(y[:, :1])
     for count in np.geomspace(min(3000, 4 * size), 4 * size, 8).astype(int):
-        fitted = templates(x[:count], one[:count])
+        fitted = templates(x, one, [slice(count)])
         information(fitted, x[:count], one[:count]), information(fitted, x[held], one[held])
-    guessed = HW[SBOX[(plaintext ^ key)[held].T[..., None] ^ np.arange(256, dtype=np.uint8)]]
-    evidence, rng = (
-        np.take_along_axis(log_ratios(model, x[held]).astype(np.float32), guessed, 2),
-        np.random.default_rng(0),
-    )
-    for _ in range(EXPERIMENTS):
-        rows = rng.choice(size, counts[-1], replace=False)
-        totals = np.add.reduceat(evidence[:, rows], np.append(0, counts[:-1]), axis=1).cumsum(axis=1)
-        (totals > totals[..., :1]).sum(axis=2)
-        for scores in totals[:, counts.searchsorted(ranked)].transpose(1, 0, 2):
-            if scores.argmax(axis=1).any():
-                rank_nbin(-scores.astype(float), [0] * 16, 512)
+    logs = np.log(model.predict_proba(x[held]).astype(np.float32) + 1e-30).transpose(1, 0, 2)
+    guessed = HW[SBOX[np.arange(256)[:, None] ^ np.arange(256)]][(plaintext ^ key)[held]]
+    attacks(np.take_along_axis(logs, guessed, 2).reshape(size, -1), counts, ranked)
     return np.mean(pis)
 
 
