@@ -101,7 +101,7 @@ def test_the_search_by_scores_finds_the_exact_error_of_a_tree():
     exact = [reachable(row) != {own} for row, own in zip(x, data.y, strict=True)]
     model = DecisionTreeClassifier(max_depth=4, random_state=0).fit(x, data.y)
     assert (
-        ib.audit(model, data, ib.Threat("linf", epsilon)).score().wrong.tolist() == exact
+        ib.audit(Hidden(model), data, ib.Threat("linf", epsilon)).score().wrong.tolist() == exact
         and np.mean(exact) > 0.2
     )
 

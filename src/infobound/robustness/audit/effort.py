@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 GRADIENT_ATTACKS = ("frank-wolfe", "pgd", "apgd-ce", "apgd-dlr", "apgd-t", "fab-t")
-ATTACKS = (*GRADIENT_ATTACKS, "square", "transfer", "scores")
+ATTACKS = (*GRADIENT_ATTACKS, "square", "trees", "transfer", "scores")
 
 
 @dataclass(frozen=True)

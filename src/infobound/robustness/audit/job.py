@@ -64,7 +64,8 @@ def audit(
     split: what the result calls `data`: "train", or "test" if the model has not seen it.
     attacks: the searches to run, where they suit the model. Moves toward the nearest points of other
         classes, the common points of the floor's certificate, and any exact worst case are always tried.
-    steps, restarts, queries: of each gradient attack; of our PGD; of the searches by scores, for each point.
+    steps, restarts, queries: of each gradient attack; of our PGD; of the searches by scores and through
+        trees, for each point.
     thorough: run the costly attacks on every point. By default each goes on only while it finds something.
     input_shape: the shape in which the model takes one point.
     mean, std: the model gets (x / scale - mean) / std. Each is one number, one a channel or one a feature.
@@ -226,6 +227,7 @@ def _notes(scores: Sequence[Score], trained: bool) -> Iterator[str]:
                 f"so the figures there rest on the others. {error}"
             )
     searched = [score for score in scores if score.epsilon and score.certified_cross_entropy is None]
+    searched = [score for score in searched if not score.searched.get("trees")]
     if any(not set(GRADIENT_ATTACKS) & set(score.attacks) for score in searched):
         yield (
             "No gradient attack ran, because none was chosen or the model gives no gradients. A search by scores "

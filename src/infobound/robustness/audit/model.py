@@ -8,9 +8,14 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
+from infobound.robustness.audit.attacks.trees import TreeSearch
+from infobound.robustness.audit.ensemble import trees_of
 from infobound.robustness.audit.outputs import positions_in
 from infobound.robustness.audit.schedule import Schedule
 from infobound.robustness.ceiling.model import MaxAffine
+from infobound.robustness.ceiling.region import has_closed_form
+
+SCALER_PROBES = 16
 
 
 class AuditedModel(ABC):
@@ -125,6 +130,16 @@ class Predictor(AuditedModel):
         if self._labels is None:
             return super().decisions(inputs, logits)
         return positions_in(self._labels, self._predict(inputs))
+
+    def search(self, schedule: Schedule) -> None:
+        worst = schedule.worst
+        if "trees" not in schedule.effort.attacks or worst.settled.all() or not has_closed_form(worst.threat):
+            return
+        x = schedule.pool.x
+        if trees := trees_of(self.model, np.vstack([x.min(0), x.max(0), x[:SCALER_PROBES]]) * self.scale):
+            attack = TreeSearch(trees, self.scale, worst, schedule.pool, schedule.effort.queries)
+            schedule.run("trees", attack, np.arange(len(worst.points)))
+            schedule.trust("trees")
 
     def _margins(self, inputs: np.ndarray) -> np.ndarray:
         margins = np.asarray(self.model.decision_function(inputs * self.scale), np.float64).reshape(

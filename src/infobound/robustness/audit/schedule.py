@@ -28,7 +28,7 @@ class Schedule:
         self.searched: Counter[str] = Counter()
         self.failed: dict[str, str] = {}
         self._tried: dict[str, set[int]] = {}
-        self.sighted = [*GRADIENT_ATTACKS, "exact"]
+        self._sighted = [*GRADIENT_ATTACKS, "exact"]
 
     @contextmanager
     def attempt(self, name: str, points: int = 0) -> Iterator[None]:
@@ -95,8 +95,13 @@ class Schedule:
         near, unmoved = (np.lexsort((values, fallen)).argsort() for values in (-worst.leads[points], moved))
         return points[np.lexsort((np.minimum(near, 2 * unmoved + 0.5), fallen))]
 
+    def trust(self, name: str) -> None:
+        """This attack knows the model, so where it did not beat the first moves, those were as good."""
+        if name not in self.failed:
+            self._sighted += [name, "clean", "rival", "certificate"]
+
     @property
     def blind(self) -> bool:
         """Whether attacks that know the model's slope have missed the worst loss at many of the open points."""
         finders = self.worst.found_by[~self.worst.settled]
-        return bool(len(finders)) and np.isin(finders, self.sighted).mean() < 1 - WIDESPREAD
+        return bool(len(finders)) and np.isin(finders, self._sighted).mean() < 1 - WIDESPREAD

@@ -74,7 +74,7 @@ def _search_by_scores(schedule: Schedule) -> None:
     if "transfer" in effort.attacks and 2 * features <= count * effort.queries:
         with schedule.attempt("transfer", count):
             if transfer(worst, pool, count * effort.queries // 10):
-                schedule.sighted += ["transfer", "clean", "rival", "certificate"]
+                schedule.trust("transfer")
     if "scores" in effort.attacks:
         schedule.while_it_pays(
             "scores",

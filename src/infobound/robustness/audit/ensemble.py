@@ -1,0 +1,105 @@
+"""The decision trees inside a scikit-learn classifier.
+
+They only guide an attack, whose points the model itself scores. So a wrong reading cannot overstate a loss.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Tree:
+    """Nodes, each after its parent. A row goes to the first of the `children` if its feature is at most the threshold.
+
+    children: nodes x 2, which is -1 at a leaf. values: nodes x outputs, which the trees of a model add up.
+    """
+
+    children: np.ndarray
+    features: np.ndarray
+    thresholds: np.ndarray
+    values: np.ndarray
+
+
+def trees_of(model: Any, probes: np.ndarray) -> list[Tree]:
+    """Its trees, or none if it is more than trees. `probes` are inputs that span the data's range of each feature."""
+    if not any(kind.__module__.startswith("sklearn.") for kind in type(model).__mro__):
+        return []
+    if hasattr(model, "steps"):
+        return _behind_scalers(model, probes)
+    if getattr(model, "n_features_in_", None) != probes.shape[1] or hasattr(model, "final_estimator_"):
+        return []
+    if hasattr(model, "tree_"):
+        shares = model.tree_.value[:, 0]
+        return [_tree(model.tree_, shares / shares.sum(1, keepdims=True).clip(1e-300))]
+    if hasattr(model, "_predictors") or isinstance(getattr(model, "estimators_", None), np.ndarray):
+        return _boosted(model)
+    if hasattr(model, "estimators_"):
+        return _averaged(model, model.estimators_, probes)
+    if hasattr(model, "calibrated_classifiers_"):
+        return _averaged(model, [each.estimator for each in model.calibrated_classifiers_], probes)
+    return trees_of(getattr(model, "best_estimator_", getattr(model, "estimator_", None)), probes)
+
+
+def _tree(tree: Any, values: np.ndarray) -> Tree:
+    """scikit-learn rounds a row to float32 first, so a split lies halfway between two such numbers."""
+    below = tree.threshold.astype(np.float32)
+    below = np.where(below > tree.threshold, np.nextafter(below, -np.inf), below)
+    halfway = (below.astype(np.float64) + np.nextafter(below, np.inf)) / 2
+    return Tree(np.column_stack([tree.children_left, tree.children_right]), tree.feature, halfway, values)
+
+
+def _boosted(model: Any) -> list[Tree]:
+    """Each round has a tree for each class, or one for the second of two."""
+    if getattr(model, "is_categorical_", None) is not None:
+        return []
+    trees = []
+    for stage in model._predictors if hasattr(model, "_predictors") else model.estimators_:
+        for member, output in zip(stage, np.eye(len(model.classes_))[-len(stage) :], strict=True):
+            if hasattr(member, "tree_"):
+                trees.append(_tree(member.tree_, member.tree_.value[:, 0] * output))
+                continue
+            nodes = member.nodes
+            children = np.column_stack([nodes["left"], nodes["right"]]).astype(np.intp)
+            children[nodes["is_leaf"] > 0] = -1
+            trees.append(
+                Tree(children, nodes["feature_idx"], nodes["num_threshold"], np.outer(nodes["value"], output))
+            )
+    return trees
+
+
+def _averaged(model: Any, members: list[Any], probes: np.ndarray) -> list[Tree]:
+    """Forests, bagging, whose members see some of the features, and AdaBoost, whose members vote."""
+    trees, votes = [], np.eye(len(model.classes_))
+    seen = getattr(model, "estimators_features_", [np.arange(probes.shape[1])] * len(members))
+    for place, member in enumerate(members):
+        own = trees_of(member, probes[:, seen[place]])
+        if not own or own[0].values.shape[1] != len(votes):
+            return []
+        for tree in own:
+            values = tree.values / len(own)
+            if hasattr(model, "estimator_weights_"):
+                values = model.estimator_weights_[place] * votes[values.argmax(1)]
+            trees.append(replace(tree, features=seen[place][tree.features.clip(0)], values=values))
+    return trees
+
+
+def _behind_scalers(pipeline: Any, probes: np.ndarray) -> list[Tree]:
+    """The last step's trees, if the earlier steps only shift and stretch each feature."""
+    scaled = probes
+    for _, step in pipeline.steps[:-1]:
+        scaled = step.transform(scaled) if hasattr(step, "transform") else scaled
+    if np.shape(scaled) != probes.shape or not hasattr(scaled, "__array__"):
+        return []
+    scaled = np.asarray(scaled, np.float64)
+    spreads = np.ptp(scaled, axis=0)
+    slopes = np.ptp(probes, axis=0) / np.where(spreads, spreads, np.inf)
+    offsets = probes.min(0) - slopes * scaled.min(0)
+    if not np.allclose(scaled * slopes + offsets, probes):
+        return []
+    return [
+        replace(tree, thresholds=tree.thresholds * slopes[split] + offsets[split])
+        for tree in trees_of(pipeline[-1], scaled)
+        for split in [tree.features.clip(0)]
+    ]
