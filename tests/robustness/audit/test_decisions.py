@@ -62,7 +62,7 @@ def test_the_attack_follows_the_scores_that_decide():
 
 
 def test_the_attack_finds_the_class_that_a_cost_favours():
-    data, x, y = sample(4, 12)
+    data, x, y = sample(4, 40)
     plain, costs = LogisticRegression().fit(x, y), np.array([0, 4.0, 0, -2])
     model = SimpleNamespace(
         predict_proba=plain.predict_proba,
@@ -70,8 +70,8 @@ def test_the_attack_finds_the_class_that_a_cost_favours():
     )
     scores = plain.decision_function(x) + costs
     leads = scores - scores[np.arange(len(y)), y, None]
-    exact = (leads + 0.6 * np.linalg.norm(plain.coef_ - plain.coef_[y, None], axis=2) > 0).any(1)
-    score = ib.audit(model, data, ib.Threat("l2", 0.6), attacks="scores", queries=300).score()
+    exact = (leads + 2.5 * np.linalg.norm(plain.coef_ - plain.coef_[y, None], axis=2) > 0).any(1)
+    score = ib.audit(model, data, ib.Threat("l2", 2.5), attacks="scores", queries=300).score()
     assert score.wrong.tolist() == exact.tolist()
 
 
