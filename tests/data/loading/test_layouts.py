@@ -387,3 +387,46 @@ def test_dates_with_the_year_last_are_not_matched_with_rows(tmp_path):
             np.save(tmp_path / f"tr_{day}_{hour}0000.npy", np.arange(50.0) * hour)
     with pytest.raises(ib.DataError, match="no running number"):
         ib.load(tmp_path, fields={"plaintext": np.zeros((12, 16), "u1")})
+
+
+def save_each(files, rows=FEW):
+    Path("each").mkdir()
+    for file, row in zip(files, rows, strict=False):
+        (np.save if file.endswith(".npy") else np.savetxt)(f"each/{file}", row)
+
+
+@pytest.mark.parametrize("path", ["each", "each/*"])
+@pytest.mark.parametrize("suffix", ["npy", "csv"])
+@pytest.mark.parametrize(("form", "numbers"), [(" ({})", range(1, 12)), (" ({})", [2, 3]), ("({})", [1, 2])])
+def test_the_unnumbered_file_comes_before_its_copies(here, path, suffix, form, numbers):
+    save_each([f"trace.{suffix}", *(f"trace{form.format(number)}.{suffix}" for number in numbers)])
+    check(data := ib.load(path), FEW[: len(numbers) + 1])
+    assert not any("gaps" in note or "not read" in note for note in data.notes)
+
+
+@pytest.mark.parametrize("options", [{}, {"x": "traces", "y": "labels"}])
+def test_batches_that_are_numbered_as_copies(here, options):
+    labels = np.arange(600) % 7
+    files = [f"{name}{copy}.npy" for name in ("traces", "labels") for copy in ("", " (1)", " (2)")]
+    save_each(files, [*np.split(X, 3), *np.split(labels, 3)])
+    check(data := ib.load("each", **options), X)
+    assert np.array_equal(data.y, labels)
+
+
+@pytest.mark.parametrize("suffix", ["npy", "csv"])
+@pytest.mark.parametrize("odd", ["trace", "Trace_4", "trace-4", "trace_2 (1)", "trace_2 - Copy"])
+def test_a_file_without_a_place_in_its_series_is_refused(here, suffix, odd):
+    save_each([f"{stem}.{suffix}" for stem in ("trace_1", "trace_2", "trace_3", odd)])
+    with pytest.raises(ib.DataError, match="no place in their order") as refusal:
+        ib.load("each")
+    assert f"'{odd}" in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("stems", "rows", "read"),
+    [(["trace_1", "trace_2", "trace_3", "retry"], FEW, FEW[:3]), (["traces", "traces_2"], [X, FEW], X)],
+)
+def test_an_array_like_the_traces_is_named_if_it_is_not_read(here, stems, rows, read):
+    save_each([f"{stem}.npy" for stem in stems], rows)
+    check(data := ib.load("each"), read)
+    assert data.notes[-1].endswith(f"look like more: {stems[-1]}.")

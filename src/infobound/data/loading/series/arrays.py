@@ -14,6 +14,7 @@ from infobound.data.formats.contents import Array
 from infobound.data.formats.views import joined, rearranged, stacked
 from infobound.data.loading.request import Request
 from infobound.data.loading.series.numbering import Series, series_in
+from infobound.data.loading.tables.columns import shortened
 from infobound.data.targets.ciphers.registry import key_sizes
 from infobound.errors import DataError
 
@@ -97,15 +98,42 @@ class Merger:
                 self._add(values, own, merge)
                 done += [values, *own]
         gone = {name for one in done for name in one.members}
+        if self.request.x is None and (passed := self._passed_over(done, gone)):
+            self.notes.append(
+                f"These are not read as traces, though they look like more: {shortened(passed)}."
+            )
         return {name: self.arrays[name] for name in self.arrays if name not in gone} | self.merged
 
+    def _passed_over(self, done: list[Series], gone: set[str]) -> list[str]:
+        """Arrays that are shaped like the merged ones, or files named and shaped like the one of traces."""
+        usual = [one for one in self.series if self.in_folder and one.members[0].lower() in names.VALUES]
+        if not (used := [one for one in done or usual if not is_field(one.title, self.request)]):
+            return []
+        rest = [
+            name
+            for one in self.series
+            if (done or one.letters == used[0].letters) and any(self._are_alike(one, each) for each in used)
+            for name in one.members
+        ]
+        taken = gone or {used[0].members[0]}
+        return [name for name in rest if name not in taken and not is_field(name, self.request)]
+
+    def _are_alike(self, one: Series, other: Series) -> bool:
+        first, second = self._first(one), self._first(other)
+        if is_vector(first) or is_vector(second):
+            return math.prod(first.shape) == math.prod(second.shape)
+        return len(first.shape) == len(second.shape) and first.shape[1:] == second.shape[1:]
+
     def _is_named(self, series: Series) -> bool:
-        asked = self.request.asked
+        asked = self.request.asked - {names.plain(series.title)}
         return len(series.members) <= FEW and any(names.plain(name) in asked for name in series.members)
 
     def _lacks_values(self) -> bool:
         if self.request.x is not None:
-            return self.request.x.strip("/") not in self.arrays
+            name = self.request.x.strip("/")
+            return name not in self.arrays or any(
+                one.title == name and len(one.members) > 1 for one in self.series if name in one.members
+            )
         return not any(
             names.plain(names.split_of(name)[1]) in names.VALUES and len(self.arrays[name].shape) > 1
             for name in self.singles
@@ -165,6 +193,8 @@ class Merger:
         title, is_stacked = values.title or "traces", merge is self.stack
         if is_stacked and names.plain(names.split_of(title)[1]) not in names.VALUES:
             self.has_traces = True
+        if self.in_folder:
+            check_apart(values, [one for one in self.series if self._are_alike(one, values)])
         if is_stacked:
             check_order(values, self.request)
         self.merged[title] = merge(values)
@@ -184,6 +214,16 @@ def check_order(series: Series, request: Request) -> None:
             f"'{series.members[0]}' and its like carry no running number, so they cannot be matched with the rows "
             "of --y or --field. Number them, or list the files in the order of those rows."
         )
+
+
+def check_apart(series: Series, every: Iterable[Series]) -> None:
+    for other in every:
+        if other.letters == series.letters and other.members != series.members:
+            raise DataError(
+                f"'{other.members[0]}' is named much like the files '{series.members[0]}' to "
+                f"'{series.members[-1]}', but has no place in their order. Number it as they are if it is one "
+                "of them, and move it out of the folder if not."
+            )
 
 
 def order_note(members: list[str], each: str) -> str:

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ _HEX = rf"(?<![0-9a-z])(?:0x)?[0-9a-f]{{{HEX_DIGITS},}}(?![0-9a-z])"
 _CHANNEL = r"(?<![0-9a-z])(?:(?:ch|chan|channel)[ _]?[0-9]{1,2}(?![0-9])|c[0-9](?=[-_ a-z]+[0-9]))"
 _PIECES = re.compile(rf"({_HEX}|[0-9]+)|({_CHANNEL})", re.IGNORECASE)
 _HEX_COUNTER = re.compile(r"(.*[-_ ])([0-9a-f]{2,8})((?:\.\w+)?)", re.IGNORECASE)
+_COPY = re.compile(r"(.*?)( ?)\(([1-9][0-9]*)\)((?:\.\w+)*)")
 _YEAR_LAST = re.compile(r"(?<!\d)[0-3]\d[-_.]?[0-3]\d[-_.]?20\d\d(?!\d)")
 _TAG = re.compile(r"([a-z]+)([=_-])\Z", re.IGNORECASE)
 _SHORT_TAGS = {"k": "key", "m": "plaintext", "p": "plaintext", "c": "ciphertext"}
@@ -39,8 +40,13 @@ class Series:
         text = ""
         for word, column in zip(self.words, self.columns, strict=False):
             text += word + column[0] if _is_constant(column) else re.sub(r"[a-zA-Z]+=\Z", "", word)
-        parts = re.sub(r"([-_. ])[-_. ]+", r"\1", text + self.words[-1]).split("/")
+        parts = re.sub(r"([-_. ])[-_. ]+", r"\1", (text + self.words[-1]).replace("()", "")).split("/")
         return "/".join(filter(None, (part.strip("-_. ") for part in parts)))
+
+    @property
+    def letters(self) -> str:
+        """What the name has in common with its misspellings and its copies."""
+        return re.sub(r"[\W_]|copy", "", "".join(self.words).lower())
 
     @property
     def numbers(self) -> list[int] | None:
@@ -91,7 +97,7 @@ def _is_hex(column: Sequence[str]) -> bool:
     return len(column[0]) >= 2 * HEX_DIGITS or not "".join(column).isdecimal()
 
 
-def _is_running(numbers: list[int]) -> bool:
+def _is_running(numbers: Sequence[int]) -> bool:
     return len(set(numbers)) == len(numbers) > 2 and max(numbers) - min(numbers) < 2 * len(numbers)
 
 
@@ -115,15 +121,13 @@ def _counted_in_hex(held: Iterable[str]) -> list[Series]:
     for words, digits in groups.items():
         numbers, members = zip(*sorted((int(text, 16), name) for name, text in digits.items()), strict=True)
         mixed = len(set(map(str.isdecimal, digits.values()))) == 2
-        if mixed and len(numbers) > 10 and numbers[-1] - numbers[0] < 2 * len(numbers):
+        if mixed and len(numbers) > 10 and _is_running(numbers):
             found.append(Series(list(members), words, [list(map(str, numbers))]))
     return found
 
 
-def series_in(held: Iterable[str]) -> list[Series]:
-    """The names by what they share. One that is like no other is a series of one."""
+def _by_words(held: list[str]) -> list[Series]:
     groups: defaultdict[tuple[str, ...], tuple[list[str], list[list[str]]]] = defaultdict(lambda: ([], []))
-    held = list(held)
     in_hex = _counted_in_hex(held)
     taken = {name for series in in_hex for name in series.members}
     for name in itertools.filterfalse(taken.__contains__, held):
@@ -132,3 +136,23 @@ def series_in(held: Iterable[str]) -> list[Series]:
         members.append(name)
         rows.append(parts[1::3])
     return in_hex + [_in_order(members, rows) for members, rows in groups.values()]
+
+
+def series_in(held: Iterable[str]) -> list[Series]:
+    """The names by what they share. One that is like no other is a series of one."""
+    held = list(held)
+    found = _by_words(held)
+    alone = {one.members[0] for one in found if len(one.members) == 1}
+    # Browsers go on from "trace" with "trace (1)", and Windows with "trace (2)".
+    numbered = {
+        copy[1] + copy[4]: f"{copy[1]}{copy[2]}({int(copy[3] == '2')}){copy[4]}"
+        for one in found
+        if (copy := _COPY.fullmatch(one.members[0])) and copy[1] + copy[4] in alone
+    }
+    if not numbered:
+        return found
+    true = {alias: name for name, alias in numbered.items()}
+    return [
+        replace(one, members=[true.get(name, name) for name in one.members])
+        for one in _by_words([numbered.get(name, name) for name in held])
+    ]

@@ -15,7 +15,7 @@ from infobound.data.formats.detection import PlainFolderError, is_data_file, rea
 from infobound.data.formats.views import members
 from infobound.data.loading.fields import field_from_file
 from infobound.data.loading.request import Request
-from infobound.data.loading.series.arrays import Merger, check_order, is_field, order_note
+from infobound.data.loading.series.arrays import Merger, check_apart, check_order, is_field, order_note
 from infobound.data.loading.series.numbering import Series, channel_of, series_in
 from infobound.data.loading.series.one_trace import channels, stack_all, stack_files
 from infobound.data.loading.tables.columns import shortened
@@ -127,10 +127,11 @@ def _read_folder(folder: Path, request: Request) -> list[Contents]:
     arrays = {inner: part for name, array in merged.items() for inner, part in members(name, array).items()}
     notes, holds, used = merger.notes, "traces" if merger.has_traces else None, list(stems.files.values())
     kind = "folder of NumPy arrays"
-    others = series_in(file for file in held if not file.lower().endswith(".npy"))
-    others = [replace(one, words=(*one.words[:-1], one.words[-1].rpartition(".")[0])) for one in others]
+    whole = series_in(file for file in held if not file.lower().endswith(".npy"))
+    others = [replace(one, words=(*one.words[:-1], one.words[-1].rpartition(".")[0])) for one in whole]
     sets = [one for one in others if len(one.members) > 1 and not is_field(one.title, request)]
     for series in sets if all(is_field(name, request) for name in arrays) else ():
+        check_apart(whole[others.index(series)], whole)
         files = _paths(folder, series.members)
         first = read_contents(Path(files[0]), request.stated)
         if not (found := channels(first, request)):
