@@ -229,3 +229,26 @@ def test_a_workbook_with_several_sheets():
     check(ib.load("first.xlsx"))
     with pytest.raises(ib.DataError, match="several sheets: first, second"):
         ib.load("second.xlsx")
+
+
+@pytest.mark.parametrize(("name", "options"), [("label", {}), ("kind", {"y": "kind"})])
+@pytest.mark.parametrize(
+    ("cells", "labels"),
+    [("01 1 2 001", ["01", "1", "2", "001"]), ("01 02 10 01", [1, 2, 10, 1]), ("1 1.0 2 +1", [1, 1, 2, 1])],
+)
+def test_codes_that_differ_in_leading_zeros_stay_apart(load, name, options, cells, labels):
+    data = load(f"a,{name}\n" + "".join(f"0.5,{cell}\n" for cell in cells.split()), **options)
+    assert data.y.tolist() == labels
+    assert any("leading zeros" in note for note in data.notes) == ("001" in cells)
+
+
+def test_long_codes_are_not_rounded_to_each_other(load):
+    codes = [str(2**60), str(2**60 + 1)]
+    assert load("a,label\n" + "".join(f"0.5,{code}\n" for code in codes)).y.tolist() == codes
+
+
+def test_a_column_of_such_codes_is_a_category(load, monkeypatch):
+    monkeypatch.setattr(table, "SAMPLE_LINES", 3)
+    data = load("a,b,zone,label\n1,01,1,0\n1.0,1.5,1,1\n2,1,2,0\n# A remark\n3,07,01,1\n")
+    assert data.x.read().tolist() == [[1, 1], [1, 1.5], [2, 1], [3, 7]]
+    assert data.text["zone"].tolist() == ["1", "1", "2", "01"]

@@ -12,6 +12,7 @@ import numpy as np
 from infobound.data.formats import names
 from infobound.data.formats.contents import Array, Contents
 from infobound.data.formats.tables.cells import is_meant_as_number, is_missing, is_number, number
+from infobound.data.formats.tables.codes import Paddings
 from infobound.data.formats.tables.layout import Layout, Line, extent, filled, find_layout, is_comment
 from infobound.data.spool import Spool
 from infobound.errors import DataError
@@ -63,7 +64,7 @@ class _Columns:
             p: [] for p in layout.numeric if names.column_identifier(layout.columns[p]) in names.LABELS
         }
         self.skipped = list(layout.skipped)
-        self.spool = Spool()
+        self.spool, self.paddings = Spool(), Paddings()
         self.rows = 0
 
     def _fault(self, line: int, position: int, cell: str) -> None:
@@ -104,6 +105,9 @@ class _Columns:
                 )
             cells += [""] * (width - len(cells))
             kept.append(self._numbers(line, [cells[position] for position in self.numeric]))
+            for position in self.words:
+                self.paddings.note(self.rows, [position], [cells[position]], cells[position])
+            self.rows += 1
             for position, column in self.texts.items():
                 column.append(cell := unicodedata.normalize("NFC", cells[position].strip()))
                 if is_missing(cell) and (position in self.layout.numeric or cell.lower() not in _LABEL_WORDS):
@@ -114,12 +118,12 @@ class _Columns:
                     and not is_meant_as_number(cell)
                 ):
                     self.words[position].append((line, cell))
-        self.rows += len(kept)
         if kept and self.numeric:
             self.spool.write(np.array(kept, np.float64))
 
     def _numbers(self, line: int, cells: list[str]) -> list[float]:
         mark, text = self.layout.mark, "\t".join(cells)
+        self.paddings.note(self.rows, self.numeric, cells, text)
         if not re.search(r"[^-+0-9eE \t.]" if mark == "." else r"[^-+0-9eE \t,]", text):
             try:
                 values = list(map(float, text.replace(",", ".").split("\t")))
@@ -139,7 +143,8 @@ class _Columns:
             numbers = {
                 cell: number(cell, self.layout.mark) if is_number(cell) else None for cell in set(cells)
             }
-            if None not in numbers.values():
+            # Longer codes would be rounded to each other.
+            if all(value is not None and abs(value) < 2**53 for value in numbers.values()):
                 return np.array([numbers[cell] for cell in cells])
         return np.array(cells, object if max(map(len, cells)) > MAX_CELL_LENGTH else None)
 
@@ -149,10 +154,14 @@ class _Columns:
                 self._fault(words[0][0], position, words[0][1])
         matrix = self.spool.array(np.dtype(np.float64)).reshape(self.rows, len(self.numeric))
         places = {self.layout.columns[position]: place for place, position in enumerate(self.numeric)}
-        arrays = {}
+        arrays, coded = {}, []
         for position, name in enumerate(self.layout.columns):
             if name in places or any(self.texts[position]) or names.column_identifier(name) in names.LABELS:
-                array = Array.of(matrix[:, places[name]] if name in places else self._text_column(position))
+                values = matrix[:, places[name]] if name in places else self._text_column(position)
+                if values.dtype.kind == "f" and (codes := self.paddings.codes(position, values)) is not None:
+                    values = codes
+                    coded.append(name)
+                array = Array.of(values)
                 if position in self.faults:
                     array = Array(array.shape, array.dtype, partial(_refuse, self.faults[position]), True)
                 arrays[name] = array
@@ -175,6 +184,11 @@ class _Columns:
         named = zip(self.layout.columns, self.layout.header, strict=False)
         if empty := [name for name, heading in named if heading and name not in arrays]:
             notes.append(f"These columns of {path} are empty: {', '.join(empty[:10])}.")
+        if coded:
+            notes.append(
+                f"These columns of {path} are read as text, since they hold codes that differ only in leading "
+                f"zeros, as 01 and 1 do: {', '.join(coded[:10])}. If those are one number, write them alike."
+            )
         cells = {
             name: self._text_column(position)
             for position, name in enumerate(self.layout.columns)

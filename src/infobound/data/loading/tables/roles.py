@@ -150,7 +150,9 @@ class _Table:
     def _check_is_no_number(self, name: str, cells: np.ndarray) -> None:
         """Numbers with units would otherwise pass as text."""
         sample = cells[:50].tolist()
-        if 2 * len(numbers := list(filter(_DECORATED_NUMBER.fullmatch, sample))) > len(sample):
+        numbers = [cell for cell in sample if _DECORATED_NUMBER.fullmatch(cell)]
+        are_codes = all(cell.removeprefix("-").isdecimal() for cell in set(cells.tolist()))
+        if 2 * len(numbers) > len(sample) and not are_codes:
             example = next((cell for cell in sample if not re.fullmatch(r"[-+.,\de]+", cell)), numbers[0])
             raise DataError(
                 f"The column '{name}' of {self.source} holds values such as '{example}', which are not plain "
