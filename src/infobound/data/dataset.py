@@ -233,7 +233,8 @@ def _as_table(values: Any) -> Any:
 def _per_row(name: str, values: Any, rows: int) -> np.ndarray:
     """A field with one row a trace. Bytes, a single row, or a vector of another length is a constant."""
     array = np.frombuffer(values, np.uint8)[None] if isinstance(values, bytes) else np.asarray(values)
-    if array.ndim == 0 or (array.ndim == 1 and len(array) != rows and len(array) in key_sizes()):
+    is_block = array.size in key_sizes() or ("key" in name.lower() and array.size <= max(key_sizes()))
+    if array.ndim == 0 or (array.ndim == 1 and len(array) != rows and is_block):
         array = array[None]
     if len(array) == 1:
         return np.broadcast_to(array, (rows, *array.shape[1:]))

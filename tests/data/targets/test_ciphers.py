@@ -137,3 +137,11 @@ def test_a_users_table_and_a_short_name():
 def test_misuse_gets_a_message(expression, message):
     with pytest.raises(ib.DataError, match=message):
         evaluate_targets(expression, FIELDS)
+
+
+def test_a_present_key_of_ten_bytes_is_a_constant_and_is_split_into_nibbles():
+    fields = {"plaintext": np.zeros((30, 8), np.uint8), "key": np.full(10, 0x25, np.uint8)}
+    data = ib.Dataset(np.zeros((30, 2)), fields=fields)
+    assert data.replace(target="present_sbox(nibbles(plaintext)[0] ^ nibbles(key)[0])").y.tolist() == [6] * 30
+    with pytest.raises(ib.DataError, match=r"gets 37.*nibbles\(key\)"):
+        data.replace(target="present_sbox(plaintext[0] ^ key[0])")

@@ -76,12 +76,14 @@ def below(count: int, values: np.ndarray, user: str) -> np.ndarray:
     """The values, which must be positions among `count`."""
     if (values.dtype != np.uint8 or count < 256) and (values.min() < 0 or values.max() >= count):
         outside = values.max() if values.max() >= count else values.min()
-        wanted, fix = (
-            ("bytes", "the low byte, use & 0xff")
-            if count == 256
-            else (f"0 to {count - 1}", f"to those, use % {count}")
-        )
-        raise DataError(f"{user} takes {wanted}, but gets {outside}. To keep {fix}.")
+        wanted, fix = {
+            256: ("bytes", "To keep the low byte, use & 0xff"),
+            16: (
+                "0 to 15",
+                "To split a field's bytes, use nibbles, as in nibbles(key)[0]. & 0xf keeps 4 bits",
+            ),
+        }.get(count, (f"0 to {count - 1}", f"To keep to those, use % {count}"))
+        raise DataError(f"{user} takes {wanted}, but gets {outside}. {fix}.")
     return values.astype(np.uint8 if count <= 256 else np.int64, copy=False)
 
 
