@@ -95,6 +95,13 @@ class Target:
         )
 
 
+def with_weights(codes: np.ndarray, classes: np.ndarray) -> list[np.ndarray]:
+    """The codes and, for words of many values, their Hamming weights, in which a weak leak shows sooner."""
+    if classes.dtype.kind not in "iu" or len(classes) < 16 or classes[0] < 0:
+        return [codes]
+    return [codes, np.bitwise_count(classes)[codes]]
+
+
 def _parts(values: np.ndarray) -> list[np.ndarray]:
     """Pieces small enough that NumPy's 64-bit temporaries stay in cache."""
     return np.array_split(values, len(values) // (1 << 18) + 1)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from oracles import captures
 from scipy.signal import lfilter
 
 import infobound as ib
@@ -118,3 +119,54 @@ def test_shifts_that_depend_on_the_label_are_leakage():
 def test_a_bad_window_gets_a_message(window):
     with pytest.raises(ib.DataError, match="window"):
         align(ib.Dataset(capture()[1]), window)
+
+
+def jittered(seed, still, moving, rows=1000, share=1):
+    """A large shape that jitters. One bit leaks at sample 90 of the capture, and at sample 30 of the shape."""
+    rng, x = capture(seed, rows, 128, noise=0)
+    y, delays = rng.integers(2, size=rows), rng.integers(-6, 7, rows) * (rng.random(rows) < share)
+    x[:, 30] += moving * y / 8
+    x = 8 * delayed(x * (np.arange(128) < 100), delays) + rng.normal(size=x.shape)
+    x[:, 90] += still * y
+    return ib.Dataset(x, y)
+
+
+@pytest.mark.parametrize(("still", "moving", "share"), [(1.5, 0, 1), (1.5, 0, 0.2), (1, 1.5, 1)])
+def test_a_leak_that_stays_at_its_time_is_kept(still, moving, share):
+    data, truth = jittered(0, still, moving, 4000, share), captures.information(2, (still**2 + moving**2) / 4)
+    for test in None, jittered(1, still, moving, 4000, share):
+        result = ib.information_bounds(data, "auto", test=test)
+        assert 0.8 * truth < result.lower.value < truth < result.upper.value
+        assert result.lower.value > ib.information_bounds(data, "auto", test=test, align="none").lower.value
+        assert "stay in place" in result.notes[0]
+
+
+@pytest.mark.parametrize("moving", [0, 0.5, 4])
+def test_no_sample_stays_without_such_a_leak(moving):
+    assert all(type(align(jittered(seed, 0, moving, 400)).x) is Shifted for seed in range(20))
+
+
+def test_choosing_the_view_by_the_labels_keeps_the_coverage():
+    results = [ib.information_bounds(jittered(seed, 0.4, 0), "auto") for seed in range(40)]
+    truth = captures.information(2, 0.04)
+    assert (
+        0.2 < np.mean(["stay in place" in result.notes[0] for result in results]) < 0.9
+    )  # The hardest case.
+    assert np.mean([result.lower.value <= truth <= result.upper.value for result in results]) >= 0.95
+
+
+def test_any_window_of_pinned_traces_is_the_same_and_travels():
+    data = jittered(0, 1, 1.5)
+    x = align(ib.Dataset(np.round(4 * data.x[:]).astype(np.int16), data.y)).x
+    whole, rows = x.read(), [7, 3, 500]
+    assert whole[x.shifts == 0].tolist() == np.round(4 * data.x[x.shifts == 0]).tolist()
+    for columns in [30], [90], [90, 30, 5]:
+        window = pickle.loads(pickle.dumps(x.take(rows).take_columns(columns)))
+        np.testing.assert_array_equal(window.read(), whole[np.ix_(rows, columns)])
+
+
+def test_a_still_leak_is_found_before_a_target_is_named():
+    plaintext, key = captures.random_bytes(np.random.default_rng(0), 2, 1000, 16)
+    x = jittered(0, 0, 0).x[:].copy()
+    x[:, 90] += captures.HW[captures.SBOX[plaintext[:, 3] ^ key[:, 3]]]
+    assert "stay in place" in align(ib.Dataset(x, fields={"plaintext": plaintext, "key": key})).notes[0]

@@ -25,10 +25,14 @@ class Finding(NamedTuple):
     rigid: bool
 
 
-def spread_rows(x: Matrix, most: int = PROBE_ROWS) -> np.ndarray:
+def spread_positions(x: Matrix, most: int = PROBE_ROWS) -> np.ndarray:
     """Rows from all over the capture, at no regular step, since inputs often alternate."""
     count = min(len(x), most, max(MIN_ROWS, PROBE_BYTES * len(x) // x.nbytes))
-    return x.take(np.sort(np.random.default_rng(0).choice(len(x), count, replace=False))).read()
+    return np.sort(np.random.default_rng(0).choice(len(x), count, replace=False))
+
+
+def spread_rows(x: Matrix, most: int = PROBE_ROWS) -> np.ndarray:
+    return x.take(spread_positions(x, most)).read()
 
 
 def _may_be_shifted(sets: Sequence[Matrix], width: int) -> bool:

@@ -42,10 +42,11 @@ class Shifted(Matrix):
     @property
     def total_shifts(self) -> np.ndarray:
         """With those of any earlier alignment."""
-        inputs = self._own_inputs()
+        inputs = self.own_inputs()
         return self.shifts + inputs.total_shifts if isinstance(inputs, Shifted) else self.shifts
 
-    def _own_inputs(self) -> Matrix:
+    def own_inputs(self) -> Matrix:
+        """All samples of these rows, before the shift."""
         return self._inputs._window(self.row_numbers, self._inputs.column_numbers)
 
     def _fetch(self) -> np.ndarray:
@@ -62,7 +63,7 @@ class Shifted(Matrix):
         positions = np.arange(len(wanted)) + least
         needed = (reached > 0) & (positions >= 0) & (positions < width)
         places, read = np.where(needed, np.cumsum(needed) - 1, -1), positions[needed]
-        inputs = self._own_inputs()
+        inputs = self.own_inputs()
         if 2 * len(read) > width:  # Whole rows are read without a copy.
             places = np.where(needed, positions, -1)
         else:
@@ -73,4 +74,4 @@ class Shifted(Matrix):
         return moved
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Shifted, (self._own_inputs(), self.shifts, self._fill, self.column_numbers)
+        return Shifted, (self.own_inputs(), self.shifts, self._fill, self.column_numbers)

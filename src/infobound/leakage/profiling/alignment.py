@@ -1,25 +1,32 @@
 """From a dataset to the same one, aligned."""
 
+import contextlib
 import itertools
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import fdtrc
+from scipy.special import fdtrc, ndtri
 
 from infobound.data.alignment.detection import MAX_REACH, find_shifts, spread_rows
+from infobound.data.alignment.pinned import Pinned
 from infobound.data.alignment.reference import Reference, mutual_shifts
 from infobound.data.alignment.shifted import Shifted
 from infobound.data.dataset import Dataset, require_dataset
-from infobound.data.labels import Target
+from infobound.data.labels import Target, with_weights
 from infobound.data.matrix import Matrix
-from infobound.data.ranges import parse_rows
+from infobound.data.quality.inputs import public_bytes
+from infobound.data.ranges import describe_samples, parse_rows
 from infobound.errors import DataError
+from infobound.statistics.class_sums.summation import ClassSums
+from infobound.statistics.moments import Moments
+from infobound.statistics.snr import noise_level
 
 Align = str | slice | range
 
 MIN_WINDOW, MAX_WINDOW = 4, 1 << 16
 FILL_ROWS = 32
-TIMING_LEVEL = 1e-4
+USUAL_TARGETS = "sbox(plaintext ^ key)"
+TIMING_LEVEL = STILL_LEVEL = 1e-4
 PLAIN_TIMING = (
     0.05  # Of the shifts' variance. A strong leak in the samples can sway the shifts by a little too.
 )
@@ -73,10 +80,19 @@ def aligned(data: Dataset, test: Dataset | None, window: Align) -> tuple[Dataset
         return _noted(data, note), test
     centre = np.int16(np.median(shifts[0]))  # So that the sample numbers are those of a typical trace.
     shifts = [each - centre for each in shifts]
-    moved = [
-        part._with(x=Shifted(part.x, own, _fill(part.x, own))) for part, own in zip(sets, shifts, strict=True)
-    ]
+    views = [Shifted(part.x, own, _fill(part.x, own)) for part, own in zip(sets, shifts, strict=True)]
     note = _describe(shifts, reference, window == "auto")
+    # It is for the job to refuse values that are not finite, if it reads them.
+    with contextlib.suppress(DataError):
+        if window == "auto" and (labels := _labels(data)):
+            fixed = Pinned.everywhere(views[0])
+            if (still := _still_samples(fixed, views[0], labels)).any():
+                views = [fixed.for_traces(view, still) for view in views]
+                note += (
+                    " A leak stays at its time while the rest moves, so these samples stay in place, less the "
+                    f"shape that moves through them: {describe_samples(np.flatnonzero(still))}."
+                )
+    moved = [part._with(x=view) for part, view in zip(sets, views, strict=True)]
     if timed is not None:
         note += f" The shifts depend on '{timed}', and that leakage is now left out."
     return _noted(moved[0], note), None if test is None else moved[1]
@@ -115,6 +131,59 @@ def _timing(targets: Sequence[Target], shifts: np.ndarray) -> tuple[float, str |
             if fdtrc(free, spare, between / free / noise) < TIMING_LEVEL / (2 * len(targets)):
                 found.append(((between - free * noise) / total, target.name))
     return max(found, key=lambda each: each[0])
+
+
+def _labels(data: Dataset) -> list[np.ndarray]:
+    """The codes of each target. Before any is named: the usual ones, and the public bytes, as for one unknown key."""
+    targets, public = data.targets, []
+    if not targets:
+        public = list(np.ascontiguousarray(public_bytes(data, np.arange(len(data))).T))
+        with contextlib.suppress(DataError):
+            targets = data.evaluate(USUAL_TARGETS)
+    return public + [
+        codes
+        for target in targets
+        for codes in with_weights(target.codes(target.observed[0]), target.observed[0])
+    ]
+
+
+def _spreads(moments: Moments) -> np.ndarray:
+    """Each sample's root scatter between the classes, its noise's deviation, and its SNR."""
+    between, snr = moments.between_classes(), moments.snr()
+    return np.sqrt([between, moments.variances() / (1 + snr), snr])
+
+
+def _beyond_blur(
+    own: np.ndarray, other: np.ndarray, shifts: np.ndarray, labels: list[np.ndarray]
+) -> np.ndarray:
+    """The samples that leak more in one view than the leaks of the other would, if these `shifts` blurred them.
+
+    A blurred class mean is a mean of the sharp ones, so by the triangle inequality its spread is at most their mean.
+    """
+    (spread, noise, root_snr), (rows, width) = own.swapaxes(0, 1), (len(shifts), own.shape[-1])
+    blurred = sum(
+        count / rows * other[:, 0].take(np.arange(width) - shift, axis=1, mode="clip")
+        for shift, count in zip(*np.unique(shifts, return_counts=True), strict=True)
+    )
+    levels = [
+        noise_level(rows, len(np.bincount(each).nonzero()[0]), spread.size, STILL_LEVEL) for each in labels
+    ]
+    clear = spread - blurred > -ndtri(STILL_LEVEL / spread.size) * noise
+    return np.flatnonzero((clear & (root_snr**2 > np.array(levels)[:, None])).any(axis=0))
+
+
+def _still_samples(fixed: Pinned, moved: Shifted, labels: list[np.ndarray]) -> np.ndarray:
+    """Whether each sample lies nearer to a leak that stays at its time than to one that moves with the trace."""
+    classes, samples = [int(codes.max()) + 1 for codes in labels], np.arange(moved.shape[1])
+    in_place, in_line = (
+        np.concatenate(ClassSums(x, labels, classes).run(_spreads, "Aligning"), axis=-1)[0]
+        for x in (fixed, moved)
+    )
+    stay = _beyond_blur(in_place, in_line, moved.shifts, labels)
+    if len(stay) == 0:
+        return np.zeros(len(samples), bool)
+    leaks = np.union1d(stay, _beyond_blur(in_line, in_place, -moved.shifts, labels))
+    return np.isin(leaks, stay)[np.searchsorted((leaks[1:] + leaks[:-1]) / 2, samples)]
 
 
 def _fill(x: Matrix, shifts: np.ndarray) -> np.ndarray:
