@@ -8,6 +8,7 @@ from oracles import captures
 from scipy import special, stats
 
 import infobound as ib
+from infobound.leakage.whole_trace.lattice import Neighbours
 from infobound.statistics import grams
 
 
@@ -223,3 +224,35 @@ def test_a_small_test_set_is_not_said_to_defeat_the_models():
         and "too few to confirm" in result.conclusion
         and "first-order" in result.conclusion
     )
+
+
+@pytest.mark.parametrize(
+    ("classes", "leak"),
+    [
+        (2, lambda rng, y: 0.3 * y + rng.binomial(8, 0.5, len(y)) + rng.normal(0, 0.1, len(y))),
+        (2, lambda rng, y: y + 8 * np.round(rng.normal(0, 5, len(y)))),
+        (2, lambda rng, y: 0.001 * y + rng.normal(size=40)[rng.integers(40, size=len(y))]),
+        (256, lambda rng, y: 0.1 * captures.HW[y] + np.round(rng.normal(0, 3, len(y)))),
+    ],
+    ids=["another weight", "steps", "uneven levels", "256"],
+)
+def test_a_leak_between_the_levels_of_the_noise_withdraws_the_limit(classes, leak):
+    rng = np.random.default_rng(0)
+    y, x = rng.integers(classes, size=3000), rng.normal(size=(3000, 20))
+    x[:, 2] = leak(rng, y)
+    result = ib.information_bounds(ib.Dataset(x, y), "auto")
+    assert "few levels" in result.targets[0].no_upper and result.upper.value >= result.entropy
+
+
+@pytest.mark.parametrize(("classes", "snr", "step"), [(2, 0, 1), (2, 0.3, 1), (9, 2, 0.5), (256, 1, 0.1)])
+def test_neighbours_claim_no_more_than_the_mi_of_quantised_traces(classes, snr, step):
+    rng, truth = np.random.default_rng(0), captures.information(classes, snr)
+    for _ in range(100):
+        data = captures.gaussian_leak(rng, 2000, 1, classes, snr)
+        order = np.argsort(data.y)  # Ties must not bring the rows of a class together.
+        assert Neighbours(np.round(data.x[order] / step), 16).information(data.y[order]) <= truth + 1e-9
+
+
+def test_measured_integers_keep_their_limit(test_data):
+    data = ib.load(test_data / "traces" / "dpa_v2_sub.ets", target="hw(ciphertext[0])")
+    assert ib.information_bounds(data, "auto").upper.value < 0.02

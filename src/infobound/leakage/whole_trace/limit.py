@@ -8,7 +8,9 @@ import numpy as np
 from scipy.linalg import lapack
 
 from infobound.data.dataset import Dataset
+from infobound.data.labels import with_weights
 from infobound.data.quality.inputs import public_bytes
+from infobound.leakage.whole_trace.lattice import Neighbours
 from infobound.leakage.whole_trace.noise import KnownInputs, information_in_variances, noise_shape, tails
 from infobound.leakage.whole_trace.wilks import Wilks, rows_needed
 from infobound.runtime.parallel import ordered_map, spans
@@ -21,6 +23,7 @@ REDUNDANT = 1e-11
 FLOAT32_PIVOT = 1e-3  # Where the other samples leave less of one's variance, float32 products are too coarse.
 NOISE_ROWS, NOISE_VALUES = 50_000, 1 << 22
 KNOWN_ROWS = 8192
+LATTICE_VALUES = 1 << 19
 LEAKIEST = 8
 NEGLIGIBLE = 0.05  # Of the limit.
 
@@ -139,6 +142,8 @@ class WholeTraceLimits:
         self._total, self._some = total, np.arange(count) * len(x) // count
         self._standard = total.standard((x.take(self._some).read() - total.grams.origin) * total.grams.scale)
         self._known = KnownInputs(public_bytes(self._data, self._some[:KNOWN_ROWS]))
+        self._few = slice(None, None, max(1, count // max(1000, LATTICE_VALUES // x.shape[1])))
+        self._neighbours = Neighbours(self._standard[self._few], 2)
         self._white = total.white(self._standard) if len(total.kept) else self._standard
 
     def _limit(self, sums: GroupSums) -> WholeTrace:
@@ -167,11 +172,18 @@ class WholeTraceLimits:
         codes, leakiest = traces.codes[self._some], np.argsort(counts @ means**2)[-1:]
         if reason := self._refutation(codes, counts, means, white, direction, found.limit(0.025)):
             return found.withdrawn(reason)
-        noise = [
-            self._white @ direction - (white @ direction)[codes],
-            self._standard[:, leakiest] - means[:, leakiest][codes],
-        ]
-        return replace(found, known_noise=self._known.explained(np.hstack(noise)))
+        leaks = np.hstack([self._white @ direction, self._standard[:, leakiest]])
+        if (fine := self._fine_information(leaks, with_weights(codes, traces.classes))) > found.limit(0.025):
+            return found.withdrawn(
+                f"the noise keeps to a few levels, between which a sample leaks about {fine:.2g} bit or more"
+            )
+        noise = leaks - np.hstack([white @ direction, means[:, leakiest]])[codes]
+        return replace(found, known_noise=self._known.explained(noise))
+
+    def _fine_information(self, leaks: np.ndarray, labels: list[np.ndarray]) -> float:
+        """Every sample is tried on some rows, and the columns of `leaks` on all that are held."""
+        tried = (self._neighbours, self._few), (Neighbours(leaks, 16), slice(None))
+        return max(neighbours.information(codes[rows]) for neighbours, rows in tried for codes in labels)
 
     def _refutation(
         self,
