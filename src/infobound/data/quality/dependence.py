@@ -1,9 +1,11 @@
 """Which traces of a campaign depend on each other: those of one input, and those of one run of a label."""
 
+import itertools
 import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import chdtri
 
 from infobound.data.dataset import Dataset
 from infobound.data.labels import Target
@@ -13,6 +15,8 @@ from infobound.runtime.parallel import spans
 BATCHES = 40
 LEAST_UNITS = 20
 RUNS_A_CLASS = 3
+STRETCHES = 32
+TREND_LEVEL = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,10 +67,15 @@ class Dependence:
         return dealt
 
 
+def _random_changes(target: Target) -> float:
+    """How often the label would change in a random order."""
+    counts = target.observed[1].astype(float)
+    return float(counts.sum() - counts @ counts / counts.sum())
+
+
 def label_runs(target: Target) -> int | None:
     """How many runs of one label there are, if plainly fewer than in a random order."""
-    values, counts = target.values, target.observed[1].astype(float)
-    expected = len(values) - counts @ counts / len(values)
+    values, expected = target.values, _random_changes(target)
     most, changes = min(0.8 * expected, expected - 3 * math.sqrt(expected)), 0
     for span in spans(len(values) - 1, 1 << 18):
         changes += int(np.count_nonzero(values[span] != values[1:][span]))
@@ -81,25 +90,67 @@ def in_blocks(target: Target) -> int | None:
     return runs if runs and runs < max(LEAST_UNITS, RUNS_A_CLASS * len(target.observed[0])) else None
 
 
-def _drift_doubt(target: Target, test: Target | None) -> str | None:
+def _stretch_counts(target: Target) -> np.ndarray:
+    """Consecutive stretches of the rows x classes."""
+    classes, ends = target.observed[0], np.arange(STRETCHES + 1) * len(target.values) // STRETCHES
+    table = np.zeros((STRETCHES, len(classes)))
+    for row, span in zip(table, itertools.pairwise(ends), strict=True):
+        seen, counts = target.take(slice(*span)).observed
+        row[classes.searchsorted(seen)] = counts
+    return table
+
+
+def _unevenness(table: np.ndarray) -> float:
+    """Pearson's statistic over its critical value. Classes too rare for that law are left out."""
+    table = table[:, table.sum(axis=0) >= max(len(table), 8)]
+    if (table := table[table.any(axis=1)]).size == 0 or min(table.shape) < 2:
+        return 0.0
+    expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
+    critical = chdtri((len(table) - 1) * (table.shape[1] - 1), TREND_LEVEL / 2)
+    return float((np.square(table - expected) / expected).sum() / critical)
+
+
+def has_trend(target: Target, repeats: float = 1) -> bool:
+    """Whether the classes' shares change along the capture by more than runs, or `repeats` of each input, explain."""
+    if len(target.values) < STRETCHES:
+        return False
+    table = _stretch_counts(target)
+    unevenness = max(map(_unevenness, (table, table.reshape(4, -1, table.shape[1]).sum(axis=1))))
+    if unevenness <= repeats:
+        return False
+    # Labels that stay with probability r, and else are drawn anew, vary (1 + r) / (1 - r) times as much.
+    runs = label_runs(target)
+    return runs is None or unevenness * runs > 2 * _random_changes(target) - runs
+
+
+def _slow_labels(target: Target, repeats: float) -> str | None:
+    if runs := in_blocks(target):
+        return f"the labels come in only {runs:,} blocks"
+    return "the classes' shares change along the capture" if has_trend(target, repeats) else None
+
+
+def _drift_doubt(target: Target, test: Target | None, repeats: float) -> str | None:
     """Test traces in a random order would expose a model that had learnt the drift."""
-    if (runs := in_blocks(target)) is None or (test is not None and in_blocks(test) is None):
+    if not (how := _slow_labels(target, repeats)) or (test is not None and not _slow_labels(test, repeats)):
         return None
     return (
-        f"the labels come in only {runs:,} blocks, so a leak cannot be told from drift. If the file was sorted "
-        "after the capture, say so with --independent"
+        f"{how}, so a leak cannot be told from drift. If the file was sorted after the capture, say so with "
+        "--independent"
     )
 
 
 def dependence(data: Dataset, test: Dataset | None = None, independent: bool = False) -> Dependence:
     """independent: the rows are not in the order of their capture, so runs of a label mean nothing."""
     others = [None] * len(data.targets) if test is None else test.targets
-    doubts = [None if independent else _drift_doubt(*pair) for pair in zip(data.targets, others, strict=True)]
     mixed = [target for target in data.targets if not in_blocks(target)]
     in_order = not independent and (bool(mixed) or not data.targets)
     first, notes = first_with_input(data), []
+    inputs = len(data) if first is None else int(np.count_nonzero(first == np.arange(len(first))))
+    doubts = [
+        None if independent else _drift_doubt(target, other, len(data) / inputs)
+        for target, other in zip(data.targets, others, strict=True)
+    ]
     if first is not None:
-        inputs = np.count_nonzero(first == np.arange(len(first)))
         if inputs < LEAST_UNITS:
             few = f"the traces have only {inputs} different inputs, so what else depends on those passes for a leak"
             return Dependence(len(data), None, False, (few,) * len(doubts))

@@ -5,7 +5,7 @@ import numpy as np
 from infobound.data.dataset import Dataset, is_constant
 from infobound.data.matrix import Matrix, as_positions
 from infobound.data.quality.copies import copies_among, row_hashes
-from infobound.data.quality.dependence import in_blocks
+from infobound.data.quality.dependence import has_trend, in_blocks
 from infobound.data.quality.drift import drift, drift_along
 from infobound.data.quality.inputs import first_with_input
 from infobound.data.quality.outliers import far_rows, outliers
@@ -64,6 +64,11 @@ def campaign_findings(data: Dataset) -> list[str]:
         findings.append(
             f"Labels in blocks: '{blocked[0][0].name}' comes in only {blocked[0][1]:,} runs, so a leak cannot be told "
             "from drift. If the file was sorted after the capture, give the leakage jobs --independent."
+        )
+    elif first is None and (moving := next(filter(has_trend, data.targets), None)):
+        findings.append(
+            f"Labels with a trend: the classes' shares in '{moving.name}' change along the capture, so a leak cannot "
+            "be told from drift. If the file was sorted after the capture, give the leakage jobs --independent."
         )
     if remark := drift_along(data.x):
         findings.append(remark)
