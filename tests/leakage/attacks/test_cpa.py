@@ -268,6 +268,30 @@ def test_a_small_sbox_gives_its_key_or_none(word, target, inputs, guesses, sprea
     assert wrong
 
 
+@pytest.mark.parametrize(
+    ("word", "guesses", "draws"),
+    [
+        ("(p + key) % 256", 256, 12),
+        ("(p + key) % 256 ^ m", 256, 6),
+        ("p * key % 251", 251, 12),
+        ("sbox(p ^ key)", 256, 60),
+    ],
+)
+def test_bits_that_leak_with_either_sign_give_no_wrong_key(word, guesses, draws):
+    wrong = 0
+    for seed in range(draws):
+        rng = np.random.default_rng(seed)
+        public = {name: rng.integers(guesses, size=3000, dtype=np.uint8) for name in "pm"}
+        key = int(rng.integers(2, guesses))
+        values = evaluate_targets(word, public | {"key": np.full(3000, key)})[0].values
+        bits, noise = values[:, None] >> np.arange(8) & 1, rng.normal(size=(3000, 2))
+        part = ib.cpa(ib.Dataset(noise + bits @ rng.normal(size=(8, 1)), fields=public), f"hw({word})")[0]
+        assert part.best_guess == key or not part.found
+        wrong += part.best_guess != key
+    exact = ib.cpa(ib.Dataset(noise + bits.sum(1, keepdims=True), fields=public), f"hw({word})")[0]
+    assert wrong and (exact.best_guess, exact.found) == (key, True)
+
+
 @pytest.mark.parametrize("step", [1, -1])
 def test_an_encryption_confirms_only_the_guesses_that_it_used(step):
     plaintext = aes_fields(400)["plaintext"]

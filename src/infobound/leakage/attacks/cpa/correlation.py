@@ -101,6 +101,10 @@ class Attack:
         self.envelope, self.at_best = np.zeros(samples, np.float32), np.zeros(hypotheses.columns)
         self.strips: dict[int, np.ndarray] = {}
 
+    @property
+    def best(self) -> int:
+        return int(np.abs(self.peaks[-1]).argmax())
+
 
 class _Panel:
     """The running sums of some samples, about an `origin` near them, for one attack."""

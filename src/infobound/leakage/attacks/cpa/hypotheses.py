@@ -150,7 +150,6 @@ class Hypotheses:
         """Points x columns in float32, for all guesses or for some."""
         part = self.aim.part
         guesses = np.arange(part.guesses) if guesses is None else guesses
-        guesses = guesses.astype(np.uint8 if part.guesses <= 256 else np.int64)
         table = np.empty((len(self), len(guesses) + sum(self.widths)), np.float32)
         step = BLOCK_VALUES // len(guesses) + 1
         for start in range(0, len(self), step):
@@ -165,19 +164,19 @@ class Hypotheses:
 
     def _under(self, node: Node, guesses: np.ndarray) -> np.ndarray:
         part, points = self.aim.part, [values[:, None] for values in self.points]
+        guesses = guesses.astype(np.uint8 if part.guesses <= 256 else np.int64)
         known = dict(zip(self.aim.operands, points, strict=False))
         known[part.leaf] = part.moved(points[-1], guesses) if self.relative else guesses[None]
         return _evaluate(node, known)
 
-    def words(self) -> np.ndarray:
+    def words(self, guesses: np.ndarray) -> np.ndarray:
         """Points x guesses of the word of which the target takes the weight, or some bits."""
         node = self.aim.part.node
         while isinstance(node, Operation) and (
             node.name == "hw" or (node.name in ("&", ">>") and isinstance(node.operands[-1], int))
         ):
             node = node.operands[0]
-        guesses = np.arange(self.aim.part.guesses)
-        return np.broadcast_to(self._under(node, guesses), (len(self), len(guesses))).astype(np.int64)
+        return np.broadcast_to(self._under(node, guesses), (len(self), len(guesses)))
 
     def in_cells(self) -> tuple[np.ndarray, "Hypotheses"] | None:
         """Each point's cell, and one point for each cell, if equal points are many."""

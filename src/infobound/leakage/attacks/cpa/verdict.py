@@ -3,21 +3,24 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from scipy.special import chdtri, ndtri, softmax, stdtr, stdtrit
 
 from infobound.data.counting import count_codes
 from infobound.data.matrix import Matrix
+from infobound.leakage.attacks.cpa.bit_fit import fit_bits
 from infobound.leakage.attacks.cpa.correlation import Attack
-from infobound.leakage.attacks.cpa.hypotheses import MOST_BITS
 
 Verdict = Literal["found", "noise", "close", "input"]
 
 TIE = 2e-6  # Correlations are summed in float32.
 MOST_PREDICTIONS = 1 << 23
 FEW = 64  # With no more guesses or inputs than this, the other guesses say too little about a ghost.
+ALIKE = 0.5  # Predictions that correlate more can trade places when the bits leak unequally.
+CLEAR = 10  # A ghost among unlike guesses stands about 5 times above what the others still find.
+MOST_RIVALS = 1024
 
 
 def log_likelihoods(peaks: np.ndarray, rows: Any) -> np.ndarray:
@@ -52,6 +55,17 @@ def _with_terms(attack: Attack, guess: int) -> tuple[np.ndarray, np.ndarray]:
     return (table.T @ table[:, terms]).astype(np.float64), terms
 
 
+class _Screened(NamedTuple):
+    """A verdict from the correlations alone. Unless `rivals` is None, it awaits a fit against those guesses."""
+
+    verdict: Verdict
+    rivals: np.ndarray | None = None
+
+
+def _has_few_inputs(attack: Attack) -> bool:
+    return attack.cells is not None and min(attack.guesses, len(attack.cells[1])) <= FEW
+
+
 @dataclass(frozen=True, eq=False)
 class Judge:
     """So many `rows` count as independent. The `level` is shared by all the `guesses` at all the `samples`."""
@@ -74,76 +88,69 @@ class Judge:
         return min(1.0, float(2 * self.guesses * self.samples * stdtr(freedom, -t)))
 
     def verdicts(self, attacks: Sequence[Attack], x: Matrix) -> list[Verdict]:
-        """`x` is read once more, at the peaks of the attacks that have few guesses or few inputs."""
-        verdicts = list(map(self._by_correlations, attacks))
-        peaks = {
-            number: int(attack.places[np.abs(attack.peaks[-1]).argmax()])
-            for number, attack in enumerate(attacks)
-            if verdicts[number] == "found"
-            and attack.cells
-            and min(attack.guesses, len(attack.cells[1])) <= FEW
-        }
-        samples = np.unique(list(peaks.values()))
+        """`x` is read once more, at the peaks of the attacks whose correlations leave room for another guess."""
+        screened = list(map(self._by_correlations, attacks))
+        verdicts = [each.verdict for each in screened]
+        doubted = [(number, each.rivals) for number, each in enumerate(screened) if each.rivals is not None]
+        peaks = [attacks[number].places[attacks[number].best] for number, _ in doubted]
+        samples = np.unique(peaks)
         values = x.take_columns(samples).read() if peaks else np.empty(0)
-        for number, sample in peaks.items():
-            if not self._fits_alone(attacks[number], values[:, samples.searchsorted(sample)]):
+        for (number, rivals), sample in zip(doubted, peaks, strict=True):
+            if not self._fits_alone(attacks[number], rivals, values[:, samples.searchsorted(sample)]):
                 verdicts[number] = "close"
         return verdicts
 
-    def _fits_alone(self, attack: Attack, values: np.ndarray) -> bool:
-        """More traces only sharpen the mean of each input. If those are few, a wrong guess can follow them best.
+    def _fits_alone(self, attack: Attack, rivals: np.ndarray, values: np.ndarray) -> bool:
+        """More traces only sharpen the mean of each input, and a wrong guess can follow those means best.
 
-        So the correlation must be significant with each input counted once. And where the target is only a rough
-        model, no other guess may fit as well once each bit of the word has a weight of its own.
+        So if they are few, the correlation must be significant with each input counted once. And where the target
+        is only a rough model, no rival may fit as well once each bit of the word has a weight of its own.
         """
-        assert attack.cells is not None
-        (codes, cells), sizes = attack.cells, np.abs(attack.peaks[-1]).astype(np.float64)
-        best, counts = int(sizes.argmax()), count_codes(codes, len(cells))
-        centred, roots = values - values.mean(dtype=np.float64), np.sqrt(np.maximum(counts, 1))
-        means = np.bincount(codes, centred, len(cells)) / roots / np.linalg.norm(centred)
-        among_inputs = Judge(len(cells), attack.guesses, 1, self.level, None)
-        if len(cells) < 3 or among_inputs.chance(sizes[best] / np.linalg.norm(means)) > self.level:
-            return False
-        if attack.guesses > FEW:
-            return True
-        words = cells.words().T
-        width = min(MOST_BITS, int(np.abs(words).max()).bit_length())
-        bits = words[..., None] >> np.arange(width) & 1
-        bits = (bits - (counts @ bits / len(values))[:, None]) * roots[:, None]
-        fitted = np.einsum("gcb,gb->gc", bits, np.linalg.pinv(bits, 1e-8) @ means)
-        free = log_likelihoods(np.linalg.norm(fitted, axis=1), self.rows)
-        rival = np.delete(free, best).max()
-        is_rough = 2 * (rival - log_likelihoods(sizes[best], self.rows)) > chdtri(
-            max(1, width - 1), self.level
-        )
-        return not is_rough or bool(softmax(free)[best] >= 1 - self.level)
+        codes, points = attack.cells or (np.arange(len(values)), attack.hypotheses)
+        centred, size = values - values.mean(dtype=np.float64), abs(attack.peaks[-1, attack.best])
+        counts = np.bincount(codes, minlength=len(points)).astype(np.float64)
+        sums = np.bincount(codes, centred, len(points)) / np.linalg.norm(centred)
+        if _has_few_inputs(attack):
+            among_inputs = Judge(len(points), attack.guesses, 1, self.level, None)
+            share = float(size) / np.linalg.norm(sums / np.sqrt(np.maximum(counts, 1)))
+            if len(points) < 3 or among_inputs.chance(float(share)) > self.level:
+                return False
+        fitted, width = fit_bits(points, counts, sums, np.r_[attack.best, rivals])
+        free = log_likelihoods(fitted, self.rows)
+        gain = 2 * (free[1:].max() - log_likelihoods(size, self.rows))
+        is_rough = gain > chdtri(max(1, width - 1), self.level)
+        return not is_rough or bool(softmax(free)[0] >= 1 - self.level)
 
-    def _by_correlations(self, attack: Attack) -> Verdict:
-        sizes = np.abs(attack.peaks[-1])
-        best = int(sizes.argmax())
+    def _by_correlations(self, attack: Attack) -> _Screened:
+        sizes, best = np.abs(attack.peaks[-1]), attack.best
         if self.doubt is not None or self.chance(float(sizes[best])) > self.level:
-            return "noise"
+            return _Screened("noise")
         if ranks_of(sizes, best) > 1:
-            return "close"
-        if self._is_ghost(attack, best):
-            return "input"
-        return "found" if softmax(log_likelihoods(sizes, self.rows))[best] >= 1 - self.level else "close"
+            return _Screened("close")
+        among, terms = _with_terms(attack, best)
+        if (margin := self._margin(attack, among, terms)) <= -ndtri(self.level / (2 * self.guesses)):
+            return _Screened("input")
+        if softmax(log_likelihoods(sizes, self.rows))[best] < 1 - self.level:
+            return _Screened("close")
+        likeness = np.abs(among[: attack.guesses, 0])
+        rivals = np.argsort(-likeness, kind="stable")
+        rivals = rivals[rivals != best][:MOST_RIVALS]
+        few = attack.guesses <= FEW or _has_few_inputs(attack)
+        return _Screened("found", rivals if few or margin < CLEAR or likeness[rivals[0]] > ALIKE else None)
 
-    def _is_ghost(self, attack: Attack, best: int) -> bool:
+    def _margin(self, attack: Attack, among: np.ndarray, terms: np.ndarray) -> float:
         """Any leak of the public input gives every guess some correlation, and enough traces make that significant.
 
-        So the peak's sample is regressed on the guess and on the input's bits. The guess must keep a part of its own,
-        and that must stand out from what the other guesses still find in the rest.
+        So the peak's sample is regressed on the guess and on the input's bits. This is the guess's own part over what
+        the other guesses still find in the rest, or 0 if it keeps no significant part.
         """
-        among, terms = _with_terms(attack, best)
-        measured, own, bits = attack.at_best[terms], among[best, 1:], among[terms[1:], 1:]
+        measured, own, bits = attack.at_best[terms], among[attack.best, 1:], among[terms[1:], 1:]
         inverse = np.linalg.pinv(bits, 1e-5, hermitian=True)
         unshared, shared = 1 - own @ inverse @ own, measured[0] - own @ inverse @ measured[1:]
         if unshared < 1e-4 or shared * measured[0] <= 0:
-            return True
+            return 0
         part, slope = abs(shared) / math.sqrt(unshared), shared / unshared
         partial = part / math.sqrt(max(1 - measured[1:] @ inverse @ measured[1:], part**2))
         rest = attack.at_best - among @ np.r_[slope, inverse @ (measured[1:] - slope * own)]
         others = math.sqrt(np.square(rest[: attack.guesses]).sum() / (attack.guesses - 1))
-        stands_out = part > -ndtri(self.level / (2 * self.guesses)) * others
-        return not stands_out or self.chance(partial) > self.level
+        return 0 if self.chance(partial) > self.level else part / max(others, 1e-30)
