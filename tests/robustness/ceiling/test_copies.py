@@ -19,9 +19,8 @@ def test_rows_that_repeat_by_chance_keep_their_ceiling():
     assert ib.loss_floor(data, ib.Threat("l2", 0.1), ceiling=True).error_ceiling.value < 0.1
 
 
-def test_test_data_split_off_after_oversampling_is_left_out():
-    rng = np.random.default_rng(0)
-    x, rows = rng.normal(size=(20, 10)), rng.integers(20, size=(2, 200))
-    data, test = (ib.Dataset(x[part], part % 2) for part in rows)
-    result = ib.loss_floor(data.replace(test=test), ib.Threat("l2", 0.1), ceiling=True)
-    assert any("repeats points" in note for note in result.notes)
+def test_a_fresh_test_part_of_one_hot_rows_is_used_although_they_all_repeat():
+    codes = np.random.default_rng(0).integers(5, size=(1500, 3))
+    data = ib.Dataset(np.eye(5)[codes].reshape(1500, -1), codes[:, 0] % 2)
+    result = ib.loss_floor(data.take(slice(1000)), ib.Threat("l2", 0.1), ceiling=True, test=data.take(slice(1000, None)))
+    assert not any("repeats points" in note for note in result.notes)

@@ -10,7 +10,7 @@ from infobound.robustness.points import Points
 from infobound.robustness.selection import pick_points
 from infobound.robustness.threats.threat import Threat
 
-SHARED = 0.01  # Test data with a larger share of copies is left out whole.
+SHARED = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,7 @@ def held_out(data: Dataset, test: Dataset | None, points: Points, threat: Threat
     if test is not None:
         test = matching_test(test, data)
         x, labels = _read(test, first_rows(test, points.classes, most), threat)
-        if copies(HeldOut(x, labels), points.inputs(), np.random.default_rng(0)).sum() > SHARED * len(x):
+        if _share_copied(x, points.inputs()) > SHARED:
             note = "The test data repeats points of the data, so it is no held-out sample and was not used."
             found = HeldOut(found.x, found.labels, notes=(note,))
         else:
@@ -88,3 +88,16 @@ def copies(held: HeldOut, known: np.ndarray, random: np.random.Generator) -> np.
         if copied[own].sum() <= chance + 4 * np.sqrt(chance):
             copied[own] = False
     return copied
+
+
+def _share_copied(x: np.ndarray, known: np.ndarray) -> float:
+    """The share of rows that are among the `known` ones, beyond what the repeats within those predict.
+
+    A fresh draw is a known value about as often as a known row has a twin (Good and Turing). Unlike `copies`,
+    this passes features that are tied together, so it may decide on a whole test part.
+    """
+    keys, known_keys = _keys(x), _keys(known)
+    counts = np.unique(known_keys, return_counts=True)[1]
+    expected = counts[counts > 1].sum() / len(known)
+    noise = 4 * np.sqrt(expected * (1 - expected) * (1 / max(len(x), 1) + 2 / len(known)))
+    return float(np.isin(keys, known_keys).mean() - expected - noise) if len(x) else 0.0
