@@ -84,3 +84,8 @@ def test_other_floats_and_the_callers_array_are_untouched(dtype):
     points, _ = pick_points(ib.Dataset(x, Y), THREAT)
     np.testing.assert_array_equal(points.x, x[points.rows])
     assert x.flags.writeable and not points.notes
+
+
+def test_boolean_classes_are_found():
+    points, _ = pick_points(ib.Dataset(X, Y == 7), THREAT, (False, True), 2)
+    assert points.labels.tolist() == [0, 0, 1, 1]

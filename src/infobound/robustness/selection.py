@@ -194,7 +194,8 @@ def _find_classes(known: np.ndarray, classes: Sequence[Any]) -> np.ndarray:
     places = {str(name): place for place, name in enumerate(known.tolist())}
     found = []
     for name in classes.split(",") if isinstance(classes, str) else np.atleast_1d(classes).tolist():
-        spellings = (str(name), str(name).strip(), str(name).strip().removesuffix(".0"))
+        spellings: tuple[str, ...] = (str(name), str(name).strip(), str(name).strip().removesuffix(".0"))
+        spellings += (str(int(name)),) if isinstance(name, bool) else ()
         match = next((places[text] for text in spellings if text in places), None)
         if match is None:
             listed = ", ".join(list(places)[:20]) + (", ..." if len(places) > 20 else "")

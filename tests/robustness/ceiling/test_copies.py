@@ -22,5 +22,6 @@ def test_rows_that_repeat_by_chance_keep_their_ceiling():
 def test_a_fresh_test_part_of_one_hot_rows_is_used_although_they_all_repeat():
     codes = np.random.default_rng(0).integers(5, size=(1500, 3))
     data = ib.Dataset(np.eye(5)[codes].reshape(1500, -1), codes[:, 0] % 2)
-    result = ib.loss_floor(data.take(slice(1000)), ib.Threat("l2", 0.1), ceiling=True, test=data.take(slice(1000, None)))
+    data = data.take(slice(1000)).replace(test=data.take(slice(1000, None)))
+    result = ib.loss_floor(data, ib.Threat("l2", 0.1), ceiling=True)
     assert not any("repeats points" in note for note in result.notes)
