@@ -4,6 +4,7 @@ These files import only click and `infobound` itself at the top, so that `--help
 """
 
 import contextlib
+import gc
 import importlib
 import os
 import signal
@@ -95,4 +96,5 @@ def run() -> None:
         with contextlib.suppress(OSError):
             sys.stdout.flush()
         os._exit(INTERRUPTED)
+    gc.freeze()  # Collecting what numba and SciPy have loaded would take a tenth of a second.
     sys.exit(status)
