@@ -8,7 +8,7 @@ from rich.cells import cell_len
 from infobound.report.progress import progress_bars
 from infobound.report.terminal import as_text, styled_result
 from infobound.results.views import Column, Table
-from infobound.runtime.progress import track
+from infobound.runtime.progress import track, track_unequal
 
 STYLES = re.compile(r"\x1b\[[0-9;]*m")
 
@@ -104,3 +104,14 @@ def test_nested_jobs_show_nested_bars_that_leave_nothing_behind(terminal, monkey
         assert not bars.tasks
     assert re.search(r"\[red\]folds .* 1/2.*\n  epochs .* 3/\?", STYLES.sub("", terminal.getvalue()))
     assert "folds" not in terminal.getvalue().rpartition("\x1b[2K")[2]
+
+
+def test_the_time_left_follows_the_work_of_unequal_steps_that_take_minutes(terminal):
+    clock = [0]
+    with progress_bars(terminal) as bars:
+        bars.get_time = lambda: clock[0]
+        left = []
+        for amount in track_unequal([1, 3, 9], "sizes", [1, 3, 9]):
+            left.append(bars.tasks[0].time_remaining)
+            clock[0] += 64 * amount
+    assert left == [None, 64 * 12, 64 * 9]

@@ -1,5 +1,6 @@
 """Progress bars, which leave nothing behind."""
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TextIO
@@ -28,13 +29,15 @@ class _Bars(Progress):
         """Only the timer draws. Rich would also draw for each new task, and there may be thousands."""
 
     def follow(self, steps: Iterable[Any], label: str, total: int | None) -> Iterator[Any]:
-        """Steps may have a `status` text, which the job keeps up to date."""
+        """Steps may have a `status` text, which the job keeps up to date, and `amounts` of work."""
         heading = "  " * len(self.tasks) + visible(label)
         task = self.add_task(heading, total=total)
+        self.advance(task, 0)  # An estimate takes two readings.
+        amounts = iter(getattr(steps, "amounts", ()))
         try:
             for step in steps:
                 yield step
-                self.advance(task)
+                self.advance(task, next(amounts, 1))
                 if status := getattr(steps, "status", None):
                     self.update(task, description=f"{heading}: {visible(status)}")
         finally:
@@ -54,6 +57,7 @@ def progress_bars(terminal: TextIO) -> Iterator[Progress]:
         transient=True,
         redirect_stdout=False,
         refresh_per_second=5,
+        speed_estimate_period=math.inf,  # One step may take minutes.
     )
     with bars, listening(bars.follow):
         yield bars

@@ -97,3 +97,14 @@ def test_without_a_leak_no_count_is_called_enough():
 def test_masked_leakage_gets_a_curve_and_no_first_order_interval():
     curve = ib.learning_curve(captures.masked(np.random.default_rng(0), 5000, 41, gain=2), sizes=2, repeats=1)
     assert curve.leak == curve["pairs"].pi[-1] > 0.03 and curve.narrowing.traces is None
+
+
+def test_the_effective_parameters_of_many_traces_come_from_a_sample_of_them(monkeypatch):
+    traces = ib.Simulation(snr=0.5, noise_samples=3, label="hw").sample(60_000)
+
+    def needed():
+        return ib.learning_curve(traces, "lr1", sizes=[1000], repeats=1).traces_for(1e-4).traces
+
+    whole = needed()
+    monkeypatch.setattr("infobound.models.logistic.regression.TAKEUCHI_ROWS", 20_000)
+    assert whole != needed() == pytest.approx(whole, rel=0.1)

@@ -21,7 +21,7 @@ from infobound.models.base import Model
 from infobound.models.templates import pairs
 from infobound.results import Estimate
 from infobound.runtime.parallel import single_threaded_blas
-from infobound.runtime.progress import track
+from infobound.runtime.progress import track, track_unequal
 from infobound.statistics.subsets import Subsets
 
 DEFAULT_SIZES = 12
@@ -158,7 +158,8 @@ def learning_curve(
         counts = _choose_sizes(sizes, len(campaign.data), campaign.test is not None, classes)
         waiting = [name for name in chosen if shuffle < shuffles[name]]
         for name in waiting:
-            points = list(_points(campaign, chosen[name], counts, options, failures[name]))
+            steps = _points(campaign, chosen[name], counts, options, failures[name])
+            points = list(track_unequal(steps, f"Traces fitted by {name}", counts.tolist()))
             runs[name].append([[(each.value, each.se) for each in pair] for pair in points])
             if shuffle == 0 and models is None and name == "auto" and _hides_pairs(campaign, points[-1][1]):
                 chosen["pairs"], runs["pairs"], failures["pairs"], shuffles["pairs"] = (

@@ -14,6 +14,7 @@ from infobound.errors import DataError
 from infobound.leakage.profiling.gathering import Campaign, Study
 from infobound.models.base import Model, NoClosedFormError
 from infobound.runtime.parallel import ordered_map
+from infobound.runtime.progress import track
 from infobound.statistics.group_sums import GROUPS, OnSums, groups_of
 from infobound.statistics.labelled import Labelled
 from infobound.statistics.scoring import Logits, Scores, score, score_together
@@ -50,7 +51,7 @@ def map_fits(fit: Callable[[T], R], jobs: Sequence[T], models: Iterable[Model], 
     """
     if size <= 1 << 21 and all(model.logit_degree for model in models):
         return ordered_map(fit, jobs, "Fitting", local=True)
-    return map(fit, jobs)
+    return iter(track(map(fit, jobs), "Fitting", len(jobs)))
 
 
 @dataclass(frozen=True, eq=False)

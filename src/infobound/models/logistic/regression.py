@@ -23,6 +23,7 @@ from infobound.statistics.moments import Moments
 from infobound.statistics.scoring import Scores, score
 
 MAX_PARAMETERS = 1 << 22
+TAKEUCHI_ROWS = 1 << 19  # Both matrices are means, and by then plain enough.
 MAX_TAKEUCHI_PARAMETERS = 1500
 
 
@@ -164,6 +165,10 @@ class LogisticRegression(Model, stored_as="LogisticRegression"):
         """
         if not self.certify or self.separable_ or self.parameters_ > MAX_TAKEUCHI_PARAMETERS:
             return float(self.parameters_)
+        if len(traces) > TAKEUCHI_ROWS:
+            traces = traces.take(
+                np.sort(np.random.default_rng(0).choice(len(traces), TAKEUCHI_ROWS, replace=False))
+            )
         likelihood = Likelihood(traces, self.optimum_.features, self.whitening_)
         free = slice(len(self.whitening_), None)  # The first class's weights can be fixed at 0.
         hessian = likelihood.hessian(self.white_weights_)[free, free]
