@@ -10,6 +10,9 @@ from scalib.attacks import Cpa
 import infobound as ib
 from infobound.data.targets.ciphers import aes
 from infobound.data.targets.evaluation import evaluate_targets
+from infobound.leakage.attacks.cpa.correlation import peaks_of
+from infobound.leakage.attacks.cpa.hypotheses import Hypotheses, aims_of
+from infobound.leakage.attacks.cpa.walsh import early_peaks
 
 KEY = bytes.fromhex("2b7e151628aed2a6abf7158809cf4f3c")
 FIRST_ROUND = "hw(sbox(plaintext ^ key))"
@@ -77,6 +80,31 @@ def test_equals_scalib_on_measured_traces(sca101, offset):
         # and takes the unbiased variance of the traces.
         deviations = weights[column[:, None] ^ np.arange(256)].std(axis=0)[:, None] * np.sqrt(2500 / 2499)
         np.testing.assert_allclose(part.values * deviations / weights.std(), values, atol=2e-6)
+
+
+@pytest.mark.parametrize(("most_rows", "dtype"), [(10**6, "int16"), (10**6, "float32"), (100, "uint8")])
+def test_the_peaks_after_each_count_match_the_definition(monkeypatch, most_rows, dtype):
+    monkeypatch.setattr("infobound.leakage.attacks.cpa.walsh.MOST_ROWS", most_rows)
+    fields, counts = aes_fields(700, width=3), np.array([10, 70, 300, 700])
+    x = (100 + 5 * leaking(FIRST_ROUND, fields, 3, spare=82)[:, ::-1]).astype(dtype)
+    data = ib.Dataset(np.column_stack([np.full(700, 9, dtype), x]), fields=fields)
+    targets = [Hypotheses.of(aim, data.fields) for aim in aims_of(data, [FIRST_ROUND])]
+    assert len(early_peaks(data.x, targets, counts)[0]) == (counts <= most_rows).sum()
+    for peaks, column in zip(peaks_of(data.x, targets, counts), fields["plaintext"].T, strict=True):
+        predictions = np.bitwise_count(aes.SBOX[column[:, None] ^ np.arange(256)])
+        expected = [np.abs(pearson(predictions[:count], x[:count])).max(axis=1) for count in counts]
+        np.testing.assert_allclose(np.abs(peaks), expected, atol=2e-6)
+
+
+def test_only_an_xor_is_transformed_and_a_nan_is_named():
+    fields = aes_fields(300, width=1)
+    x = leaking(FIRST_ROUND, fields)
+    data = ib.Dataset(x.copy(), fields=fields)
+    (aim,) = aims_of(data, ["hw((plaintext + key) % 256)"])
+    assert not len(early_peaks(data.x, [Hypotheses.of(aim, data.fields)], np.array([100]))[0])
+    x[5, 2] = np.nan
+    with pytest.raises(ib.DataError, match="NaN at row 5, column 2"):
+        ib.cpa(ib.Dataset(x, fields=fields), FIRST_ROUND)
 
 
 def test_panels_and_strips_change_nothing(monkeypatch):

@@ -8,8 +8,9 @@ import numpy as np
 from infobound.data.counting import count_codes
 from infobound.data.matrix import Matrix
 from infobound.data.quality.marks import Marks
-from infobound.errors import DataError
 from infobound.leakage.attacks.cpa.hypotheses import Hypotheses, Term
+from infobound.leakage.attacks.cpa.standardising import standardising
+from infobound.leakage.attacks.cpa.walsh import early_peaks
 from infobound.runtime.jit import jit_sums, larger, read_only
 from infobound.runtime.parallel import ordered_map, spans
 from infobound.statistics.class_sums.summation import ClassSums, strips_of, typical_row
@@ -52,7 +53,7 @@ def _scan(
 ) -> None:  # fmt: skip
     """Raise each guess's peak and each sample's envelope. `keep` turns the products into correlations.
 
-    `predicted` and `measured` each hold a row of sums over the root of the count, and one of 1 / the root of scatters.
+    `predicted` and `measured` are from `standardising`.
     """
     spare, means, scales = np.empty(products.shape[1], np.float32), measured[0], measured[1]
     for row in range(len(products) if keep else guesses):
@@ -73,21 +74,11 @@ def _scan(
             peaks[row], places[row] = spare[place], first + place
 
 
-def _standardising(sums: np.ndarray, count: int) -> np.ndarray:
-    """What `_scan` takes, from a row of sums and one of squares. What does not vary correlates with nothing."""
-    if not ((sums[1] < 1e60) & ((sums[1] > 1e-60) | (sums[1] == 0))).all():
-        raise DataError("The data holds values too large or too small to correlate. Scale it nearer to 1.")
-    scatter = sums[1] - sums[0] ** 2 / count
-    scale = np.divide(
-        1, np.sqrt(np.abs(scatter)), out=np.zeros_like(scatter), where=scatter > 1e-12 * sums[1]
-    )
-    return np.array([sums[0] / np.sqrt(count), scale], np.float32)
-
-
 class Attack:
     """One target's correlations.
 
-    peaks: counts x guesses of the correlation of greatest size. places: at the last count, its sample.
+    peaks: counts x guesses of the correlation of greatest size. Only the last count's need have their sign.
+    places: at the last count, their samples.
     envelope: at the last count, each sample's greatest size among the guesses.
     at_best: the same count's correlations of every guess and bit with the best guess's sample.
     strips: all its correlations, by the first sample of each strip, while they are held.
@@ -149,8 +140,8 @@ class _Panel:
             self.add(strip, np.dot(table.T, centred[:, strip]))
 
     def scan(self, stage: int, last: bool) -> None:
-        attack, predicted = self.attack, _standardising(self.predicted, self.count)
-        peaks, measured = attack.peaks[stage], _standardising(self.measured, self.count)
+        attack, predicted = self.attack, standardising(self.predicted, self.count)
+        peaks, measured = attack.peaks[stage], standardising(self.measured, self.count)
         places = attack.places if last else np.empty_like(attack.places)
         for start, products in sorted(self.products.items()):
             own, first = measured[:, start : start + products.shape[1]].copy(), self.first + start
@@ -278,8 +269,31 @@ def correlate(
     Where many rows share their operands, one pass of class sums and a small product give every guess.
     Other targets take the product of the traces with each one's predictions.
     """
+    return _after(early_peaks(x, targets, counts[:-1]), x, targets, counts, marks, label)
+
+
+def peaks_of(x: Matrix, targets: Sequence[Hypotheses], counts: np.ndarray) -> list[np.ndarray]:
+    """Only each attack's `peaks`, and perhaps without their signs."""
+    early = early_peaks(x, targets, counts)
+    if len(early[0]) == len(counts):
+        return early
+    return [attack.peaks for attack in _after(early, x, targets, counts, None, None)]
+
+
+def _after(
+    early: Sequence[np.ndarray],
+    x: Matrix,
+    targets: Sequence[Hypotheses],
+    counts: np.ndarray,
+    marks: Marks | None,
+    label: str | None,
+) -> list[Attack]:
+    """The attacks, of which the peaks at the first counts are known."""
+    counts = counts[len(early[0]) :]
     attacks = [Attack(each, len(counts), x.shape[1]) for each in targets]
     keep = x.shape[1] * sum(each.columns for each in targets) <= PANEL_VALUES
     for some in spans(len(attacks), max(1, PASS_COLUMNS // max(each.columns for each in targets))):
         _correlate_together(x, attacks[some], counts, None if some.start else marks, label, keep)
+    for attack, peaks in zip(attacks, early, strict=True):
+        attack.peaks = np.vstack([peaks, attack.peaks])
     return attacks

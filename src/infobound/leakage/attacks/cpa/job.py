@@ -12,7 +12,7 @@ from infobound.data.quality.dependence import dependence
 from infobound.data.quality.marks import Marks
 from infobound.data.ranges import Samples, format_indices, named_samples
 from infobound.errors import DataError
-from infobound.leakage.attacks.cpa.correlation import Attack, correlate
+from infobound.leakage.attacks.cpa.correlation import Attack, correlate, peaks_of
 from infobound.leakage.attacks.cpa.hypotheses import Aim, Hypotheses, aims_of
 from infobound.leakage.attacks.cpa.master_key import master_key
 from infobound.leakage.attacks.cpa.result import Correlations, PartGuess
@@ -86,19 +86,16 @@ def _full_key(x: Matrix, attacks: Sequence[Attack], counts: np.ndarray, experime
         np.full((experiments, len(counts)), np.nan),
     )
 
-    def record(number: int, done: Sequence[Attack], stages: np.ndarray) -> None:
+    def record(number: int, done: Sequence[np.ndarray], stages: np.ndarray) -> None:
         leads, chance = [], 1.0
-        for attack in done:
+        for attack, peaks in zip(attacks, done, strict=True):
             truth = attack.hypotheses.truth or 0
-            scores, ahead = (
-                log_likelihoods(attack.peaks, counts[stages, None]),
-                leads_over(attack.peaks, truth),
-            )
+            scores, ahead = log_likelihoods(peaks, counts[stages, None]), leads_over(peaks, truth)
             leads.append(np.where(ahead == 0, 0, scores - scores[:, truth, None])[None])
             chance *= (ahead <= 0).all(axis=1) / (ahead == 0).sum(axis=1)
         brackets[number, stages], wins[number, stages] = rank_brackets(leads)[0], chance
 
-    record(0, attacks, np.arange(len(counts)))
+    record(0, [attack.peaks for attack in attacks], np.arange(len(counts)))
     enough = counts[wins[0] < 1].max(initial=counts[0])
     stages = np.flatnonzero((counts <= 4 * enough) & (counts <= len(x) // SEPARATE))
     if x.shape[1] * sum(attack.guesses for attack in attacks) > CHEAP_CORRELATIONS:
@@ -109,7 +106,7 @@ def _full_key(x: Matrix, attacks: Sequence[Attack], counts: np.ndarray, experime
         rows = slice(number * int(short[-1]), (number + 1) * int(short[-1]))
         record(
             number,
-            correlate(x.take(rows), [attack.hypotheses.take(rows) for attack in attacks], short),
+            peaks_of(x.take(rows), [attack.hypotheses.take(rows) for attack in attacks], short),
             stages,
         )
     rates = np.nanmean(wins, axis=0)
