@@ -6,7 +6,7 @@ import pytest
 import infobound as ib
 from infobound.data.labels import Target
 from infobound.data.quality.dependence import has_trend
-from infobound.data.quality.findings import campaign_findings
+from infobound.data.quality.findings import data_findings
 
 ROWS = 2000
 TIME = np.linspace(0, 1, ROWS)
@@ -35,7 +35,7 @@ def test_drift_under_a_trend_is_no_leak(kind):
         data = ib.Dataset(x, TRENDS[kind](rng))
         assert ib.information_bounds(data, "pooled").lower.value == 0
         assert not ib.snr(data).records()[0]["leaks"] and "drift" in ib.ttest(data).conclusion
-    assert any("Labels with a trend" in finding for finding in campaign_findings(data))
+    assert any("Labels with a trend" in finding for finding in data_findings(data, None))
 
 
 def test_the_doubt_is_lifted_as_for_blocks():

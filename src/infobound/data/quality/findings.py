@@ -8,7 +8,7 @@ from infobound.data.quality.copies import copies_among, row_hashes
 from infobound.data.quality.dependence import has_trend, in_blocks
 from infobound.data.quality.drift import drift, drift_along
 from infobound.data.quality.inputs import first_with_input
-from infobound.data.quality.outliers import far_rows, outliers
+from infobound.data.quality.outliers import outliers
 from infobound.data.quality.survey import brief, survey, value_findings
 
 FEW_ROWS = 5
@@ -20,9 +20,11 @@ def _common_columns(data: Dataset, test: Dataset) -> list[Matrix]:
     return [part.x.take_columns(slice(0, width)) for part in (data, test)]
 
 
-def copy_findings(data: Dataset, test: Dataset | None) -> list[str]:
+def copy_findings(data: Dataset, test: Dataset | None, hashes: np.ndarray) -> list[str]:
+    """`hashes` are the quick ones of all of `data`."""
     parts = [data.x] if test is None else _common_columns(data, test)
-    copies, firsts = copies_among(parts, np.zeros(sum(map(len, parts)), np.uint16), [None] * len(parts))
+    known = [hashes if parts[0].shape == data.x.shape else None, None][: len(parts)]
+    copies, firsts = copies_among(parts, np.zeros(sum(map(len, parts)), np.uint16), known)
     findings = []
     repeats, originals = copies[copies < len(data)], firsts[copies < len(data)]
     if len(repeats):
@@ -40,15 +42,16 @@ def copy_findings(data: Dataset, test: Dataset | None) -> list[str]:
 
 def data_findings(data: Dataset, test: Dataset | None) -> list[str]:
     """All that looks wrong in a capture of traces."""
-    findings = value_findings(survey(data.x), len(data), images=False)
+    found, (hashes, far) = survey(data.x)
+    findings = value_findings(found, len(data), images=False)
     findings += [] if test is None else split_findings(data, test)
-    return findings + copy_findings(data, test) + campaign_findings(data)
+    return findings + copy_findings(data, test, hashes) + campaign_findings(data, far)
 
 
-def campaign_findings(data: Dataset) -> list[str]:
+def campaign_findings(data: Dataset, far: np.ndarray) -> list[str]:
     """What would pass for a leak, or hide one: outliers, repeated inputs, labels in blocks, and drift."""
     findings = []
-    far = outliers(far_rows(data.x), data.targets, len(data))
+    far = outliers(far, data.targets, len(data))
     if len(far := far[row_hashes(data.x.take(far)) != 0]):  # Rows of zeros have a finding of their own.
         rows = brief(as_positions(data.x.take(far).row_numbers))
         findings.append(

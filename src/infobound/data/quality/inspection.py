@@ -63,7 +63,7 @@ def inspect(paths: Paths, *, show_secrets: bool = False, **options: Any) -> Insp
     data = with_test(part, **{name: options.get(name) for name in _ROW_OPTIONS})
     test, holds = data.test, part.capture.holds
     is_images = holds == "images" or len(data.x.item_shape) > 1
-    found = survey(data.x)
+    found, (hashes, far) = survey(data.x)
     findings = value_findings(found, len(data), images=is_images)
     facts = [("Format", known["format"]), ("Data", _size(data))]
     facts.append(("Values", f"{np.fmin.reduce(found.lows):g} to {np.fmax.reduce(found.highs):g}"))
@@ -71,11 +71,11 @@ def inspect(paths: Paths, *, show_secrets: bool = False, **options: Any) -> Insp
         facts.append(("Test part", _size(test)))
         findings += [
             f"In the test part: {text}"
-            for text in value_findings(survey(test.x), len(test), images=is_images)
+            for text in value_findings(survey(test.x)[0], len(test), images=is_images)
         ]
         findings += split_findings(data, test)
-    findings += copy_findings(data, test) + label_findings(data, test)
-    findings += [] if is_images or data.columns else campaign_findings(data)
+    findings += copy_findings(data, test, hashes) + label_findings(data, test)
+    findings += [] if is_images or data.columns else campaign_findings(data, far)
     notes += [*data.notes, *(() if test is None else test.notes)]
     padding = [note for note in notes if "padding" in note]
     findings = list(dict.fromkeys(padding + findings))

@@ -7,7 +7,7 @@ import numpy as np
 from infobound.data.matrix import Matrix
 from infobound.data.quality.copies import quick_hashes
 from infobound.data.quality.outliers import Fence
-from infobound.data.spool import Spool
+from infobound.data.spool import Spool, has_room
 from infobound.runtime.parallel import ordered_map, spans
 
 Marked = tuple[np.ndarray, np.ndarray]
@@ -22,7 +22,7 @@ class Marks:
     """The quick hashes and the far rows of `x`. A pass calls `measure` in each task, and `add` in order."""
 
     def __init__(self, x: Matrix) -> None:
-        self._hashes = Spool()
+        self._hashes = Spool(None if has_room(size := 8 * len(x)) else size)
         self.measure = functools.partial(_measure, Fence.around(x))
         self.rows, self._far = 0, [np.empty(0, np.intp)]
 

@@ -1,11 +1,13 @@
 """One pass over the values, for what is wrong with them."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
 from infobound.data.matrix import Matrix
+from infobound.data.quality.marks import Marked, Marks
 from infobound.data.ranges import format_indices
 from infobound.runtime.parallel import ordered_map
 
@@ -32,8 +34,8 @@ def _end_levels(values: np.ndarray, low: float, high: float) -> Levels:
     return {level: int(np.count_nonzero(values == level)) for level in {low, high, *inner} if level == level}
 
 
-def _survey_window(window: Matrix) -> Survey:
-    values, rows = window.read(), np.asarray(window.row_numbers)
+def _survey_window(window: Matrix, values: np.ndarray) -> Survey:
+    rows = np.asarray(window.row_numbers)
     zero_rows = rows[~values.any(axis=1)]
     broken, first = 0, None
     if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
@@ -60,9 +62,21 @@ def _merge(first: Survey, second: Survey) -> Survey:
     )
 
 
-def survey(x: Matrix) -> Survey:
-    windows = [x.take(rows) for rows in x.chunks(4 << 20)]
-    return reduce(_merge, ordered_map(_survey_window, windows, "Reading"))
+def _survey_and_mark(measure: Callable[[Matrix], Marked], window: Matrix) -> tuple[Survey, Marked]:
+    values = window.read()
+    return _survey_window(window, values), measure(Matrix(values))
+
+
+def survey(x: Matrix) -> tuple[Survey, Marked]:
+    """The same reading gives each row's hash, and the far rows."""
+    marks, windows = Marks(x), [x.take(rows) for rows in x.chunks(4 << 20)]
+
+    def surveys() -> Iterator[Survey]:
+        for found, marked in ordered_map(partial(_survey_and_mark, marks.measure), windows, "Reading"):
+            marks.add(marked)
+            yield found
+
+    return reduce(_merge, surveys()), marks.collected()
 
 
 def brief(positions: np.ndarray) -> str:
