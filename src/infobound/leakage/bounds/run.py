@@ -49,12 +49,16 @@ class Run:
                 else map(assess, studies)
             )
             assessed = [[each] for each in fits]
+        self._weigh(name, model, targets, assessed)
 
+    def _weigh(
+        self, name: str, model: Model, targets: Sequence[int], assessed: Sequence[list[validation.Assessed]]
+    ) -> None:
         def weighed(job: tuple[int, list[validation.Assessed]]) -> list[Evidence]:
             target, (whole, *parts) = job
             return [
                 weigh(
-                    campaign,
+                    self.campaign,
                     target,
                     own,
                     each,
@@ -96,7 +100,11 @@ class Run:
             )
         if samples > pairs.MAX_SAMPLES or rows < pairs.LEAST_ROWS:
             return None
-        before = len(self.entries)
-        self.add("pairs", pairs.PairTemplates(), targets)
-        self.entries[before:] = [entry for entry in self.entries[before:] if len(entry.bounds.samples)]
+        model, studies = pairs.PairTemplates(), self.campaign.whole
+        learnt = validation.learn_together([studies[target] for target in targets], model)
+        if found := {
+            target: fits for target, fits in zip(targets, learnt, strict=True) if fits[-1].choices()["pairs"]
+        }:
+            assessed = validation.assess_learnt([studies[target] for target in found], list(found.values()))
+            self._weigh("pairs", model, list(found), assessed)
         return f"the pairs of these {samples:,} samples, searched on {pairs.searched_rows(rows, samples):,} traces"

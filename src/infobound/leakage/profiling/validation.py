@@ -129,8 +129,18 @@ def assess_together(
     studies: Sequence[Study], model: Model, on_sums: OnSums | None = None
 ) -> list[list[Assessed]]:
     """For each study: a model that chooses its samples, and its own part where it has one. They share passes."""
+    return assess_learnt(studies, learn_together(studies, model, on_sums))
+
+
+def learn_together(
+    studies: Sequence[Study], model: Model, on_sums: OnSums | None = None
+) -> list[list[Model]]:
+    """For each study: without test traces a fit for each fold, and last the one to all traces."""
+    return model.learn_together([study.train for study in studies], studies[0].test is None, on_sums)
+
+
+def assess_learnt(studies: Sequence[Study], learnt: Sequence[list[Model]]) -> list[list[Assessed]]:
     folds = studies[0].test is None
-    learnt = model.learn_together([study.train for study in studies], folds, on_sums)
     fits: list[tuple[Study, list[Model]]] = []
     for study, each in zip(studies, learnt, strict=True):
         parts = [part for fitted in each if (part := fitted.own_part()) is not None]

@@ -16,6 +16,7 @@ from infobound.models.storage import entries
 from infobound.models.templates.auto.model import AutoTemplates
 from infobound.models.templates.self_tuning import SelfTuning
 from infobound.runtime.parallel import ordered_map, spans
+from infobound.runtime.progress import track
 from infobound.statistics.bases import mean_bases
 from infobound.statistics.group_sums import GROUPS, OnSums, groups_of
 from infobound.statistics.labelled import Labelled
@@ -76,24 +77,32 @@ class PairTemplates(SelfTuning, stored_as="PairTemplates"):
         some = np.arange(count := searched_rows(rows, samples)) * rows // count
         mean, values = _standardised(targets[0].x.take(some))
 
-        fits = []
-        for traces in targets:
-            found = _search(values, traces.take(some), groups[some], members)
-            fits.append(
-                [
-                    self._on(traces, pairs, mean, inside[groups])
-                    for pairs, inside in zip(found, members, strict=True)
-                ]
-            )
-        return fits
+        found = [
+            _search(values, traces.take(some), groups[some], members)
+            for traces in track(targets, "Masked targets", len(targets))
+        ]
+        del values
+        used = np.unique(np.concatenate([pairs for each in found for pairs in each]))
+        x = targets[0].x.take_columns(used).gathered() if len(used) else targets[0].x
 
-    def _on(self, traces: Labelled, pairs: np.ndarray, mean: np.ndarray, rows: np.ndarray) -> Self:
+        return [
+            [
+                self._on(
+                    traces, pairs, mean, x.take_columns(used.searchsorted(np.unique(pairs))), inside[groups]
+                )
+                for pairs, inside in zip(each, members, strict=True)
+            ]
+            for traces, each in zip(track(targets, "Fitting pairs", len(targets)), found, strict=True)
+        ]
+
+    def _on(self, traces: Labelled, pairs: np.ndarray, mean: np.ndarray, x: Matrix, rows: np.ndarray) -> Self:
+        """`x` holds the samples of the `pairs`, in rising order."""
         model = self.clone()
         model._begin(traces)
         model.pairs_, model.mean_, model.fitted_ = pairs, mean[pairs], None
         if len(pairs):
-            columns, places = np.unique(pairs, return_inverse=True)
-            own = replace(traces, public=None).take_columns(columns).take(as_rows(rows))
+            places = np.unique(pairs, return_inverse=True)[1]
+            own = replace(traces, x=x, public=None).take(as_rows(rows))
             products = functools.partial(_products, places.reshape(-1, 2), model.mean_)
             x = Transformed(own.x, products, len(pairs)).gathered()
             model.fitted_ = AutoTemplates().learn(replace(own, x=x))
