@@ -164,6 +164,23 @@ def test_a_low_success_rate_on_a_small_part_must_beat_chance(guesses, success):
     assert sum(recovered(seed, 1) for seed in range(10)) == 10
 
 
+@pytest.mark.parametrize("word", ["sbox(p ^ key)", "hw(sbox(p ^ key))", "hw((p + key) % 256)"])
+def test_a_wrong_key_is_disputed_but_a_leak_of_the_plaintext_is_no_reason(word):
+    def disputed(seed, leak, stated):
+        rng = np.random.default_rng(seed)
+        p, key = rng.integers(256, size=(2, 7000), dtype=np.uint8)
+        key[4000:] = 7
+        x = rng.normal(size=(7000, 2))
+        x[:, 0] += np.bitwise_count(ib.Dataset(x, fields={"p": p, "key": key}, target=leak).y)
+        key[4000:] = stated
+        data = ib.Dataset(x, fields={"p": p, "key": key}, target=word)
+        test = data.take(slice(4000, None))
+        return ib.key_rank(data.take(slice(4000)), "pooled", test=test, experiments=1).contradicts_key
+
+    assert all(disputed(seed, word.removeprefix("hw"), 8) for seed in range(3))
+    assert "+" in word or sum(disputed(seed, "p", 7) for seed in range(15)) == 0
+
+
 def test_a_key_carried_to_traces_of_another_is_noticed(cli, tmp_path):
     for name, data in ("profiling", capture(0, 4000, 0x2B, 1)), ("attack", capture(1, 1000, 0x7E, 1)):
         np.savez(tmp_path / name, traces=data.x[:], plaintext=data.fields["plaintext"])
@@ -178,7 +195,7 @@ def test_a_key_carried_to_traces_of_another_is_noticed(cli, tmp_path):
     )
     carried = cli(*command, "--field", "key=2b")
     assert (
-        "does not fit the attack traces: another fits better (key = 0x7e)"
+        "Another key fits the attack traces better than the stated one (key = 0x7e)"
         in json.loads(carried.stdout)["conclusion"]
     )
     assert "assumed" in carried.stderr
@@ -265,7 +282,7 @@ def test_one_profiling_key_finds_another_although_the_plaintext_leaks_more():
     data, test = keyed(0, 20_000, 0x2B), keyed(1, 2000, 0x7E)
     (rank,) = ib.key_rank(data, test=test).results
     assert rank.recovered and rank.traces_measured <= 150
-    assert "does not fit" not in ib.key_rank(data, "pooled", test=test, experiments=20).conclusion
+    assert not ib.key_rank(data, "pooled", test=test, experiments=20).contradicts_key
 
 
 def test_inputs_captured_in_blocks_allow_no_claim():

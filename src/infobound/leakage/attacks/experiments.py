@@ -10,6 +10,7 @@ from scipy.special import ndtri
 from infobound.data.targets.evaluation import Fields
 from infobound.data.targets.keys import KeyPart, labels_under_guesses
 from infobound.data.targets.tree import inputs_of
+from infobound.leakage.attacks.ghosts import ALIKE, FEW
 from infobound.runtime.jit import jit
 from infobound.runtime.parallel import ordered_map, spans
 from infobound.statistics.labelled import Labelled
@@ -64,11 +65,28 @@ def evidence_for(logits: Logits, traces: Labelled, part: KeyPart, fields: Fields
 
 def better_guess(evidence: np.ndarray, independent_rows: float) -> int | None:
     """A guess that beats the stated key, guess 0, by more than the luck of these traces allows."""
-    best = int(evidence.sum(axis=0, dtype=np.float64).argmax())
+    totals = evidence.sum(axis=0, dtype=np.float64)
+    best = int(totals.argmax())
     leads = evidence[:, best].astype(np.float64) - evidence[:, 0]
     least = -ndtri(MISFIT_LEVEL / evidence.shape[1])
     clear = independent_rows >= 30 and leads.mean() * math.sqrt(independent_rows) > least * leads.std() + 1e-4
-    return best if clear else None
+    others = np.delete(totals, best)
+    stands_out = totals[best] - others.mean() > least * others.std()
+    return best if clear and (stands_out or not _unlike_the_rest(evidence, best)) else None
+
+
+def _unlike_the_rest(evidence: np.ndarray, guess: int) -> bool:
+    """Whether a right guess would stand out from all the others.
+
+    Another leak of the public input puts some guess ahead by more than noise allows, but spreads the others too.
+    """
+    if evidence.shape[1] <= FEW:
+        return False
+    some = evidence[: max(256, (1 << 20) // evidence.shape[1])]
+    some = some - some.mean(axis=1, keepdims=True)
+    some -= some.mean(axis=0)
+    some /= np.maximum(np.linalg.norm(some, axis=0), 1e-30)
+    return bool(np.delete(some[:, guess] @ some, guess).max() <= ALIKE)
 
 
 @jit

@@ -199,7 +199,7 @@ class KeyRank(Result):
         """Why the ranks say nothing about finding a key, if so."""
         if self.contradicts_key:
             return (
-                f"The stated key does not fit the attack traces: another fits better ({self._better_key()}). "
+                f"Another key fits the attack traces better than the stated one ({self._better_key()}). "
                 "So these ranks, which are those of the stated key, show no security. If that key was assumed from "
                 "the profiling traces, give the right one with --test-field. If it is right, the model follows "
                 "another leak, such as the plaintext's."

@@ -12,13 +12,12 @@ from infobound.data.counting import count_codes
 from infobound.data.matrix import Matrix
 from infobound.leakage.attacks.cpa.bit_fit import fit_bits
 from infobound.leakage.attacks.cpa.correlation import Attack
+from infobound.leakage.attacks.ghosts import ALIKE, FEW
 
 Verdict = Literal["found", "noise", "close", "input"]
 
 TIE = 2e-6  # Correlations are summed in float32.
 MOST_PREDICTIONS = 1 << 23
-FEW = 64  # With no more guesses or inputs than this, the other guesses say too little about a ghost.
-ALIKE = 0.5  # Predictions that correlate more can trade places when the bits leak unequally.
 CLEAR = 10  # A ghost among unlike guesses stands about 5 times above what the others still find.
 MOST_RIVALS = 1024
 
