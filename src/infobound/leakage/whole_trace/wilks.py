@@ -1,5 +1,6 @@
 """Wilks' statistic as a confidence limit on the information of Gaussian classes with one covariance."""
 
+import functools
 import math
 from dataclasses import dataclass, replace
 from statistics import NormalDist
@@ -45,15 +46,19 @@ class Wilks:
         steps = np.arange(self.samples)
         return (self.rows - 1 - steps) / 2, (self.rows - self.classes - steps) / 2
 
+    @functools.cached_property
+    def _null_variance(self) -> float:
+        total, within = self._halves()
+        return float((zeta(2, within) - zeta(2, total)).sum())
+
     @property
     def rank(self) -> int:
         return max(1, min(self.classes - 1, self.samples))
 
     def deviation(self, information: float) -> float:
         """That of the estimate, if the truth is `information` and spread over as many directions as it can be."""
-        total, within = self._halves()
         signal = -4 * self.rank * math.expm1(-2 * information / self.rank) / self.rows
-        return math.sqrt(float((zeta(2, within) - zeta(2, total)).sum()) + signal) / 2
+        return math.sqrt(self._null_variance + signal) / 2
 
     def limit(self, miss: float, stretch: float = 1.0) -> float:
         """In bits. `stretch` is the most by which the prior weighs a class above its share of the rows."""

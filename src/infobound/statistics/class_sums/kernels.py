@@ -17,7 +17,7 @@ from infobound.runtime.jit import intrinsic, jit, prefetch, vector_of, vector_po
 
 STEP = 16  # The columns that `sum_rows` adds at once.
 LANES = 64  # The same for `sum_by_tiles`.
-TILE_COLUMNS = 1024
+TILE_COLUMNS = 512
 AHEAD = 8
 COPIES = 4  # Neighbouring rows add to separate copies of a group's squares, so that none waits for the last.
 
@@ -329,12 +329,7 @@ def sum_by_tiles(
                     square[column] += value * value
             for lane in range(0, len(centre), LANES):
                 for cell in range(len(sums)):
-                    _add_rows(
-                        sums,
-                        cell * sums.shape[1] + left + lane,
-                        tile,
-                        lane,
-                        starts,
-                        ends[cell],
-                        ends[cell + 1],
-                    )
+                    at = cell * sums.shape[1] + left + lane
+                    for column in range(0, LANES, 64 // sums.itemsize):
+                        prefetch(sums, at + AHEAD * sums.shape[1] + column)
+                    _add_rows(sums, at, tile, lane, starts, ends[cell], ends[cell + 1])

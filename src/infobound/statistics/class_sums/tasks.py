@@ -26,7 +26,7 @@ from infobound.statistics.class_sums.kernels import (
 )
 from infobound.statistics.moments import Spread
 
-TILE_ROWS = 4096
+TILE_ROWS = 2048  # A vector of each row then takes half of a small second-level cache.
 CACHE_BYTES = 512 << 10
 
 
@@ -195,7 +195,7 @@ class SumTask:
     def _by_tiles(self, x: Matrix, squares: np.ndarray) -> np.ndarray:
         whole, width = self.origin.dtype.kind == "i", len(self.origin)
         sums = _padded(self.cells.starts[-1], width, self.origin.dtype)
-        height = min(len(x), TILE_ROWS if whole else TILE_ROWS // 4)
+        height = min(len(x), TILE_ROWS if whole else TILE_ROWS // 2)
         tile = _padded(height, min(width, TILE_COLUMNS), np.int16 if whole else np.float64)
         sum_by_tiles(
             *x.read_strip(self.strip),
