@@ -263,6 +263,6 @@ class KeyRank(Result):
         prediction = (
             ""
             if predicted is None
-            else f" Its PI predicts {predicted:,.1f}, an estimate that can overstate security."
+            else f" Its PI predicts {predicted:,.1f} traces, an estimate that can overstate security."
         )
-        return f"{opening} is recovered in {rate} of attacks from {needed}, by {hardest.model}.{prediction}{caveat}"
+        return f"{opening} is recovered in {rate} of attacks from {needed}, by the model {hardest.model}.{prediction}{caveat}"

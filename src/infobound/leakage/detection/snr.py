@@ -112,7 +112,11 @@ class SignalToNoise(Result):
                 "only the mean of one sample at a time, so masked and other higher-order leakage was not tested."
             )
         top = max(leaking, key=lambda record: record["peak"])
-        many = f"{len(leaking)} of {len(records)} targets rise above the noise. " if len(records) > 1 else ""
+        many = (
+            f"The SNR is above the noise for {len(leaking)} of {len(records)} targets. "
+            if len(records) > 1
+            else ""
+        )
         return (
             f"{many}The SNR of {top['target']} peaks at {top['peak']:.6g}, at sample {top['peak_sample']}. "
             "This is an estimate that shows where the traces leak; the bounds say how much."
