@@ -12,6 +12,7 @@ import infobound as ib
 from infobound.data.alignment.reference import sliding_distances
 from infobound.data.alignment.shifted import Shifted
 from infobound.data.matrix import Matrix
+from infobound.data.targets.usual import USUAL_WORDS
 from infobound.leakage.profiling.alignment import align, aligned
 
 
@@ -165,8 +166,20 @@ def test_any_window_of_pinned_traces_is_the_same_and_travels():
         np.testing.assert_array_equal(window.read(), whole[np.ix_(rows, columns)])
 
 
-def test_a_still_leak_is_found_before_a_target_is_named():
+@pytest.mark.parametrize("word", USUAL_WORDS, ids=lambda word: word.name)
+def test_a_still_leak_is_found_before_a_target_is_named(word):
+    public, key = captures.random_bytes(np.random.default_rng(0), 2, 1000, 16)
+    x, fields = jittered(0, 0, 0).x[:].copy(), {word.public: public, "key": key}
+    x[:, 90] += ib.Dataset(x, fields=fields).evaluate(f"hw({word.expression})")[3].values
+    assert "stay in place" in align(ib.Dataset(x, fields=fields)).notes[0]
+    other_labels = ib.Dataset(x, np.random.default_rng(1).integers(2, size=1000), fields=fields)
+    assert "stay in place" in aligned(other_labels, None, "auto", more_targets=True)[0].notes[0]
+
+
+def test_shifts_that_follow_a_usual_target_are_leakage():
     plaintext, key = captures.random_bytes(np.random.default_rng(0), 2, 1000, 16)
-    x = jittered(0, 0, 0).x[:].copy()
-    x[:, 90] += captures.HW[captures.SBOX[plaintext[:, 3] ^ key[:, 3]]]
-    assert "stay in place" in align(ib.Dataset(x, fields={"plaintext": plaintext, "key": key})).notes[0]
+    x = delayed(
+        capture(rows=1000)[1], 2 * captures.HW[captures.SBOX[plaintext[:, 3] ^ key[:, 3]]].astype(int)
+    )
+    data = ib.Dataset(x, fields={"plaintext": plaintext, "key": key})
+    assert "shifts depend on 'first_sbox[3]'" in align(data).notes[0]

@@ -72,7 +72,7 @@ def evaluate(
     test = require_dataset(data).test if test is None else require_dataset(test)
     settings: dict[str, Any] = {"data": data.describe(), "test": None if test is None else test.describe()}
     findings = data_findings(data, test)
-    data, test = aligned(data, test, align)
+    data, test = aligned(data, test, align, not any(target.expression for target in data.targets))
     common: dict[str, Any] = {"samples": samples, "align": "none", "independent": independent}
     detection = _ttest(data, common)
     found, recovery = families(data, test), None
@@ -148,13 +148,13 @@ def _without_key(
     inputs = [data.fields[name] for name in ("plaintext", "ciphertext") if name in data.fields]
     if "key" in data.fields or not any(values[0].size == 16 for values in inputs):
         return None, data, test
-    result = cpa(data.replace(targets=()), **common)
+    result = replace(cpa(data.replace(targets=()), **common), withheld=True)
     first_round = all(part.found and part.key_part.startswith("key[") for part in result.results)
     if (key := result.key or (bytes(result.best_guesses) if first_round else None)) is None:
         return result, data, test
     note = "No key was given, so the targets use the one that the correlation attack found."
     data = data.replace(fields=data.fields | {"key": key}, test=None, notes=(*data.notes, note))
-    return replace(result, withheld=True), data, None
+    return result, data, None
 
 
 def _leaking(found: Sequence[Family], signal: SignalToNoise) -> list[Family]:

@@ -5,16 +5,8 @@ from dataclasses import dataclass
 
 from infobound.data.dataset import Dataset
 from infobound.data.labels import Target
+from infobound.data.targets.usual import USUAL_WORDS, Word
 from infobound.errors import DataError
-
-USUAL = {
-    "the S-box outputs of AES's first round": ("first_sbox", "sbox(plaintext ^ key)"),
-    "the register changes of AES's last round": (
-        "last_change",
-        "inv_sbox(ciphertext ^ last_key) ^ shift_rows(ciphertext)",
-    ),
-    "the S-box inputs of AES's last round": ("last_sbox", "inv_sbox(ciphertext ^ last_key)"),
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,10 +23,8 @@ class Family:
     words: "Family | None" = None
 
 
-def _usual(name: str, data: Dataset, test: Dataset | None) -> Family:
-    short, word = USUAL[name]
-    if "key" in data.fields and data.fields["key"][0].size > 16:
-        word = word.replace("^ key", "^ key[:16]")
+def _usual(usual: Word, data: Dataset, test: Dataset | None) -> Family:
+    short, name, word = usual.name, usual.description, usual.on(data.fields)
 
     def family(text: str, words: Family | None) -> Family:
         return Family(name, data.evaluate(text), () if test is None else test.evaluate(text), text, words)
@@ -50,28 +40,27 @@ def families(data: Dataset, test: Dataset | None) -> list[Family]:
     found = []
     if data.targets:
         found.append(Family("the given targets", data.targets, () if test is None else test.targets))
-    for name in () if any(target.expression for target in data.targets) else USUAL:
+    for word in () if any(target.expression for target in data.targets) else USUAL_WORDS:
         with contextlib.suppress(DataError):  # A field is missing, or holds something else.
-            found.append(_usual(name, data, test))
+            found.append(_usual(word, data, test))
     return found
 
 
 def obstacle(data: Dataset, test: Dataset | None) -> str:
     """Why there is no family, and what would give one."""
-    for name, (_, word) in USUAL.items():
-        if "key" in data.fields and any(
-            field in data.fields for field in ("plaintext", "ciphertext") if field in word
-        ):
+    for word in USUAL_WORDS:
+        if {"key", word.public} <= data.fields.keys():
             try:
-                _usual(name, data, None)
-            except DataError as error:
-                return f"The fields do not give {name}. {error} For another cipher, give --target."
-            try:
-                _usual(name, data, test)
+                _usual(word, data, None)
             except DataError as error:
                 return (
-                    f"The fields of the test traces do not give {name}. {error} Add them with --test-field."
+                    f"The fields do not give {word.description}. {error} For another cipher, give --target."
                 )
+            try:
+                _usual(word, data, test)
+            except DataError as error:
+                lack = f"The fields of the test traces do not give {word.description}."
+                return f"{lack} {error} Add them with --test-field."
     return (
         "The capture needs labels, or a varying plaintext or ciphertext of AES. "
         "Add them with --field plaintext=FILE and --field key=HEX, or give --target or --y."

@@ -16,6 +16,7 @@ from infobound.data.labels import Target, with_weights
 from infobound.data.matrix import Matrix
 from infobound.data.quality.inputs import public_bytes
 from infobound.data.ranges import describe_samples, parse_rows
+from infobound.data.targets.usual import USUAL_WORDS
 from infobound.errors import DataError
 from infobound.statistics.class_sums.summation import ClassSums
 from infobound.statistics.moments import Moments
@@ -25,7 +26,6 @@ Align = str | slice | range
 
 MIN_WINDOW, MAX_WINDOW = 4, 1 << 16
 FILL_ROWS = 32
-USUAL_TARGETS = "sbox(plaintext ^ key)"
 TIMING_LEVEL = STILL_LEVEL = 1e-4
 PLAIN_TIMING = (
     0.05  # Of the shifts' variance. A strong leak in the samples can sway the shifts by a little too.
@@ -53,8 +53,13 @@ def align(data: Dataset, window: Align = "auto") -> Dataset:
     return data if moved is data else moved.replace(test=test)
 
 
-def aligned(data: Dataset, test: Dataset | None, window: Align) -> tuple[Dataset, Dataset | None]:
-    """Both sets in line with the first. They are the same objects if there is nothing to do or to say."""
+def aligned(
+    data: Dataset, test: Dataset | None, window: Align, more_targets: bool = False
+) -> tuple[Dataset, Dataset | None]:
+    """Both sets in line with the first. They are the same objects if there is nothing to do or to say.
+
+    more_targets: the usual targets will be tried too, as is assumed where the data has none.
+    """
     sets = [data] if test is None else [data, test]
     if window == "none" or (window == "auto" and all(isinstance(part.x, Shifted) for part in sets)):
         return data, test
@@ -71,7 +76,9 @@ def aligned(data: Dataset, test: Dataset | None, window: Align) -> tuple[Dataset
         )
         return _noted(data, note), test
     shifts = [reference.all_shifts(part.x) for part in sets]
-    share, timed = _timing(data.targets, shifts[0])
+    unnamed = more_targets or not data.targets
+    targets = [*data.targets, *(_usual_targets(data) if unnamed else ())]
+    share, timed = _timing(targets, shifts[0])
     if share > PLAIN_TIMING and window == "auto":
         note = (
             f"The traces are shifted, but the shifts depend on '{timed}'. That is leakage too, so they "
@@ -84,7 +91,7 @@ def aligned(data: Dataset, test: Dataset | None, window: Align) -> tuple[Dataset
     note = _describe(shifts, reference, window == "auto")
     # It is for the job to refuse values that are not finite, if it reads them.
     with contextlib.suppress(DataError):
-        if window == "auto" and (labels := _labels(data)):
+        if window == "auto" and (labels := _labels(targets) + (_public(data) if unnamed else [])):
             fixed = Pinned.everywhere(views[0])
             if (still := _still_samples(fixed, views[0], labels)).any():
                 views = [fixed.for_traces(view, still) for view in views]
@@ -133,14 +140,21 @@ def _timing(targets: Sequence[Target], shifts: np.ndarray) -> tuple[float, str |
     return max(found, key=lambda each: each[0])
 
 
-def _labels(data: Dataset) -> list[np.ndarray]:
-    """The codes of each target. Before any is named: the usual ones, and the public bytes, as for one unknown key."""
-    targets, public = data.targets, []
-    if not targets:
-        public = list(np.ascontiguousarray(public_bytes(data, np.arange(len(data))).T))
-        with contextlib.suppress(DataError):
-            targets = data.evaluate(USUAL_TARGETS)
-    return public + [
+def _usual_targets(data: Dataset) -> list[Target]:
+    targets: list[Target] = []
+    for word in USUAL_WORDS:
+        with contextlib.suppress(DataError):  # A field is missing, or holds something else.
+            targets += data.evaluate(f"{word.name}={word.on(data.fields)}")
+    return targets
+
+
+def _public(data: Dataset) -> list[np.ndarray]:
+    """Under one unknown key, a target only relabels such a byte."""
+    return list(np.ascontiguousarray(public_bytes(data, np.arange(len(data))).T))
+
+
+def _labels(targets: Sequence[Target]) -> list[np.ndarray]:
+    return [
         codes
         for target in targets
         for codes in with_weights(target.codes(target.observed[0]), target.observed[0])

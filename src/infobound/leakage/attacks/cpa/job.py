@@ -11,6 +11,7 @@ from infobound.data.matrix import Index, Matrix, as_positions
 from infobound.data.quality.dependence import dependence
 from infobound.data.quality.marks import Marks
 from infobound.data.ranges import Samples, format_indices, named_samples
+from infobound.data.targets.usual import USUAL_WORDS
 from infobound.errors import DataError
 from infobound.leakage.attacks.cpa.correlation import Attack, correlate, peaks_of
 from infobound.leakage.attacks.cpa.hypotheses import Aim, Hypotheses, aims_of
@@ -25,11 +26,6 @@ from infobound.leakage.profiling.screening import on_screened
 from infobound.runtime.parallel import single_threaded_blas
 from infobound.runtime.progress import track
 
-USUAL_TARGETS = (
-    ("plaintext", "hw(sbox(plaintext ^ key))"),
-    ("ciphertext", "hw(inv_sbox(ciphertext ^ last_key))"),
-    ("ciphertext", "hw(inv_sbox(ciphertext ^ last_key) ^ shift_rows(ciphertext))"),
-)
 MAX_GUESSES = 1 << 20
 MAX_EXPERIMENTS = 1000
 LEAST_TRACES = 10
@@ -124,7 +120,9 @@ def _candidates(data: Dataset, target: str | Sequence[str] | None) -> list[list[
         aims = aims_of(data, [each.expression or "" for each in own])
         return [[Aim(each.name, aim.part, aim.known) for each, aim in zip(own, aims, strict=True)]]
     usual = [
-        text for field, text in USUAL_TARGETS if field in data.fields and data.fields[field][0].size == 16
+        f"hw({word.on(data.fields)})"
+        for word in USUAL_WORDS
+        if word.public in data.fields and data.fields[word.public][0].size == 16
     ]
     if not usual:
         raise DataError(
