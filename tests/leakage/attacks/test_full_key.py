@@ -181,6 +181,21 @@ def test_a_wrong_key_is_disputed_but_a_leak_of_the_plaintext_is_no_reason(word):
     assert "+" in word or sum(disputed(seed, "p", 7) for seed in range(15)) == 0
 
 
+def test_a_wrong_key_is_questioned_where_the_plaintext_leaks_far_more():
+    rng = np.random.default_rng(0)
+    p, key = rng.integers(256, size=(2, 10_000), dtype=np.uint8)
+    key[5000:] = 7
+    data = ib.Dataset(np.zeros((10_000, 1)), fields={"p": p, "key": key}, target="hw(sbox(p ^ key))")
+    x = (data.y + 4.0 * np.bitwise_count(p))[:, None] + rng.normal(size=(10_000, 2))
+    for stated in 7, 8:
+        key = np.r_[key[:5000], np.full(5000, stated, np.uint8)]
+        data = ib.Dataset(x, fields={"p": p, "key": key}, target="hw(sbox(p ^ key))")
+        result = ib.key_rank(
+            data.take(slice(5000)), "pooled", test=data.take(slice(5000, None)), experiments=5
+        )
+        assert result[0].outranked == ("Check the stated key" in result.conclusion) == (stated == 8)
+
+
 def test_a_key_carried_to_traces_of_another_is_noticed(cli, tmp_path):
     for name, data in ("profiling", capture(0, 4000, 0x2B, 1)), ("attack", capture(1, 1000, 0x7E, 1)):
         np.savez(tmp_path / name, traces=data.x[:], plaintext=data.fields["plaintext"])

@@ -63,8 +63,8 @@ def evidence_for(logits: Logits, traces: Labelled, part: KeyPart, fields: Fields
     return Evidence(evidence, pairing - (usual - usual @ shares)[traces.codes])
 
 
-def better_guess(evidence: np.ndarray, independent_rows: float) -> int | None:
-    """A guess that beats the stated key, guess 0, by more than the luck of these traces allows."""
+def better_guess(evidence: np.ndarray, independent_rows: float) -> tuple[int, bool] | None:
+    """A guess that beats the stated key, guess 0, by more than luck allows; and whether it is no ghost."""
     totals = evidence.sum(axis=0, dtype=np.float64)
     best = int(totals.argmax())
     leads = evidence[:, best].astype(np.float64) - evidence[:, 0]
@@ -72,7 +72,7 @@ def better_guess(evidence: np.ndarray, independent_rows: float) -> int | None:
     clear = independent_rows >= 30 and leads.mean() * math.sqrt(independent_rows) > least * leads.std() + 1e-4
     others = np.delete(totals, best)
     stands_out = totals[best] - others.mean() > least * others.std()
-    return best if clear and (stands_out or not _unlike_the_rest(evidence, best)) else None
+    return (best, bool(stands_out or not _unlike_the_rest(evidence, best))) if clear else None
 
 
 def _unlike_the_rest(evidence: np.ndarray, guess: int) -> bool:

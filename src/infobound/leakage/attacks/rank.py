@@ -184,12 +184,14 @@ def _attack_part(
     beats_chance = evidence.beats_chance(spare, LUCK_LEVEL / len(setting.attackers))
     rates, shares = outcomes.wins.mean(axis=0), _key_shares(part, setting.attacked)
     needed = traces_needed(plan.counts, rates, success, plan.attacks, spare)
-    fits_better = None
+    fits_better, outranked = None, False
     checkable = attacker.doubt is None and fixed_value(part.leaf, fields) is not None
-    if checkable and (step := better_guess(evidence.guesses, spare)) is not None:
-        fits_better = int(part.moved(np.array([shares.argmax()]), np.array([step]))[0])
-        if _favoured(part, setting.profiled, np.arange(part.guesses) == fits_better):
-            fits_better = None  # A model that has learnt the public input always names the profiling key.
+    if checkable and (better := better_guess(evidence.guesses, spare)) is not None:
+        step, no_ghost = better
+        guess = int(part.moved(np.array([shares.argmax()]), np.array([step]))[0])
+        # A model that has learnt the public input always names the profiling key.
+        outranked = not _favoured(part, setting.profiled, np.arange(part.guesses) == guess)
+        fits_better = guess if outranked and no_ghost else None
     rank = ByteRank(
         target=setting.attacked.targets[attacker.target].name,
         key_byte=str(part.leaf),
@@ -210,6 +212,7 @@ def _attack_part(
         else None,
         same_key=_favoured(part, setting.profiled, shares),
         repeatable=needed.repeatable and beats_chance,
+        outranked=outranked,
         fits_better=fits_better,
         doubt=attacker.doubt,
     )

@@ -27,7 +27,8 @@ class ByteRank:
     same_key: profiling and attack share one key or a few, so the rank is no evidence of key recovery.
     repeatable: that count is at most an eighth of the attack traces, since longer attacks share too much of their
         luck; and the model tells those traces' labels better than chance.
-    fits_better: a value of the part that explains the attack traces plainly better than the stated one.
+    outranked: another value of the part explains the attack traces plainly better than the stated one.
+    fits_better: that value, if it also stands out from the others as a right key would.
     doubt: why the way of capturing allows no claim, if so.
     """
 
@@ -47,6 +48,7 @@ class ByteRank:
     traces_predicted: float | None
     same_key: bool
     repeatable: bool
+    outranked: bool
     fits_better: int | None
     doubt: str | None
 
@@ -149,7 +151,7 @@ class KeyRank(Result):
         ]
         return View(
             "Key rank",
-            self._conclusion(rate, largest),
+            self._conclusion(rate, largest) + self._outranked(),
             facts,
             (),
             [
@@ -194,6 +196,18 @@ class KeyRank(Result):
         if key.log2_rank_bracket[1, -1] <= key.bits - CLEAR_BITS:
             return f"{name} is narrowed down, but not found. {key.remaining()} {self._tally()}"
         return f"{parts} Of {key.name}, {largest:,} traces leave a median rank of 2^{key.log2_rank[-1]:.0f}."
+
+    def _outranked(self) -> str:
+        recovered = self._quickest()
+        parts = {
+            rank.key_byte: None for rank in self.results if rank.outranked and rank.key_byte not in recovered
+        }
+        if not parts or self._objection():
+            return ""
+        return (
+            f" Check the stated key: another value of {', '.join(parts)} ranks clearly ahead of it. "
+            "If it is right, the model follows another leak, such as the plaintext's."
+        )
 
     def _objection(self) -> str | None:
         """Why the ranks say nothing about finding a key, if so."""
@@ -265,4 +279,5 @@ class KeyRank(Result):
             if predicted is None
             else f" Its PI predicts {predicted:,.1f} traces, an estimate that can overstate security."
         )
-        return f"{opening} is recovered in {rate} of attacks from {needed}, by the model {hardest.model}.{prediction}{caveat}"
+        how = f"in {rate} of attacks from {needed}, by the model {hardest.model}"
+        return f"{opening} is recovered {how}.{prediction}{caveat}"
