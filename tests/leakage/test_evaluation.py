@@ -1,5 +1,6 @@
 import hashlib
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -148,7 +149,40 @@ def test_a_leak_that_is_no_hamming_weight_is_found(name, one_key):
     assert result.settings["targets"] == ["first_sbox=sbox(plaintext ^ key)"]
     assert result.conclusion.startswith("The device leaks")
     assert all(each.lower.value > 0.1 for each in result.bounds.targets)
-    assert one_key or result.attack.recovery().what == "the key"
+    assert result.attack.recovery().what == "the key"
+
+
+def test_one_key_is_found_through_its_low_bits():
+    result = ib.evaluate(dataset(capture(one_key=True, leak=BITS[:, :3] @ [2, 1, 0.3])), "pooled")
+    assert result.attack.recovery().what == "the key" and result.attack.recovery().traces < 1000
+
+
+def test_a_wrong_key_is_noticed_where_the_bits_cancel():
+    arrays = capture(one_key=True, leak=OTHER_LEAKS["bits that cancel"]) | {"key": captures.KEY[::-1]}
+    assert ib.evaluate(dataset(arrays), "auto").conclusion.startswith("The stated key is probably wrong")
+
+
+def test_a_wrong_key_leads_the_verdict_if_only_the_bounds_notice_it():
+    result = ib.evaluate(dataset(capture(600, one_key=True) | {"key": captures.KEY[::-1]}), "pooled")
+    assert replace(result, attack=None).conclusion.startswith("The stated key is probably wrong")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_function_of_the_plaintext_neither_earns_credit_nor_disputes_the_key(seed):
+    arrays = capture(one_key=True, gain=0, seed=seed)
+    arrays["traces"][:, :16] += np.random.default_rng(seed).normal(0, 1.4, 256)[arrays["plaintext"]]
+    result = ib.evaluate(dataset(arrays), "auto")
+    assert all(each.lower.value == 0 for each in result.bounds.targets)
+    assert "cannot be told from the plaintext" in dict(result.view().facts)["Does it leak?"]
+    assert result.conclusion.startswith("Inconclusive: the traces depend on the plaintext")
+
+
+def test_a_key_that_is_partly_found_is_withheld_too():
+    arrays = capture(600, one_key=True)
+    arrays["traces"][:, 15] = arrays["traces"][::-1, 19]
+    result = ib.evaluate(dataset(arrays, "key"))
+    assert result.attack.recovery().what == "15 of the 16 key parts"
+    assert "2b 7e" not in repr(result) and {row["best_guess"] for row in result.attack.records()} == {None}
 
 
 def test_the_least_traces_cover_what_a_weight_leaves_out():

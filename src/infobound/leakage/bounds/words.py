@@ -14,7 +14,7 @@ from infobound.statistics.labelled import Labelled
 MAX_VALUES = 256
 
 
-def _word_of(target: Target, data: Dataset) -> Target | None:
+def word_of(target: Target, data: Dataset) -> Target | None:
     """What the target is the weight of, if that has few enough values for a mean each."""
     node = parse(target.expression, data.fields)[0] if target.expression else None
     if not isinstance(node, Operation) or node.name != "hw":
@@ -28,7 +28,7 @@ def _word_of(target: Target, data: Dataset) -> Target | None:
 
 def word_study(study: Study, data: Dataset) -> Study | None:
     """The same training traces, labelled by the target's word."""
-    if (word := _word_of(study.target, data)) is None:
+    if (word := word_of(study.target, data)) is None:
         return None
     prior = choose_prior(word)
     train = Labelled(

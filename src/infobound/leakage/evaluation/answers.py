@@ -10,7 +10,7 @@ from infobound.leakage.bounds.conclusion import UNSEEN_BY_PAIRS
 from infobound.leakage.bounds.result import Bounds
 from infobound.leakage.bounds.rows import TargetBounds
 from infobound.leakage.detection.ttest.result import TTest
-from infobound.leakage.profiling.public import WRONG_KEY
+from infobound.leakage.profiling.public import ONLY_PUBLIC, WRONG_KEY
 from infobound.models.templates import pairs
 from infobound.results import Limit
 from infobound.results.rounding import rounded_down, rounded_up
@@ -40,6 +40,11 @@ def verdict(bounds: Bounds | None, ttest: TTest | None, attack: Attack) -> str:
             "Check the key and its byte order, and evaluate again."
         )
     if not leaks(bounds, ttest, attack):
+        if bounds is not None and any(each.doubt == ONLY_PUBLIC for each in bounds.targets):
+            return (
+                "Inconclusive: the traces depend on the plaintext or ciphertext, and with so few keys that cannot "
+                "be told from a leak of the key. Measure with random keys, or try other targets."
+            )
         return "Inconclusive: no leak was shown. That does not show that the device is secure."
     if attack is not None and (broken := attack.recovery()):
         text = (

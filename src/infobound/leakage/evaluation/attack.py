@@ -1,5 +1,6 @@
 """The attack on the key that an evaluation's traces allow, and the least that any attack needs."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -13,10 +14,14 @@ from infobound.leakage.attacks.rank import Attacker, Setting, attack, same_keys
 from infobound.leakage.attacks.results import KeyRank
 from infobound.leakage.bounds.job import Measured
 from infobound.leakage.bounds.summary import Finding
+from infobound.leakage.bounds.words import word_of
+from infobound.leakage.profiling.options import Profiling
 from infobound.results import Limit
+from infobound.statistics.bases import mean_bases
 from infobound.statistics.subsets import as_rows
 
 SHORTEST_ATTACK = 100
+HALF_MISS = 0.995  # The confidence of each of two correlation attacks.
 ATTACK_BITS = 300  # Attacks end once the weakest target has leaked so much, which is many times a key part.
 
 
@@ -38,10 +43,7 @@ def attack_key(run: Measured) -> KeyRank | Correlations | None:
         profiled, attacked = profiled.take(as_rows(~last)), profiled.take(as_rows(last))
     profiled, attacked = (_only(each, keyed) for each in (profiled, attacked))
     if same_keys(profiled, attacked):
-        result = cpa(
-            _only(campaign.data, keyed), samples=shared.samples, align="none", independent=shared.independent
-        )
-        return replace(result, withheld=True)
+        return replace(_correlate(_only(campaign.data, keyed), shared), withheld=True)
     attackers = [_attacker(place, each) for place, each in enumerate(keyed)]
     settings = {"data": profiled.describe(), "test": attacked.describe(), "prior": campaign.settings["prior"]}
     weakest = min(each.bounds.lower.value for each in keyed)
@@ -49,6 +51,32 @@ def attack_key(run: Measured) -> KeyRank | Correlations | None:
     return replace(
         attack(Setting(profiled, attacked, attackers, settings, ()), shared, longest), withheld=True
     )
+
+
+def _correlate(data: Dataset, shared: Profiling) -> Correlations:
+    """Words are attacked by their weights. Bits that leak with unlike signs cancel in those, so each is tried next."""
+    attempt = functools.partial(cpa, samples=shared.samples, align="none", independent=shared.independent)
+    words = [word_of(target, data) or target for target in data.targets]
+    bits = [mean_bases(word.observed[0]).get("bits") for word in words]
+    widths = [
+        own.shape[1] for own, word in zip(bits, words, strict=True) if own is not None and word.expression
+    ]
+    if len(widths) < len(words) or max(widths) > 8:
+        return attempt(data)
+    by_weight = attempt(data, [f"hw({word.expression})" for word in words], confidence=HALF_MISS)
+    missed = [(part, word) for part, word in zip(by_weight.results, words, strict=True) if not part.found]
+    if not any(part.verdict == "input" or word in data.targets for part, word in missed):
+        return by_weight
+    each_bit = [
+        f"({word.expression}) >> {bit} & 1"
+        for word, width in zip(words, widths, strict=True)
+        for bit in range(width)
+    ]
+    return max(by_weight, attempt(data, each_bit, confidence=HALF_MISS), key=_parts_found)
+
+
+def _parts_found(result: Correlations) -> int:
+    return len({part.key_part for part in result.results if part.found})
 
 
 def least_traces(run: Measured) -> Limit | None:

@@ -87,6 +87,7 @@ class Evaluation(Result):
             ("What was not tested?", answers.untested(bounds, self.ttest, self.passed_over)),
             *([("What looks wrong?", "\n".join(self.findings))] if self.findings else []),
         ]
+        verdict = answers.verdict(bounds, self.ttest, self.attack)
         bounds = None if void else bounds
         several = bounds is not None and len(bounds.targets) > 1
         tables = (
@@ -95,6 +96,4 @@ class Evaluation(Result):
             else []
         )
         charts = [target_bars(bounds.results, bounds.targets)] if bounds else []
-        return View(
-            "Leakage evaluation", answers.verdict(bounds, self.ttest, self.attack), facts, (), tables, charts
-        )
+        return View("Leakage evaluation", verdict, facts, (), tables, charts)

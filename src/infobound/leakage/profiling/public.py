@@ -22,6 +22,10 @@ STORED_LABELS = "sbox(plaintext[:16] ^ key[:16])", "hw(sbox(plaintext[:16] ^ key
 BYTE = 256
 # Without the better key, since reports quote this.
 WRONG_KEY = "another key fits better, so the stated key is probably wrong"
+ONLY_PUBLIC = (
+    "what leaks cannot be told from the plaintext or ciphertext itself, which the target only relabels "
+    "under so few keys"
+)
 MAX_PUBLIC_BYTES = 4
 MAX_ROWS = 200_000
 MAX_LABELS = 1 << 24  # Distinct inputs x guesses.
@@ -122,7 +126,7 @@ class Attribution:
     """Whose leak some terms of the traces show.
 
     stands_out: the stated key explains them plainly better than a guess does.
-    public_leaks: so do the bits of the public input, beside the target.
+    public_leaks: so do the bits of the public input, beside the target; or, if that does not stand out, its values.
     better_key: another guess explains them better than the stated key.
     """
 
@@ -135,12 +139,7 @@ class Attribution:
         """Why the target gets no credit, as a clause."""
         if self.better_key:
             return WRONG_KEY
-        if self.public_leaks and not self.stands_out:
-            return (
-                "what leaks cannot be told from the plaintext or ciphertext itself, which the target only relabels "
-                "under so few keys"
-            )
-        return None
+        return ONLY_PUBLIC if self.public_leaks and not self.stands_out else None
 
 
 def _evidence(statistic: np.ndarray, freedom: int) -> np.ndarray:
@@ -148,6 +147,15 @@ def _evidence(statistic: np.ndarray, freedom: int) -> np.ndarray:
     ratio = np.maximum(statistic / freedom, 1.01)
     root = np.sqrt(freedom * (ratio - 1 - np.log(ratio)))
     return -log_ndtr(-root - np.log((ratio - 1) * np.sqrt(freedom / 2) / root) / root)
+
+
+def _over_the_usual(statistic: np.ndarray, freedom: int) -> np.ndarray:
+    """Guesses x terms of chi-squared values, each scaled down by as much as the median guess is too high.
+
+    Every guess picks up a little of any strong leak, and of the luck by which the samples were chosen.
+    """
+    usual = np.median(statistic, axis=0) / chdtri(freedom, 0.5) if len(statistic) > 8 else 1
+    return statistic / np.maximum(usual, 1)
 
 
 class KeyCheck:
@@ -202,7 +210,8 @@ class KeyCheck:
         # Uneven weights of the public bits make some guess fit, whatever the key.
         if self._linear and better:
             return Attribution(False, True, False)
-        return Attribution(bool(own > SIGNIFICANT), self._public_leaks(means), better)
+        stands_out = bool(own > SIGNIFICANT)
+        return Attribution(stands_out, self._public_leaks(means, by_values=not stands_out), better)
 
     def _by_guess(
         self,
@@ -225,22 +234,23 @@ class KeyCheck:
             sizes, axes = np.linalg.eigh(spread)
             roots = np.where(sizes > 1e-6, 1 / np.sqrt(np.maximum(sizes, 1e-6)), 0)[:, :, None]
             slopes = roots * (axes.transpose(0, 2, 1) @ (flat @ means).reshape(len(design), rank, -1))
-            together.append(np.square(slopes @ white).sum(axis=(1, 2)))
+            together.append(slopes @ white)
             alone.append(np.square(slopes / deviations).sum(axis=1))
-        tests = [(np.concatenate(together)[:, None], rank * len(white)), (np.concatenate(alone), rank)]
-        # Every guess picks up a little of any strong leak, and of the luck by which the samples were chosen.
-        return np.max(
-            [
-                _evidence(statistic / np.maximum(usual, 1), freedom).max(axis=1) - np.log(statistic.shape[1])
-                for explained, freedom in tests
-                for statistic in [self._draws * explained]
-                for usual in [np.median(statistic, axis=0) / chdtri(freedom, 0.5) if len(labels) > 8 else 1]
-            ],
-            axis=0,
+        # A leak inflates its own direction only, so each principal axis is set against the usual guess by itself.
+        slopes = np.concatenate(together)
+        axes = np.linalg.eigh(np.tensordot(slopes, slopes, ([0, 1], [0, 1])))[1]
+        by_axis = _over_the_usual(self._draws * np.square(slopes @ axes).sum(axis=1), rank)
+        by_term = _over_the_usual(self._draws * np.concatenate(alone), rank)
+        return np.maximum(
+            _evidence(by_axis.sum(axis=1), rank * len(white)),
+            _evidence(by_term, rank).max(axis=1) - np.log(by_term.shape[1]),
         )
 
-    def _public_leaks(self, means: np.ndarray) -> bool:
-        """Whether the public bits explain a term beyond what the target does under the stated key."""
+    def _public_leaks(self, means: np.ndarray, by_values: bool) -> bool:
+        """Whether the public bits explain a term beyond what the target does under the stated key.
+
+        by_values: or a mean for each input does. Any leak of the input shows a little in the target, under any key.
+        """
         root = np.sqrt(self._shares)[:, None]
         target = (
             np.column_stack([np.ones(len(root)), self._bases[0 if self._linear else -1][self._labels[0][0]]])
@@ -249,4 +259,7 @@ class KeyCheck:
         left = self._public * root - target @ np.linalg.lstsq(target, self._public * root)[0]
         slopes = (left @ inverse_root(left.T @ left, 1e-6)).T @ (means / root)
         evidence = _evidence(self._draws * np.square(slopes).sum(axis=0), len(slopes))
+        if by_values:
+            rest = means / root - target @ np.linalg.lstsq(target, means / root)[0]
+            evidence = np.maximum(evidence, _evidence(self._draws * np.square(rest).sum(axis=0), len(rest)))
         return bool(evidence.max() > BEYOND_DOUBT)
