@@ -197,10 +197,14 @@ def _logits(
 @jit_fused
 def _rectify(hidden: np.ndarray) -> np.ndarray:
     """Fill the row of ones, and set negative outputs to 0."""
-    for unit in range(len(hidden)):
+    for row in range(hidden.shape[1]):
+        hidden[0, row] = 1
+    for unit in range(1, len(hidden)):
         line = hidden[unit]
         for row in range(len(line)):
-            line[row] = 1 if unit == 0 else 0 if line[row] < 0 else line[row]
+            line[row] *= np.float32(
+                line[row] > 0
+            )  # A choice would compile to masked stores, which AVX2 does slowly.
     return hidden
 
 

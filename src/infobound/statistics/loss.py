@@ -74,6 +74,13 @@ def _log(value: float) -> float:
 
 
 @jit_fused
+def _four(logits: np.ndarray, code: int) -> tuple[np.ndarray, ...]:
+    """The lines from one on. The last stands in for any beyond it."""
+    last = len(logits) - 1
+    return logits[code], logits[min(code + 1, last)], logits[min(code + 2, last)], logits[min(code + 3, last)]
+
+
+@jit_fused
 def _exponentiate(logits: np.ndarray, keep: bool) -> tuple[np.ndarray, np.ndarray]:
     """Each row's largest logit and its sum of exp(logit - largest). `keep` stores those terms in place."""
     classes, rows = logits.shape
@@ -82,20 +89,25 @@ def _exponentiate(logits: np.ndarray, keep: bool) -> tuple[np.ndarray, np.ndarra
     total = np.empty(rows)
     for row in range(rows):
         top[row], partial[row], total[row] = logits[0, row], 0, 0
-    for code in range(1, classes):
-        line = logits[code]
+    for code in range(1, classes, 4):  # One at a time would compile to masked stores, which AVX2 does slowly.
+        a, b, c, d = _four(logits, code)
         for row in range(rows):
-            top[row] = line[row] if line[row] > top[row] else top[row]
-    for code in range(classes):
-        line = logits[code]
-        if keep:
-            for row in range(rows):
-                line[row] = _exp(line[row] - top[row])
-                partial[row] += line[row]
+            top[row] = max(max(max(a[row], b[row]), max(c[row], d[row])), top[row])
+    for code in range(0, classes, 4):
+        if keep or code + 4 > classes:
+            for single in range(code, min(code + 4, classes)):
+                line = logits[single]
+                for row in range(rows):
+                    term = _exp(line[row] - top[row])
+                    partial[row] += term
+                    if keep:
+                        line[row] = term
         else:
+            a, b, c, d = _four(logits, code)
             for row in range(rows):
-                partial[row] += _exp(line[row] - top[row])
-        if code % 32 == 31 or code == classes - 1:  # A long float32 sum would lose its small terms.
+                first = _exp(a[row] - top[row]) + _exp(b[row] - top[row])
+                partial[row] += first + (_exp(c[row] - top[row]) + _exp(d[row] - top[row]))
+        if code % 32 == 28 or code + 4 >= classes:  # A long float32 sum would lose its small terms.
             for row in range(rows):
                 total[row] += partial[row]
                 partial[row] = 0
