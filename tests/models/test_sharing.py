@@ -64,3 +64,9 @@ def test_modular_shares_come_near_the_true_posterior(target, sign, tmp_path):
     np.testing.assert_array_equal(
         ib.load_model(tmp_path / "model.npz").predict_proba(x[:9]), model.predict_proba(x[:9])
     )
+
+
+def test_the_choices_of_each_share_are_shown_in_words():
+    data = ib.Simulation(bits=2, shares=2, snr=10).sample(1000)
+    facts = dict(ib.information_bounds(data, shares=["shares"]).view().facts)
+    assert facts["Model shares"].count("(basis ") == 2 and facts["Shares"] == "shares[0], shares[1]"

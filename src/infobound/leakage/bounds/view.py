@@ -101,7 +101,7 @@ def _facts(rows: Sequence[ModelBounds], settings: Mapping[str, Any], several: bo
         facts.append(("Samples", samples if len(given) == len(rows) else f"{samples}, for {names}"))
     for row in rows:
         if row.choices and not several:
-            facts.append((row.model.capitalize(), "chose " + _choices(row)))
+            facts.append((f"Model {row.model}", "chose " + _choices(row.choices)))
     if settings["shares"] and not several:
         facts.append(("Shares", ", ".join(settings["shares"])))
     facts.append(("Prior", settings["prior"] + ("" if several else f", H(Y) = {first.entropy:.5f} bit")))
@@ -116,11 +116,13 @@ def _facts(rows: Sequence[ModelBounds], settings: Mapping[str, Any], several: bo
     return facts
 
 
-def _choices(row: ModelBounds) -> str:
-    return ", ".join(
-        f"{name} {value:g}" if isinstance(value, float) else f"{name} {value}"
-        for name, value in row.choices.items()
-    )
+def _choices(choices: Mapping[str, Any]) -> str:
+    def spelled(value: Any) -> str:
+        if isinstance(value, list):
+            return " and ".join(f"({_choices(each)})" for each in value)
+        return f"{value:g}" if isinstance(value, float) else str(value)
+
+    return ", ".join(f"{name} {spelled(value)}" for name, value in choices.items())
 
 
 def target_table(targets: Sequence[TargetBounds]) -> Table:
@@ -162,5 +164,5 @@ def _models(rows: Sequence[ModelBounds], several: bool) -> Table:
     if several:
         columns.append(Column("Samples"))
         for line, row in zip(cells, rows, strict=True):
-            line.append(_choices(row) if row.choices else describe_samples(row.samples))
+            line.append(_choices(row.choices) if row.choices else describe_samples(row.samples))
     return Table("Information (bit a trace)", columns, cells)
