@@ -202,9 +202,8 @@ def _rectify(hidden: np.ndarray) -> np.ndarray:
     for unit in range(1, len(hidden)):
         line = hidden[unit]
         for row in range(len(line)):
-            line[row] *= np.float32(
-                line[row] > 0
-            )  # A choice would compile to masked stores, which AVX2 does slowly.
+            # A choice would compile to masked stores, which AVX2 does slowly.
+            line[row] *= np.float32(line[row] > 0)
     return hidden
 
 

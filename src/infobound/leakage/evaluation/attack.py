@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from infobound.data.dataset import Dataset
+from infobound.data.labels import Target
 from infobound.data.targets.keys import key_parts
 from infobound.leakage.attacks.cpa.job import cpa
 from infobound.leakage.attacks.cpa.result import Correlations
@@ -57,22 +58,23 @@ def _correlate(data: Dataset, shared: Profiling) -> Correlations:
     """Words are attacked by their weights. Bits that leak with unlike signs cancel in those, so each is tried next."""
     attempt = functools.partial(cpa, samples=shared.samples, align="none", independent=shared.independent)
     words = [word_of(target, data) or target for target in data.targets]
-    bits = [mean_bases(word.observed[0]).get("bits") for word in words]
-    widths = [
-        own.shape[1] for own, word in zip(bits, words, strict=True) if own is not None and word.expression
-    ]
-    if len(widths) < len(words) or max(widths) > 8:
+    if not all(0 < _width(word) <= 8 for word in words):
         return attempt(data)
     by_weight = attempt(data, [f"hw({word.expression})" for word in words], confidence=HALF_MISS)
-    missed = [(part, word) for part, word in zip(by_weight.results, words, strict=True) if not part.found]
-    if not any(part.verdict == "input" or word in data.targets for part, word in missed):
+    # A leak of another kind shows as peaks that fit no guess, or in the target's being a word and not its weight.
+    if not any(
+        not part.found and (part.verdict == "input" or word is target)
+        for part, word, target in zip(by_weight.results, words, data.targets, strict=True)
+    ):
         return by_weight
-    each_bit = [
-        f"({word.expression}) >> {bit} & 1"
-        for word, width in zip(words, widths, strict=True)
-        for bit in range(width)
-    ]
+    each_bit = [f"({word.expression}) >> {bit} & 1" for word in words for bit in range(_width(word))]
     return max(by_weight, attempt(data, each_bit, confidence=HALF_MISS), key=_parts_found)
+
+
+def _width(word: Target) -> int:
+    """Its bits; or 0 for stored labels, and for values that are no word."""
+    bits = mean_bases(word.observed[0]).get("bits") if word.expression else None
+    return 0 if bits is None else bits.shape[1]
 
 
 def _parts_found(result: Correlations) -> int:

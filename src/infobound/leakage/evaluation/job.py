@@ -26,7 +26,7 @@ from infobound.leakage.evaluation.answers import wrong_key
 from infobound.leakage.evaluation.attack import attack_key, least_traces
 from infobound.leakage.evaluation.checksums import checksums
 from infobound.leakage.evaluation.result import Evaluation
-from infobound.leakage.evaluation.targets import Family, families, obstacle, with_targets
+from infobound.leakage.evaluation.targets import Family, families, obstacle, takes_usual, with_targets
 from infobound.leakage.evaluation.weights import as_they_leak
 from infobound.leakage.profiling.alignment import Align, aligned
 from infobound.leakage.profiling.options import Poi, Profiling
@@ -72,7 +72,7 @@ def evaluate(
     test = require_dataset(data).test if test is None else require_dataset(test)
     settings: dict[str, Any] = {"data": data.describe(), "test": None if test is None else test.describe()}
     findings = data_findings(data, test)
-    data, test = aligned(data, test, align, not any(target.expression for target in data.targets))
+    data, test = aligned(data, test, align, takes_usual(data))
     common: dict[str, Any] = {"samples": samples, "align": "none", "independent": independent}
     detection = _ttest(data, common)
     found, recovery = families(data, test), None

@@ -24,15 +24,21 @@ class Family:
 
 
 def _usual(usual: Word, data: Dataset, test: Dataset | None) -> Family:
-    short, name, word = usual.name, usual.description, usual.on(data.fields)
-
     def family(text: str, words: Family | None) -> Family:
-        return Family(name, data.evaluate(text), () if test is None else test.evaluate(text), text, words)
+        return Family(
+            usual.description, data.evaluate(text), () if test is None else test.evaluate(text), text, words
+        )
 
-    weights = family(f"{short}=hw({word})", family(f"{short}={word}", None))
+    word = usual.on(data.fields)
+    weights = family(f"{usual.name}=hw({word})", family(f"{usual.name}={word}", None))
     if any(len(target.observed[0]) <= 2 for target in weights.targets):
         raise DataError("Their values hardly vary from trace to trace.")
     return weights
+
+
+def takes_usual(data: Dataset) -> bool:
+    """Stored labels do not say what is attacked, as a computed target does."""
+    return not any(target.expression for target in data.targets)
 
 
 def families(data: Dataset, test: Dataset | None) -> list[Family]:
@@ -40,7 +46,7 @@ def families(data: Dataset, test: Dataset | None) -> list[Family]:
     found = []
     if data.targets:
         found.append(Family("the given targets", data.targets, () if test is None else test.targets))
-    for word in () if any(target.expression for target in data.targets) else USUAL_WORDS:
+    for word in USUAL_WORDS if takes_usual(data) else ():
         with contextlib.suppress(DataError):  # A field is missing, or holds something else.
             found.append(_usual(word, data, test))
     return found

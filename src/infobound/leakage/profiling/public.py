@@ -256,10 +256,14 @@ class KeyCheck:
             np.column_stack([np.ones(len(root)), self._bases[0 if self._linear else -1][self._labels[0][0]]])
             * root
         )
-        left = self._public * root - target @ np.linalg.lstsq(target, self._public * root)[0]
+
+        def beyond_target(values: np.ndarray) -> np.ndarray:
+            return values - target @ np.linalg.lstsq(target, values)[0]
+
+        left = beyond_target(self._public * root)
         slopes = (left @ inverse_root(left.T @ left, 1e-6)).T @ (means / root)
         evidence = _evidence(self._draws * np.square(slopes).sum(axis=0), len(slopes))
         if by_values:
-            rest = means / root - target @ np.linalg.lstsq(target, means / root)[0]
+            rest = beyond_target(means / root)
             evidence = np.maximum(evidence, _evidence(self._draws * np.square(rest).sum(axis=0), len(rest)))
         return bool(evidence.max() > BEYOND_DOUBT)
