@@ -97,7 +97,8 @@ def _repeated(hashes: Sequence[np.ndarray], codes: np.ndarray) -> np.ndarray:
         for span in spans(len(hashed), 1 << 18)
     ]
     # Equal keys fall in the same share, so the shares are sorted apart: on all threads, and in little memory.
-    shares = min(MOST_SHARES, 1 << max(len(codes) > 1 << 16, (len(codes) // SORTED_KEYS).bit_length()))
+    fewest = 4 if len(codes) > 1 << 16 else 1  # A share is held twice while it is joined.
+    shares = min(MOST_SHARES, max(fewest, 1 << (len(codes) // SORTED_KEYS).bit_length()))
 
     def twice(share: int) -> np.ndarray:
         keys = np.concatenate([_keys(*piece, shares, share) for piece in pieces])
