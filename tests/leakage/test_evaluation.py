@@ -73,6 +73,7 @@ def test_noise_is_inconclusive_and_says_what_any_attack_needs():
     facts = dict(result.view().facts)
     assert not result.leaks and result.conclusion.startswith("Inconclusive")
     assert f"At least {result.attack_traces.value} traces" in facts["What does an attack need?"]
+    assert "confidence limit at 95%" in facts["What does an attack need?"]
     assert result.attack_traces.value < result.bounds.attack_traces.value
 
 

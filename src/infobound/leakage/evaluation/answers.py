@@ -141,13 +141,14 @@ def key_found(attack: Attack) -> str:
     return attack.conclusion
 
 
-def least_traces(limit: Limit | None) -> str:
+def least_traces(limit: Limit | None, confidence: float) -> str:
     if limit is None:
         return "Not known. That takes an upper limit on the leak of every target, and of the byte behind a weight."
     return (
         f"At least {limit.value:,.0f} trace{'s' * (limit.value > 1)} to find a key part with 90% success through one "
-        "of these targets, if the leak is first-order. For a byte's Hamming weight, this covers all that the byte "
-        "leaks. Another intermediate value may give the key sooner."
+        f"of these targets, if the leak is first-order. This is a confidence limit at {100 * confidence:g}%. "
+        "For a byte's Hamming weight, it covers all that the byte leaks. "
+        "Another intermediate value may give the key sooner."
     )
 
 

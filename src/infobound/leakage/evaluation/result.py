@@ -82,7 +82,10 @@ class Evaluation(Result):
             ),
             ("How much?", void or answers.how_much(bounds, self.settings["confidence"])),
             ("Was the key found?", answers.key_found(self.attack)),
-            ("What does an attack need?", void or answers.least_traces(self.attack_traces)),
+            (
+                "What does an attack need?",
+                void or answers.least_traces(self.attack_traces, self.settings["confidence"]),
+            ),
             ("What was assumed?", answers.assumed(bounds, self.settings["independent"])),
             ("What was not tested?", answers.untested(bounds, self.ttest, self.passed_over)),
             *([("What looks wrong?", "\n".join(self.findings))] if self.findings else []),
