@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from infobound.results.findings import Finding
 from infobound.results.views import View
 from infobound.runtime.output import PathLike, atomic_output
 from infobound.version import __version__
@@ -50,6 +51,7 @@ class Result(ABC):
 
     settings: Mapping[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
     version: str = __version__
 
     @abstractmethod
@@ -78,6 +80,7 @@ class Result(ABC):
         # The view is stored too, so that a saved result reads the same in every later release.
         view = self.view()
         charts = [{"type": type(chart).__name__, **plain(chart)} for chart in view.charts]
+        optional = {"findings": plain(self.findings), "parts": [part.to_dict() for part in self.parts]}
         return {
             "format": FORMAT,
             "kind": self.kind,
@@ -88,7 +91,7 @@ class Result(ABC):
             "notes": list(self.notes),
             "results": plain(self.records()),
             "view": plain(dataclasses.replace(view, charts=())) | {"charts": charts},
-        } | ({"parts": [part.to_dict() for part in self.parts]} if self.parts else {})
+        } | {name: entries for name, entries in optional.items() if entries}
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), allow_nan=False)

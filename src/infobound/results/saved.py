@@ -14,6 +14,7 @@ import numpy as np
 from infobound.checks import one_of
 from infobound.errors import DataError
 from infobound.results import views
+from infobound.results.findings import Finding
 from infobound.results.result import COLLECTION, FORMAT, Result, plain
 from infobound.runtime.output import PathLike
 
@@ -117,8 +118,13 @@ def _restore(stored: Any) -> SavedResult:
         stored_parts=tuple(map(_restore, _expect(stored.get("parts", []), list))),
         settings=stored["settings"],
         notes=_reader.structure(_expect(stored["notes"], list), tuple[str, ...]),
+        findings=tuple(map(_finding, _expect(stored.get("findings", []), list))),
         version=stored["version"],
     )
+
+
+def _finding(stored: Any) -> Finding:
+    return Finding(**{**_expect(stored, dict), "voids": tuple(_expect(stored["voids"], list))})
 
 
 def _expect(value: Any, kind: Any) -> Any:
