@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint docs bench
+.PHONY: demo test studies lint docs bench
 
 demo: $(VENV)/installed
 	$(BIN)/infobound demo
@@ -10,6 +10,10 @@ demo: $(VENV)/installed
 # Two test processes fill the cores, so each keeps its libraries to one thread.
 test: $(VENV)/installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
+
+# Coverage over many draws, and runs on large data. Run them before a release.
+studies: $(VENV)/installed-dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal -m study
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
