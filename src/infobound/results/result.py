@@ -51,7 +51,7 @@ class Result(ABC):
 
     settings: Mapping[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
-    findings: tuple[Finding, ...] = ()
+    diagnostics: tuple[Finding, ...] = ()
     version: str = __version__
 
     @abstractmethod
@@ -80,7 +80,7 @@ class Result(ABC):
         # The view is stored too, so that a saved result reads the same in every later release.
         view = self.view()
         charts = [{"type": type(chart).__name__, **plain(chart)} for chart in view.charts]
-        optional = {"findings": plain(self.findings), "parts": [part.to_dict() for part in self.parts]}
+        optional = {"diagnostics": plain(self.diagnostics), "parts": [part.to_dict() for part in self.parts]}
         return {
             "format": FORMAT,
             "kind": self.kind,

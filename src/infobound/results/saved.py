@@ -118,7 +118,7 @@ def _restore(stored: Any) -> SavedResult:
         stored_parts=tuple(map(_restore, _expect(stored.get("parts", []), list))),
         settings=stored["settings"],
         notes=_reader.structure(_expect(stored["notes"], list), tuple[str, ...]),
-        findings=tuple(map(_finding, _expect(stored.get("findings", []), list))),
+        diagnostics=tuple(map(_finding, _expect(stored.get("diagnostics", []), list))),
         version=stored["version"],
     )
 
