@@ -20,6 +20,7 @@ from infobound.models.whitening import inverse_deviations
 from infobound.runtime.jit import jit_fused
 from infobound.runtime.parallel import ordered_map, spans
 from infobound.runtime.progress import track
+from infobound.statistics.adam import Adam
 from infobound.statistics.bases import mean_bases
 from infobound.statistics.class_sums.summation import class_moments
 from infobound.statistics.class_sums.tasks import Wanted
@@ -222,15 +223,9 @@ def _pass_active(errors: np.ndarray, hidden: np.ndarray) -> None:
 
 
 @jit_fused
-def _adam(state: np.ndarray, gradient: np.ndarray, rate: float, averaging: float) -> None:
-    """`state` holds the weights, their running average, and the gradient's running mean and mean square."""
-    weights, average, mean, square = state[0], state[1], state[2], state[3]
-    step, share = np.float32(rate), np.float32(averaging)
-    for index in range(len(gradient)):
-        value = gradient[index] + np.float32(1e-15)  # Keeps the means of a dead unit from turning subnormal.
-        mean[index] += np.float32(0.1) * (value - mean[index])
-        square[index] += np.float32(0.01) * (value * value - square[index])
-        weights[index] -= step * mean[index] / (np.sqrt(square[index]) + np.float32(1e-5))
+def _follow(average: np.ndarray, weights: np.ndarray, averaging: float) -> None:
+    share = np.float32(averaging)
+    for index in range(len(weights)):
         average[index] += share * (weights[index] - average[index])
 
 
@@ -252,14 +247,14 @@ class _Trainer:
         self._shapes = shapes if shared is None else [*shapes, (shared.shape[1], shapes[-1][1])]
         self._features, self._traces, self._shared = features, traces, shared
         self._class_weights = traces.class_weights().astype(np.float32)
-        self._state = np.zeros((4, sum(map(math.prod, self._shapes))), np.float32)
-        *hidden, output = self._split(self._state[0])[: len(shapes)]
+        self._weights = np.zeros(sum(map(math.prod, self._shapes)), np.float32)
+        *hidden, output = self._split(self._weights)[: len(shapes)]
         for layer in hidden:
             layer[:] = rng.normal(0, layer.shape[1] ** -0.5, layer.shape)
         # It starts as the prior, whose information is 0.
         output[:, 0] = np.log(traces.prior) / (1 if shared is None else OWN_SHARE)
-        self._state[1] = self._state[0]
-        self._layers, self._steps = self._joined(self._state[0]), 0
+        self._adam, self._average = Adam(self._weights), self._weights.copy()
+        self._layers = self._joined(self._weights)
 
     def _joined(self, flat: np.ndarray) -> list[np.ndarray]:
         if self._shared is None:
@@ -275,7 +270,7 @@ class _Trainer:
         ]
 
     def averaged_layers(self) -> list[np.ndarray]:
-        return self._joined(self._state[1].copy())
+        return self._joined(self._average.copy())
 
     def _gradient(self, rows: np.ndarray) -> np.ndarray:
         codes = self._traces.codes[rows]
@@ -285,7 +280,7 @@ class _Trainer:
         _subtract_labels(errors, codes)
         if self._traces.reweighted:
             errors *= self._class_weights[codes]
-        gradient = np.zeros(self._state.shape[1], np.float32)
+        gradient = np.zeros_like(self._weights)
         for depth, target in reversed(list(enumerate(self._split(gradient)[: len(self._layers)]))):
             np.matmul(errors, activations[depth].T, out=target)
             if depth:
@@ -295,14 +290,12 @@ class _Trainer:
 
     def step(self, rows: np.ndarray, rate: float) -> None:
         shards = [rows[span] for span in spans(len(rows), SHARD_ROWS)]
-        heavy = self._state.shape[1] > 10_000  # Lighter shards take less time than handing them to a thread.
+        heavy = len(self._weights) > 10_000  # Lighter shards take less time than handing them to a thread.
         gradients = ordered_map(self._gradient, shards, local=True) if heavy else map(self._gradient, shards)
-        self._steps += 1
-        correction = math.sqrt(1 - 0.99**self._steps) / (1 - 0.9**self._steps)
-        averaging = max(1 / AVERAGED_STEPS, 4 / (3 + self._steps))
         gradient = functools.reduce(np.add, gradients)
         if self._shared is not None:
             *_, own, common = self._split(gradient)
             np.matmul(self._shared.T, own, out=common)
-        _adam(self._state, gradient, rate * correction, averaging)
-        self._layers = self._joined(self._state[0])
+        self._adam.step(gradient, rate)
+        _follow(self._average, self._weights, max(1 / AVERAGED_STEPS, 4 / (3 + self._adam.steps)))
+        self._layers = self._joined(self._weights)

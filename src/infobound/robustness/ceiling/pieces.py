@@ -2,21 +2,25 @@
 
 import functools
 import math
+import warnings
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.cluster.vq import kmeans2
 
 from infobound.robustness.ceiling.kernels import certified_gradient
 from infobound.robustness.ceiling.model import MaxAffine, piece_distances, piece_scores
 from infobound.robustness.ceiling.region import Standardised
 from infobound.robustness.threats.threat import Threat
 from infobound.runtime.parallel import ordered_map, spans
+from infobound.statistics.adam import Adam
 
 BATCH_ROWS = 256
 CHUNK_ROWS = 128
 EPOCHS = 30
 STEPS = (150, 1500)  # The least and the most, whatever the number of points.
 RATE = 1.0  # Over the root of the number of steps.
+WARM_UP = 0.9  # The share of the rate that is still held back shrinks by this at each step.
 LINF_RATE = 3.0  # Its best weights are few and large.
 SHARPNESS = 10.0  # The logits that a typical distance from a centre is worth at the start.
 EFFORT = (4, 2)  # For each row and class: the rival pieces that are searched, and the mixing steps for each.
@@ -32,30 +36,10 @@ def piece_count(counts: np.ndarray) -> int:
 
 
 def _centres(x: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
-    """A few rounds of k-means. A centre that loses all its points stays where it was."""
-    centres = x[random.permutation(max(len(x), count))[:count] % len(x)]
-    for _ in range(CENTRE_ROUNDS):
-        nearest = (np.square(centres).sum(1) / 2 - x @ centres.T).argmin(1)
-        members = (nearest == np.arange(count)[:, None]).astype(x.dtype)
-        sizes = members.sum(1, keepdims=True)
-        centres = np.where(sizes > 0, members @ x / sizes.clip(1), centres)
-    return centres
-
-
-class _Adam:
-    """Adam on one array, in place. `units` is the size of a step at a rate of 1."""
-
-    def __init__(self, values: np.ndarray, units: np.ndarray | float) -> None:
-        self.values, self.units, self.steps = values, units, 0
-        self.mean, self.square = np.zeros_like(values), np.zeros_like(values)
-
-    def step(self, gradient: np.ndarray, rate: float) -> None:
-        self.steps += 1
-        gradient += 1e-15  # Keeps the means of an idle piece from turning subnormal.
-        self.mean += 0.1 * (gradient - self.mean)
-        self.square += 0.01 * (gradient * gradient - self.square)
-        rate *= math.sqrt(1 - 0.99**self.steps)
-        self.values -= self.mean / (np.sqrt(self.square) + 1e-7) * (rate * self.units)
+    """A few rounds of k-means. A centre that loses all its points stays where it was, which does no harm."""
+    first = x[random.permutation(max(len(x), count))[:count] % len(x)]
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        return kmeans2(x, first, CENTRE_ROUNDS, minit="matrix", check_finite=False)[0]
 
 
 class PieceFit:
@@ -94,8 +78,8 @@ class PieceFit:
         """Train, and yield the mean objective after each epoch."""
         data, (_, _, budget, order) = self.data, self.data.region
         steps, unit = self.epochs * len(self.batches), SHARPNESS * (LINF_RATE if order == math.inf else 1)
-        weights = _Adam(self.weights, unit / math.sqrt(len(data.spreads)) / data.spreads)
-        biases = _Adam(self.biases, 1.0)
+        units = unit / math.sqrt(len(data.spreads)) / data.spreads  # Adam moves all its values equally fast.
+        weights, biases = Adam(self.weights / units), Adam(self.biases)
         for _ in range(self.epochs):
             shuffled, total = self.random.permutation(len(data.x)), 0.0
             for batch in self.batches:
@@ -111,7 +95,9 @@ class PieceFit:
                     functools.reduce(np.add, each) for each in zip(*parts, strict=True)
                 )
                 rate = RATE / math.sqrt(steps) * (1 + math.cos(math.pi * weights.steps / steps)) / 2
-                weights.step(by_weight / len(rows), rate)
-                biases.step(by_bias / len(rows), rate)
+                rate *= 1 - WARM_UP ** (weights.steps + 1)
+                weights.step(by_weight, rate)
+                biases.step(by_bias, rate)
+                np.multiply(weights.values, units, out=self.weights)
                 total += loss
             yield total / len(data.x)
