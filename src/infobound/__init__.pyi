@@ -56,9 +56,9 @@ from .results.saved import load_results as load_results
 from .robustness.audit.job import audit as audit
 from .robustness.audit.result import Audit as Audit
 from .robustness.audit.worst_case import AuditError as AuditError
-from .robustness.ceiling.model import MaxAffine as MaxAffine
 from .robustness.certificates.job import verify as verify
 from .robustness.certificates.result import Verification as Verification
+from .robustness.certified.max_affine.model import MaxAffine as MaxAffine
 from .robustness.checker.proof import CertificateError as CertificateError
 from .robustness.floor.job import graph_floor as graph_floor
 from .robustness.floor.job import loss_floor as loss_floor

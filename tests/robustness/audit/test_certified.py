@@ -13,7 +13,7 @@ from sklearn.tree import DecisionTreeClassifier
 from torch import nn
 
 import infobound as ib
-from infobound.robustness.ceiling.model import MaxAffine
+from infobound.robustness.certified.max_affine.model import MaxAffine
 
 
 class Hidden:

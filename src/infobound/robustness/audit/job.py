@@ -226,7 +226,7 @@ def _notes(scores: Sequence[Score], trained: bool) -> Iterator[str]:
                 f"The attack '{attack}' failed on the {score.split} data at epsilon {format_budget(score.epsilon)}, "
                 f"so the figures there rest on the others. {error}"
             )
-    searched = [score for score in scores if score.epsilon and score.certified_cross_entropy is None]
+    searched = [score for score in scores if score.epsilon and "exact" not in score.searched]
     searched = [score for score in searched if not score.searched.get("trees")]
     if any(not set(GRADIENT_ATTACKS) & set(score.attacks) for score in searched):
         yield (

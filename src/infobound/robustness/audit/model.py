@@ -2,18 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 
 from infobound.robustness.audit.attacks.trees import TreeSearch
 from infobound.robustness.audit.ensemble import trees_of
 from infobound.robustness.audit.outputs import positions_in
 from infobound.robustness.audit.schedule import Schedule
-from infobound.robustness.ceiling.model import MaxAffine
-from infobound.robustness.ceiling.region import has_closed_form
+from infobound.robustness.certified.base import CertifiedModel
+from infobound.robustness.certified.max_affine.region import has_closed_form
+from infobound.robustness.certified.registry import certified_kinds
 
 SCALER_PROBES = 16
 
@@ -22,7 +21,7 @@ class AuditedModel(ABC):
     """`classes` names the model's outputs, if it knows them; `fingerprint`, its weights.
 
     titles: its own words for its outputs, which need not be the data's.
-    certified: the same model in a form whose worst case has a proof, if it is known to have one.
+    certified: the same model in each form whose worst case has a proof. Their inputs are `stretch` times its own.
     decision_scores: functions like `logits`, which its decisions may follow instead.
     searches_by_scores: whether its own attacks include one that needs no gradients.
     """
@@ -32,7 +31,8 @@ class AuditedModel(ABC):
     titles: Sequence[str] = ()
     fingerprint: str | None = None
     device: Any = "cpu"
-    certified: MaxAffine | None = None
+    certified: Sequence[CertifiedModel] = ()
+    stretch = 1.0
     decision_scores: Sequence[Callable[[np.ndarray], np.ndarray]] = ()
     searches_by_scores = False
     precision = float(np.finfo(np.float64).eps)
@@ -68,36 +68,15 @@ class Predictor(AuditedModel):
         self.scale = scale or 1
         self._labels: Sequence[Any] | None = None  # What `predict` calls each output.
         self.name, self.classes = type(model).__name__, getattr(model, "classes_", None)
-        if isinstance(model, MaxAffine):
-            ratio = self.scale / model.scale
-            self.certified = replace(model, weights=model.weights * ratio, centre=model.centre / ratio)
-        elif linear := self._linear_form(probes):
-            # Its own probabilities round to 0 at a margin of 37, which would make a finite loss infinite.
-            self.certified, self._scorer = linear, replace(linear, scale=self.scale)
-
-    def _linear_form(self, probes: np.ndarray) -> MaxAffine | None:
-        """Some models with these attributes give other answers, so the form is tried on the model's boundary."""
-        weights, biases = (getattr(self.model, name, None) for name in ("coef_", "intercept_"))
-        library = type(self.model).__module__.partition(".")[0]
-        if library not in ("sklearn", "infobound") or not isinstance(weights, np.ndarray) or biases is None:
-            return None
-        if weights.shape[1:] != probes.shape[1:] or np.size(biases) not in (1, len(weights)):
-            return None
-        table = np.column_stack([weights * float(self.scale), np.broadcast_to(biases, len(weights))])
-        table = np.vstack([np.zeros_like(table), table]) if len(table) == 1 else table
-        linear = MaxAffine(
-            table[:, None, :-1], table[:, -1:], np.zeros(probes.shape[1]), np.arange(len(table))
-        )
-        slope, lead = table[1, :-1] - table[0, :-1], np.diff(linear.logits(probes)[:, :2])
-        unsure = probes - (lead - np.linspace(-1.1, 1.1, len(probes))[:, None] ** 5) * slope / (
-            slope @ slope or 1
-        )
-        inputs = np.vstack([probes, unsure])
-        own, expected = np.exp(self.logits(inputs)), softmax(linear.logits(inputs), axis=1)
-        if own.shape != expected.shape or not np.allclose(own, expected, atol=1e-5):
-            return None
-        decided = positions_in(self.model.classes_, self._predict(unsure))
-        return linear if (decided == linear.logits(unsure).argmax(1)).all() else None
+        if isinstance(model, CertifiedModel):
+            self.certified, self.stretch = [model], float(self.scale / model.scale)
+            return
+        forms = (kind.from_predictor(model, probes, float(self.scale)) for kind in certified_kinds())
+        self.certified = [form.replace(scale=self.scale) for form in forms if form is not None]
+        if (
+            self.certified
+        ):  # Its own probabilities round to 0 at a margin of 37, and would make a loss infinite.
+            self._scorer = self.certified[0]
 
     def _predict(self, inputs: np.ndarray) -> np.ndarray:
         labels = np.asarray(self.model.predict(inputs * self.scale))

@@ -13,6 +13,11 @@ NEAR_CHANCE = 0.8
 TIGHT = 1e-5  # The largest distance from the certified loss that counts as rounding.
 
 
+def meets(measured: Any, certified: Any) -> Any:
+    """Whether a measured loss is the certified one, so that no attack can raise it."""
+    return certified - measured <= TIGHT * (1 + certified)
+
+
 @dataclass(frozen=True)
 class ClassScore:
     """The figures of the points of one class."""
@@ -87,7 +92,7 @@ class Score:
     def measured(self) -> str:
         """Whether the robust cross-entropy is "exact", since it meets the certified one, or a "lower estimate"."""
         certified = self.certified_cross_entropy
-        exact = certified is not None and certified - self.robust_cross_entropy <= TIGHT * (1 + certified)
+        exact = certified is not None and meets(self.robust_cross_entropy, certified)
         return "exact" if exact or not self.epsilon else "lower estimate"
 
     @property

@@ -6,17 +6,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from infobound.robustness.audit.attacks.decisions import steering
-from infobound.robustness.audit.attacks.exact import certify_and_attack
 from infobound.robustness.audit.attacks.rivals import Pool, toward_rivals
 from infobound.robustness.audit.attacks.scores import ScoreSearch
 from infobound.robustness.audit.attacks.transfer import transfer
 from infobound.robustness.audit.effort import Effort
 from infobound.robustness.audit.model import AuditedModel
 from infobound.robustness.audit.narrowing import collide, with_first_layer
+from infobound.robustness.audit.proof import Proven
 from infobound.robustness.audit.schedule import Schedule
 from infobound.robustness.audit.score import ClassScore, Score
 from infobound.robustness.audit.worst_case import AuditError, WorstCase
-from infobound.robustness.ceiling.region import has_closed_form
 from infobound.robustness.floor.entry import BudgetFloor
 from infobound.robustness.floor.result import Floor
 from infobound.robustness.points import Points
@@ -24,7 +23,6 @@ from infobound.robustness.threats.budgets import format_budget
 from infobound.robustness.threats.threat import require_threat
 
 FLOOR_TOLERANCE = 1e-6
-ROUNDINGS = 16
 
 
 def score_part(
@@ -43,8 +41,9 @@ def score_part(
     points, threat = floors.points, require_threat(floors.threat)
     worst = WorstCase(audited.logits, audited.decisions, points, codes, threat)
     nearest = pool.nearest(points, codes)
+    form = next((form for form in audited.certified if form.covers(threat)), None)
     for epsilon, floor in zip(floors.budgets, floors.entries, strict=True):
-        worst.threat, schedule, certified = threat.at(epsilon), Schedule(worst, pool, effort), None
+        worst.threat, schedule = threat.at(epsilon), Schedule(worst, pool, effort)
         worst.settled, worst.safe = np.full((2, len(points)), not epsilon)
         for candidates, members in floor.certificate.common_points(points):
             worst.offer_common(candidates, members)
@@ -53,17 +52,14 @@ def score_part(
             collide(schedule, narrow.at(epsilon))
         with schedule.attempt("rival", len(points)):
             toward_rivals(worst, pool, nearest)
-        if audited.certified and has_closed_form(threat):
-            certified = certify_and_attack(worst, audited.certified)
-            schedule.searched["exact"] = len(points)
+        proven = None if form is None else Proven(schedule, form, audited.stretch)
         audited.search(schedule)
-        if certified:
-            certified = _checked(*certified, worst, audited)
-        elif epsilon and (schedule.blind or effort.thorough or not audited.searches_by_scores):
+        unsearched = schedule.blind or effort.thorough or not audited.searches_by_scores
+        if epsilon and unsearched and "exact" not in schedule.searched:
             _search_by_scores(schedule)
             if worst.overruled and worst.standing.any():
                 _search_by_decisions(schedule, audited)
-        score = _score(split, schedule, floor, certified)
+        score = _score(split, schedule, floor, proven.checked(audited.precision) if proven else None)
         _require_above_floor(score)
         yield score if narrow is None else with_first_layer(score, narrow.at(epsilon))
 
@@ -98,24 +94,6 @@ def _search_by_decisions(schedule: Schedule, audited: AuditedModel) -> None:
         schedule.failed.update(search.failed)
         found = [aimed.fooling.get(point, inputs) for point, inputs in enumerate(aimed.worst)]
         worst.offer("decisions", chosen, np.array(found))
-
-
-def _checked(
-    losses: np.ndarray, may_err: np.ndarray, worst: WorstCase, audited: AuditedModel
-) -> tuple[np.ndarray, np.ndarray]:
-    """The certified figures, raised to any that the model's own rounding has let an attack reach."""
-    assert audited.certified is not None
-    weights = np.abs(audited.certified.weights).max((0, 1))
-    sums = np.abs(worst.worst) @ weights + np.abs(audited.certified.biases).max()
-    rounding = ROUNDINGS * audited.precision * sums + 1e-9 * (1 + losses)
-    passed = (worst.losses > losses + rounding) | (worst.wrong & ~may_err & (worst.leads > rounding))
-    for point in np.flatnonzero(passed)[:1]:
-        raise AuditError(
-            f"An attack passed the certificate of row {worst.points.rows[point]}: its loss is "
-            f"{worst.losses[point]:.7g}, against a certified {losses[point]:.7g}. No attack can do that: the "
-            "certificate or the audit is at fault. Please report it."
-        )
-    return np.maximum(losses, worst.losses), may_err | worst.wrong
 
 
 def _score(

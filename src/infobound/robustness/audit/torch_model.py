@@ -16,7 +16,7 @@ from infobound.robustness.audit.attacks import autoattack, gradients
 from infobound.robustness.audit.effort import GRADIENT_ATTACKS, Effort
 from infobound.robustness.audit.model import AuditedModel
 from infobound.robustness.audit.schedule import Schedule
-from infobound.robustness.ceiling.modules import certified_form
+from infobound.robustness.certified.registry import certified_kinds
 from infobound.robustness.networks.architectures import Network
 from infobound.robustness.networks.contexts import evaluating, frozen, on_device
 from infobound.robustness.networks.exported import adopt_program, is_exported, load_program
@@ -62,7 +62,8 @@ class AuditedModule(AuditedModel):
         self.fingerprint = digest(tensor.detach().cpu().to_dense().double().numpy() for tensor in tensors)
         self.outputs = self._probe(self._tensor(probes).to(self.dtype).requires_grad_())
         self.precision = torch.finfo(self.dtype).eps
-        self.certified = certified_form(module, self._tensor(probes.mean(0)))
+        forms = (kind.from_module(module, self._tensor(probes)) for kind in certified_kinds())
+        self.certified = [form for form in forms if form is not None]
 
     def _probe(self, x: Tensor) -> int:
         with torch.no_grad():

@@ -1,1 +1,1 @@
-"""The other end of the floor: models with a certified loss, and what they prove on held-out points."""
+"""The upper end of the best robust loss: a certified model, scored on held-out points."""

@@ -12,14 +12,11 @@ from infobound.errors import DataError
 from infobound.results import Estimate, Limit
 from infobound.robustness.ceiling.held_out import HeldOut, copies, held_out
 from infobound.robustness.ceiling.limits import upper_mean
-from infobound.robustness.ceiling.model import MaxAffine
-from infobound.robustness.ceiling.pieces import PieceFit, piece_count
-from infobound.robustness.ceiling.region import region_of
+from infobound.robustness.certified.base import CertifiedModel, TrainingSet
+from infobound.robustness.certified.registry import certified_kinds
 from infobound.robustness.points import Points
-from infobound.robustness.threats.budgets import format_budget
 from infobound.robustness.threats.threat import Threat
 from infobound.runtime.parallel import single_threaded_blas
-from infobound.runtime.progress import track
 
 HELD_OUT_SHARE, ENOUGH_HELD_OUT, MOST_HELD_OUT = 0.25, 1000, 20_000
 TUNING_SHARE, ENOUGH_TUNING = 0.15, 400
@@ -42,7 +39,7 @@ class Ceiling:
 
     cross_entropy: Limit
     error_rate: Limit
-    model: MaxAffine
+    model: CertifiedModel
     held_out_loss: Estimate
     held_out_error: Estimate
     held_out: int
@@ -60,7 +57,9 @@ class Ceilings:
             raise DataError(
                 "A ceiling needs independent draws, which weighted points are not. Drop --weights."
             )
-        region_of(threat.at(0), np.zeros(1))  # A norm without a certificate is refused before any work.
+        self.kinds = [kind for kind in certified_kinds() if kind.covers(threat)]
+        if not self.kinds:
+            raise threat.norm.lacks("certified model. Use l2, linf or l1")
         if points.counts.min() < FEWEST_POINTS:
             raise DataError(
                 f"A ceiling needs at least {FEWEST_POINTS} points of each class, but the class "
@@ -97,32 +96,32 @@ class Ceilings:
         own, labels = self.points.labels[self.tuning], scored.labels
         found = model.margins(scored.x, labels, threat)
         # The error rate is that of the largest logit, which a hedge would only blur.
-        plain, most_loss = replace(model, hedge=None), -np.log(model.hedge)  # type: ignore[arg-type]
+        plain, most_loss = model.replace(hedge=None), -np.log(model.hedge)  # type: ignore[arg-type]
         certified = np.where(self.copied, most_loss[labels], model.certified_losses(found, labels))
         losses = certified, model.certified_losses(margins, own)
         errors = np.maximum(plain.may_err(found, labels), self.copied), plain.may_err(margins, own)
         loss_limit, loss = self._limit(*losses, most_loss, self.points.entropy)
         error_limit, error = self._limit(*errors, np.ones_like(most_loss), 1 - self.prior.max())
-        model = replace(model, classes_=self.points.classes, scale=self.points.data_scale)
+        model = model.replace(classes_=self.points.classes, scale=self.points.data_scale)
         return Ceiling(loss_limit, error_limit, model, loss, error, len(scored), scored.sources)
 
-    def _candidates(self, threat: Threat) -> Iterator[tuple[float, MaxAffine, np.ndarray]]:
-        """A tuned model of each of several sizes, with its likely limit and its margins on the tuning points."""
+    def _candidates(self, threat: Threat) -> Iterator[tuple[float, CertifiedModel, np.ndarray]]:
+        """Each model that any kind trains, tuned, with its likely limit and its margins on the tuning points."""
         points, own = self.points, self.points.labels[self.tuning]
-        x, labels, most = points.inputs(self.fitting), points.labels[self.fitting], piece_count(points.counts)
-        for pieces in sorted({1, max(1, most // 8), most}):
-            fit = PieceFit(x, labels, threat, pieces, None, self.seed)
-            for _ in track(
-                fit.run(), f"Ceiling at {format_budget(threat.epsilon)}, {pieces} pieces", fit.epochs
-            ):
-                pass
-            model = fit.model()
-            margins = model.margins(points.inputs(self.tuning), own, threat)
-            likely, sharpness, hedge = self._tune(model, margins)
-            scaled = {"weights": sharpness * model.weights, "biases": sharpness * model.biases}
-            yield likely, replace(model, **scaled, hedge=hedge * self.prior), sharpness * margins
+        fitting = TrainingSet(
+            points.inputs(self.fitting), points.labels[self.fitting], points.item_shape, points.counts
+        )
+        for kind in self.kinds:
+            for model in kind.trained(fitting, threat, self.seed):
+                margins = model.margins(points.inputs(self.tuning), own, threat)
+                likely, sharpness, hedge = self._tune(model, margins)
+                yield (
+                    likely,
+                    model.sharpened(sharpness).replace(hedge=hedge * self.prior),
+                    sharpness * margins,
+                )
 
-    def _tune(self, model: MaxAffine, margins: np.ndarray) -> tuple[float, float, float]:
+    def _tune(self, model: CertifiedModel, margins: np.ndarray) -> tuple[float, float, float]:
         """The least limit that the tuning points predict, with the factor on the logits and the hedge that give it."""
         own, surprise = self.points.labels[self.tuning], -math.log(self.miss) / len(self.held_out)
         shares, choices = self._shares(own)[own], []

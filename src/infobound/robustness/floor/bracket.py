@@ -60,7 +60,13 @@ def bracket_tables(entries: Sequence[BudgetFloor], confidence: float) -> Iterato
             budget, loss = format_budget(entry.epsilon), entry.ceiling.held_out_loss
             brackets.append([budget, *(limit.value for limit in limits)])
             models.append(
-                [budget, entry.ceiling.model.pieces, loss.value, loss.se, entry.ceiling.held_out_error.value]
+                [
+                    budget,
+                    entry.ceiling.model.description,
+                    loss.value,
+                    loss.se,
+                    entry.ceiling.held_out_error.value,
+                ]
             )
     columns = [
         Column("Loss at least (nat)", 4, "lower"),
@@ -70,7 +76,7 @@ def bracket_tables(entries: Sequence[BudgetFloor], confidence: float) -> Iterato
     ]
     title = f"The best classifier on the population, each range at {100 * confidence:g}% confidence"
     yield Table(title, [Column("Epsilon"), *columns], brackets)
-    columns = [Column("Pieces a class"), Column("Loss (nat)", 4), Column("se", 4), Column("Error rate", 4)]
+    columns = [Column("Model"), Column("Loss (nat)", 4), Column("se", 4), Column("Error rate", 4)]
     yield Table("The certified model on the held-out points", [Column("Epsilon"), *columns], models)
 
 

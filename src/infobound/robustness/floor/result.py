@@ -9,8 +9,8 @@ import numpy as np
 from infobound.errors import DataError
 from infobound.results import Guarantee, Limit
 from infobound.results.views import View
-from infobound.robustness.ceiling.model import MaxAffine
 from infobound.robustness.certificates.certificate import save_certificates
+from infobound.robustness.certified.base import CertifiedModel
 from infobound.robustness.conflicts.base import FirstConflict, S
 from infobound.robustness.floor.classifier import OptimalClassifier
 from infobound.robustness.floor.entry import BudgetFloor
@@ -120,7 +120,7 @@ class Floor(Sweep, Generic[S]):
         return getattr(self._only_entry().ceiling, "error_rate", None)
 
     @property
-    def ceiling_model(self) -> MaxAffine | None:
+    def ceiling_model(self) -> CertifiedModel | None:
         """The certified classifier behind the ceiling."""
         return getattr(self._only_entry().ceiling, "model", None)
 
@@ -130,6 +130,7 @@ class Floor(Sweep, Generic[S]):
     def _record(self, entry: BudgetFloor) -> dict[str, Any]:
         certificate = entry.certificate
         population, robust_pi = entry.population_limits(self.confidence)
+        scored = keyed(entry.ceiling, "held_out", "held_out_loss", "held_out_error") or {}
         return {
             **{name: getattr(entry, name) for name in (*FIGURES, "guarantee", "order", "capped")},
             "certificate": {
@@ -143,7 +144,7 @@ class Floor(Sweep, Generic[S]):
             "population_error": entry.population_error(self.confidence),
             "ceiling": getattr(entry.ceiling, "cross_entropy", None),
             "error_ceiling": getattr(entry.ceiling, "error_rate", None),
-            "certified_model": keyed(entry.ceiling, "held_out", "held_out_loss", "held_out_error"),
+            "certified_model": entry.ceiling and {"model": entry.ceiling.model.description, **scored},
             "growth": keyed(entry.growth, "rise", "rising"),
             "one_against_one": keyed(entry.one_against_one, "cross_entropy", "error_rate"),
             "subsamples": [keyed(draws, *SUBSAMPLE_FIGURES) for draws in entry.subsamples],

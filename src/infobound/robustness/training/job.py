@@ -10,7 +10,7 @@ from infobound.checks import whole
 from infobound.data.dataset import Dataset
 from infobound.errors import DataError, import_extra
 from infobound.robustness.ceiling.held_out import HeldOut, held_out
-from infobound.robustness.ceiling.pieces import piece_count
+from infobound.robustness.certified.max_affine.pieces import piece_count
 from infobound.robustness.points import Points
 from infobound.robustness.selection import pick_points
 from infobound.robustness.threats.threat import Threat

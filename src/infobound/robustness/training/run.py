@@ -8,8 +8,8 @@ import torch
 from infobound.data.dataset import Dataset
 from infobound.errors import DataError
 from infobound.robustness.ceiling.held_out import HeldOut
-from infobound.robustness.ceiling.linear import NO_GAIN, fit_linear
-from infobound.robustness.ceiling.region import has_closed_form
+from infobound.robustness.certified.max_affine.linear import NO_GAIN, fit_linear
+from infobound.robustness.certified.max_affine.region import has_closed_form
 from infobound.robustness.floor.job import finished_floor
 from infobound.robustness.networks.architectures import Network
 from infobound.robustness.networks.contexts import evaluating, on_device

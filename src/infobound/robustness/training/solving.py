@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from infobound.robustness.ceiling.linear import LinearFit, fit_linear
-from infobound.robustness.ceiling.model import MaxAffine
-from infobound.robustness.ceiling.modules import adopt
-from infobound.robustness.ceiling.pieces import PieceFit
+from infobound.robustness.certified.max_affine.linear import LinearFit, fit_linear
+from infobound.robustness.certified.max_affine.model import MaxAffine
+from infobound.robustness.certified.max_affine.modules import adopt
+from infobound.robustness.certified.max_affine.pieces import PieceFit
 from infobound.robustness.points import Points
 from infobound.robustness.training.recipe import Recipe
 from infobound.robustness.training.watch import Watch
@@ -15,7 +15,7 @@ def solve_linear(points: Points, recipe: Recipe, watch: Watch) -> LinearFit:
     """Give the watched network the best weights that a linear model can have."""
 
     def after_stage(model: MaxAffine, steps: int) -> None:
-        adopt(watch.network, model)
+        adopt(watch.network, model.weights, model.biases, model.centre)
         watch.measure(steps)
 
     decay = recipe.weight_decay * float(watch.network.spread) ** 2  # On the network's own weights.
@@ -29,7 +29,7 @@ def solve_pieces(points: Points, recipe: Recipe, watch: Watch, seed: int) -> np.
     for loss in watch.track(fit.run(), fit.epochs):
         losses.append(loss)
         if watch.due(len(losses), fit.epochs):
-            adopt(watch.network, fit.model())
+            adopt(watch.network, *fit.parameters())
             watch.measure(len(losses))
-    adopt(watch.network, fit.model())
+    adopt(watch.network, *fit.parameters())
     return np.array(losses)

@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from infobound.robustness.ceiling.linear import worst_inputs
-from infobound.robustness.ceiling.modules import certified_form
+from infobound.robustness.certified.max_affine.model import MaxAffine
 from infobound.robustness.networks.architectures import Network
 from infobound.robustness.networks.contexts import evaluating
 from infobound.robustness.networks.pgd import explore, toward_rivals
@@ -66,10 +65,10 @@ class Examples:
         A certified network gets logits that no attack can make worse.
         """
         with evaluating(network):
-            if network.architecture in SOLVERS and (model := certified_form(network, self.x[:1])):
+            if network.architecture in SOLVERS and (model := MaxAffine.from_module(network, self.x[:1])):
                 inputs, codes = self.x.cpu().double().numpy(), self.labels.cpu().numpy()
                 if not is_certified(network):
-                    return model.logits(worst_inputs(model, inputs, codes, threat))
+                    return model.logits(model.worst_inputs(inputs, codes, threat))
                 margins = model.margins(inputs, codes, threat)
                 return np.where(np.isinf(margins), 0, -margins)
             parts, generator = [], torch.Generator(self.x.device).manual_seed(steps)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from infobound.robustness.audit.effort import Effort
-from infobound.robustness.ceiling.region import furthest_along
+from infobound.robustness.certified.max_affine.region import furthest_along
 from infobound.robustness.networks.pgd import Logits, explore, random_start
 from infobound.robustness.threats.threat import Threat
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from infobound.robustness.audit.attacks.rivals import Pool
 from infobound.robustness.audit.worst_case import WorstCase, log_odds
-from infobound.robustness.ceiling.region import furthest_along
+from infobound.robustness.certified.max_affine.region import furthest_along
 from infobound.runtime.parallel import spans
 
 STRIDES = np.array([1, 0.6, 0.3, 0.1])[:, None]  # Shares of the way to the point that the slope favours most.

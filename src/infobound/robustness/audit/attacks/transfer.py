@@ -11,11 +11,10 @@ from scipy.special import softmax
 
 from infobound.robustness.audit.attacks.rivals import Pool
 from infobound.robustness.audit.worst_case import BLOCK_ROWS, WorstCase
-from infobound.robustness.ceiling.model import MaxAffine
-from infobound.robustness.ceiling.region import furthest_along
+from infobound.robustness.certified.max_affine.model import MOST_RIVALS, MaxAffine
+from infobound.robustness.certified.max_affine.region import furthest_along
 from infobound.runtime.parallel import spans
 
-MOST_RIVALS = 9
 MOST_ANCHORS = 48
 ANCHORS = 8
 HALVINGS = 30
@@ -76,7 +75,7 @@ def transfer(worst: WorstCase, pool: Pool, queries: int) -> bool:
     anchors = boundary(lambda inputs: worst.logits(inputs).argmax(1), ends, count, random)[0]
     slopes = np.mean([_slopes(worst, anchor, step, random) for anchor in anchors], axis=0)
     biases = _log_probabilities(worst, anchors).mean(0)
-    stand_in = MaxAffine(slopes[:, None], biases[:, None], anchors.mean(0), np.arange(outputs))
+    stand_in = MaxAffine.of(slopes[:, None], biases[:, None], anchors.mean(0))
     for block in spans(len(worst.points), BLOCK_ROWS):
         chosen, x, codes = np.arange(len(worst.points))[block], worst.points.inputs(block), worst.codes[block]
         for rival in stand_in.margins(x, codes, threat).argsort(1).T[: min(MOST_RIVALS, outputs - 1)]:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import OptimizeResult, minimize
-from scipy.special import expit, logsumexp, softmax
+from scipy.special import expit
 
-from infobound.robustness.ceiling.kernels import Region, lowest_shifts
-from infobound.robustness.ceiling.model import MaxAffine, piece_distances
-from infobound.robustness.ceiling.region import Standardised, region_of
+from infobound.robustness.certified.max_affine.model import MaxAffine
+from infobound.robustness.certified.max_affine.region import Standardised
+from infobound.robustness.certified.max_affine.replies import worst_replies
 from infobound.robustness.threats.threat import Threat
 from infobound.runtime.parallel import ordered_map, single_threaded_blas, spans
 
@@ -18,7 +18,6 @@ SMOOTHING = (0.3, 0.03, 3e-3, 3e-4, 3e-5)  # In logits. Each stage starts where 
 STAGE_STEPS = 1000
 SEPARATED = 1e-3  # Below this loss the attacked classes do not overlap, and the weights would grow for ever.
 NO_GAIN = 1e-4
-EFFORT, LONG_EFFORT = (3, 1), (9, 8)
 CHUNK_VALUES = 1 << 17
 
 
@@ -30,57 +29,6 @@ class LinearFit:
     objective: np.ndarray
     hopeless: bool
     converged: bool
-
-
-def worst_replies(
-    x: np.ndarray,
-    labels: np.ndarray,
-    weights: np.ndarray,
-    biases: np.ndarray,
-    region: Region,
-    softness: float,
-    effort: tuple[int, int] = EFFORT,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The attacker's move against a linear model: (attacked x, log-odds against each label, the rivals' shares).
-
-    With one rival this is exact. With more, it starts from the exact move toward each of the `effort[0]` most
-    threatening ones. Then shares and moves answer each other `effort[1]` times, and the odds only rise.
-    """
-    rows, rivals = np.arange(len(x)), len(weights) - 1
-
-    def leads(points: np.ndarray) -> np.ndarray:
-        logits = points @ weights.T + biases
-        logits -= logits[rows, labels, None]
-        logits[rows, labels] = -np.inf
-        return logits
-
-    def reply(slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        shifts = lowest_shifts(weights[labels] - slopes, x, region, softness)[1]
-        ahead = leads(attacked := x + shifts)
-        odds = logsumexp(ahead, axis=1) - softness * np.einsum("ij,ij->i", shifts, shifts) / 2
-        return attacked, odds, softmax(ahead, axis=1)
-
-    if rivals == 1:
-        return reply(weights[1 - labels])
-    threats = leads(x) + region[2] * piece_distances(weights[:, None], region[3])[labels, 0, :, 0]
-    best = None
-    for rival in (-threats).argsort(1).T[: min(effort[0], rivals)]:
-        found = reply(weights[rival])
-        for _ in range(effort[1]):
-            found = reply(found[2] @ weights)
-        best = best or found
-        higher = found[1] > best[1]
-        for kept, new in zip(best, found, strict=True):
-            kept[higher] = new[higher]
-    assert best is not None
-    return best
-
-
-def worst_inputs(model: MaxAffine, inputs: np.ndarray, labels: np.ndarray, threat: Threat) -> np.ndarray:
-    """Where a linear model's loss is highest, as far as a long search finds. For two classes that is exact."""
-    region, weights, biases = region_of(threat, model.centre), model.weights[:, 0], model.biases[:, 0]
-    moved = worst_replies(inputs - model.centre, labels, weights, biases, region, 0.0, LONG_EFFORT)[0]
-    return threat.clip(moved + model.centre)
 
 
 class _Objective:
@@ -142,7 +90,7 @@ def fit_linear(
 
     def model() -> MaxAffine:
         weights, biases = objective.unpack(flat)
-        return MaxAffine(weights[:, None] / data.unit, biases[:, None], data.centre, np.arange(len(biases)))
+        return MaxAffine.of(weights[:, None] / data.unit, biases[:, None], data.centre)
 
     for smoothing in follow(SMOOTHING, len(SMOOTHING)):
         options = {"maxiter": STAGE_STEPS, "maxcor": 30, "ftol": max(1e-9, smoothing * 1e-5), "gtol": 1e-8}

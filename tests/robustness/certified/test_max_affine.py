@@ -4,10 +4,10 @@ from oracles.attacks import ORDER, blobs
 from oracles.convex import best_linear_loss, least_margin
 
 import infobound as ib
-from infobound.robustness.ceiling.linear import fit_linear
-from infobound.robustness.ceiling.model import MaxAffine
-from infobound.robustness.ceiling.pieces import PieceFit
-from infobound.robustness.ceiling.region import furthest_along
+from infobound.robustness.certified.max_affine.linear import fit_linear
+from infobound.robustness.certified.max_affine.model import MaxAffine
+from infobound.robustness.certified.max_affine.pieces import PieceFit
+from infobound.robustness.certified.max_affine.region import furthest_along
 
 BUDGETS = {"l2": 0.6, "linf": 0.2, "l1": 1.2}
 THREATS = [ib.Threat(norm, epsilon, box) for norm, epsilon in BUDGETS.items() for box in (None, (0, 1))]
@@ -97,5 +97,6 @@ def test_pieces_learn_a_checkerboard_in_any_units_on_any_number_of_threads(norm)
         with ib.computing(threads):
             fit = PieceFit(moved, y, threat, 4, None, 0)
             list(fit.run())
-        losses.append(fit.model().certified_losses(fit.model().margins(moved, y, threat), y).mean())
+        model = MaxAffine.of(*fit.parameters())
+        losses.append(model.certified_losses(model.margins(moved, y, threat), y).mean())
     assert losses[0] == losses[1] == pytest.approx(losses[2], abs=1e-3) and losses[0] < 0.02

@@ -1,13 +1,16 @@
-"""A threat in the form that the kernels take, and the coordinates in which the certified models are fitted."""
+"""Threats and pieces in the form that the kernels take, and the coordinates in which the models are fitted."""
 
 import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.spatial.distance import pdist, squareform
 
-from infobound.robustness.ceiling.kernels import Region, lowest_shifts
+from infobound.robustness.certified.max_affine.kernels import Region, lowest_shifts
 from infobound.robustness.threats.threat import Threat
+
+Parameters = tuple[np.ndarray, np.ndarray, np.ndarray]  # A model's weights, biases and centre.
 
 ORDERS = (1, 2, math.inf)
 
@@ -30,6 +33,23 @@ def furthest_along(slopes: np.ndarray, x: np.ndarray, threat: Threat) -> np.ndar
     x, downhill = (np.ascontiguousarray(rows, np.float64) for rows in (x, -np.broadcast_to(slopes, x.shape)))
     downhill /= np.abs(downhill).max(1, keepdims=True).clip(1e-300)  # Squares of tiny slopes would vanish.
     return threat.clip(x + lowest_shifts(downhill, x, region_of(threat, np.zeros(x.shape[1])), 0.0)[1])
+
+
+def piece_scores(x: np.ndarray, weights: np.ndarray, biases: np.ndarray) -> np.ndarray:
+    """Rows x classes x pieces."""
+    return (x @ weights.reshape(biases.size, -1).T).reshape(len(x), *biases.shape) + biases
+
+
+def piece_distances(weights: np.ndarray, order: float) -> np.ndarray:
+    """The distance between every two pieces' weights, in the norm that is dual to lp: (classes x pieces) twice."""
+    metric: Any = {1: "chebyshev", 2: "euclidean"}.get(order, "cityblock")  # type: ignore[call-overload]
+    flat = weights.reshape(-1, weights.shape[2])
+    if order == 2 and weights.dtype == np.float32:  # Quick, but it cancels. It only steers training.
+        products = flat @ flat.T
+        distances = np.sqrt((np.add.outer(products.diagonal(), products.diagonal()) - 2 * products).clip(0))
+    else:
+        distances = squareform(pdist(flat, metric)).astype(weights.dtype)
+    return distances.reshape(weights.shape[:2] * 2)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,10 +1,10 @@
-"""Torch modules as certified models, and back."""
+"""The torch modules that are max-affine, and their weights."""
 
 import numpy as np
 import torch
 from torch import nn
 
-from infobound.robustness.ceiling.model import MaxAffine
+from infobound.robustness.certified.max_affine.region import Parameters
 from infobound.robustness.networks.architectures import Network
 from infobound.robustness.networks.foreign.adapted import Adapted
 from infobound.robustness.networks.inputs import input_dtype
@@ -30,26 +30,26 @@ def _array(tensor: torch.Tensor) -> np.ndarray:
     return tensor.detach().cpu().double().numpy()
 
 
-def certified_form(module: nn.Module, centre: torch.Tensor) -> MaxAffine | None:
-    """The module as a max-affine model, if it is known to be one. `centre` is a batch of one typical input."""
+def parameters_of(module: nn.Module, centre: torch.Tensor) -> Parameters | None:
+    """Those of the module, if it is known to be max-affine. `centre` is a batch of one typical input."""
     if isinstance(module, Network) and module.architecture == "max-affine":
         layer, classes, gain = _only_layer(module), len(module.classes), float(module.gain)
         weights = gain * _array(layer.weight).reshape(classes, -1, layer.in_features) / float(module.spread)
         biases = gain * _array(layer.bias).reshape(classes, -1) + _array(module.offset)[:, None]
-        return MaxAffine(weights, biases, _array(module.centre).ravel(), np.arange(classes))
+        return weights, biases, _array(module.centre).ravel()
     if not is_affine(module) and not (isinstance(module, Network) and module.gain == 0):
         return None
     centre = centre.detach().to(input_dtype(module))
     with torch.no_grad():
         biases = _array(module(centre)).T
     weights = _array(torch.autograd.functional.jacobian(module, centre)).reshape(len(biases), 1, -1)
-    return MaxAffine(weights, biases, _array(centre).ravel(), np.arange(len(biases)))
+    return weights, biases, _array(centre).ravel()
 
 
-def adopt(network: Network, model: MaxAffine) -> None:
-    """Give a "linear" or "max-affine" network the weights of this model."""
-    layer, weights = _only_layer(network), model.weights.reshape(model.biases.size, -1)
-    biases = model.biases.ravel() + weights @ (_array(network.centre).ravel() - model.centre)
+def adopt(network: Network, weights: np.ndarray, biases: np.ndarray, centre: np.ndarray) -> None:
+    """Give a "linear" or "max-affine" network these parameters."""
+    layer, weights = _only_layer(network), weights.reshape(biases.size, -1)
+    biases = biases.ravel() + weights @ (_array(network.centre).ravel() - centre)
     with torch.no_grad():
         layer.weight.copy_(torch.from_numpy(weights * float(network.spread)))
         layer.bias.copy_(torch.from_numpy(biases))

@@ -8,9 +8,13 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.cluster.vq import kmeans2
 
-from infobound.robustness.ceiling.kernels import certified_gradient
-from infobound.robustness.ceiling.model import MaxAffine, piece_distances, piece_scores
-from infobound.robustness.ceiling.region import Standardised
+from infobound.robustness.certified.max_affine.kernels import certified_gradient
+from infobound.robustness.certified.max_affine.region import (
+    Parameters,
+    Standardised,
+    piece_distances,
+    piece_scores,
+)
 from infobound.robustness.threats.threat import Threat
 from infobound.runtime.parallel import ordered_map, spans
 from infobound.statistics.adam import Adam
@@ -64,10 +68,10 @@ class PieceFit:
             np.log(data.prior, dtype=np.float32)[:, None] - SHARPNESS * np.square(centres).sum(2) / 2
         )
 
-    def model(self) -> MaxAffine:
-        """The model as it is now. Its classes are the labels' positions."""
+    def parameters(self) -> Parameters:
+        """Those of the model as it is now."""
         weights, biases = self.weights.astype(np.float64), self.biases.astype(np.float64)
-        return MaxAffine(weights / self.data.unit, biases, self.data.centre, np.arange(len(biases)))
+        return weights / self.data.unit, biases, self.data.centre
 
     def _gradient(self, reach: np.ndarray, rows: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         x, labels = self.data.x[rows], self.data.labels[rows]

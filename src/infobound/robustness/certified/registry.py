@@ -1,0 +1,13 @@
+"""The kinds of certified model. An audit uses the first that fits, and a ceiling tries them all."""
+
+import pkgutil
+
+from infobound.robustness.certified.base import CertifiedModel
+
+CERTIFIED_MODELS = {
+    "max-affine": "infobound.robustness.certified.max_affine.model:MaxAffine",
+}
+
+
+def certified_kinds() -> list[type[CertifiedModel]]:
+    return list(map(pkgutil.resolve_name, CERTIFIED_MODELS.values()))
