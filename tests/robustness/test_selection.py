@@ -75,7 +75,7 @@ def test_pixels_divided_by_255_are_read_as_pixels(convert):
     points, threat = pick_points(ib.Dataset(convert(pixels), Y), THREAT)
     np.testing.assert_array_equal(points.x, pixels[points.rows])
     assert (points.x.dtype, points.scale, threat.box) == (np.uint8, 255, (0, 1))
-    assert "1/255" in points.notes[0]
+    assert points.findings[0].numbers == {"grid": 255}
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -83,7 +83,7 @@ def test_other_floats_and_the_callers_array_are_untouched(dtype):
     x = (X + 10_000).astype(dtype)
     points, _ = pick_points(ib.Dataset(x, Y), THREAT)
     np.testing.assert_array_equal(points.x, x[points.rows])
-    assert x.flags.writeable and not points.notes
+    assert x.flags.writeable and not points.findings
 
 
 def test_boolean_classes_are_found():

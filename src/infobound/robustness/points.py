@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from infobound.data.matrix import Matrix
+from infobound.results.findings import Finding
 from infobound.runtime.parallel import spans
 
 GRIDS = (1, 255, 10, 100, 1000, 10_000, 100_000, 1_000_000)
@@ -89,17 +90,12 @@ class Points(Sample):
     text: Mapping[str, np.ndarray] = field(default_factory=dict)
     groups: np.ndarray | None = None
     budgets: tuple[Fraction, ...] = ()
-    remarks: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
 
     @property
     def item_shape(self) -> tuple[int, ...]:
         shape = self.source.item_shape
         return shape if np.prod(shape) == self.x.shape[1] else self.x.shape[1:]
-
-    @property
-    def notes(self) -> list[str]:
-        note = f"The values are multiples of 1/{self.grid:,} and were read as such, which keeps ties exact."
-        return [note] * (self.grid > 1) + list(self.remarks)
 
     def inputs(self, chosen: Any = slice(None)) -> np.ndarray:
         """x / scale, flat: what a model sees, and what the budget is measured on."""

@@ -11,6 +11,8 @@ from infobound.data.dataset import Dataset, require_dataset
 from infobound.data.labels import Target
 from infobound.data.pictures import is_picture_shape
 from infobound.errors import DataError
+from infobound.results.findings import Finding
+from infobound.robustness.findings import Kind, found
 from infobound.robustness.points import Points, Sample, find_grid, group_numbers, stored_values, whole_dtype
 from infobound.robustness.threats import features
 from infobound.robustness.threats.budgets import exact_fraction
@@ -34,10 +36,8 @@ def pick_points(
     """
     data = require_dataset(data)
     points, threat = pick_under_any_threat(data, require_threat(threat), classes, per_class, weights)
-    note = (
-        f"A model is given numbers alone, so it and its floor leave out the text of {', '.join(data.text)}."
-    )
-    return (replace(points, remarks=(*points.remarks, note)) if data.text else points), threat
+    left_out = [found(Kind.TEXT_LEFT_OUT, columns=list(data.text))] if data.text else []
+    return replace(points, findings=(*points.findings, *left_out)), threat
 
 
 def pick_under_any_threat(
@@ -62,7 +62,7 @@ def pick_under_any_threat(
     scale, low, high = exact_fraction(data.scale or 1, "The scale"), values.min().item(), values.max().item()
     _check_size(values.dtype, max(-low, high))
     grid = find_grid(values, max(-low, high)) if values.dtype.kind == "f" else 1
-    threat, box_notes = _with_box(threat, data, low, high, grid)
+    threat, boxed = _with_box(threat, data, low, high, grid)
     _check_boxes(threat, data, values, low, high)
     dtype = whole_dtype(round(low * grid), round(high * grid)) if grid else values.dtype
     points = Points(
@@ -77,27 +77,19 @@ def pick_under_any_threat(
         whole=grid is not None,
         source=source,
         grid=grid or 1,
-        remarks=box_notes,
+        findings=(found(Kind.ON_A_GRID, grid=grid), *boxed) if grid and grid > 1 else boxed,
     )
     return (_by_feature(points, data, threat) if threat.fixed or threat.feature_budgets else points), threat
 
 
-def holding_text(data: Dataset, threat: Threat) -> tuple[Threat, list[str]]:
-    """The threat with a table's columns of text fixed, and notes. A column without a repeat only names the rows."""
+def holding_text(data: Dataset, threat: Threat) -> tuple[Threat, list[Finding]]:
+    """The threat with a table's columns of text fixed. A column without a repeat only names the rows."""
     unasked = [name for name in data.text if name not in threat.fixed]
     naming = [name for name in unasked if len(set(data.text[name].tolist())) == len(data) >= NAMED_ROWS]
     held = [name for name in unasked if name not in naming]
-    notes = []
-    if held:
-        notes.append(
-            f"Columns of text are held fixed: {', '.join(held)}. To leave one out, name the others with --x."
-        )
-    if naming:
-        notes.append(
-            f"No value repeats in {', '.join(naming)}, which is taken to name the rows. The floor is for "
-            "classifiers that do not see it."
-        )
-    return threat.replace(fixed=(*threat.fixed, *held)), notes
+    kinds = {Kind.TEXT_FIXED: held, Kind.TEXT_NAMES_ROWS: naming}
+    findings = [found(kind, columns=columns) for kind, columns in kinds.items() if columns]
+    return threat.replace(fixed=(*threat.fixed, *held)), findings
 
 
 def _by_feature(points: Points, data: Dataset, threat: Threat) -> Points:
@@ -117,7 +109,7 @@ def _by_feature(points: Points, data: Dataset, threat: Threat) -> Points:
 
 def _with_box(
     threat: Threat, data: Dataset, low: float, high: float, grid: int | None
-) -> tuple[Threat, tuple[str, ...]]:
+) -> tuple[Threat, tuple[Finding, ...]]:
     """An "auto" box is the range of pixels, wherever the data is plainly pixels."""
     if threat.box != "auto" or data.scale == 255:
         return threat.for_scale(data.scale), ()
@@ -133,8 +125,7 @@ def _with_box(
         top = 1.0
     else:
         return threat.for_scale(None), ()
-    note = f"The values look like pixels, so attacks stay inside [0, {top:g}]. Give --box none to lift that."
-    return threat.replace(box=(0.0, top)), (note,)
+    return threat.replace(box=(0.0, top)), (found(Kind.PIXEL_BOX, top=top),)
 
 
 def _is_pixel_grid(data: Dataset, grid: int | None) -> bool:
@@ -169,8 +160,8 @@ def pick_rows(target: Target, weights: Any, classes: Any = None, per_class: int 
     counts = np.bincount(codes[masses > 0], minlength=len(known))
     wanted = np.flatnonzero(counts) if classes is None else _find_classes(known, classes)
     if len(wanted) < 2:
-        found = f"only the class {known[wanted[0]]}" if len(wanted) else "no class"
-        raise DataError(f"At least two classes are needed, but the chosen rows have {found}.")
+        chosen = f"only the class {known[wanted[0]]}" if len(wanted) else "no class"
+        raise DataError(f"At least two classes are needed, but the chosen rows have {chosen}.")
     scarcest = wanted[counts[wanted].argmin()]
     if counts[scarcest] < (per_class or 1):
         fix = "Lower --per-class, or leave it out." if counts[scarcest] else "Leave that class out."
@@ -192,7 +183,7 @@ def pick_rows(target: Target, weights: Any, classes: Any = None, per_class: int 
 def _find_classes(known: np.ndarray, classes: Sequence[Any]) -> np.ndarray:
     """Classes match by their text, so that "3" from a command line finds the label 3."""
     places = {str(name): place for place, name in enumerate(known.tolist())}
-    found = []
+    matches = []
     for name in classes.split(",") if isinstance(classes, str) else np.atleast_1d(classes).tolist():
         spellings: tuple[str, ...] = (str(name), str(name).strip(), str(name).strip().removesuffix(".0"))
         spellings += (str(int(name)),) if isinstance(name, bool) else ()
@@ -200,10 +191,10 @@ def _find_classes(known: np.ndarray, classes: Sequence[Any]) -> np.ndarray:
         if match is None:
             listed = ", ".join(list(places)[:20]) + (", ..." if len(places) > 20 else "")
             raise DataError(f"The data has no class {name} (--classes). Its classes are {listed}.")
-        if match in found:
+        if match in matches:
             raise DataError(f"The class {name} is listed twice in --classes.")
-        found.append(match)
-    return np.sort(np.array(found, np.intp))
+        matches.append(match)
+    return np.sort(np.array(matches, np.intp))
 
 
 def _check_size(dtype: np.dtype, largest: float) -> None:

@@ -15,6 +15,7 @@ def gaussians(mean, counts, seed):
     )
 
 
+@pytest.mark.study
 def test_the_bracket_holds_the_closed_form_in_95_percent_of_200_draws():
     mean, held, widths = np.array([1.5, 0.7]), [], []
     for seed in range(200):
@@ -66,6 +67,7 @@ def test_test_data_from_another_population_is_called_out():
         floor.population_error.value > floor.error_ceiling.value
         and "not independent draws" in floor.conclusion
     )
+    assert [named.limit.guarantee for named in floor.view().limits] == ["exact", "exact"]
 
 
 def test_the_command_reports_both_ends_on_fashion_mnist(cli, fashion_mnist, tmp_path):

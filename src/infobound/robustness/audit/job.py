@@ -9,20 +9,22 @@ import numpy as np
 from infobound.checks import one_of, whole
 from infobound.data.dataset import Dataset, require_dataset
 from infobound.errors import DataError, import_extra
+from infobound.results.findings import Finding
 from infobound.robustness.audit.attacks.rivals import Pool
 from infobound.robustness.audit.effort import ATTACKS, GRADIENT_ATTACKS, Effort
 from infobound.robustness.audit.model import AuditedModel, Predictor
 from infobound.robustness.audit.narrowing import Narrowing
-from infobound.robustness.audit.outputs import output_classes, unaudited_note
+from infobound.robustness.audit.outputs import output_classes
 from infobound.robustness.audit.result import Audit
 from infobound.robustness.audit.score import Score
 from infobound.robustness.audit.scoring import score_part
 from infobound.robustness.ceiling.held_out import first_rows, matching_test
+from infobound.robustness.findings import Kind, found
 from infobound.robustness.floor.job import finished_floor
 from infobound.robustness.points import Points
 from infobound.robustness.selection import pick_points
-from infobound.robustness.threats.budgets import format_budget
 from infobound.robustness.threats.threat import Threat, require_threat
+from infobound.robustness.wording import reported
 from infobound.runtime.output import PathLike
 
 PROBE_ROWS = 16
@@ -131,14 +133,12 @@ def audit(
         first = audited.logits(probes)
         outputs = _output_classes(audited, first, points.classes, model_classes)
         narrowing = Narrowing(audited, probes, threat)
-        notes = [*points.notes, *unaudited_note(outputs, points.classes), *narrowing.notes]
-        notes += audited.name_outputs(outputs, probes)
+        findings = [*points.findings, *narrowing.findings, *audited.name_outputs(outputs, probes)]
+        if others := len(outputs) - len(points.classes):
+            findings.append(found(Kind.OTHER_OUTPUTS, others=others, outputs=len(outputs)))
         steady = np.array_equal(audited.decisions(probes, first), audited.decisions(probes, first))
         if not (steady and np.allclose(first, audited.logits(probes), rtol=1e-4, atol=1e-4, equal_nan=True)):
-            notes.append(
-                "The model is random: it answers the same input differently. Each point's worst draw was "
-                "kept, so the measured losses are no lower estimates of its expected loss."
-            )
+            findings.append(found(Kind.RANDOM_MODEL))
         floors = [finished_floor(part, threat, order, time_limit) for part in parts.values()]
         coded = [(floor.points, _codes(floor.points, outputs)) for floor in floors]
         pool = Pool(coded, seed)
@@ -164,11 +164,8 @@ def audit(
         "device": str(audited.device),
         "seed": seed,
     }
-    return Audit(
-        scores=tuple(scores),
-        settings=settings,
-        notes=(*data.notes, *notes, *_notes(scores, bool(trained_threat(model)))),
-    )
+    findings += _findings(scores, bool(trained_threat(model)))
+    return Audit(scores=tuple(scores), settings=settings, **reported(findings, data.notes))
 
 
 def open_model(model: Any, weights: PathLike | None = None) -> Any:
@@ -198,7 +195,7 @@ def _held_out(test: Dataset, data: Dataset, points: Points, threat: Threat, per_
     """The first rows of each audited class. Test sets are small, so fewer than `per_class` will do."""
     test = matching_test(test, data)
     rows = first_rows(test, points.classes, per_class)
-    if sum(len(found) > 0 for found in rows) < 2:
+    if sum(len(own) > 0 for own in rows) < 2:
         raise DataError("The test data has fewer than two of the audited classes. Check its labels.")
     chosen = test.take(np.sort(np.concatenate(rows)))
     pick_points(chosen, threat)  # Bad values are refused now, not after the attacks on the training points.
@@ -218,38 +215,25 @@ def _codes(points: Points, outputs: list[str]) -> np.ndarray:
     return np.array([outputs.index(str(name)) for name in points.classes])[points.labels]
 
 
-def _notes(scores: Sequence[Score], trained: bool) -> Iterator[str]:
+def _findings(scores: Sequence[Score], trained: bool) -> Iterator[Finding]:
     first = scores[0]
     for score in scores:
         for attack, error in score.failed.items():
-            yield (
-                f"The attack '{attack}' failed on the {score.split} data at epsilon {format_budget(score.epsilon)}, "
-                f"so the figures there rest on the others. {error}"
-            )
+            yield found(Kind.ATTACK_FAILED, score.split, attack=attack, epsilon=score.epsilon, error=error)
     searched = [score for score in scores if score.epsilon and "exact" not in score.searched]
     searched = [score for score in searched if not score.searched.get("trees")]
     if any(not set(GRADIENT_ATTACKS) & set(score.attacks) for score in searched):
-        yield (
-            "No gradient attack ran, because none was chosen or the model gives no gradients. A search by scores "
-            "is weaker, so the true robust loss may be well above what was measured."
-        )
+        yield found(Kind.NO_GRADIENTS)
     elif any(
         sum(score.worst_found_by.get(name, 0) for name in GRADIENT_ATTACKS)
         + score.worst_found_by.get("clean", 0)
         < len(score.rows) / 2
         for score in searched
     ):
-        yield (
-            "At most points, attacks without gradients beat those with them. The model may mask its "
-            "gradients, and its true robust loss may be far higher."
-        )
+        yield found(Kind.MASKED_GRADIENTS)
     if first.near_chance and not trained:
-        wrong = (
-            "most clean points" if first.clean_error_rate > 0.5 else "nearly as many clean points as chance"
-        )
-        yield (
-            f"The model gets {wrong} wrong. Check the order of its outputs (--model-classes) and its inputs: "
-            "a torch model is given x / scale, normalised by --mean and --std, and predict_proba is given x."
+        yield found(
+            Kind.NEAR_CHANCE, first.split, error_rate=first.clean_error_rate, chance=first.constant_error_rate
         )
     if any(np.isinf(score.robust_cross_entropy) for score in scores):
-        yield "The model gives some point's own class a probability of 0, so its cross-entropy is infinite."
+        yield found(Kind.INFINITE_LOSS)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from infobound.results.findings import Finding
 from infobound.robustness.audit.attacks.trees import TreeSearch
 from infobound.robustness.audit.ensemble import trees_of
 from infobound.robustness.audit.outputs import positions_in
@@ -13,6 +14,7 @@ from infobound.robustness.audit.schedule import Schedule
 from infobound.robustness.certified.base import CertifiedModel
 from infobound.robustness.certified.max_affine.region import has_closed_form
 from infobound.robustness.certified.registry import certified_kinds
+from infobound.robustness.findings import Kind, found
 
 SCALER_PROBES = 16
 
@@ -45,8 +47,8 @@ class AuditedModel(ABC):
         """The output that it decides on for each row, or -1 for none."""
         return logits.argmax(1)
 
-    def name_outputs(self, outputs: Sequence[str], probes: np.ndarray) -> list[str]:
-        """Tell it the class of each output, before any decision is asked for. Returns notes."""
+    def name_outputs(self, outputs: Sequence[str], probes: np.ndarray) -> list[Finding]:
+        """Tell it the class of each output, before any decision is asked for."""
         return []
 
     def first_layer(self, probes: np.ndarray, radius: float) -> np.ndarray | None:
@@ -82,7 +84,7 @@ class Predictor(AuditedModel):
         labels = np.asarray(self.model.predict(inputs * self.scale))
         return labels[:, 0] if labels.shape[1:] == (1,) else labels
 
-    def name_outputs(self, outputs: Sequence[str], probes: np.ndarray) -> list[str]:
+    def name_outputs(self, outputs: Sequence[str], probes: np.ndarray) -> list[Finding]:
         """Without `classes_`, `predict` may give classes or positions. The reading nearer the probabilities holds."""
         if not hasattr(self.model, "predict"):
             return []
@@ -98,9 +100,7 @@ class Predictor(AuditedModel):
                 readings, key=lambda names: (positions_in(names, labels) == likeliest).sum(), default=None
             )
         if self._labels is None:
-            return [
-                "The model's predict gives none of its classes, so errors are those of its likeliest class."
-            ]
+            return [found(Kind.UNKNOWN_DECISIONS)]
         if hasattr(self.model, "decision_function") and self._margins(probes).shape[1] == len(outputs):
             self.decision_scores = [self._margins]
         return []

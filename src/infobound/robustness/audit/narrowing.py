@@ -8,16 +8,12 @@ from infobound.data.dataset import Dataset
 from infobound.robustness.audit.model import AuditedModel
 from infobound.robustness.audit.schedule import Schedule
 from infobound.robustness.audit.score import FirstLayer, Score
+from infobound.robustness.findings import Kind, found
 from infobound.robustness.floor.job import finished_floor
 from infobound.robustness.floor.result import Floor
 from infobound.robustness.floor.through import colliding_moves
 from infobound.robustness.points import Points
 from infobound.robustness.threats.threat import Threat, any_threat
-
-BOXED = (
-    "The model sees its input only through a first layer of {:,} outputs. Give --box none to split its distance "
-    "from the floor into what that layer forfeits and the rest: inside a box, the layer's floor is no bound."
-)
 
 
 class Narrowing:
@@ -27,7 +23,9 @@ class Narrowing:
         radius = float(threat.budgets[-1])
         matrix = audited.first_layer(probes, radius) if threat.norm == "l2" and radius else None
         self.threat, self.matrix = threat, matrix if threat.box is None else None
-        self.notes = [BOXED.format(len(matrix))] if matrix is not None and self.matrix is None else []
+        self.findings = []
+        if matrix is not None and self.matrix is None:
+            self.findings.append(found(Kind.BOXED_FIRST_LAYER, outputs=len(matrix)))
 
     def floors(self, part: Dataset, order: int, time_limit: float | None) -> Floor[Points] | None:
         if self.matrix is None:

@@ -73,12 +73,3 @@ def _by_title(classes: np.ndarray, titles: Sequence[str]) -> dict[str, int] | No
         for name in classes.tolist()
     }
     return {name: one[0] for name, one in found.items()} if {*map(len, found.values())} == {1} else None
-
-
-def unaudited_note(outputs: Sequence[str], classes: np.ndarray) -> list[str]:
-    others = len(outputs) - len(classes)
-    note = (
-        f"{others:,} of the model's {len(outputs):,} outputs are for classes that are not audited. They stay in "
-        "its softmax, so their probability counts as loss, and predicting one counts as an error."
-    )
-    return [note] if others else []

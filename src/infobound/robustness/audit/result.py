@@ -64,4 +64,4 @@ class Audit(Result):
         ]
 
     def view(self) -> View:
-        return audit_view(self.scores, self.settings)
+        return audit_view(self.scores, self.settings, self.diagnostics)

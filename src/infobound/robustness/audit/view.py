@@ -6,27 +6,25 @@ from dataclasses import astuple
 from typing import Any
 
 from infobound.results import Limit
+from infobound.results.findings import Finding
 from infobound.results.rounding import rounded_down, rounded_up
 from infobound.results.views import Cell, Column, LineChart, NamedLimit, Series, Table, View
 from infobound.robustness.audit.score import Score
+from infobound.robustness.findings import Claim, Kind, is_void, of_kind
 from infobound.robustness.threats.budgets import format_budget
+from infobound.robustness.wording import concluded
 
-UNNORMALISED = (
-    "Without any attack the model is near chance, so it may not be getting the inputs that it was trained on: "
-    "check --mean and --std before reading on."
-)
 MOST_CLASSES = 10  # Of more, the table shows those with the highest loss.
 
 
-def audit_view(scores: Sequence[Score], settings: Mapping[str, Any]) -> View:
+def audit_view(scores: Sequence[Score], settings: Mapping[str, Any], findings: Sequence[Finding]) -> View:
     threat = settings["threat"]
     box = "none" if threat["box"] is None else "[{:g}, {:g}]".format(*threat["box"])
     attacks = list(dict.fromkeys(attack for score in scores for attack in score.attacks))
+    warning = concluded(findings, Kind.NEAR_CHANCE) if "mean" in settings else []
     return View(
         title="Audit against the floor",
-        conclusion=" ".join(
-            [*[UNNORMALISED] * ("mean" in settings and scores[0].near_chance), *_sentences(scores)]
-        ),
+        conclusion=" ".join([*warning, *_sentences(scores, findings)]),
         facts=[
             ("Model", ", weights ".join(filter(None, (settings["model"], settings["weights"])))),
             ("Classes", ", ".join(map(str, settings["classes"]))),
@@ -61,7 +59,7 @@ def _outcome(score: Score) -> str:
     return text
 
 
-def _sentences(scores: Sequence[Score]) -> Iterator[str]:
+def _sentences(scores: Sequence[Score], findings: Sequence[Finding]) -> Iterator[str]:
     own = [score for score in scores if score.split == scores[0].split]
     score = max(own, key=lambda score: score.gap)
     place = f"at epsilon {format_budget(score.epsilon)}" + ", where it is farthest from the floor" * (
@@ -80,9 +78,11 @@ def _sentences(scores: Sequence[Score]) -> Iterator[str]:
             f"{layer.forfeited:.4f} nat whatever follows it, and the rest is {layer.rest:.4f}."
         )
     yield "A sample's floor may be reached only by memorising it: `floor --ceiling` bounds what new points allow."
-    if any(other.certified_cross_entropy is None and other.epsilon for other in shown):
+    if is_void(Claim.MEASURED_LOSS, findings):
+        yield from concluded(findings, Kind.RANDOM_MODEL)
+    elif any(other.certified_cross_entropy is None and other.epsilon for other in shown):
         yield "The measured loss is a lower estimate: a stronger attack may raise it."
-    if failed := list(dict.fromkeys(attack for other in scores for attack in other.failed)):
+    if failed := dict.fromkeys(each.numbers["attack"] for each in of_kind(findings, Kind.ATTACK_FAILED)):
         yield f"These attacks failed, as the notes say: {', '.join(failed)}."
 
 

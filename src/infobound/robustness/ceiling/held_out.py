@@ -6,6 +6,8 @@ import numpy as np
 
 from infobound.data.dataset import Dataset, require_dataset
 from infobound.errors import DataError
+from infobound.results.findings import Finding
+from infobound.robustness.findings import Kind, found
 from infobound.robustness.points import Points
 from infobound.robustness.selection import pick_points
 from infobound.robustness.threats.threat import Threat
@@ -20,7 +22,7 @@ class HeldOut:
     x: np.ndarray
     labels: np.ndarray
     sources: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -29,7 +31,7 @@ class HeldOut:
         if not len(x):
             return self
         both = np.concatenate([self.x, x]), np.concatenate([self.labels, labels])
-        return HeldOut(*both, (*self.sources, f"{len(x):,} {source}"), self.notes)
+        return HeldOut(*both, (*self.sources, f"{len(x):,} {source}"), self.findings)
 
 
 def matching_test(test: Dataset, data: Dataset) -> Dataset:
@@ -49,19 +51,18 @@ def first_rows(data: Dataset, classes: np.ndarray, most: int | None) -> list[np.
 
 def held_out(data: Dataset, test: Dataset | None, points: Points, threat: Threat, most: int) -> HeldOut:
     """Up to `most` points a class: from the test data, and then from the rows of `data` that were not picked."""
-    found = HeldOut(np.empty((0, points.x.shape[1])), np.empty(0, np.intp))
+    held = HeldOut(np.empty((0, points.x.shape[1])), np.empty(0, np.intp))
     if test is not None:
         test = matching_test(test, data)
         x, labels = _read(test, first_rows(test, points.classes, most), threat)
         if _share_copied(x, points.inputs()) > SHARED:
-            note = "The test data repeats points of the data, so it is no held-out sample and was not used."
-            found = HeldOut(found.x, found.labels, notes=(note,))
+            held = HeldOut(held.x, held.labels, findings=(found(Kind.TEST_REPEATS_DATA),))
         else:
-            found = found.plus(x, labels, "test points")
-    room = most - np.bincount(found.labels, minlength=len(points.classes))
+            held = held.plus(x, labels, "test points")
+    room = most - np.bincount(held.labels, minlength=len(points.classes))
     spare = [np.setdiff1d(rows, points.positions) for rows in first_rows(data, points.classes, None)]
     chosen = [rows[:count] for rows, count in zip(spare, room, strict=True)]
-    return found.plus(*_read(data, chosen, threat), "further rows of the data")
+    return held.plus(*_read(data, chosen, threat), "further rows of the data")
 
 
 def _read(data: Dataset, rows: list[np.ndarray], threat: Threat) -> tuple[np.ndarray, np.ndarray]:

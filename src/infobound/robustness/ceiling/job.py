@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
@@ -14,6 +14,7 @@ from infobound.robustness.ceiling.held_out import HeldOut, copies, held_out
 from infobound.robustness.ceiling.limits import upper_mean
 from infobound.robustness.certified.base import CertifiedModel, TrainingSet
 from infobound.robustness.certified.registry import certified_kinds
+from infobound.robustness.findings import Kind, found
 from infobound.robustness.points import Points
 from infobound.robustness.threats.threat import Threat
 from infobound.runtime.parallel import single_threaded_blas
@@ -82,24 +83,21 @@ class Ceilings:
             points.inputs(scoring), points.labels[scoring], "of these points"
         )
         self.copied = copies(self.held_out, points.inputs(np.r_[self.fitting, self.tuning]), random)
+        self.findings = list(outside.findings)
         if self.copied.any():
-            note = (
-                f"{self.copied.sum():,} held-out points are copies of points that the certified model saw, so the "
-                "ceiling counts them as lost. If rows were oversampled or repeated, give each once."
-            )
-            self.held_out = replace(self.held_out, notes=(*self.held_out.notes, note))
+            self.findings.append(found(Kind.COPIES, points=int(self.copied.sum())))
 
     @single_threaded_blas
     def at(self, epsilon: Fraction) -> Ceiling:
         threat, scored = self.threat.at(epsilon), self.held_out
         _, model, margins = min(self._candidates(threat), key=lambda candidate: candidate[0])
         own, labels = self.points.labels[self.tuning], scored.labels
-        found = model.margins(scored.x, labels, threat)
+        proven = model.margins(scored.x, labels, threat)
         # The error rate is that of the largest logit, which a hedge would only blur.
         plain, most_loss = model.replace(hedge=None), -np.log(model.hedge)  # type: ignore[arg-type]
-        certified = np.where(self.copied, most_loss[labels], model.certified_losses(found, labels))
+        certified = np.where(self.copied, most_loss[labels], model.certified_losses(proven, labels))
         losses = certified, model.certified_losses(margins, own)
-        errors = np.maximum(plain.may_err(found, labels), self.copied), plain.may_err(margins, own)
+        errors = np.maximum(plain.may_err(proven, labels), self.copied), plain.may_err(margins, own)
         loss_limit, loss = self._limit(*losses, most_loss, self.points.entropy)
         error_limit, error = self._limit(*errors, np.ones_like(most_loss), 1 - self.prior.max())
         model = model.replace(classes_=self.points.classes, scale=self.points.data_scale)

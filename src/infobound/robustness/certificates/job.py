@@ -14,9 +14,11 @@ from infobound.robustness.checker.proof import rejection
 from infobound.robustness.conflicts.balls import BallConflicts
 from infobound.robustness.conflicts.base import Conflicts
 from infobound.robustness.conflicts.given import GraphConflicts, read_graph
+from infobound.robustness.findings import Kind, found
 from infobound.robustness.points import Points, Sample
 from infobound.robustness.selection import checked_weights, pick_rows, pick_under_any_threat
 from infobound.robustness.threats.threat import Threat
+from infobound.robustness.wording import reported
 from infobound.runtime.output import PathLike
 
 AGREEMENT = 1e-9
@@ -76,12 +78,12 @@ def verify(
     checked = tuple(_check(*both, every_pair) for both in zip(claimed, sources, strict=True))
     shown = tuple(every_pair and fresh.gap < 1e-6 and fresh.error_gap < 1e-4 for fresh in checked)
     distinct = len(np.unique(points.rows))
-    notes = [f"The certificate covers {distinct:,} of the {available:,} rows."] * (distinct < available)
+    findings = [found(Kind.SOME_ROWS, rows=distinct, available=available)] if distinct < available else []
     if distinct < len(points) or points.weighted:
-        notes.append("The certificate weights its points unequally, and its floors hold for those weights.")
+        findings.append(found(Kind.UNEQUAL_WEIGHTS))
     if unseen := [name for name in data.text if name not in threat.fixed] if data and threat else []:
-        notes.append(f"The certificate holds only for classifiers that do not see {', '.join(unseen)}.")
-    return Verification(certificates=checked, attained=shown, settings=settings, notes=tuple(notes))
+        findings.append(found(Kind.TEXT_UNSEEN, columns=unseen))
+    return Verification(certificates=checked, attained=shown, settings=settings, **reported(findings))
 
 
 def _check(claim: Certificate, conflicts: Conflicts, every_pair: bool) -> Certificate:
@@ -91,9 +93,9 @@ def _check(claim: Certificate, conflicts: Conflicts, every_pair: bool) -> Certif
         ("cross entropy", claim.cross_entropy, fresh.cross_entropy),
         ("error rate", claim.error_rate, fresh.error_rate),
     ):
-        for end, said, found in zip(("floor", "attained loss"), claimed, computed, strict=True):
-            if not (said == found or abs(said - found) <= AGREEMENT):
-                raise rejection(f"it claims {said:.10g} as the {name}'s {end}, but gives {found:.10g}")
+        for end, said, derived in zip(("floor", "attained loss"), claimed, computed, strict=True):
+            if not (said == derived or abs(said - derived) <= AGREEMENT):
+                raise rejection(f"it claims {said:.10g} as the {name}'s {end}, but gives {derived:.10g}")
     if every_pair:
         answers = [optimum.q for optimum in claim.solution.optima]
         conflicts.relation().check_all_pairs(answers, points.labels, points.rows)

@@ -13,6 +13,7 @@ from infobound.robustness.checker.threats import relation_of
 from infobound.robustness.conflicts.base import Conflicts, FirstConflict
 from infobound.robustness.conflicts.graph import ConflictGraph
 from infobound.robustness.conflicts.search import PairSearch
+from infobound.robustness.findings import Kind, found
 from infobound.robustness.geometry.centres.intersections import Intersections
 from infobound.robustness.geometry.centres.rounded import intersections_in
 from infobound.robustness.points import Points
@@ -23,7 +24,7 @@ class BallConflicts(Conflicts[Points]):
     threat: Threat
 
     def __init__(self, points: Points, threat: Threat) -> None:
-        self.points, self.threat, self.notes = points, threat, points.notes
+        self.points, self.threat, self.findings = points, threat, points.findings
         self.coordinates, self.norm = threat.coordinates(points), threat.norm.in_coordinates
         self._search = PairSearch(self.coordinates, self.norm)
 
@@ -71,8 +72,7 @@ class UncheckedBalls(BallConflicts, Relation):
 
     def __init__(self, points: Points, threat: Threat) -> None:
         super().__init__(points, threat)
-        self._caveat = f"The checker does not know the norm {threat.norm}"
-        self.notes = [*self.notes, f"{self._caveat}: the floor rests on that norm's own test of each pair."]
+        self.findings = [*self.findings, found(Kind.UNCHECKED_NORM, norm=str(threat.norm))]
 
     def relation(self) -> Relation:
         return self
@@ -82,4 +82,7 @@ class UncheckedBalls(BallConflicts, Relation):
         return np.array([self.norm.measure(*x[pair]) <= reach for pair in pairs], bool)
 
     def intersections(self) -> Intersections:
-        raise DataError(f"{self._caveat}, so it cannot prove sets of three or more points. Use --order 2.")
+        raise DataError(
+            f"The checker does not know the norm {self.threat.norm}, so it cannot prove sets of three or more "
+            "points. Use --order 2."
+        )

@@ -7,6 +7,7 @@ from typing import Generic, Self, TypeVar
 
 import numpy as np
 
+from infobound.results.findings import Finding
 from infobound.robustness.checker.proof import Relation
 from infobound.robustness.conflicts.graph import ConflictGraph
 from infobound.robustness.geometry.centres.intersections import Intersections
@@ -29,7 +30,7 @@ class Conflicts(ABC, Generic[S]):
 
     points: S
     threat: Threat | None = None
-    notes: Sequence[str] = ()
+    findings: Sequence[Finding] = ()
 
     def by_budget(self) -> list[Self]:
         return [self]

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from infobound.results import Limit
 from infobound.results.rounding import rounded_down, rounded_up
 from infobound.results.views import Cell, Column, NamedLimit, Series, Table
 from infobound.robustness.floor.entry import BudgetFloor
@@ -10,34 +9,18 @@ from infobound.robustness.threats.budgets import format_budget
 from infobound.robustness.threats.features import in_words
 
 
-def ends(entry: BudgetFloor, confidence: float) -> tuple[Limit, Limit, Limit, Limit] | None:
-    """The lower and upper limits of the loss, and then of the error rate."""
-    loss, error = entry.population_limits(confidence)[0], entry.population_error(confidence)
-    if entry.ceiling is None or loss is None or error is None:
-        return None
-    return loss, entry.ceiling.cross_entropy, error, entry.ceiling.error_rate
-
-
 def bracket_sentences(entry: BudgetFloor, confidence: float) -> Iterator[str]:
     threat = entry.certificate.threat
-    if threat is None or (limits := ends(entry, confidence)) is None:
+    if threat is None or (limits := entry.ends(confidence)) is None:
         return
     least, most, fewest, most_errors = (limit.value for limit in limits)
     attack = f"Under {threat.norm} attack at epsilon {format_budget(threat.epsilon)}"
     attack += f", with {in_words(threat.fixed)} fixed" if threat.fixed else ""
-    if least > most or fewest > most_errors:
-        yield (
-            f"{attack}, a model is certified to do better on the held-out points than any can on this population. "
-            "So the two sets are not independent draws from one population, and neither limit on it holds."
-        )
-        return
     yield (
         f"{attack}, the best cross-entropy that any classifier can have on this population lies between "
         f"{rounded_down(least)} and {rounded_up(most)} nat, and the best error rate between "
         f"{rounded_down(fewest)} and {rounded_up(most_errors)} (each at {100 * confidence:g}% confidence)."
     )
-    if limits[1].guarantee == "proven":
-        yield "That upper end is a constant answer's loss: no model was shown to beat it."
 
 
 def ceiling_limits(entry: BudgetFloor, place: str) -> Iterator[NamedLimit]:
@@ -56,7 +39,7 @@ def bracket_tables(entries: Sequence[BudgetFloor], confidence: float) -> Iterato
     brackets: list[list[Cell]] = []
     models: list[list[Cell]] = []
     for entry in entries:
-        if entry.ceiling and entry.epsilon is not None and (limits := ends(entry, confidence)):
+        if entry.ceiling and entry.epsilon is not None and (limits := entry.ends(confidence)):
             budget, loss = format_budget(entry.epsilon), entry.ceiling.held_out_loss
             brackets.append([budget, *(limit.value for limit in limits)])
             models.append(

@@ -114,6 +114,13 @@ class BudgetFloor:
         rate = lower_rate(self.error_rate, len(sample), self._miss(confidence))
         return Limit(rate, "confidence", self._population, confidence)
 
+    def ends(self, confidence: float) -> tuple[Limit, Limit, Limit, Limit] | None:
+        """Beside a ceiling: the population's lower and upper limits of the loss, and then of the error rate."""
+        loss, error = self.population_limits(confidence)[0], self.population_error(confidence)
+        if self.ceiling is None or loss is None or error is None:
+            return None
+        return loss, self.ceiling.cross_entropy, error, self.ceiling.error_rate
+
     @property
     def _population(self) -> str:
         threat = self.certificate.threat

@@ -1,6 +1,5 @@
 """Whether a sample's floor is still rising with the size of the sample."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +8,6 @@ from infobound.robustness.conflicts.base import Conflicts
 from infobound.robustness.floor.entry import BudgetFloor, Growth
 from infobound.robustness.floor.solving import solve_budgets
 from infobound.robustness.solvers.solution import Search
-from infobound.robustness.threats.budgets import format_budget
 
 FEWEST = 10  # Points a class in the quarter.
 CLEAR_RISE = (0.001, 0.005)  # In nats. Between the two, a tenth of the floor.
@@ -45,21 +43,3 @@ def with_growth(
         replace(entry, growth=growth(entry, quarter))
         for entry, quarter in zip(entries, quarters, strict=True)
     ]
-
-
-def _takes_ceiling(entry: BudgetFloor) -> bool:
-    threat = entry.certificate.threat
-    return threat is not None and threat.replace(fixed=()).is_plain
-
-
-def growth_sentences(entries: Sequence[BudgetFloor], featured: BudgetFloor) -> Iterator[str]:
-    for entry in (featured, *entries):
-        if entry.growth and entry.growth.rising and entry.epsilon is not None:
-            place = f" at epsilon {format_budget(entry.epsilon)}" if len(entries) > 1 else ""
-            yield (
-                f"The floor{place} is still rising with the sample size: it is about {entry.growth.rise:.3f} nat "
-                "lower on a quarter of these points, and the population's may be well above it."
-                + " --ceiling bounds that from above."
-                * (not entry.ceiling and _takes_ceiling(entry))
-            )
-            return

@@ -11,12 +11,15 @@ import numpy as np
 from infobound.checks import check_confidence, proper_fraction, whole
 from infobound.data.dataset import Dataset, require_dataset
 from infobound.errors import DataError
+from infobound.results.findings import Finding
 from infobound.robustness.ceiling.job import Ceilings
 from infobound.robustness.checker.threats import KNOWN_NORMS
 from infobound.robustness.conflicts.balls import BallConflicts, UncheckedBalls
 from infobound.robustness.conflicts.base import Conflicts, S
 from infobound.robustness.conflicts.given import GraphConflicts, read_graph
 from infobound.robustness.conflicts.graph_files import vertex_values
+from infobound.robustness.findings import Kind, found
+from infobound.robustness.floor.diagnosis import ceiling_findings, floor_findings
 from infobound.robustness.floor.grid import budget_grid
 from infobound.robustness.floor.growth import with_growth
 from infobound.robustness.floor.result import Floor
@@ -26,14 +29,10 @@ from infobound.robustness.selection import holding_text, pick_rows, pick_under_a
 from infobound.robustness.solvers.solution import Search
 from infobound.robustness.threats.threat import Threat, any_threat
 from infobound.robustness.threats.through import read_map
+from infobound.robustness.wording import reported
 
 MAX_MATRIX_CLASSES = 32
 MAX_REPEATS = 1000
-WEIGHTED = "The points are weighted, so there is no limit on the population: that needs independent draws."
-PLAIN_CEILING = (
-    "The ceiling's model ignores text, and is certified as if no feature were fixed, so it may be loose."
-)
-NO_MATRIX = f"One-against-one floors are left out above {MAX_MATRIX_CLASSES} classes. Use --classes."
 
 
 def loss_floor(
@@ -85,7 +84,7 @@ def loss_floor(
     search = _search(order, time_limit, tolerance)
     repeats = whole("--repeats", repeats, 1, MAX_REPEATS)
     data, threat = require_dataset(data), any_threat(threat)
-    threat, notes = holding_text(data, threat) if through is None else (threat, [])
+    threat, findings = holding_text(data, threat) if through is None else (threat, [])
     points, threat = pick_under_any_threat(data, threat, classes, per_class, weights)
     mapped: dict[str, Any] = {}
     if through is not None:
@@ -110,9 +109,9 @@ def loss_floor(
         "seed": whole("--seed", seed, 0),
     }
     ceilings = _ceilings(data, points, threat, confidence, seed) if ceiling else None
-    notes += [PLAIN_CEILING] * bool(ceiling and threat.fixed)
+    findings += [found(Kind.PLAIN_CEILING)] * bool(ceiling and threat.fixed)
     floor = _floor(
-        conflicts.at(threat.budgets or budget_grid(conflicts)), search, settings, [*data.notes, *notes]
+        conflicts.at(threat.budgets or budget_grid(conflicts)), search, settings, findings, data.notes
     )
     return floor if ceilings is None or "interrupted" in floor.settings else _with_ceilings(floor, ceilings)
 
@@ -147,14 +146,15 @@ def graph_floor(
     weights, weight_files, weight_notes = vertex_values(weights, "weights")
     points, vertices = pick_rows(target, weights, classes, per_class), len(target.values)
     alike = int((target.values[edges[:, 0]] == target.values[edges[:, 1]]).sum())
-    note = f"{alike:,} edges join vertices of one class. They are no conflicts, and were left out."
     settings = {
         "graph": {"files": (*read.files, *weight_files), "vertices": vertices, "edges": len(edges)},
         **_described(points, per_class, weights),
         "confidence": confidence,
     }
-    notes = [*read.notes, *weight_notes, *[note] * bool(alike)]
-    return _floor(GraphConflicts(points, edges, vertices), Search(), settings, notes)
+    findings = [found(Kind.EDGES_IN_A_CLASS, edges=alike)] if alike else []
+    return _floor(
+        GraphConflicts(points, edges, vertices), Search(), settings, findings, (*read.notes, *weight_notes)
+    )
 
 
 def finished_floor(
@@ -193,18 +193,16 @@ def _ceilings(data: Dataset, points: Points, threat: Threat, confidence: float, 
 
 def _with_ceilings(floor: Floor[Points], ceilings: Ceilings) -> Floor[Points]:
     """After Ctrl-C, the result holds every floor and the ceilings that were finished."""
-    entries, settings, notes = (
-        list(floor.entries),
-        dict(floor.settings),
-        [*floor.notes, *ceilings.held_out.notes],
-    )
+    entries, settings, findings = list(floor.entries), dict(floor.settings), list(ceilings.findings)
     try:
         for index, epsilon in enumerate(floor.budgets):
             entries[index] = replace(entries[index], ceiling=ceilings.at(epsilon))
+            findings += ceiling_findings(entries[index], floor.confidence)
     except KeyboardInterrupt:
         settings["interrupted"] = True
-        notes.append(f"Interrupted after {index} of {len(entries)} ceilings.")
-    return replace(floor, entries=tuple(entries), settings=settings, notes=tuple(notes))
+        findings.append(found(Kind.INTERRUPTED, done=index, total=len(entries), work="ceilings"))
+    notes, diagnostics = reported(findings, floor.notes)["notes"], (*floor.diagnostics, *findings)
+    return replace(floor, entries=tuple(entries), settings=settings, notes=notes, diagnostics=diagnostics)
 
 
 def _search(order: int, time_limit: float | None, tolerance: float) -> Search:
@@ -222,14 +220,18 @@ def _described(points: Sample, per_class: int | None, weights: Any) -> dict[str,
 
 
 def _floor(
-    conflicts: Conflicts[S], search: Search, settings: dict[str, Any], notes: Sequence[str]
+    conflicts: Conflicts[S],
+    search: Search,
+    settings: dict[str, Any],
+    findings: Sequence[Finding],
+    notes: Sequence[str],
 ) -> Floor[S]:
     """Solve and certify any conflicts. After Ctrl-C, the result holds the budgets that have a floor by then."""
-    points, threat, notes = conflicts.points, conflicts.threat, [*notes, *conflicts.notes]
+    points, threat, findings = conflicts.points, conflicts.threat, [*findings, *conflicts.findings]
     if points.weighted:
-        notes.append(WEIGHTED)
+        findings.append(found(Kind.WEIGHTED))
     if len(points.classes) > MAX_MATRIX_CLASSES:
-        notes.append(NO_MATRIX)
+        findings.append(found(Kind.NO_CLASS_PAIRS, classes=MAX_MATRIX_CLASSES))
     entries, interrupted = solve_budgets(conflicts, search, MAX_MATRIX_CLASSES)
     if not interrupted:
         try:
@@ -240,17 +242,24 @@ def _floor(
                 entries = with_subsamples(entries, conflicts, search, *draws)
         except KeyboardInterrupt:
             interrupted = True
-            notes.append("The subsamples were interrupted, and are left out.")
+            findings.append(found(Kind.NO_SUBSAMPLES))
+    first_conflict = conflicts.first_conflict()
     if threat is not None:
+        if first_conflict is None:
+            findings.append(found(Kind.NEVER_CONFLICT, points=len(points), fixed=threat.fixed))
         if len(entries) < len(threat.budgets):
-            notes.append(f"Interrupted after {len(entries)} of {len(threat.budgets)} budgets.")
+            findings.append(
+                found(Kind.INTERRUPTED, done=len(entries), total=len(threat.budgets), work="budgets")
+            )
         threat = threat.at(threat.budgets[: len(entries)])
         settings |= threat.describe()
+    for entry in entries:
+        findings += floor_findings(entry)
     return Floor(
         points=points,
         threat=threat,
         entries=tuple(entries),
-        first_conflict=conflicts.first_conflict(),
+        first_conflict=first_conflict,
         settings=settings | ({"interrupted": True} if interrupted else {}),
-        notes=tuple(notes),
+        **reported(findings, notes),
     )

@@ -151,4 +151,4 @@ class Floor(Sweep, Generic[S]):
         }
 
     def view(self) -> View:
-        return FloorView(self.entries, self.first_conflict, self.confidence).view()
+        return FloorView(self.entries, self.first_conflict, self.confidence, self.diagnostics).view()

@@ -14,7 +14,7 @@ from infobound.robustness.conflicts.graph import ConflictGraph
 from infobound.robustness.floor.entry import BudgetFloor, ClassPairs, Subsamples
 from infobound.robustness.solvers.hyperedges.rounds import tighten
 from infobound.robustness.solvers.pairs import one_against_one, solve_pairs, solve_together
-from infobound.robustness.solvers.solution import Search
+from infobound.robustness.solvers.solution import Search, Stop
 from infobound.runtime.progress import track
 
 
@@ -38,7 +38,7 @@ def solve_budgets(
                 jobs.clear()
             while jobs:  # These use every thread themselves, and answer Ctrl-C with their bound so far.
                 entries.append(solve(jobs.pop(0)))
-                if entries[-1].certificate.solution.stopped == "interrupted":
+                if entries[-1].certificate.solution.stopped == Stop.INTERRUPTED:
                     return entries, True
     except KeyboardInterrupt:
         if not entries:
@@ -72,7 +72,7 @@ def solve_graph(
         if graph.complete:
             solution = tighten(solution, graph, balls, points.probabilities, search)
         else:
-            solution = replace(solution, stopped="too many conflicts to hold for larger sets")
+            solution = replace(solution, stopped=Stop.TOO_MANY_TO_HOLD)
     matrices = _class_pairs(count, floors) if floors else None
     return BudgetFloor(graph.count, certify(solution, conflicts), matrices)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from infobound.errors import DataError
 from infobound.results import Result
+from infobound.robustness.findings import at_budget
 from infobound.robustness.threats.budgets import Number, exact_fraction, format_budget
 from infobound.robustness.threats.threat import Threat
 
@@ -55,7 +56,8 @@ class Sweep(Result):
             known = ", ".join(map(format_budget, self.budgets)) or "none"
             raise DataError(f"This floor has no budget {format_budget(wanted)}. Its budgets are: {known}.")
         threat, entry = self.threat.at(wanted), self.entries[self.budgets.index(wanted)]
-        return replace(self, threat=threat, entries=(entry,), settings={**self.settings, **threat.describe()})
+        settings, findings = {**self.settings, **threat.describe()}, at_budget(self.diagnostics, wanted)
+        return replace(self, threat=threat, entries=(entry,), settings=settings, diagnostics=findings)
 
     def _only_entry(self) -> Any:
         if len(self.entries) > 1:

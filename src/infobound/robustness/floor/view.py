@@ -1,21 +1,22 @@
 """How a floor reads: its sentence, limits, tables and charts."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from infobound.results import Limit
+from infobound.results.findings import Finding
 from infobound.results.rounding import rounded_down, rounded_up
 from infobound.results.views import Chart, Column, HeatMap, LineChart, NamedLimit, Series, Table, View
 from infobound.robustness.conflicts.base import FirstConflict
+from infobound.robustness.findings import Claim, Kind, at_budget, is_void
 from infobound.robustness.floor import bracket
 from infobound.robustness.floor.entry import BudgetFloor
-from infobound.robustness.floor.growth import growth_sentences
 from infobound.robustness.floor.hardest import PARTNERS, hardest_gallery, hardest_points
 from infobound.robustness.threats.budgets import format_budget
 from infobound.robustness.threats.features import in_words
+from infobound.robustness.wording import at, concluded
 
 HARDEST = 6
 LOSS = "Cross-entropy (nat)"
@@ -31,7 +32,11 @@ class FloorView:
     """A sweep shows one budget in detail: the `featured` one, nearest to half its highest floor."""
 
     def __init__(
-        self, entries: Sequence[BudgetFloor], first: FirstConflict | None, confidence: float
+        self,
+        entries: Sequence[BudgetFloor],
+        first: FirstConflict | None,
+        confidence: float,
+        findings: Sequence[Finding],
     ) -> None:
         self.entries, self.first_conflict, self.confidence = entries, first, confidence
         self.level = f"{100 * confidence:g}%"
@@ -39,9 +44,12 @@ class FloorView:
         half = entries[-1].cross_entropy / 2
         self.featured = min(telling, key=lambda entry: abs(entry.cross_entropy - half))
         self.points, self.threat = self.featured.certificate.sample, self.featured.certificate.threat
-        self.optimum, self.at = self.featured.certificate.solution.cross_entropy, _at(self.featured)
-        self.inexact = [entry for entry in (self.featured, *entries) if entry.guarantee != "exact"]
-        self.population = [entry.population_limits(confidence) for entry in entries if len(entries) > 1]
+        self.optimum, self.at = self.featured.certificate.solution.cross_entropy, at(self.featured.epsilon)
+        self.inexact = any(entry.guarantee != "exact" for entry in entries)
+        self.own = at_budget(findings, self.featured.epsilon)
+        self.findings = (*self.own, *findings)  # Of each kind, the conclusion quotes the first.
+        self.sound = () if is_void(Claim.POPULATION, findings) else entries  # Whose population limits hold.
+        self.population = [entry.population_limits(confidence) for entry in self.sound if len(entries) > 1]
 
     def view(self) -> View:
         return View(
@@ -60,20 +68,14 @@ class FloorView:
     def _sentences(self) -> Iterator[str]:
         points, featured, last = f"these {len(self.points):,} points", self.featured, self.entries[-1]
         attack = "Under the given conflicts" if self.threat is None else f"Under {self.threat.norm} attack"
-        yield from bracket.bracket_sentences(featured, self.confidence)
+        yield from concluded(self.own, Kind.ENDS_CROSS)
+        if self.sound:
+            yield from bracket.bracket_sentences(featured, self.confidence)
+            yield from concluded(self.own, Kind.CONSTANT_CEILING)
         attack = "On the sample" if featured.ceiling else attack
         fixed = in_words(self.threat.fixed) if self.threat is not None and self.threat.fixed else ""
-        if self.threat is not None and self.first_conflict is None:
-            yield (
-                f"No two differently labelled ones of {points} agree in {fixed or 'the fixed features'}, so the "
-                "floor is 0 at every budget and the bound is empty. Hold fewer features fixed, or leave a "
-                "column of text out with --x."
-            )
-        elif last.conflicts == 0:
-            yield (
-                f"No two of {points} conflict{_at(last)}, so the floor is 0 and the bound is empty: it does not "
-                "show that a robust classifier exists for the population."
-            )
+        if empty := concluded(at_budget(self.findings, last.epsilon), Kind.NEVER_CONFLICT, Kind.NO_CONFLICTS):
+            yield from empty
         else:
             yield (
                 f"{attack}{self.at}{self._features(fixed)}, no {featured.certificate.classifiers} can have a "
@@ -82,11 +84,14 @@ class FloorView:
                 f"{rounded_down(featured.error_rate)} on {points}."
             )
             if featured is not last:
-                yield f"The floor rises to {rounded_down(last.cross_entropy)} nat{_at(last)}."
+                yield f"The floor rises to {rounded_down(last.cross_entropy)} nat{at(last.epsilon)}."
             if self.entries[0].conflicts == 0:
                 yield "Where the floor is 0, the bound is empty."
             yield from self._tightness()
-            yield from growth_sentences(self.entries, featured)
+            if rising := concluded(self.findings, Kind.STILL_RISING):
+                yield from rising
+                if self.threat and self.threat.replace(fixed=()).is_plain and not featured.ceiling:
+                    yield "--ceiling bounds that from above."
         if self.first_conflict is not None:
             epsilon, (first, second) = self.first_conflict.epsilon, self.first_conflict.rows
             yield f"The first conflict is at epsilon {epsilon:.6g} (rows {first} and {second})."
@@ -100,19 +105,11 @@ class FloorView:
             gap = max(max(entry.certificate.gap, entry.certificate.error_gap) for entry in self.entries)
             within = f" to within {float(rounded_up(gap, 2, 0)):.1e}" if gap > 1e-9 else ""
             yield f"The floor is exact: a classifier attains it{within}."
-            return
-        loose = self.inexact[0]
-        place = _at(loose) if len(self.entries) > 1 else ""
-        reason = f"conflict sets of up to {loose.order} points were used"
-        if stopped := loose.certificate.solution.stopped:
-            reason = f"the search ended early ({stopped})"
-        yield f"The bound is proven, but the exact floor{place} may be higher: {reason}."
-        if capped := next((entry for entry in self.entries if entry.capped), None):
-            fix = " Raise --order." if self.threat is not None else ""
-            yield (
-                f"Sets of {capped.order} can never force more than ln {capped.order} = "
-                f"{math.log(capped.order):.4f} nat, and that limit is what binds{_at(capped)}.{fix}"
-            )
+        yield from concluded(self.findings, Kind.LOW_ORDER, Kind.ENDED_EARLY)
+        if capped := concluded(self.findings, Kind.CAPPED):
+            yield from capped
+            if self.threat is not None:
+                yield "Raise --order."
 
     def _limits(self) -> list[NamedLimit]:
         entry = self.featured
@@ -120,20 +117,23 @@ class FloorView:
         if entry.guarantee != "exact":
             covers += "; it is a proven lower bound, and the exact floor may be higher"
         population, robust_pi = entry.population_limits(self.confidence)
-        limits = {
+        limits: dict[str, Limit | None] = {
             "cross-entropy at least (nat)": Limit(entry.cross_entropy, entry.guarantee, covers),
             "error rate at least": Limit(entry.error_rate, entry.guarantee, covers),
-            "population cross-entropy at least (nat)": population,
-            "population error rate at least": entry.population_error(self.confidence),
-            "robust PI at most (bit)": robust_pi,
         }
+        if self.sound:
+            limits |= {
+                "population cross-entropy at least (nat)": population,
+                "population error rate at least": entry.population_error(self.confidence),
+                "robust PI at most (bit)": robust_pi,
+            }
         place = "" if entry.epsilon is None else f"epsilon {_budget(entry)}: "
         named = [
             NamedLimit(place + name, limit, "upper" if limit is robust_pi else "lower")
             for name, limit in limits.items()
             if limit
         ]
-        return [*named, *bracket.ceiling_limits(entry, place)]
+        return [*named, *bracket.ceiling_limits(entry, place)] if self.sound else named
 
     def _tables(self) -> Iterator[Table]:
         columns = {
@@ -151,7 +151,7 @@ class FloorView:
         yield Table(
             "Floor on these points", [EPSILON, *columns.values(), Column("Gap (nat)", 10, "upper")], rows
         )
-        yield from bracket.bracket_tables(self.entries, self.confidence)
+        yield from bracket.bracket_tables(self.sound, self.confidence)
         limits = zip(self.entries, self.population, strict=False)
         least = Column("Cross-entropy at least (nat)", 6, "lower")
         most = Column("Robust PI at most (bit)", 6, "upper")
@@ -224,17 +224,13 @@ class FloorView:
         series.append(Series(everything, budgets, values, style="line" if len(budgets) > 1 else "points"))
         if name == "cross_entropy" and (lowest := [loss.value for loss, _ in self.population if loss]):
             series.append(Series(f"population, {self.level} limit", budgets, lowest, style="dashed"))
-        series += bracket.ceiling_series(entries, name, self.level)
+        series += bracket.ceiling_series(self.sound, name, self.level)
         title = label if name == "collision_probability" else f"{label.removesuffix(' (nat)')} floor"
         return LineChart(title, f"Budget ({norm})", label, series)
 
 
 def _budget(entry: BudgetFloor) -> str:
     return "graph" if entry.epsilon is None else format_budget(entry.epsilon)
-
-
-def _at(entry: BudgetFloor) -> str:
-    return "" if entry.epsilon is None else f" at epsilon {_budget(entry)}"
 
 
 def _band(label: str, x: Sequence[float], draws: Any) -> Series:

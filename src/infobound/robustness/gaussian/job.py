@@ -8,13 +8,13 @@ import numpy as np
 
 from infobound.data.dataset import Dataset
 from infobound.errors import DataError
-from infobound.results.rounding import rounded_up
+from infobound.robustness.findings import Kind, found
 from infobound.robustness.gaussian.margin import SEPARATED, best_margin, losses_at_margin, robust_mean
 from infobound.robustness.gaussian.pair import GaussianPair, fit_pair
 from infobound.robustness.gaussian.result import TIGHT, GaussianBudget, GaussianFloor, LinearClassifier
 from infobound.robustness.selection import pick_points
-from infobound.robustness.threats.budgets import format_budget
 from infobound.robustness.threats.threat import Threat, require_threat
+from infobound.robustness.wording import reported
 from infobound.runtime.progress import track
 
 GRID_STEPS = 12
@@ -49,18 +49,14 @@ def gaussian_floor(
     if isinstance(source, GaussianPair):
         if classes is not None or per_class is not None or diagonal or shrinkage:
             raise DataError("--classes, --per-class, --diagonal and --shrinkage apply only to a fit to data.")
-        pair, notes = source, []
+        pair, findings = source, []
         settings: dict[str, Any] = {"parameters": _described(pair)}
     elif isinstance(source, Dataset):
         points = pick_points(source, threat, classes, per_class)[0]
         pair = fit_pair(points, diagonal, shrinkage)
         settings = {"data": source.describe(), "points": len(points), "per_class": per_class}
         settings |= {"scale": source.scale, "diagonal": diagonal, "shrinkage": shrinkage}
-        notes = [
-            *source.notes,
-            "Real classes are not Gaussian, so their floor may be far lower or higher than this. For a "
-            "proven floor of these points, use the floor command.",
-        ]
+        findings = [found(Kind.FITTED_GAUSSIANS)]
     else:
         raise DataError("Give a GaussianPair(mean, covariance), or a Dataset to fit one to.")
     saturation = float(threat.norm.size(pair.half_difference[None])[0])
@@ -68,12 +64,9 @@ def gaussian_floor(
     budgets = track(threat.budgets, "Solving", len(threat.budgets))
     entries = tuple(_solve(pair, threat.at(epsilon)) for epsilon in budgets)
     if pair.spread.rank < len(pair.mean):
-        notes.append(f"The covariance is singular: its rank is {pair.spread.rank:,} of {len(pair.mean):,}.")
-    notes += [
-        f"At epsilon {format_budget(entry.epsilon)} rounding leaves the floor open: the true one is at most "
-        f"{float(rounded_up(entry.gap, 2, 0)):.2g} above the figure shown."
-        for entry in entries
-        if entry.gap > TIGHT
+        findings.append(found(Kind.SINGULAR, rank=pair.spread.rank, features=len(pair.mean)))
+    findings += [
+        found(Kind.LEFT_OPEN, epsilon=entry.epsilon, gap=entry.gap) for entry in entries if entry.gap > TIGHT
     ]
     settings |= threat.describe() | {"classes": pair.classes, "probability": pair.probability}
     return GaussianFloor(
@@ -82,7 +75,7 @@ def gaussian_floor(
         entries=entries,
         saturation=saturation,
         settings=settings,
-        notes=tuple(notes),
+        **reported(findings, source.notes if isinstance(source, Dataset) else ()),
     )
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from infobound.robustness.conflicts.graph import ConflictGraph
 from infobound.robustness.solvers.flow.blocks import MAX_MASS, Balance, balance
-from infobound.robustness.solvers.solution import Constraints, Optimum, Solution
+from infobound.robustness.solvers.solution import Constraints, Optimum, Solution, Stop
 from infobound.robustness.threats.budgets import exact_fraction
 from infobound.runtime.parallel import ordered_map
 
@@ -58,7 +58,7 @@ def solve_pairs(
     flow = _balance(graph, masses, stop)
     while graph.find_missing is not None:
         if time.monotonic() > deadline:
-            return _unfinished(_solution(graph, flow, masses), "time limit")
+            return _unfinished(_solution(graph, flow, masses), Stop.TIME_LIMIT)
         try:
             # Equal ratios round to equal floats, so a tight edge never looks violated.
             missing = graph.find_missing(_left_share(flow.left), _left_share(flow.right))
@@ -68,7 +68,7 @@ def solve_pairs(
             del missing
             flow = _balance(graph, masses, stop)
         except KeyboardInterrupt:
-            return _unfinished(_solution(graph, flow, masses), "interrupted")
+            return _unfinished(_solution(graph, flow, masses), Stop.INTERRUPTED)
     return _solution(graph, flow, masses)
 
 
@@ -111,7 +111,7 @@ def _solution(graph: ConflictGraph, flow: Balance, masses: np.ndarray) -> Soluti
     return Solution(Optimum(q, Constraints(pairs, weights)), Optimum(correct, errors), exact=exact)
 
 
-def _unfinished(solution: Solution, reason: str) -> Solution:
+def _unfinished(solution: Solution, reason: Stop) -> Solution:
     """Capping q at a half satisfies the conflicts that were never seen."""
     cross_entropy, error_rate = (replace(one, q=np.minimum(one.q, 0.5)) for one in solution.optima)
     return Solution(cross_entropy, error_rate, stopped=reason)

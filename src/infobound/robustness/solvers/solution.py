@@ -17,8 +17,19 @@ program c = p / q wherever q < 1.
 import math
 import time
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 
 import numpy as np
+
+
+class Stop(StrEnum):
+    """Why a search ended early. Results and certificates store the values."""
+
+    TIME_LIMIT = "time limit"
+    INTERRUPTED = "interrupted"
+    NO_PROGRESS = "no progress"
+    TOO_MANY_TO_SEARCH = "too many conflicts to search them all"
+    TOO_MANY_TO_HOLD = "too many conflicts to hold for larger sets"
 
 
 @dataclass(frozen=True)
@@ -76,7 +87,7 @@ class Solution:
 
     order: the largest size of conflict set of which the q violate none.
     exact: whether they violate no set of any size, so that a classifier attains them.
-    stopped: why the search ended early ("time limit" or "interrupted"), if it did.
+    stopped: the `Stop` that ended the search early, if one did.
     """
 
     cross_entropy: Optimum

@@ -11,11 +11,13 @@ from infobound.data.dataset import Dataset
 from infobound.errors import DataError, import_extra
 from infobound.robustness.ceiling.held_out import HeldOut, held_out
 from infobound.robustness.certified.max_affine.pieces import piece_count
+from infobound.robustness.findings import Kind, found
 from infobound.robustness.points import Points
 from infobound.robustness.selection import pick_points
 from infobound.robustness.threats.threat import Threat
 from infobound.robustness.training.recipe import OPTIMIZERS, SETTINGS, Recipe, make_recipe
 from infobound.robustness.training.result import Training
+from infobound.robustness.wording import reported
 from infobound.runtime.output import PathLike, check_output
 
 HELD_OUT = (200, 1000)  # Between these, half as many points as are trained on.
@@ -112,19 +114,16 @@ def train(
     if output is not None and checkpoint is not None:
         storage.save_network(network, output, data.files)
         checkpoint.path.unlink(missing_ok=True)
-    notes = [*data.notes, *points.notes, *unseen.notes]
+    findings = [*points.findings, *unseen.findings]
     if unused := recipe.unused(settings):
-        notes.append(
-            f"'{recipe.architecture}' has a solver of its own, which has no use for: {', '.join(unused)}. "
-            "To train it against an attack instead, name an optimizer."
-        )
+        findings.append(found(Kind.UNUSED_SETTINGS, architecture=recipe.architecture, settings=unused))
     used = {"held_out": unseen.sources, **run.used, "output": None if output is None else str(output)}
     return Training(
         network=network,
         **outcome,
         constant_loss=points.entropy,
         settings={"data": described, **({} if test is None else {"test": test.describe()}), **record, **used},
-        notes=(*notes, *run.notes),
+        **reported([*findings, *run.findings], data.notes),
     )
 
 
@@ -148,4 +147,6 @@ def _held_out(data: Dataset, test: Dataset | None, points: Points, threat: Threa
         if test is not None:
             raise
         # Rows that the caller did not ask for must not stop the run.
-        return HeldOut(np.empty((0, 0)), np.empty(0), notes=(f"No points were held out. {error}",))
+        return HeldOut(
+            np.empty((0, 0)), np.empty(0), findings=(found(Kind.BAD_SPARE_ROWS, error=str(error)),)
+        )

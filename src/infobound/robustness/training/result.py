@@ -10,8 +10,10 @@ from infobound.results import Result
 from infobound.results.result import plain
 from infobound.results.rounding import rounded_up
 from infobound.results.views import Column, LineChart, Series, Table, View
+from infobound.robustness.findings import Kind
 from infobound.robustness.threats.budgets import format_budget
 from infobound.robustness.threats.threat import Threat
+from infobound.robustness.wording import concluded
 
 SUMMARY = ("loss", "held_out_loss", "constant_loss", "certified", "gain", "hopeless")
 
@@ -64,16 +66,8 @@ class Training(Result):
 
     def _sentences(self) -> Iterator[str]:
         constant, name = f"{self.constant_loss:.4f}", self.settings["architecture"]
-        if self.hopeless:
-            yield (
-                f"No linear model can beat a constant answer ({constant} nat) on these points: the attacker can "
-                "make the class means equal. Lower the budget, or use another architecture, such as max-affine."
-            )
-        if self.gain == 0:
-            yield (
-                f"Training found nothing better than a constant, so the model ignores its input and loses {constant} "
-                "nat. Run `floor --ceiling` to see whether any model can do better at this budget."
-            )
+        yield from concluded(self.diagnostics, Kind.HOPELESS)
+        yield from concluded(self.diagnostics, Kind.CONSTANT_MODEL)
         if self.gain < 1 and name is None:
             yield f"The model is `.network`, which scales your module's logits by {self.gain:.3g}."
         if self.gain == 0 or (self.hopeless and self.settings["optimizer"] == "l-bfgs"):
@@ -87,12 +81,9 @@ class Training(Result):
             "" if self.held_out_loss is None else f" and {figure(self.held_out_loss)} on held-out points"
         )
         yield f"{opening} {figure(self.loss)} nat on its training points{held_out}; a constant loses {constant}."
-        if self.loss > self.constant_loss + 1e-4:
-            yield "So it is worse than a constant. --rescale prevents that."
-        elif self.held_out_loss is None:
-            yield "No points were held out (--test), so this says nothing about new points."
-        elif self.held_out_loss > self.constant_loss:
-            yield "So on new points it is worse than a constant: it has overfitted. Give it more points."
+        yield from concluded(
+            self.diagnostics, Kind.WORSE_THAN_CONSTANT, Kind.NOTHING_HELD_OUT, Kind.OVERFITTED
+        )
         if not proven:
             yield "A stronger attack may find more, and the objective is no robust loss: audit the model."
 

@@ -1,5 +1,6 @@
 """One run: the points go to the device, a solver fits the weights, and the model is measured."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,9 +8,11 @@ import torch
 
 from infobound.data.dataset import Dataset
 from infobound.errors import DataError
+from infobound.results.findings import Finding
 from infobound.robustness.ceiling.held_out import HeldOut
 from infobound.robustness.certified.max_affine.linear import NO_GAIN, fit_linear
 from infobound.robustness.certified.max_affine.region import has_closed_form
+from infobound.robustness.findings import Kind, found
 from infobound.robustness.floor.job import finished_floor
 from infobound.robustness.networks.architectures import Network
 from infobound.robustness.networks.contexts import evaluating, on_device
@@ -27,7 +30,7 @@ FINAL_STEPS = 48
 
 
 class Run:
-    """`used` and `notes` gather what the result should say about how the run went.
+    """`used` and `findings` gather what the result should say about how the run went.
 
     moved: where a persistent attack left the points. hopeless: whether no linear model beats a constant, once known.
     """
@@ -38,7 +41,7 @@ class Run:
         self.network, self.data, self.points, self.unseen = network, data, points, unseen
         self.threat, self.recipe = threat, recipe
         self.used: dict[str, Any] = {"bfloat16": False}
-        self.notes: list[str] = []
+        self.findings: list[Finding] = []
         self.moved: torch.Tensor | None = None
         self.hopeless: bool | None = None
 
@@ -65,13 +68,28 @@ class Run:
             rescale = recipe.rescale and recipe.solver != "l-bfgs"
             loss = settle(network.eval(), examples, self.threat, self.moved, rescale)
             watch.measure(len(objective), FINAL_STEPS)
+        hopeless = self._is_hopeless(loss)
+        self.findings += self._verdicts(loss, watch.losses.get(len(objective)), hopeless)
         return {
             "objective": objective,
             "loss": loss,
             "held_out": watch.losses,
-            "hopeless": self._is_hopeless(loss),
+            "hopeless": hopeless,
             "certified": is_certified(network),
         }
+
+    def _verdicts(self, loss: float, held_out: float | None, hopeless: bool) -> Iterator[Finding]:
+        constant = self.points.entropy
+        if hopeless:
+            yield found(Kind.HOPELESS, constant=constant)
+        if self.network.gain == 0:
+            yield found(Kind.CONSTANT_MODEL, constant=constant)
+        elif loss > constant + NO_GAIN:
+            yield found(Kind.WORSE_THAN_CONSTANT)
+        elif held_out is None:
+            yield found(Kind.NOTHING_HELD_OUT)
+        elif held_out > constant + NO_GAIN:
+            yield found(Kind.OVERFITTED)
 
     def _placed(self, x: torch.Tensor, labels: np.ndarray, device: torch.device) -> Examples:
         codes = torch.tensor(labels, device=device).long()
@@ -81,14 +99,14 @@ class Run:
         solved = solve_linear(self.points, self.recipe, watch)
         self.hopeless = solved.hopeless
         if not solved.converged:
-            self.notes.append("L-BFGS reached its limit of steps, so a linear model may do a little better.")
+            self.findings.append(found(Kind.NOT_CONVERGED))
         return solved.objective
 
     def _fit(self, fit: Fit, checkpoint: Checkpoint | None, seed: int) -> np.ndarray:
         objective = fit.run(seed, checkpoint)
         self.moved, self.used["bfloat16"] = fit.moved, fit.mixed
         if fit.resumed_at:
-            self.notes.append(f"Resumed from the checkpoint at step {fit.resumed_at:,}.")
+            self.findings.append(found(Kind.RESUMED, step=fit.resumed_at))
         return objective
 
     def _is_hopeless(self, loss: float) -> bool:

@@ -20,7 +20,7 @@ from infobound.robustness.geometry.centres.intersections import Intersections
 from infobound.robustness.solvers.hyperedges.programs import SWEEPS, CrossEntropy, DualProgram, ErrorRate
 from infobound.robustness.solvers.hyperedges.separation import Check, Separator
 from infobound.robustness.solvers.pairs import solve_together
-from infobound.robustness.solvers.solution import Constraints, Optimum, Search, Solution
+from infobound.robustness.solvers.solution import Constraints, Optimum, Search, Solution, Stop
 from infobound.runtime.progress import track
 
 PASSING_GAP = 1e-2  # Enough for triples on the way to a higher order.
@@ -186,13 +186,13 @@ def tighten(
             return replace(solution, order=order, exact=True)
         exact = rounds.climb(separator, order, classes, tolerance)
         if not complete:
-            stopped = "too many conflicts to search them all"
+            stopped = Stop.TOO_MANY_TO_SEARCH
         elif max(one.gap(order) for one in rounds.both) > max(tolerance, CLOSED_GAP):
-            stopped = "no progress"
+            stopped = Stop.NO_PROGRESS
     except _OutOfTimeError:
-        stopped = "time limit"
+        stopped = Stop.TIME_LIMIT
     except KeyboardInterrupt:
-        stopped = "interrupted"
+        stopped = Stop.INTERRUPTED
     both = [copy.copy(one) for one in rounds.both]  # A thread may still be ending its step.
     reached = max((one.primal.order for one in both), default=2) if stopped else order
     if reached == 2:
