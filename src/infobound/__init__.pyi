@@ -1,4 +1,5 @@
 from .data.dataset import Dataset as Dataset
+from .data.layout import Layout as Layout
 from .data.loading.fetching import fetch as fetch
 from .data.loading.load import load as load
 from .data.quality.inspection import inspect as inspect

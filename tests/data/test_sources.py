@@ -262,7 +262,7 @@ def test_beside_embeddings_no_other_column_is_a_feature():
     for source in pd.DataFrame(rows), datasets.Dataset.from_dict(rows):
         data = ib.Dataset(source)
         assert data.x.read().tolist() == rows["embedding"] and not data.text
-        assert data.notes == ("These columns are not used as features: sentence, idx.",)
+        assert list(data.layout.left_out) == ["sentence", "idx"] and "sentence (beside" in data.notes[0]
 
 
 def test_normalised_and_augmented_images_get_a_note():
@@ -273,11 +273,15 @@ def test_normalised_and_augmented_images_get_a_note():
 @pytest.mark.parametrize(
     ("source", "y", "message"),
     [
-        (pd.DataFrame({"a": [1], "fine_label": [0], "coarse_label": [0]}), None, "could each be the labels"),
-        (pd.DataFrame({"a": [1]}), "b", "no column 'b'. Its columns are: a"),
-        (pd.DataFrame({"a": ["u"], "label": [0]}), None, "no numbers or images"),
+        (
+            pd.DataFrame({"a": [1], "fine_label": [0], "coarse_label": [0]}),
+            None,
+            "y=: fine_label, coarse_label",
+        ),
+        (pd.DataFrame({"a": [1]}), "b", "no labels 'b' in the DataFrame. It holds: a"),
+        (pd.DataFrame({"a": ["u"], "label": [0]}), None, "no columns of numbers or images"),
         (pd.DataFrame({"a": [[1], [1, 2]], "label": [0, 1]}), None, "differ in size"),
-        (pd.DataFrame({"a": [[1]], "b": [[2]], "label": [0]}), None, "could each be the inputs"),
+        (pd.DataFrame({"a": [[1]], "b": [[2]], "label": [0]}), None, "'a' .* and so does 'b'.* columns="),
         (pd.DataFrame({"img": [CELLS[0], None], "label": [0, 1]}), None, "no image in row 1"),
         (pd.DataFrame({"a": []}), None, "empty"),
         (torch_data.Subset([(torch.ones(2), 0), (torch.ones(3), 1)], [0, 1]), None, "differ in size"),

@@ -10,8 +10,9 @@ import numpy as np
 
 from infobound.checks import one_of, positive
 from infobound.data.labels import Target, clean_labels
+from infobound.data.layout import Layout
 from infobound.data.matrix import Matrix, as_matrix
-from infobound.data.sources import is_source, parts_of, unpack
+from infobound.data.sources import is_source
 from infobound.data.spool import take_rows
 from infobound.data.targets.ciphers.registry import key_sizes
 from infobound.data.targets.evaluation import evaluate_targets
@@ -35,14 +36,15 @@ class Dataset:
     """Rows of numbers with one label a row for each target. The numbers stay where they are until read.
 
     x: rows x samples, or rows x any image shape; an array, a memory map or an HDF5 dataset. Or a source
-        with its own labels: a DataFrame, a Hugging Face data set, or a torch Dataset or DataLoader.
+        with its own labels, which is read as by `load`: a DataFrame, a dictionary of arrays, a Hugging Face data
+        set, or a torch Dataset or DataLoader.
     y: one label a row, or rows x targets. For a source, also the name of a column.
     scale: budgets are in units of x / scale; 255 for 8-bit images, which a source's images imply.
     fields: metadata by name, each with one row a trace (a constant is broadcast).
     target: expressions over the fields, in place of `y`.
     test: the held-out part, when the source has its own split.
     columns: a name for each value of a row, by which a `Threat` can choose features. For a source, the
-        columns to use; by default its images or vectors, or else all but the labels.
+        columns to use; by default its images or vectors, or else all but labels, counters and clocks.
     text: a table's columns of text, by name. A floor holds them fixed.
     files, notes: where the data came from, and what results should say about it.
 
@@ -50,6 +52,7 @@ class Dataset:
     <Dataset of 2 x 2 float64; targets: y>
     """
 
+    layout: Layout | None = None  # How a source was read. Plain arrays need no reading.
     outlying = 0.0  # The share of the rows that a job has left out as outliers.
 
     def __init__(
@@ -67,12 +70,13 @@ class Dataset:
         notes: Sequence[str] = (),
     ) -> None:
         if is_source(x):
-            x, held_out = parts_of(x)
-            if held_out is not None and test is None and (y is None or isinstance(y, str)):
-                test = Dataset(held_out, y, scale=scale, columns=columns)
-            source = unpack(x, y, columns, needs_labels=target is None)
-            x, y, columns, notes = source.x, source.y, source.columns, (*notes, *source.notes)
-            scale, text = source.scale if scale is None else scale, {**source.text, **(text or {})}
+            from infobound.data.loading.load import load  # It builds on this class.
+
+            read = load(x, x=list(columns) or None, y=y, target=target, fields=fields, scale=scale)
+            test = read.test if test is None else require_dataset(test)
+            read = read.replace(text={**read.text, **(text or {})})
+            vars(self).update(vars(read), test=test, files=(*files, *read.files), notes=(*notes, *read.notes))
+            return
         self.x: Matrix = as_matrix(x)
         if 0 in self.x.shape:
             raise DataError(f"The data is empty: it has {len(self.x)} rows of {self.x.shape[1]} values.")
@@ -83,15 +87,17 @@ class Dataset:
         if len(columns) not in (0, self.x.shape[1]):
             raise DataError(f"A row has {self.x.shape[1]:,} values, but {len(columns):,} columns are named.")
         self.scale, self.columns = scale, tuple(map(str, columns))
-        self.text = {name: _text_column(name, cells, len(self.x)) for name, cells in (text or {}).items()}
+        self.text: dict[str, np.ndarray] = {
+            name: _text_column(name, cells, len(self.x)) for name, cells in (text or {}).items()
+        }
         tables = tables_used(target)
         self.fields = {
             name: _per_row(name, _as_table(values) if name in tables else values, len(self.x))
             for name, values in (fields or {}).items()
         }
-        self.test = None if test is None else require_dataset(test)
-        self.files = tuple(files)
-        self.notes = tuple(notes)
+        self.test: Dataset | None = None if test is None else require_dataset(test)
+        self.files: tuple[str, ...] = tuple(files)
+        self.notes: tuple[str, ...] = tuple(notes)
         self.targets = _label_columns(y, len(self.x)) if target is None else self.evaluate(target)
 
     def __len__(self) -> int:

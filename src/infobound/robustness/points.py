@@ -78,6 +78,7 @@ class Points(Sample):
     groups: a number that points share when they agree in all of those, or None if nothing is fixed.
         Within a class, points are then sorted by it first.
     budgets: one for each feature, or none if all that can change have the same.
+    columns: the features' names, where the data is a table.
     """
 
     x: np.ndarray
@@ -91,6 +92,7 @@ class Points(Sample):
     groups: np.ndarray | None = None
     budgets: tuple[Fraction, ...] = ()
     findings: tuple[Finding, ...] = ()
+    columns: tuple[str, ...] = ()
 
     @property
     def item_shape(self) -> tuple[int, ...]:

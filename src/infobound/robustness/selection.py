@@ -78,6 +78,7 @@ def pick_under_any_threat(
         source=source,
         grid=grid or 1,
         findings=(found(Kind.ON_A_GRID, grid=grid), *boxed) if grid and grid > 1 else boxed,
+        columns=data.columns,
     )
     return (_by_feature(points, data, threat) if threat.fixed or threat.feature_budgets else points), threat
 

@@ -98,7 +98,7 @@ def test_as_people_save_it(load, name):
         (EUROPEAN.replace("0,1;", "0.1;"), "Line 3 of t.csv holds '0.1'"),
         ("a;label\n1.234;0\n12;1\n", "1.234, which may have"),
         ("a\tlabel\n1,234\t0\n12\t1\n", "1,234, which may have"),
-        ("a,b,label\n1,5 mV,0\n2,6 mV,1\n", "'5 mV', which are not plain numbers"),
+        ("a,b,label\n1,5 mV,0\n2,6 mV,1\n", "'5 mV', and not plain numbers"),
         ("a,label,Label\n1,0,0\n2,1,1\n", "two columns"),
         ("a,label\n1,0.5\n2,1\n", "whole numbers"),
         (CLEAN.encode("utf-16"), "UTF-8"),
@@ -114,7 +114,7 @@ def test_faults_are_named(load, text, message):
 def test_skipped_lines_and_columns_are_noted(load):
     assert load(CLEAN).notes == ()
     assert "skipped: 1, 2." in load(SAVED["title rows"]).notes[0]
-    assert "ID, when" in load(SAVED["id and date columns"]).notes[0]
+    assert "ID (a row number); when (a counter or a clock)" in load(SAVED["id and date columns"]).notes[0]
 
 
 def test_labels_in_another_encoding_stay_apart(load):

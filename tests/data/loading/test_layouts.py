@@ -116,7 +116,7 @@ def test_what_is_left_out_is_named(lab, path, note):
         ("raw_int16.bin", {"dtype": "float", "width": 40}, "no type of sample"),
         ("part.h5", {"dtype": "int16", "width": 4}, "its own type"),
         ("blob.trs", {"fields": {"key": "data[40:56]"}}, "0:48"),
-        ("blob.trs", {"fields": {"key": "blob[0:16]"}}, "the fields are: data"),
+        ("blob.trs", {"fields": {"key": "blob[0:16]"}}, "The fields are: data"),
         ("one_lost.cwp", {"target": "ciphertext[0]"}, "not recorded"),
     ],
 )
@@ -429,4 +429,4 @@ def test_a_file_without_a_place_in_its_series_is_refused(here, suffix, odd):
 def test_an_array_like_the_traces_is_named_if_it_is_not_read(here, stems, rows, read):
     save_each([f"{stem}.npy" for stem in stems], rows)
     check(data := ib.load("each"), read)
-    assert data.notes[-1].endswith(f"look like more: {stems[-1]}.")
+    assert f"not used as values: {stems[-1]} (" in data.notes[-1]

@@ -65,7 +65,7 @@ def test_negative_float_and_text_labels(capture, labels):
         ({"paths": "nothing.npy"}, "no file or folder nothing.npy"),
         ({"paths": ["set.npz", "./set.npz"]}, "named twice"),
         ({"paths": ["traces.npy", "labels.npy"]}, "after --y"),
-        ({"x": "waves"}, r"no array 'waves'. It holds: traces \(60 x 40\)"),
+        ({"x": "waves"}, r"no array 'waves' in set.npz. It holds: traces \(60 x 40\)"),
         ({"y": "kind"}, "no labels 'kind'"),
         ({"y": np.full(60, 0.5)}, "0.5 at row 0"),
         ({"y": np.zeros(59)}, "59 rows"),

@@ -1,5 +1,6 @@
 """Which columns of a table become the values and the labels, and when the user is asked."""
 
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import infobound as ib
-from infobound.data.loading.tables.counters import counters
+from infobound.data.loading.inference.counters import counters, log_chance
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -37,6 +38,11 @@ def load(frame, **options):
         ("q", 1.7e12 + TICKS),
         ("q", np.arange(200)),
         ("q", np.arange(700, 500, -1)),
+        ("q", np.delete(np.arange(203), [7, 50, 90])),
+        ("q", 1_700_000_000 * 10**9 + 10**6 * TICKS),
+        ("q", pd.date_range("2024-01-01", periods=200, freq="h")),
+        ("q", pd.date_range("2024-01-01", periods=200).strftime("%d %b %Y")),
+        ("q", pd.date_range("2024-01-01", periods=200).strftime("%B %d, %Y")),
         ("timestamp", np.arange(200) // 70),
         ("Elapsed time", TICKS / 7),
     ],
@@ -45,19 +51,20 @@ def test_counters_and_clocks_are_no_values(name, column):
     frame = table(**{name: column})
     frame.to_parquet("t.parquet")
     frame[:5].to_csv("short.csv", index=False)
-    for data in (load(frame), ib.load("t.parquet")):
+    for data in (load(frame), ib.load("t.parquet"), ib.Dataset(frame)):
         assert np.array_equal(data.x, X)
-        assert f"{name}: a counter or a clock" in data.notes[0]
+        assert f"{name} (a counter or a clock)" in data.notes[0]
     assert np.array_equal(load(frame, test="short.csv").test.x, X[:5])
-    assert load(frame, x=f"{name}:c").x.shape == (200, 4)
+    chosen = load(frame, x=f"{name}:c")
+    assert {*chosen.columns, *chosen.text} == {name, "a", "b", "c"}
 
 
-def test_a_timestamp_and_an_index_saved_twice_show_no_leak():
+def test_a_timestamp_and_an_index_saved_twice_are_no_values():
     table(timestamp=1_700_000_000 + np.arange(200), **{"Unnamed: 0": np.arange(200)}).to_csv("t.csv")
     data = ib.load("t.csv")
     assert (data.describe()["values"], data.describe()["labels"]) == ("a, b, c", ["label"])
-    result = ib.information_bounds(data, "pooled", independent=True)
-    assert result.lower.value == 0 and "values: a, b, c; labels: label" in repr(result)
+    assert np.array_equal(data.x, X)
+    assert "values: a, b, c; labels: label" in repr(ib.inspect("t.csv"))
 
 
 @pytest.mark.parametrize(
@@ -75,6 +82,23 @@ def test_a_timestamp_and_an_index_saved_twice_show_no_leak():
 def test_what_may_be_a_counter_or_a_feature_is_asked_about(column):
     with pytest.raises(ib.DataError, match=r"The column 'q' .* --x"):
         load(table(q=column))
+    with pytest.raises(ib.DataError, match=r"The column 'q' of the DataFrame .* columns="):
+        ib.Dataset(table(q=column))
+    assert ib.Dataset(table(q=column), columns=["q", "a"]).columns == ("q", "a")
+
+
+@pytest.mark.parametrize("counts", [[1] * 7, [3, 2, 1, 1], [4, 3]])
+def test_the_chance_of_an_order_is_bounded(counts):
+    steps = np.diff(list(itertools.permutations(np.repeat(np.arange(len(counts)), counts))))
+    turns = np.minimum((steps > 0).sum(axis=1), (steps < 0).sum(axis=1))
+    bounds = [np.exp(log_chance(np.array(counts), most)) for most in range(3)]
+    assert bounds[0] == pytest.approx(np.mean(turns == 0))
+    assert bounds[1] == pytest.approx(2**7 * bounds[0])
+    assert all(np.mean(turns <= most) <= bounds[most] for most in (1, 2))
+
+
+def test_a_sparse_column_that_happens_to_rise_is_a_value():
+    assert load(table(q=np.r_[np.zeros(197), 3, 40, 200])).columns[0] == "q"
 
 
 @given(
@@ -82,7 +106,7 @@ def test_what_may_be_a_counter_or_a_feature_is_asked_about(column):
 )
 def test_measured_columns_are_never_taken_for_counters(seed, rows, levels, offset):
     values = np.random.default_rng(seed).integers(0, levels, (rows, 20)) + offset
-    assert counters(values, list(map(str, range(20))), "") == []
+    assert counters(values, list(map(str, range(20)))) == {}
 
 
 def test_a_feature_named_y():
@@ -90,7 +114,7 @@ def test_a_feature_named_y():
     for options in ({}, {"y": "label"}):
         data = load(table(y=y), **options)
         assert np.array_equal(data.x[:, 0], y)
-        assert ib.loss_floor(data, ib.Threat("l2", 1)).cross_entropy == 0
+        assert np.array_equal(data.y, LABELS)
     assert load(table(y=y).drop(columns="label"), y=LABELS).x.shape == (200, 4)
     assert load(table(x=SMALL[0], y=SMALL[1])).columns == ("x", "y", "a", "b", "c")
 
@@ -120,6 +144,7 @@ def test_two_plausible_label_columns_are_asked_about(columns, options, message):
 def test_other_labels_are_no_values_and_text_is_kept():
     job = np.array(["farm", "", "clerk"])[SMALL[0] % 3]
     data = load(table(coarse_label=LABELS, job=job, by="lab", day=[f"2024-01-0{n + 1}" for n in LABELS]))
+    assert list(data.text) == ["job", "by"]
     assert (data.columns, data.text["job"].tolist()) == (("a", "b", "c"), job.tolist())
     assert "coarse_label" in data.notes[0]
     Path("u.csv").write_text(Path("t.csv").read_text())

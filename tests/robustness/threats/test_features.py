@@ -29,7 +29,7 @@ def test_text_is_held_fixed_and_the_conclusion_says_so():
     assert floor.conflicts == 1 and conflicts(NUMBERS, "linf", 500) == 2
     assert "with job fixed, no classifier" in floor.conclusion and floor.settings["fixed"] == ["job"]
     assert floor.classifier.predict(TABLE)[2:].tolist() == [0, 1]
-    with pytest.raises(ib.DataError, match="lack the column 'job'"):
+    with pytest.raises(ib.DataError, match="no columns 'job'"):
         floor.classifier.predict(NUMBERS)
 
 

@@ -10,7 +10,20 @@ import infobound as ib
 
 Command = Callable[..., Any]
 
-DATA_OPTIONS = ("paths", "x", "y", "target", "fields", "rows", "split", "scale", "dtype", "width")
+DATA_OPTIONS = (
+    "paths",
+    "x",
+    "y",
+    "target",
+    "fields",
+    "rows",
+    "split",
+    "axis",
+    "row_order",
+    "scale",
+    "dtype",
+    "width",
+)
 TEST_OPTIONS = ("test", "test_rows", "test_fields")
 
 
@@ -49,11 +62,21 @@ def data_options(*, required: bool = True, test: bool = False) -> Callable[[Comm
         _field_option(
             "--field",
             "fields",
-            "Metadata from a file, hex, or a slice such as data[0:16]. Repeatable.",
+            "Metadata from a file, hex, an array or column, or a slice such as data[0:16]. Repeatable.",
         ),
         click.option("--rows", metavar="A:B", help="Use the rows from A to B - 1."),
         click.option(
             "--split", type=click.Choice(["train", "test"]), help="Use this part of the data alone."
+        ),
+        click.option(
+            "--axis",
+            type=click.Choice(["rows", "columns", "files"]),
+            help="Which of these are the traces or points.",
+        ),
+        click.option(
+            "--row-order",
+            type=click.Choice(["numbers", "names", "given"]),
+            help="The order of several files or arrays.  [default: numbers]",
         ),
         click.option("--scale", type=float, help="Budgets are in units of x / SCALE.  [IDX, CIFAR-10: 255]"),
         click.option(

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from infobound.data.matrix import Stored
+from infobound.data.pictures import Pictures
 from infobound.data.spool import Spool
 from infobound.errors import DataError, InfoboundError, cause_and_remedy
 from infobound.runtime import mappings
@@ -48,28 +49,34 @@ class Array:
     costly: bool = False
 
     @classmethod
-    def of(cls, values: np.ndarray) -> "Array":
-        return cls(values.shape, values.dtype, partial(np.asarray, values), in_memory=True)
+    def of(cls, values: np.ndarray | Pictures) -> "Array":
+        return cls(values.shape, values.dtype, partial(_itself, values), in_memory=True)
 
     def read(self) -> np.ndarray:
         """All values. A mapped array stays mapped."""
         return np.asarray(self.open()[...])
 
-    def stored(self, name: str) -> Stored | np.ndarray:
-        """A `Matrix`'s source. Values in memory stay an array, so a worker is sent only its rows."""
-        return self.read() if self.in_memory else Stored(self.open, name)
+    def stored(self, name: str) -> Stored | Pictures | np.ndarray:
+        """A `Matrix`'s source. Values in memory stay there, so a worker is sent only its rows."""
+        if not self.in_memory:
+            return Stored(self.open, name)
+        return values if isinstance(values := self.open(), Pictures) else np.asarray(values[...])
+
+
+def _itself(values: Any) -> Any:
+    return values
 
 
 @dataclass(frozen=True)
 class Contents:
-    """A file's arrays by name, with "/" between the names of groups.
+    """A source's arrays by name, with "/" between the names of groups.
 
     holds: "traces" or "images" when the format says so, "columns" for a table.
-    files: every file that is read.
+    files: every file that is read; none for an object in memory.
     side_by_side: for a table, gives some of its columns of numbers as one array.
-    pictures: a table's columns that hold images.
-    cells: a table's columns of text that have empty cells, as they are written.
+    cells: a table's columns of text as they are written, where their `arrays` refuse an empty cell.
     unread: the arrays that cannot be read, each with words that follow its name and say why.
+    axis, order: as in a `Layout`, where the arrays were already turned, or made of several files or arrays.
     """
 
     format: str
@@ -78,9 +85,23 @@ class Contents:
     holds: str | None = None
     notes: Sequence[str] = ()
     side_by_side: Callable[[Sequence[str]], Array] | None = None
-    pictures: Sequence[str] = ()
-    cells: Mapping[str, np.ndarray] = field(default_factory=dict)
+    cells: Mapping[str, Array] = field(default_factory=dict)
     unread: Mapping[str, str] = field(default_factory=dict)
+    axis: str = "rows"
+    order: str | None = None
+
+    @property
+    def source(self) -> str:
+        """What a message calls it."""
+        return str(self.files[0]) if self.files else f"the {self.format}"
+
+    @property
+    def x_option(self) -> str:
+        return "--x" if self.files else "columns= (x= in load)"
+
+    @property
+    def y_option(self) -> str:
+        return "--y" if self.files else "y="
 
 
 @contextmanager

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from infobound.data.formats.contents import Array, Contents
+from infobound.data.formats.names import TEST_PARTS
 from infobound.data.pictures import SUFFIXES, Pictures
 from infobound.errors import DataError
 
 TRAINING = ("train", "training")
-TESTING = ("test", "testing", "val", "valid", "validation")  # The first that has classes is the test part.
 _DIGITS = re.compile(r"(\d+)")
 
 
@@ -71,9 +71,9 @@ def read(folder: Path) -> Contents | None:
     place = folder.absolute()
     folders = {name.lower(): name for name in _folders(place)}
     # A class may be called "train" too, but then it holds images and no folders.
-    parts = {name: _classes(place / folders[name]) for name in (*TRAINING, *TESTING) if name in folders}
+    parts = {name: _classes(place / folders[name]) for name in (*TRAINING, *TEST_PARTS) if name in folders}
     train, test = (
-        next((name for name in kind if len(parts.get(name, ())) > 1), None) for kind in (TRAINING, TESTING)
+        next((name for name in kind if len(parts.get(name, ())) > 1), None) for kind in (TRAINING, TEST_PARTS)
     )
     if train or test:
         used = {f"{part}/": name for part, name in (("train", train), ("test", test)) if name}
@@ -88,7 +88,7 @@ def read(folder: Path) -> Contents | None:
         return Contents("Image folder", arrays, [folder], "images", notes)
     classes = _classes(place)
     loose = [name for name in _in_order(os.listdir(place)) if name.lower().endswith(SUFFIXES)]  # noqa: PTH208
-    if (len(classes) > 1 and {name.lower() for name in classes} <= {*TRAINING, *TESTING}) or (
+    if (len(classes) > 1 and {name.lower() for name in classes} <= {*TRAINING, *TEST_PARTS}) or (
         loose and not classes
     ):
         raise DataError(

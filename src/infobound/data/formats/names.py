@@ -24,7 +24,14 @@ _SPELLINGS = {
 COMMON = {spelling: name for name, others in _SPELLINGS.items() for spelling in (name, *others.split())}
 # In a table, "input_1" and "output" are more often features and labels.
 BLOCK_COLUMNS = {spelling: name for spelling, name in COMMON.items() if spelling not in ("input", "output")}
+# A usual name among other words, as in "run7_textin".
+ROLE = re.compile(
+    rf"(?<![a-z])(?:{'|'.join(sorted({*VALUES, *LABELS, *COMMON}, key=len, reverse=True))})(?![a-z])",
+    re.IGNORECASE,
+)
 
+# Of folders and of Hugging Face's parts. The first that is there is the test part.
+TEST_PARTS = ("test", "testing", "val", "valid", "validation")
 _PARTS = {"train": "train|training|profiling|profile", "test": "test|testing|attack|attacking"}
 _PART = {
     part: re.compile(rf"(?<![^/_ .-])(?:{words})(?:_traces(?=/))?(?![^/_ .-])", re.IGNORECASE)

@@ -27,9 +27,9 @@ def _contents(kind: str, arrays: Mapping[str, Array], path: Path) -> Contents:
     return Contents(kind, arrays, [path], "images" if pixels else None)
 
 
-def _as_array(tensor: Any) -> np.ndarray:
+def as_array(tensor: Any) -> np.ndarray:
     """NumPy lacks the short floats, which float32 holds exactly."""
-    tensor = tensor.detach().to_dense()
+    tensor = tensor.detach().cpu().to_dense()
     return (tensor.float() if tensor.is_floating_point() and tensor.itemsize < 4 else tensor).numpy()
 
 
@@ -41,7 +41,7 @@ def _safe_tensor(path: Path, name: str, native: bool) -> np.ndarray:
         reading(path, "safetensors", safetensors.SafetensorError),
         safetensors.safe_open(path, "np" if native else "pt") as file,
     ):
-        return file.get_tensor(name) if native else _as_array(file.get_tensor(name))
+        return file.get_tensor(name) if native else as_array(file.get_tensor(name))
 
 
 def read_safetensors(path: Path) -> Contents:
@@ -77,7 +77,7 @@ def _refuse_program(path: Path) -> None:
 
 def _named(value: Any, name: str, depth: int) -> Iterator[tuple[str, np.ndarray]]:
     if hasattr(value, "detach"):
-        yield name or "x", _as_array(value)
+        yield name or "x", as_array(value)
     elif depth < MAX_DEPTH and isinstance(value, Mapping):
         for key, inner in value.items():
             yield from _named(inner, f"{name}/{key}".lstrip("/"), depth + 1)
@@ -90,7 +90,7 @@ def _named(value: Any, name: str, depth: int) -> Iterator[tuple[str, np.ndarray]
             all(hasattr(row, "detach") for row in value)
             and len({row.shape for row in value}) == 1 < len(value) - 1
         ):
-            yield name or "x", np.stack(list(map(_as_array, value)))
+            yield name or "x", np.stack(list(map(as_array, value)))
         else:
             keys = ("x", "y") if len(value) == 2 else range(len(value))
             yield from _named(dict(zip(keys, value, strict=True)), name, depth + 1)

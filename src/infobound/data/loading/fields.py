@@ -3,7 +3,7 @@
 import itertools
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,14 @@ import numpy as np
 from infobound.data.formats import names
 from infobound.data.formats.contents import reading
 from infobound.data.formats.detection import TEXTS, read_contents
-from infobound.data.loading.tables.columns import field_from_table
+from infobound.data.loading.inference.columns import field_from_table
 from infobound.data.ranges import parse_indices
 from infobound.data.targets.ciphers.registry import key_sizes
 from infobound.errors import DataError
 
 MIN_HEX_BYTES = 4
 _SLICE = re.compile(r"\s*(\w+)\s*\[([-\d:\s]+)\]\s*")
+_NAME = re.compile(r"(?![0-9a-fA-F]+$)[^\W\d]\w*")  # One that could not be mistyped hex.
 _HEX_DECORATION = re.compile(r"0[xX]|[\s:,]")
 _HEX_BYTES = re.compile(r"(?:0[xX])?(?:[0-9a-fA-F]{2})+")
 
@@ -35,7 +36,7 @@ def parse_hex(text: str) -> bytes | None:
 
 def tidy(name: str, values: np.ndarray) -> np.ndarray:
     """Text as str, and the blocks of a cipher as bytes, whether they are saved as hex text or as int8."""
-    is_block = name in names.COMMON or "key" in name.lower()
+    is_block = name.lower() in names.COMMON or "key" in name.lower()
     if values.dtype == np.int8 and is_block:
         return values.view(np.uint8)
     if values.dtype.kind == "V":
@@ -59,11 +60,24 @@ def _are_equal_rows(entries: list[Any]) -> bool:
     return all(isinstance(entry, np.ndarray) and entry.shape == entries[0].shape for entry in entries)
 
 
-def per_row_or_constant(name: str, values: np.ndarray, rows: int) -> np.ndarray:
-    """A field with a row axis. A constant gets one row; a vector of key size is a constant unless it fits."""
-    is_block = values.ndim == 1 and len(values) in key_sizes() and name.lower() not in names.LABELS
+def _by_rows(name: str, values: np.ndarray, rows: int) -> np.ndarray:
+    """A field with its rows first. A constant gets one row; a vector of key size is a constant unless it fits."""
+    may_be_block = name.lower() not in names.LABELS
+    if values.ndim == 2 and values.shape[1] == rows != len(values):
+        return values if len(values) == 1 and may_be_block and rows in key_sizes() else values.T
+    is_block = values.ndim == 1 and len(values) in key_sizes() and may_be_block
     is_key = values.ndim == 1 and "key" in name.lower() and len(values) <= max(key_sizes())
     return values[None] if values.ndim == 0 or is_key or (is_block and len(values) != rows) else values
+
+
+def all_by_rows(
+    fields: Mapping[str, np.ndarray], rows: int, lookups: Collection[str]
+) -> dict[str, np.ndarray]:
+    """A table that a target calls is one row, however many entries it has."""
+    return {
+        name: values.reshape(1, -1) if name in lookups else _by_rows(name, values, rows)
+        for name, values in fields.items()
+    }
 
 
 def _hex_rows(name: str, path: Path) -> np.ndarray | None:
@@ -110,9 +124,17 @@ def field_from_file(name: str, path: Path) -> tuple[np.ndarray, list[Path]]:
 
 
 def slice_of(source: Any) -> tuple[str, str] | None:
-    """The field and the range that a text such as "data[32:48]" names."""
-    match = isinstance(source, str) and not os.path.exists(source) and _SLICE.fullmatch(source)  # noqa: PTH110
+    """The field and the range that a text such as "data[32:48]" names. A bare name stands for all of it."""
+    if not isinstance(source, str) or os.path.exists(source):  # noqa: PTH110
+        return None
+    match = _SLICE.fullmatch(f"{source}[:]" if _NAME.fullmatch(source) else source)
     return (match[1], match[2]) if match else None
+
+
+def origin_of(source: Any) -> str | None:
+    """The file or slice that a field is given as. None for values, which may be a key that no result holds."""
+    is_named = isinstance(source, str | os.PathLike) and (slice_of(source) or os.path.exists(source))  # noqa: PTH110
+    return os.fspath(source) if is_named else None
 
 
 def sliced_field(name: str, text: str, fields: Mapping[str, np.ndarray]) -> np.ndarray:
@@ -121,7 +143,10 @@ def sliced_field(name: str, text: str, fields: Mapping[str, np.ndarray]) -> np.n
         (field for field in (whole, *fields) if field in fields and field.lower() == whole.lower()), None
     )
     if held is None:
-        raise DataError(f"The field '{name}' is '{text}', but the fields are: {', '.join(fields) or 'none'}.")
+        raise DataError(
+            f"The field '{name}' is '{text}', but no file, array or column is called so. "
+            f"The fields are: {', '.join(fields) or 'none'}."
+        )
     values = fields[held].reshape(len(fields[held]), -1)
     places = parse_indices(part, values.shape[1])
     is_run = (np.diff(places) == 1).all()

@@ -7,7 +7,7 @@ import numpy as np
 
 from infobound.data.dataset import is_constant
 from infobound.data.formats.views import joined
-from infobound.data.loading.request import Capture
+from infobound.data.loading.capture import Capture
 from infobound.errors import DataError
 
 
@@ -50,6 +50,7 @@ def join(captures: Sequence[Capture]) -> Capture:
         )
     return replace(
         first,
+        layout=replace(first.layout, fields={name: first.layout.fields[name] for name in fields}),
         x=joined([capture.x for capture in captures]),
         fields=fields,
         text={name: np.concatenate([capture.text[name] for capture in captures]) for name in first.text},

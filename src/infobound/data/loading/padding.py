@@ -7,7 +7,7 @@ import numpy as np
 
 from infobound.data.dataset import is_constant
 from infobound.data.formats.views import first_rows
-from infobound.data.loading.request import Capture
+from infobound.data.loading.capture import Capture
 from infobound.data.matrix import CHUNK_BYTES, Matrix
 from infobound.errors import DataError
 
@@ -34,7 +34,7 @@ def cut_to_metadata(capture: Capture) -> Capture:
     lengths = {name: len(values) for name, values in capture.fields.items() if len(values) != 1}
     shortest = min(lengths.values(), default=rows)
     if 0 < shortest < rows and 0 not in capture.x.shape and capture.holds != "images":
-        tail = Matrix(capture.x.stored(str(capture.files[0]))).take(slice(shortest, rows))
+        tail = Matrix(capture.x.stored(capture.source)).take(slice(shortest, rows))
         if _zero_rows_at(tail, end=True) == len(tail) and max(lengths.values()) <= rows:
             note = f"Rows {shortest}:{rows} are all zero and have no metadata: this padding is left out."
             fields = {name: values[:shortest] for name, values in capture.fields.items()}
@@ -44,7 +44,7 @@ def cut_to_metadata(capture: Capture) -> Capture:
     for name, length in lengths.items():
         if length != rows:
             raise DataError(
-                f"'{name}' has {length:,} rows, but the data in {capture.files[0]} has {rows:,}. "
+                f"'{name}' has {length:,} rows, but the data in {capture.source} has {rows:,}. "
                 "Each trace needs one row, and a constant one row in all."
             )
     return capture

@@ -1,7 +1,6 @@
 """One part of the data, for training or for testing, from which datasets are cut."""
 
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,14 +10,17 @@ import numpy as np
 from infobound.data.dataset import Dataset
 from infobound.data.formats import names
 from infobound.data.formats.contents import Contents
+from infobound.data.formats.memory import reader as memory
 from infobound.data.labels import Target, check_spellings, clean_labels
-from infobound.data.loading.capture import choose
-from infobound.data.loading.fields import given_fields, per_row_or_constant, slice_of, sliced_field
+from infobound.data.layout import Layout, shortened
+from infobound.data.loading.capture import Capture, read_capture
+from infobound.data.loading.fields import all_by_rows, given_fields, origin_of, slice_of, sliced_field
+from infobound.data.loading.inference.labels import label_field
 from infobound.data.loading.joining import join
 from infobound.data.loading.padding import cut_to_metadata, padding_rows
-from infobound.data.loading.request import Capture, Request
+from infobound.data.loading.request import Request
+from infobound.data.loading.series.merging import merged
 from infobound.data.loading.series.opening import read_all
-from infobound.data.loading.tables.columns import shortened
 from infobound.data.matrix import Matrix
 from infobound.data.ranges import format_indices, parse_rows
 from infobound.data.targets.ciphers.registry import key_sizes
@@ -30,81 +32,92 @@ Rows = str | slice | range
 
 @dataclass(frozen=True)
 class PartSpec:
-    """How to open one part. Only a test part has `inherited` fields, which count where it has none itself."""
+    """How to open one part.
 
-    paths: tuple[Path, ...]
+    sources: paths, or one object in memory.
+    inherited: only a test part has these fields, which count where it has none itself.
+    """
+
+    sources: tuple[Any, ...]
     request: Request
     targets: tuple[str, ...]
     fields: Mapping[str, Any]
     scale: float | None
     inherited: Mapping[str, Any] | None = None
 
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        return tuple(source for source in self.sources if isinstance(source, Path))
 
-def outside_fields(spec: PartSpec) -> tuple[dict[str, np.ndarray], list[Path], Request]:
-    """The fields that the user gave, their files, and the request with the number of their rows."""
+
+def open_sources(spec: PartSpec) -> tuple[list[Contents], Request, list[Path]]:
+    """What the sources hold, the request with the fields from outside, and the files of those."""
     given, files = given_fields(
         {name: source for name, source in spec.fields.items() if not slice_of(source)}
     )
-    given |= {name: given[name].reshape(1, -1) for name in spec.request.lookups if name in given}
-    shapes = [per_row_or_constant(name, values, 0).shape for name, values in given.items()]
+    shapes = [values.shape for values in all_by_rows(given, -1, spec.request.lookups).values()]
     counts = {
-        shape[1] if shape[0] in key_sizes() and max(shape) > max(key_sizes()) else shape[0]
+        shape[1] if shape[1:] and shape[0] in key_sizes() and max(shape) > max(key_sizes()) else shape[0]
         for shape in shapes
     }
-    return given, files, replace(spec.request, counts=tuple(counts - {1}))
-
-
-def _upright(name: str, values: np.ndarray, rows: int) -> np.ndarray:
-    is_turned = values.ndim == 2 and values.shape[1] == rows and values.shape[0] not in (1, rows)
-    return per_row_or_constant(name, values.T if is_turned else values, rows)
-
-
-def _origin(source: Any) -> str:
-    """Hex may be a key, which no result holds."""
-    is_named = isinstance(source, str | os.PathLike) and (slice_of(source) or os.path.exists(source))  # noqa: PTH110
-    return os.fspath(source) if is_named else "given in the call"
+    request = replace(spec.request, given=given, counts=tuple(counts - {1}))
+    contents = read_all(spec.paths, request) if spec.paths else [merged(memory.read(*spec.sources), request)]
+    return contents, request, files
 
 
 class Part:
-    def __init__(self, spec: PartSpec, contents: Sequence[Contents] | None = None) -> None:
+    def __init__(self, spec: PartSpec) -> None:
         self.spec = spec
         self._field_option = "--field" if spec.inherited is None else "--test-field"
-        given, field_files, request = outside_fields(spec)
-        self.contents = contents or read_all(spec.paths, request)
-        captures: list[Capture] = []
-        for one in self.contents:
-            captures.append(cut_to_metadata(choose(one, request)))
-            request = replace(request, columns=captures[0].columns, left_out=captures[0].left_out, counts=())
-        capture = join(captures)
-        given = {name: _upright(name, values, capture.x.shape[0]) for name, values in given.items()}
+        contents, request, field_files = open_sources(spec)
+        self.contents = contents
+        first = cut_to_metadata(read_capture(contents[0], request))
+        self.table_layout = first.layout if first.columns else None  # Further tables must match it.
+        following = replace(request, earlier=self.table_layout, counts=())
+        capture = join([first, *(cut_to_metadata(read_capture(one, following)) for one in contents[1:])])
+        self.source = spec.paths[0] if spec.paths else capture.source
+        place = {file.resolve() for file in capture.files} or id(spec.sources[0])
+        self.identity = place, capture.layout.values
+        given = all_by_rows(request.given, capture.x.shape[0], request.lookups)
         self.constants: dict[str, Any] = {name: values for name, values in given.items() if len(values) == 1}
         self.constants |= {name: source for name, source in spec.fields.items() if slice_of(source)}
-        self.identity = {file.resolve() for file in capture.files}, capture.title
         fields, notes = self._all_fields({**capture.fields, **given})
-        origins = {name: _origin(source) for name, source in spec.fields.items()}
-        self.capture = cut_to_metadata(
-            replace(
-                capture,
-                fields=fields,
-                files=[*capture.files, *field_files],
-                notes=[*capture.notes, *notes],
-                origins={**capture.origins, **origins},
-            )
+        self.capture = capture = cut_to_metadata(
+            replace(capture, fields=fields, notes=[*capture.notes, *notes])
         )
         is_pixels = capture.holds == "images" and capture.x.dtype == np.uint8
-        x = Matrix(self.capture.x.stored(str(spec.paths[0])))
-        x.title = capture.title
-        columns = [name for name in capture.columns if name not in capture.text]
+        x = Matrix(capture.x.stored(str(self.source)))
+        x.title = shortened(capture.layout.values)
         self.whole = Dataset(
             x,
             scale=255 if spec.scale is None and is_pixels else spec.scale,
-            fields=self.capture.fields,
-            files=list(dict.fromkeys(map(str, self.capture.files))),
-            notes=self.capture.notes,
-            columns=columns if len(columns) == x.shape[1] else (),
+            fields=capture.fields,
+            files=list(dict.fromkeys(map(str, [*capture.files, *field_files]))),
+            notes=capture.notes,
+            columns=capture.columns,
             text={name: cells[: len(x)] for name, cells in capture.text.items()},
         )
-        self.padding = padding_rows(self.capture, self.whole.x)
+        self.whole.layout = self.layout = self._whole_layout(capture)
+        self.padding = padding_rows(capture, x)
+
+    def _whole_layout(self, capture: Capture) -> Layout:
+        """The layout with the fields from outside, and with the labels, which may be one of those."""
+        layout, request = capture.layout, self.spec.request
+        for option, stated, found in (
+            ("--axis", request.axis, layout.axis),
+            ("--row-order", request.order, layout.order),
+        ):
+            if stated not in (None, found) and self.spec.inherited is None:
+                raise DataError(
+                    f"There is no way to read {self.source} with {option} {stated}. Leave it out."
+                )
+        fields = dict.fromkeys(capture.fields, ("that of the training rows",)) | dict(layout.fields)
+        fields |= {
+            name: (origin_of(source) or "given in the call",) for name, source in self.spec.fields.items()
+        }
+        return replace(
+            layout, fields=fields, labels=None if request.has_target else label_field(fields, request.y)
+        )
 
     def _all_fields(self, own: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], list[str]]:
         """These fields, the slices of them, and what a test part lacks and takes over."""
@@ -127,7 +140,7 @@ class Part:
 
     def dataset(self, rows: slice, held_out: slice | None = None, may_shrink: bool = False) -> Dataset:
         """These rows without their padding. They may overlap the held-out rows only if they `may_shrink`."""
-        source, notes = self.spec.paths[0], list(self.whole.notes)
+        source, notes = self.source, list(self.whole.notes)
         keep = np.zeros(len(self.whole), bool)
         keep[rows] = True
         if held_out is not None:
@@ -143,7 +156,7 @@ class Part:
             keep[padding] = False
             if not keep.any():
                 raise DataError(f"Every chosen trace of {source} is all zero. Check the capture.")
-            place = source if len(self.spec.paths) == 1 else "the joined files"
+            place = source if len(self.spec.sources) == 1 else "the joined files"
             rows_named = f"row{'s' * (len(padding) > 1)} {format_indices(padding)}"
             notes.append(f"All-zero padding is left out: {rows_named} of {place}.")
         first, count = int(keep.argmax()), int(np.count_nonzero(keep))
@@ -163,26 +176,19 @@ class Part:
         return data.replace(targets=targets, notes=tuple(notes))
 
     def _labels(self, data: Dataset) -> tuple[Target, ...]:
-        asked = self.spec.request.y
-        fields = {name.lower(): name for name in data.fields} | {name: name for name in data.fields}
+        asked, name = self.spec.request.y, self.layout.labels
+        if name is not None:
+            return _label_targets(asked or name, data.fields[name], shortened(self.layout.fields[name]))
         if asked is None:
-            usual = set(names.LABELS) - (
-                {"y"} if "x" in fields else set()
-            )  # With x, y is a probe's position.
-            name = next((fields[name] for name in names.LABELS if name in fields and name in usual), None)
-            return _label_targets(name, data.fields[name], self.capture.origins.get(name)) if name else ()
-        word = names.identifier(asked)
-        name = fields.get(word) or fields.get(word.lower())
-        if name is None:
-            held = shortened([*data.fields, *self.capture.columns]) or "nothing else"
-            raise DataError(
-                f"{self.spec.paths[0]} has no labels '{asked}'. It holds: {held}. "
-                f"Labels in another file are added with {self._field_option} {word}=FILE."
-            )
-        return _label_targets(asked, data.fields[name], self.capture.origins.get(name))
+            return ()
+        held = shortened([*data.fields, *data.columns, *data.text, *self.layout.left_out]) or "nothing else"
+        raise DataError(
+            f"There are no labels '{asked}' in {self.source}. It holds: {held}. "
+            f"Labels in another file are added with {self._field_option} {names.identifier(asked)}=FILE."
+        )
 
 
-def _label_targets(name: str, values: np.ndarray, source: str | None) -> tuple[Target, ...]:
+def _label_targets(name: str, values: np.ndarray, source: str) -> tuple[Target, ...]:
     columns = values.reshape(len(values), -1)
     if columns.shape[1] > 1 and columns.dtype.kind in "biuf" and _is_one_hot(columns):
         columns = columns.argmax(axis=1)[:, None]
@@ -192,7 +198,7 @@ def _label_targets(name: str, values: np.ndarray, source: str | None) -> tuple[T
         )
     titles = [name] if columns.shape[1] == 1 else [f"{name}[{index}]" for index in range(columns.shape[1])]
     return tuple(
-        Target(title, clean_labels(column, title), source=source and source + title[len(name) :])
+        Target(title, clean_labels(column, title), source=source + title[len(name) :])
         for title, column in zip(titles, columns.T, strict=True)
     )
 

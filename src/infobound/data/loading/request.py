@@ -1,44 +1,60 @@
-"""What the user asked for, and what was found."""
+"""What the user says of a source. The rest of its layout is inferred."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 
-from infobound.data.formats.contents import Array
+from infobound.data.formats import names
 from infobound.data.formats.raw import Stated
+from infobound.data.layout import Layout
 from infobound.errors import DataError
 
 
 @dataclass(frozen=True)
 class Request:
-    """What the user asked for.
+    """The options of `load` that bear on a layout.
 
+    x: an array's name, or entries such as "a", "a,b" and "first:last" for a table's columns.
+    has_target: the labels are computed from fields.
     used: the names that the labels, the target or a sliced field read.
     given_labels: the labels come from outside the data, under the name "y".
     lookups: the fields that a target calls as tables.
-    counts: how many rows the fields from outside have. They show which way the traces lie.
+    given, counts: the fields from outside, and how many rows they have. That shows which way the traces lie.
     prefers_test: take the source's test part, if it has one.
-    columns, left_out: those of an earlier table, which this one must match.
+    earlier: the layout of an earlier table, whose columns this one must match.
     """
 
-    x: str | None = None
+    x: tuple[str, ...] = ()
     y: str | None = None
     split: str | None = None
+    axis: str | None = None
+    order: str | None = None
+    has_target: bool = False
     used: tuple[str, ...] = ()
     given_labels: bool = False
     lookups: tuple[str, ...] = ()
     stated: Stated = field(default_factory=Stated)
+    given: Mapping[str, np.ndarray] = field(default_factory=dict)
     counts: tuple[int, ...] = ()
     prefers_test: bool = False
-    columns: Sequence[str] = ()
-    left_out: Sequence[str] = ()
+    earlier: Layout | None = None
+
+    @property
+    def array(self) -> str:
+        """The array that is to be the values, or nothing."""
+        return ",".join(self.x).strip("/")
 
     @property
     def asked(self) -> set[str]:
         """The names to look for in the data, in lower case."""
         return {name.lower() for name in self.used} - ({"y"} if self.given_labels else set())
+
+    def is_field(self, name: str) -> bool:
+        """Whether a name such as "run_labels" is that of labels or metadata."""
+        words = [word.lower() for word in names.ROLE.findall(name.rpartition("/")[2])]
+        is_known = bool(words) and not set(words) & set(names.VALUES)
+        return is_known or names.plain(name) in self.asked
 
 
 class AmbiguousError(DataError):
@@ -47,25 +63,3 @@ class AmbiguousError(DataError):
     def __init__(self, message: str, largest: str | None = None) -> None:
         super().__init__(message)
         self.largest = largest
-
-
-@dataclass(frozen=True)
-class Capture:
-    """One part of one or more files.
-
-    starts: the rows at which each file begins.
-    title: the array or the columns that the values are. `origins` has the same for each field.
-    """
-
-    x: Array
-    fields: Mapping[str, np.ndarray]
-    files: Sequence[Path]
-    holds: str | None
-    notes: Sequence[str]
-    title: str
-    origins: Mapping[str, str] = field(default_factory=dict)
-    has_test: bool = False
-    starts: Sequence[int] = (0,)
-    columns: Sequence[str] = ()
-    left_out: Sequence[str] = ()
-    text: Mapping[str, np.ndarray] = field(default_factory=dict)

@@ -10,7 +10,7 @@ import numpy as np
 
 from infobound.data.dataset import Dataset, is_constant
 from infobound.data.formats import names, npy
-from infobound.data.loading.fields import slice_of
+from infobound.data.loading.fields import origin_of
 from infobound.data.quality.masks import Advice, mask_advice
 from infobound.data.targets.ciphers import aes
 from infobound.errors import DataError
@@ -30,7 +30,7 @@ def _path_word(path: str | os.PathLike[str]) -> str:
 
 def _field_word(name: str, source: Any, prefix: str, show_secrets: bool) -> str:
     """Results get passed around, so by default hex is replaced by a shell variable."""
-    if isinstance(source, str | os.PathLike) and (show_secrets or slice_of(source) or os.path.exists(source)):  # noqa: PTH110
+    if origin_of(source) or (show_secrets and isinstance(source, str)):
         return shell.quote(f"{name}={os.fspath(source)}")
     return f"{name}=" + shell.variable(prefix + re.sub("[^A-Z0-9]", "_", name.upper()))
 

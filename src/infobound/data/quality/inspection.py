@@ -8,10 +8,9 @@ import numpy as np
 
 from infobound.data.dataset import Dataset, is_constant
 from infobound.data.formats.contents import Contents
-from infobound.data.loading.load import Paths, part_spec, with_test
-from infobound.data.loading.part import Part, outside_fields
+from infobound.data.loading.load import part_spec, with_test
+from infobound.data.loading.part import Part, open_sources
 from infobound.data.loading.request import AmbiguousError
-from infobound.data.loading.series.opening import read_all
 from infobound.data.quality.advice import data_words, fields_beside, next_steps
 from infobound.data.quality.findings import campaign_findings, copy_findings, label_findings, split_findings
 from infobound.data.quality.result import ArrayEntry, ClassCounts, FieldEntry, Inspection
@@ -21,10 +20,10 @@ from infobound.runtime import shell
 _ROW_OPTIONS = ("rows", "test", "test_rows", "test_fields")
 
 
-def inspect(paths: Paths, *, show_secrets: bool = False, **options: Any) -> Inspection:
+def inspect(paths: Any, *, show_secrets: bool = False, **options: Any) -> Inspection:
     """Read all of the data once, and say what it holds, what looks wrong, and what to run next.
 
-    paths: a file, a folder, a pattern, or several.
+    paths: a file, a folder, a pattern, or several; or data in memory, as for `load`.
     options: those of `load`.
     show_secrets: write fields given as hex into the commands. By default a shell variable stands for them.
 
@@ -35,28 +34,24 @@ def inspect(paths: Paths, *, show_secrets: bool = False, **options: Any) -> Insp
     'infobound bounds traces.h5...'
     """
     spec = part_spec(paths, **{name: options[name] for name in options if name not in _ROW_OPTIONS})
-    contents = read_all(spec.paths, outside_fields(spec)[2])
-    known: dict[str, Any] = {
-        "format": ", ".join(dict.fromkeys(one.format for one in contents)),
-        "arrays": _arrays(contents),
-    }
     try:
-        part = Part(spec, contents)
+        part = Part(spec)
     except AmbiguousError as error:
         words = ["infobound inspect", *data_words(spec.paths, options | {"x": None}, show_secrets)]
         steps = (
             [("To look at the largest", " ".join([*words, "--x", shell.quote(error.largest)]))]
-            if error.largest
+            if error.largest and spec.paths
             else []
         )
+        contents = open_sources(spec)[0]
         settings = {"data": {"files": [str(file) for one in contents for file in one.files]}}
-        return Inspection(**known, settings=settings, summary=str(error), next_steps=tuple(steps))
+        return Inspection(**_held(contents), settings=settings, summary=str(error), next_steps=tuple(steps))
 
-    notes = []
-    is_bare = len(contents) == 1 and not (part.whole.fields or options.get("test"))
+    notes, known = [], _held(part.contents)
+    is_bare = spec.paths and len(part.contents) == 1 and not (part.whole.fields or options.get("test"))
     if is_bare and (beside := fields_beside(spec.paths[0], len(part.whole))):
         options = options | {"fields": beside}
-        part = Part(replace(spec, fields=beside), contents)
+        part = Part(replace(spec, fields=beside))
         notes.append(
             f"The files beside the data were taken as fields: {', '.join(map(str, beside.values()))}."
         )
@@ -87,10 +82,11 @@ def inspect(paths: Paths, *, show_secrets: bool = False, **options: Any) -> Insp
         notes=tuple(dict.fromkeys(note for note in notes if note not in padding)),
         summary="Worth a look:" if findings else "Nothing looks wrong.",
         facts=tuple(facts),
+        layout=data.layout,
         fields=tuple(_field(name, values) for name, values in data.fields.items()),
         class_counts=_class_counts(data, test),
         findings=tuple(findings),
-        next_steps=tuple(steps),
+        next_steps=tuple(steps) if spec.paths else (),
     )
 
 
@@ -98,12 +94,13 @@ def _type(dtype: np.dtype) -> str:
     return "text" if dtype.kind in "OSUT" else dtype.name
 
 
-def _arrays(contents: Sequence[Contents]) -> tuple[ArrayEntry, ...]:
-    return tuple(
-        ArrayEntry(name if len(contents) == 1 else f"{one.files[0]}: {name}", array.shape, _type(array.dtype))
+def _held(contents: Sequence[Contents]) -> dict[str, Any]:
+    arrays = tuple(
+        ArrayEntry(name if len(contents) == 1 else f"{one.source}: {name}", array.shape, _type(array.dtype))
         for one in contents
         for name, array in one.arrays.items()
     )
+    return {"format": ", ".join(dict.fromkeys(one.format for one in contents)), "arrays": arrays}
 
 
 def _size(data: Dataset) -> str:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from infobound.data.layout import Layout
 from infobound.results import Result
 from infobound.results.views import Column, Table, View
 
@@ -48,6 +49,7 @@ class Inspection(Result):
     summary: str
     arrays: tuple[ArrayEntry, ...]
     facts: tuple[tuple[str, str], ...] = ()
+    layout: Layout | None = None
     fields: tuple[FieldEntry, ...] = ()
     class_counts: tuple[ClassCounts, ...] = ()
     findings: tuple[str, ...] = ()
@@ -58,7 +60,7 @@ class Inspection(Result):
         return self.next_steps[0][1] if self.next_steps else None
 
     def records(self) -> list[dict[str, Any]]:
-        entries = ("format", "arrays", "fields", "class_counts", "findings", "next_command")
+        entries = ("format", "arrays", "layout", "fields", "class_counts", "findings", "next_command")
         steps = [{"purpose": purpose, "command": command} for purpose, command in self.next_steps]
         return [{name: getattr(self, name) for name in entries} | {"next_steps": steps}]
 
@@ -87,6 +89,10 @@ class Inspection(Result):
                 *arrays[-10:],
             ]
         tables = [Table("Arrays", list(map(Column, ["Name", "Shape", "Type"])), arrays)]
+        if self.layout:
+            tables.append(
+                Table("Layout", list(map(Column, ["Role", "Read as", "Option"])), self.layout.entries())
+            )
         if self.fields:
             rows = [(f.name, f.width, f.type, "constant" if f.constant else "varies") for f in self.fields]
             tables.append(

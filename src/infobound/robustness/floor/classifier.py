@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from infobound.data.dataset import Dataset
+from infobound.data.loading.load import load
 from infobound.data.matrix import as_matrix
 from infobound.data.sources import is_source
 from infobound.errors import DataError
@@ -45,7 +46,8 @@ class OptimalClassifier:
 
     def predict_proba(self, x: Any) -> np.ndarray:
         """Rows x classes, for an array or, where columns of text are fixed, a `Dataset` or a DataFrame."""
-        data = Dataset(x) if is_source(x) else x
+        named = self._given.columns and (*self._given.columns, *self._given.text)
+        data = load(x, x=named or None, axis="rows") if is_source(x) else x
         matrix, text = (data.x, data.text) if isinstance(data, Dataset) else (as_matrix(x), {})
         if missing := [name for name in self._given.text if name not in text]:
             raise DataError(

@@ -10,7 +10,7 @@ from typing import Any
 
 from infobound.data.formats.contents import Contents, reading
 from infobound.data.formats.tables.cells import is_number
-from infobound.data.formats.tables.layout import Line, filled
+from infobound.data.formats.tables.header import Line, filled
 from infobound.data.formats.tables.table import first_lines, read_table
 from infobound.errors import DataError
 

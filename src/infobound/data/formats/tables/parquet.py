@@ -56,10 +56,21 @@ def _objects(path: Path, name: str) -> np.ndarray:
     return np.concatenate([batch[0] for batch in _batches(path, [name], BATCH_CELLS)])
 
 
+def _column(path: Path, name: str) -> Any:
+    with reading(path, "Parquet", import_extra("pyarrow", "formats").ArrowException):
+        return import_extra("pyarrow.parquet", "formats").read_table(path, columns=[name])[name]
+
+
+def _cells(path: Path, name: str) -> np.ndarray:
+    column = _column(path, name)
+    is_time = import_extra("pyarrow", "formats").types.is_temporal(column.type)  # Python's lack nanoseconds.
+    cells = (column.cast("string") if is_time else column).to_pylist()
+    return np.fromiter(cells, object, len(cells))
+
+
 def _pictures(path: Path, name: str) -> Pictures:
     """The encoded images stay in memory as Arrow holds them."""
-    with reading(path, "Parquet", import_extra("pyarrow", "formats").ArrowException):
-        cells = import_extra("pyarrow.parquet", "formats").read_table(path, columns=[name])[name]
+    cells = _column(path, name)
 
     def place(row: int) -> str:
         return f"row {row} of the column '{name}' of {path}"
@@ -81,7 +92,7 @@ def _holds_pictures(path: Path, field: Any) -> bool:
 
 def read(path: Path) -> Contents:
     arrow, parquet = import_extra("pyarrow", "formats"), import_extra("pyarrow.parquet", "formats")
-    place, arrays = path.absolute(), {}
+    place, arrays, cells = path.absolute(), {}, {}
     with reading(path, "Parquet", arrow.ArrowException), parquet.ParquetFile(path) as file:
         count, schema = file.metadata.num_rows, file.schema_arrow
     if not count:
@@ -99,18 +110,18 @@ def read(path: Path) -> Contents:
         else:
             dtype = np.dtype(bool if arrow.types.is_boolean(kind) else object)
         shape = (count, *(next(_batches(path, [field.name], 1))[0].shape[1:] if is_list else ()))
-        opener = partial(_objects, place, field.name)
-        if not dtype.hasobject:
+        if dtype.hasobject:
+            opener = partial(_objects, place, field.name)
+            cells[field.name] = Array((count,), dtype, partial(_cells, place, field.name))
+        else:
             opener = partial(_numbers, place, [field.name], shape, dtype)
         arrays[field.name] = Array(shape, dtype, opener, in_memory=True)
 
     def side_by_side(columns: Sequence[str]) -> Array:
         if set(columns) & set(pictured):
-            if len(columns) > 1:
-                raise DataError(f"Name the one column of images of {path} with --x: {', '.join(pictured)}.")
-            return arrays[columns[0]]
+            raise DataError(f"Name the one column of images of {path} with --x: {', '.join(pictured)}.")
         shape = count, sum(int(np.prod(arrays[name].shape[1:])) for name in columns)
         dtype = np.result_type(*{arrays[name].dtype for name in columns})
-        return Array(shape, dtype, partial(_numbers, place, columns, shape, dtype), in_memory=True)
+        return Array.of(_numbers(place, columns, shape, dtype))
 
-    return Contents("Parquet", arrays, [path], "columns", (), side_by_side, pictures=pictured)
+    return Contents("Parquet", arrays, [path], "columns", (), side_by_side, cells)

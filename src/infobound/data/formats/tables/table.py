@@ -13,7 +13,7 @@ from infobound.data.formats import names
 from infobound.data.formats.contents import Array, Contents
 from infobound.data.formats.tables.cells import is_meant_as_number, is_missing, is_number, number
 from infobound.data.formats.tables.codes import Paddings
-from infobound.data.formats.tables.layout import Layout, Line, extent, filled, find_layout, is_comment
+from infobound.data.formats.tables.header import Grid, Line, extent, filled, find_grid, is_comment
 from infobound.data.spool import Spool
 from infobound.errors import DataError
 from infobound.runtime.parallel import spans
@@ -27,7 +27,7 @@ _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum|mean|average", re.IGNORECASE)
 
 
 def first_lines(lines: Iterator[Line]) -> list[Line]:
-    """Enough lines to show the layout: fewer when they are wide."""
+    """Enough lines to show the grid: fewer when they are wide."""
     sample, cells = [], 0
     for line in lines:
         sample.append(line)
@@ -53,17 +53,15 @@ def _stays_text(name: str, position: int, sample: Sequence[Line]) -> bool:
 class _Columns:
     """Collects a table. A faulty cell is an error only once its column is used."""
 
-    def __init__(self, layout: Layout, sample: Sequence[Line], source: str) -> None:
-        self.layout, self.source = layout, source
-        self.numeric = [p for p in layout.numeric if not _stays_text(layout.columns[p], p, sample)]
-        self.texts: dict[int, list[str]] = {
-            p: [] for p in set(range(len(layout.columns))) - set(self.numeric)
-        }
+    def __init__(self, grid: Grid, sample: Sequence[Line], source: str) -> None:
+        self.grid, self.source = grid, source
+        self.numeric = [p for p in grid.numeric if not _stays_text(grid.columns[p], p, sample)]
+        self.texts: dict[int, list[str]] = {p: [] for p in set(range(len(grid.columns))) - set(self.numeric)}
         self.faults: dict[int, str] = {}
         self.words: dict[int, list[tuple[int, str]]] = {  # Those among labels that are mostly numbers.
-            p: [] for p in layout.numeric if names.column_identifier(layout.columns[p]) in names.LABELS
+            p: [] for p in grid.numeric if names.column_identifier(grid.columns[p]) in names.LABELS
         }
-        self.skipped = list(layout.skipped)
+        self.skipped = list(grid.skipped)
         self.spool, self.paddings = Spool(), Paddings()
         self.rows = 0
 
@@ -73,7 +71,7 @@ class _Columns:
                 "has no value" if is_missing(cell) else f"holds '{cell.strip()[:40]}', which is not a number,"
             )
             self.faults[position] = (
-                f"Line {line} of {self.source} {wrong} in the column '{self.layout.columns[position]}'. "
+                f"Line {line} of {self.source} {wrong} in the column '{self.grid.columns[position]}'. "
                 "Mend or remove that line, or choose other columns with --x."
             )
 
@@ -82,17 +80,17 @@ class _Columns:
         first = next(cell for cell in cells if cell.strip()).strip()
         if is_comment(cells) or (is_last and _TOTAL.fullmatch(first) and not self._is_label(first)):
             return True
-        if is_number(first) and first not in self.layout.header:
+        if is_number(first) and first not in self.grid.header:
             return False
-        is_header = [cell.strip() for cell in cells] == self.layout.header
-        is_sentence = filled(cells) == 1 < len(self.layout.columns) and not is_number(first)
+        is_header = [cell.strip() for cell in cells] == self.grid.header
+        is_sentence = filled(cells) == 1 < len(self.grid.columns) and not is_number(first)
         return is_header or (is_sentence and not self._is_label(first))
 
     def _is_label(self, text: str) -> bool:
         return any(text in column for column in self.texts.values())
 
     def add(self, block: Sequence[Line], is_end: bool) -> None:
-        width, kept = len(self.layout.columns), []
+        width, kept = len(self.grid.columns), []
         for line, cells in block:
             if self._is_remark(cells, is_end and line == block[-1][0]):
                 self.skipped.append(line)
@@ -110,7 +108,7 @@ class _Columns:
             self.rows += 1
             for position, column in self.texts.items():
                 column.append(cell := unicodedata.normalize("NFC", cells[position].strip()))
-                if is_missing(cell) and (position in self.layout.numeric or cell.lower() not in _LABEL_WORDS):
+                if is_missing(cell) and (position in self.grid.numeric or cell.lower() not in _LABEL_WORDS):
                     self._fault(line, position, cell)
                 elif (
                     position in self.words
@@ -122,7 +120,7 @@ class _Columns:
             self.spool.write(np.array(kept, np.float64))
 
     def _numbers(self, line: int, cells: list[str]) -> list[float]:
-        mark, text = self.layout.mark, "\t".join(cells)
+        mark, text = self.grid.mark, "\t".join(cells)
         self.paddings.note(self.rows, self.numeric, cells, text)
         if not re.search(r"[^-+0-9eE \t.]" if mark == "." else r"[^-+0-9eE \t,]", text):
             try:
@@ -139,10 +137,8 @@ class _Columns:
 
     def _text_column(self, position: int) -> np.ndarray:
         cells = self.texts[position]
-        if names.column_identifier(self.layout.columns[position]) in names.LABELS:
-            numbers = {
-                cell: number(cell, self.layout.mark) if is_number(cell) else None for cell in set(cells)
-            }
+        if names.column_identifier(self.grid.columns[position]) in names.LABELS:
+            numbers = {cell: number(cell, self.grid.mark) if is_number(cell) else None for cell in set(cells)}
             # Longer codes would be rounded to each other.
             if all(value is not None and abs(value) < 2**53 for value in numbers.values()):
                 return np.array([numbers[cell] for cell in cells])
@@ -153,9 +149,9 @@ class _Columns:
             if 0 < len(words) <= max(1, self.rows // 50) and self.rows >= 10:  # Too few to be a class.
                 self._fault(words[0][0], position, words[0][1])
         matrix = self.spool.array(np.dtype(np.float64)).reshape(self.rows, len(self.numeric))
-        places = {self.layout.columns[position]: place for place, position in enumerate(self.numeric)}
+        places = {self.grid.columns[position]: place for place, position in enumerate(self.numeric)}
         arrays, coded = {}, []
-        for position, name in enumerate(self.layout.columns):
+        for position, name in enumerate(self.grid.columns):
             if name in places or any(self.texts[position]) or names.column_identifier(name) in names.LABELS:
                 values = matrix[:, places[name]] if name in places else self._text_column(position)
                 if values.dtype.kind == "f" and (codes := self.paddings.codes(position, values)) is not None:
@@ -181,7 +177,7 @@ class _Columns:
 
         shown = ", ".join(map(str, self.skipped[:10])) + (", ..." if len(self.skipped) > 10 else "")
         notes = [f"These lines of {path} are not data and were skipped: {shown}."] if self.skipped else []
-        named = zip(self.layout.columns, self.layout.header, strict=False)
+        named = zip(self.grid.columns, self.grid.header, strict=False)
         if empty := [name for name, heading in named if heading and name not in arrays]:
             notes.append(f"These columns of {path} are empty: {', '.join(empty[:10])}.")
         if coded:
@@ -190,9 +186,9 @@ class _Columns:
                 f"zeros, as 01 and 1 do: {', '.join(coded[:10])}. If those are one number, write them alike."
             )
         cells = {
-            name: self._text_column(position)
-            for position, name in enumerate(self.layout.columns)
-            if position in self.faults and position not in self.layout.numeric and name in arrays
+            name: Array.of(self._text_column(position))
+            for position, name in enumerate(self.grid.columns)
+            if position in self.faults and position not in self.grid.numeric and name in arrays
         }
         return Contents(kind, arrays, [path], "columns", notes, side_by_side, cells=cells)
 
@@ -202,11 +198,11 @@ def read_table(lines: Iterator[Line], kind: str, path: Path, usual_mark: str = "
     sample = first_lines(lines)
     if not sample:
         raise DataError(f"{path} holds no rows of data.")
-    layout = find_layout(sample, usual_mark, str(path))
-    columns = _Columns(layout, sample[layout.start :], str(path))
-    block = sample[layout.start :]
+    grid = find_grid(sample, usual_mark, str(path))
+    columns = _Columns(grid, sample[grid.start :], str(path))
+    block = sample[grid.start :]
     while block:
-        following = list(itertools.islice(lines, BLOCK_CELLS // len(layout.columns) + 1))
+        following = list(itertools.islice(lines, BLOCK_CELLS // len(grid.columns) + 1))
         columns.add(block, is_end=not following)
         block = following
     return columns.contents(kind, path)

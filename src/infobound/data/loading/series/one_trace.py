@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -14,26 +14,30 @@ from infobound.data.formats.contents import Array, Contents, reading
 from infobound.data.formats.detection import read_contents
 from infobound.data.formats.raw import Stated
 from infobound.data.formats.views import rearranged, stacked
+from infobound.data.loading.inference.counters import is_axis
+from infobound.data.loading.inference.sideways import axis_and_traces, is_export
 from infobound.data.loading.request import Request
-from infobound.data.loading.series.arrays import is_field, is_vector
-from infobound.data.loading.tables.counters import is_axis
-from infobound.data.loading.tables.sideways import axis_and_traces, is_export
+from infobound.data.loading.series.merging import is_vector
 from infobound.errors import DataError
 
 Reader = Callable[[str], np.ndarray]
 
 
-def channels(contents: Contents, request: Request) -> list[str]:
+def _channels(contents: Contents, request: Request) -> list[str]:
     """The arrays that are one trace each. None, unless the whole file is about a single trace."""
     arrays = contents.arrays
+    if request.axis in ("rows", "columns"):
+        return []
     if contents.holds == "columns":
         axis, found = axis_and_traces(contents)
-        is_trace = len(found) == 1 or is_export(contents, axis, found)
+        is_trace = request.axis == "files" or len(found) == 1 or is_export(contents, axis, found)
         is_asked = request.asked & set(map(names.column_identifier, found))
         return found if is_trace and not is_asked and all(is_vector(arrays[name]) for name in found) else []
     free = [
-        name for name, array in arrays.items() if not is_field(name, request) and math.prod(array.shape) > 1
+        name for name, array in arrays.items() if not request.is_field(name) and math.prod(array.shape) > 1
     ]
+    if request.axis == "files":
+        return free
     found = [name for name in free if is_vector(arrays[name])]
     if contents.holds == "images" or any(len(arrays[name].shape) > 1 for name in set(free) - set(found)):
         return []
@@ -151,17 +155,25 @@ def stack_files(files: list[str], contents: Contents, name: str, stated: Stated)
     )
 
 
-def stack_all(files: list[str], contents: Contents, found: list[str], request: Request) -> dict[str, Array]:
-    """The `found` channels of each file, and its labels and metadata."""
-    fields = (
-        [] if contents.holds == "columns" else [name for name in contents.arrays if is_field(name, request)]
-    )
-    arrays = {name: stack_files(files, contents, name, request.stated) for name in (*found, *fields)}
+def a_trace_each(
+    files: list[str], from_names: Mapping[str, np.ndarray], request: Request, among_sets: bool = False
+) -> Contents | None:
+    """The files' channels, labels and metadata with a row for each file. None if they are batches.
+
+    among_sets: other series lie beside them. Each one's only channel then gets the same name, as rivals have.
+    """
+    first = read_contents(Path(files[0]), request.stated)
+    found, is_table = _channels(first, request), first.holds == "columns"
+    if not found or (not request.axis and len(files) * first.arrays[found[0]].read().size in request.counts):
+        return None
+    fields = [] if is_table else list(filter(request.is_field, first.arrays))
+    arrays = {name: Array.of(column) for name, column in from_names.items()}
+    arrays |= {name: stack_files(files, first, name, request.stated) for name in (*found, *fields)}
+    is_nameless = len(first.arrays) == 1 and (is_table or first.format == "NumPy array")
     if (
         len(found) == 1
-        and request.x is None
-        and (contents.format == "NumPy array" or contents.holds == "columns")
-        and len(contents.arrays) == 1
+        and (is_nameless or among_sets)
+        and names.plain(request.array) != names.plain(found[0])
     ):
-        arrays = {"traces": arrays.pop(found[0])} | arrays  # These have no name of their own.
-    return arrays
+        arrays["traces"] = arrays.pop(found[0])
+    return Contents(f"{first.format}, a file a trace", arrays, [], axis="files")

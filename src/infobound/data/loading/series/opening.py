@@ -13,12 +13,12 @@ from infobound.data.formats import names, npy
 from infobound.data.formats.contents import Array, Contents, reading
 from infobound.data.formats.detection import PlainFolderError, is_data_file, read_contents
 from infobound.data.formats.views import members
+from infobound.data.layout import ORDERS, shortened
 from infobound.data.loading.fields import field_from_file
+from infobound.data.loading.numbering import Series, channel_of, series_in
 from infobound.data.loading.request import Request
-from infobound.data.loading.series.arrays import Merger, check_apart, check_order, is_field, order_note
-from infobound.data.loading.series.numbering import Series, channel_of, series_in
-from infobound.data.loading.series.one_trace import channels, stack_all, stack_files
-from infobound.data.loading.tables.columns import shortened
+from infobound.data.loading.series.merging import Merger, check_apart, merged, order_of, series_notes
+from infobound.data.loading.series.one_trace import a_trace_each, stack_files
 from infobound.errors import DataError
 
 MAX_LISTED_FILES = 200  # A result names a larger folder alone.
@@ -29,14 +29,16 @@ def read_all(paths: Sequence[Path], request: Request) -> list[Contents]:
     files = [file for path in paths for file in _matches(path)]
     if len(set(map(os.path.realpath, files))) < len(files):
         raise DataError("The same file is named twice. Name each once.")
-    files, notes = _in_natural_order(files)
-    if len(files) > 1 and not Path(files[0]).is_dir() and (traces := _one_trace_each(files, request)):
+    files, order, notes = _in_order(files, request.order)
+    if len(files) > 1 and not Path(files[0]).is_dir() and (traces := _listed_traces(files, request)):
         every = [traces]
     else:
         every = [one for file in files for one in _read_path(Path(file), request)]
         companions = {file.resolve() for one in every for file in one.files[1:]} if len(every) > 1 else set()
         every = [one for one in every if len(one.files) > 1 or one.files[0].resolve() not in companions]
-    return [replace(every[0], notes=[*every[0].notes, *notes]), *every[1:]]
+    first, *rest = every
+    order = order if len(files) > 1 else first.order
+    return [replace(first, notes=[*first.notes, *notes], order=order), *rest]
 
 
 def _matches(path: Path) -> list[str]:
@@ -46,36 +48,35 @@ def _matches(path: Path) -> list[str]:
     return found or [text]
 
 
-def _in_natural_order(files: list[str]) -> tuple[list[str], list[str]]:
-    """A shell puts trace_10 before trace_2. Any other order is the user's own."""
-    every = series_in(files)
-    natural = [file for series in every for file in series.members]
-    if natural == files:
-        return files, []
+def _in_order(files: list[str], order: str | None) -> tuple[list[str], str | None, list[str]]:
+    """The files, their order and a note. A shell puts trace_10 before trace_2. Any other order is the user's own."""
+    if order in ("names", "given"):
+        return sorted(files) if order == "names" else files, order, []
+    natural = [file for series in series_in(files) for file in series.members]
+    if order or natural == files:
+        return natural, "numbers", []
     if any(files == sorted(files, key=key) for key in (str, lambda name: re.sub(r"[\W_]", "", name).lower())):
-        return natural, ["The files are read in the order of their numbers, and not in that of the alphabet."]
-    return files, ["The files are read in the order given, which is not that of their numbers."]
+        return natural, "numbers", [f"The files are read {ORDERS['numbers']}, and not by the alphabet."]
+    return files, "given", ["The files are read in the order given, which is not that of their numbers."]
 
 
-def _one_trace_each(files: list[str], request: Request) -> Contents | None:
-    first = read_contents(Path(files[0]), request.stated)
-    found = channels(first, request)
-    if not found or len(files) * first.arrays[found[0]].read().size in request.counts:
+def _listed_traces(files: list[str], request: Request) -> Contents | None:
+    stems = [Path(file).name for file in files]
+    series, *others = series_in(stems)
+    places = {stem: row for row, stem in enumerate(stems)}
+    is_one = not others and len(places) == len(files)
+    paths = list(map(os.path.abspath, files))
+    if not (traces := a_trace_each(paths, series.arranged(places).fields() if is_one else {}, request)):
         return None
-    if len({tuple(channel_of(Path(file).name)) for file in files}) > 1:
+    if len({tuple(channel_of(stem)) for stem in stems}) > 1:
         raise DataError("The files are those of several channels. Name the files of one.")
-    arrays = stack_all([os.path.abspath(file) for file in files], first, found, request)  # noqa: PTH100
-    series, *others = series_in(Path(file).name for file in files)
     notes = [f"Each of the {len(files):,} files is one trace.", *(() if others else series.remarks())]
-    if not others and len(places := {name: row for row, name in enumerate(series.members)}) == len(files):
-        order = [places[Path(file).name] for file in files]
-        arrays = {name: Array.of(column[order]) for name, column in series.fields().items()} | arrays
-    return Contents(f"{first.format}, a file a trace", arrays, list(map(Path, files)), "traces", notes)
+    return replace(traces, files=list(map(Path, files)), notes=notes)
 
 
 def _read_path(path: Path, request: Request) -> list[Contents]:
     try:
-        return [read_contents(path, request.stated)]
+        return [merged(read_contents(path, request.stated), request)]
     except PlainFolderError as error:
         with reading(path, "a folder"):
             if every := _read_folder(path, request):
@@ -123,27 +124,23 @@ def _read_folder(folder: Path, request: Request) -> list[Contents]:
     held = sorted(file for file in held if request.stated.width or is_data_file(file))
     stems = _NpyFiles(folder, [file for file in held if file.lower().endswith(".npy")])
     merger = Merger(stems, request, lambda series: stems.stack(series, request), in_folder=True)
-    merged = {name: array for name, array in merger.run().items() if name not in stems.unread}
-    arrays = {inner: part for name, array in merged.items() for inner, part in members(name, array).items()}
-    notes, holds, used = merger.notes, "traces" if merger.has_traces else None, list(stems.files.values())
+    plain = {name: array for name, array in merger.run().items() if name not in stems.unread}
+    arrays = {inner: part for name, array in plain.items() for inner, part in members(name, array).items()}
+    notes, axis, order, used = merger.notes, merger.axis, merger.order, list(stems.files.values())
     kind = "folder of NumPy arrays"
-    whole = series_in(file for file in held if not file.lower().endswith(".npy"))
+    whole = series_in([file for file in held if not file.lower().endswith(".npy")], request.order)
     others = [replace(one, words=(*one.words[:-1], one.words[-1].rpartition(".")[0])) for one in whole]
-    sets = [one for one in others if len(one.members) > 1 and not is_field(one.title, request)]
-    for series in sets if all(is_field(name, request) for name in arrays) else ():
+    sets = [one for one in others if len(one.members) > 1 and not request.is_field(one.title)]
+    for series in sets if all(map(request.is_field, arrays)) else ():
         check_apart(whole[others.index(series)], whole)
-        files = _paths(folder, series.members)
-        first = read_contents(Path(files[0]), request.stated)
-        if not (found := channels(first, request)):
+        if not (
+            traces := a_trace_each(_paths(folder, series.members), series.fields(), request, len(sets) > 1)
+        ):
             return _read_batches(folder, held, sets, request)
-        check_order(series, request)
-        own = {name: Array.of(column) for name, column in series.fields().items()}
-        own |= stack_all(files, first, found, request)
-        if len(sets) > 1 and len(found) == 1:
-            own = {"traces" if name == found[0] else name: array for name, array in own.items()}
-        arrays |= {f"{series.title}/{name}" if len(sets) > 1 else name: array for name, array in own.items()}
-        notes += [order_note(series.members, "one trace"), *series.remarks()]
-        kind, holds, used = f"{first.format}, a file a trace", "traces", used + series.members
+        prefix = f"{series.title}/" if len(sets) > 1 else ""
+        arrays |= {prefix + name: array for name, array in traces.arrays.items()}
+        kind, axis, order, used = traces.format, "files", order_of(series, request), used + series.members
+        notes += series_notes(series, axis, order)
     if not arrays and not stems.unread:
         return []
     for file in (one.members[0] for one in others if len(one.members) == 1):
@@ -153,7 +150,9 @@ def _read_folder(folder: Path, request: Request) -> list[Contents]:
             used.append(file)
     notes += _not_read(folder, held, used)
     listed = [folder / file for file in used] if len(used) <= MAX_LISTED_FILES else []
-    return [Contents(kind, arrays, [folder, *listed], holds, notes, unread=stems.unread)]
+    return [
+        Contents(kind, arrays, [folder, *listed], None, notes, unread=stems.unread, axis=axis, order=order)
+    ]
 
 
 def _read_batches(folder: Path, held: list[str], sets: list[Series], request: Request) -> list[Contents]:
@@ -163,13 +162,10 @@ def _read_batches(folder: Path, held: list[str], sets: list[Series], request: Re
         raise DataError(
             f"The folder {folder} may hold several sets, such as {firsts}. Name the files to read."
         )
-    first, *rest = (read_contents(folder / file, request.stated) for file in batches.members)
-    notes = [
-        order_note(batches.members, "a batch"),
-        *batches.remarks(),
-        *_not_read(folder, held, batches.members),
-    ]
-    return [replace(first, notes=[*first.notes, *notes]), *rest]
+    first, *rest = (merged(read_contents(folder / file, request.stated), request) for file in batches.members)
+    order = request.order or "numbers"
+    notes = [*first.notes, *series_notes(batches, "rows", order), *_not_read(folder, held, batches.members)]
+    return [replace(first, notes=notes, order=order), *rest]
 
 
 def _not_read(folder: Path, held: list[str], used: list[str]) -> list[str]:

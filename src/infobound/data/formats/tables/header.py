@@ -13,7 +13,7 @@ Line = tuple[int, list[str]]  # A row's number in the file, counted from 1, and 
 
 
 @dataclass(frozen=True)
-class Layout:
+class Grid:
     """`start` is the position of the first data row. `header` has one cell a column, or none."""
 
     start: int
@@ -95,8 +95,8 @@ def _with_row_names(header: list[str], rows: Sequence[list[str]], source: str) -
     )
 
 
-def find_layout(lines: Sequence[Line], usual_mark: str, source: str) -> Layout:
-    """The layout that a table's first non-blank lines show."""
+def find_grid(lines: Sequence[Line], usual_mark: str, source: str) -> Grid:
+    """The grid that a table's first non-blank lines show."""
     rows = [cells for _, cells in lines]
     body = rows[len(rows) // 2 :][-20:]  # Past any titles.
     width = max(Counter(map(extent, body)).items(), key=lambda entry: (entry[1], entry[0]))[0]
@@ -157,7 +157,7 @@ def find_layout(lines: Sequence[Line], usual_mark: str, source: str) -> Layout:
     width = max(width, extent(header))
     numeric = _numeric_columns(rows[start : start + 50], width)
     sampled = ((line, _cell(cells, position)) for line, cells in lines[start:] for position in numeric)
-    return Layout(
+    return Grid(
         start,
         header,
         _names(header, width, source),

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -61,6 +61,12 @@ class Series:
         if all(dates) and len({date[0] for date in dates if date}) > 1:
             return any(_is_running(list(map(int, column))) for column in self.columns if not _is_hex(column))
         return not all(_is_constant(column) or _is_hex(column) for column in self.columns)
+
+    def arranged(self, places: Mapping[str, int]) -> "Series":
+        """The same in another order."""
+        order = sorted(range(len(self.members)), key=lambda row: places[self.members[row]])
+        members, *columns = ([each[row] for row in order] for each in (self.members, *self.columns))
+        return Series(members, self.words, list(columns))
 
     def fields(self) -> dict[str, np.ndarray]:
         """Blocks such as "k=2b7e..." or "pt_3243...", and numbers such as "label=3"."""
@@ -138,9 +144,7 @@ def _by_words(held: list[str]) -> list[Series]:
     return in_hex + [_in_order(members, rows) for members, rows in groups.values()]
 
 
-def series_in(held: Iterable[str]) -> list[Series]:
-    """The names by what they share. One that is like no other is a series of one."""
-    held = list(held)
+def _by_numbers(held: list[str]) -> list[Series]:
     found = _by_words(held)
     alone = {one.members[0] for one in found if len(one.members) == 1}
     # Browsers go on from "trace" with "trace (1)", and Windows with "trace (2)".
@@ -156,3 +160,12 @@ def series_in(held: Iterable[str]) -> list[Series]:
         replace(one, members=[true.get(name, name) for name in one.members])
         for one in _by_words([numbered.get(name, name) for name in held])
     ]
+
+
+def series_in(held: Iterable[str], order: str | None = None) -> list[Series]:
+    """The names by what they share, each in one of a layout's `ORDERS`. One like no other is a series of one."""
+    held = sorted(held) if order == "names" else list(held)
+    if order in (None, "numbers"):
+        return _by_numbers(held)
+    places = {name: place for place, name in enumerate(held)}
+    return [series.arranged(places) for series in _by_numbers(held)]

@@ -7,13 +7,36 @@ import numpy as np
 
 from infobound.data.formats import names
 from infobound.data.formats.contents import Array, Contents
+from infobound.data.layout import shortened
 from infobound.errors import DataError
 
 _BYTE_LIST = re.compile(r"\[[\d\s,]+\]")
 
 
-def shortened(columns: Sequence[str]) -> str:
-    return ", ".join(columns if len(columns) <= 12 else [*columns[:6], "...", *columns[-4:]])
+def is_numeric(array: Array) -> bool:
+    return array.dtype.kind in "biuf"
+
+
+def is_row_number(column: str) -> bool:
+    return bool(names.ROW_NUMBERS.fullmatch(names.column_identifier(column)))
+
+
+def values_of(contents: Contents, columns: tuple[str, ...]) -> Array:
+    """Columns of numbers as one array. One of vectors or images keeps its shape."""
+    assert contents.side_by_side
+    first = contents.arrays[columns[0]]
+    return first if len(columns) == 1 < len(first.shape) else contents.side_by_side(columns)
+
+
+def text_of(contents: Contents, column: str) -> np.ndarray:
+    """A missing cell is empty, and so differs from the word None."""
+    cells = contents.cells.get(column, contents.arrays[column]).read()
+    if not cells.dtype.hasobject:
+        return cells.astype(str)
+    texts = [
+        "" if cell is None else str(cell.tolist() if hasattr(cell, "tolist") else cell) for cell in cells
+    ]
+    return np.array(texts, object)
 
 
 def _find(wanted: str, columns: Sequence[str]) -> str | None:
@@ -23,26 +46,28 @@ def _find(wanted: str, columns: Sequence[str]) -> str | None:
     return None
 
 
-def named_columns(text: str, columns: Sequence[str], source: str) -> list[str]:
-    """The columns of "a,b" or "first:last", both ends included, as in a spreadsheet."""
+def named_columns(entries: Sequence[str], columns: Sequence[str], source: str) -> list[str]:
+    """The columns of entries such as "a", "a,b" or "first:last", both ends included, as in a spreadsheet."""
+    places = {name: place for place, name in enumerate(columns)}
     chosen: list[str] = []
-    for part in [text] if _find(text, columns) in (text, text.strip()) else text.split(","):
-        ends = [_find(end, columns) for end in ([part] if part.strip() in columns else part.split(":", 1))]
-        places = [columns.index(end) for end in ends if end is not None]
-        if len(places) < len(ends) or places[0] > places[-1]:
+    for part in (part for entry in entries for part in ([entry] if entry in places else entry.split(","))):
+        ends = [part] if part in places else [_find(end, columns) for end in part.split(":", 1)]
+        found = [places[end] for end in ends if end is not None]
+        if len(found) < len(ends) or found[0] > found[-1]:
             raise DataError(
-                f"{source} has no columns '{part}'. Name them as A,B or FIRST:LAST from: "
-                f"{shortened(columns)}."
+                f"There are no columns '{part}' in {source}. It has: {shortened(columns)}. "
+                "Several are named as A,B or FIRST:LAST."
             )
-        chosen += columns[places[0] : places[-1] + 1]
+        chosen += columns[found[0] : found[-1] + 1]
     return chosen
 
 
 def block(parts: Sequence[np.ndarray]) -> np.ndarray:
     """A cipher block from its columns: decimal numbers, lists such as "[1 2]", or else text such as hex."""
-    if any(part.dtype.kind != "U" for part in parts):
-        return parts[0] if len(parts) == 1 else np.column_stack(parts)
     cells = np.column_stack(parts)
+    if not isinstance(cells.flat[0], str):
+        return cells
+    cells = cells.astype(str)
     distinct = np.unique(cells).tolist()
     if all(re.fullmatch(r"(0|-?[1-9][0-9]{0,6})(\.0*)?", cell) for cell in distinct):
         return cells.astype(np.float64).astype(np.int64)
@@ -52,27 +77,31 @@ def block(parts: Sequence[np.ndarray]) -> np.ndarray:
     return parts[0] if len(parts) == 1 else np.array([" ".join(row) for row in cells.tolist()])
 
 
-def field_columns(arrays: Mapping[str, Array], used: Sequence[str]) -> dict[str, list[str]]:
+def field_columns(arrays: Mapping[str, Array], used: Sequence[str]) -> dict[str, tuple[str, ...]]:
     """The metadata fields and their columns: pt_0 to pt_15 are the field "plaintext"."""
     asked = {name.lower(): name for name in used}
-    whole = {}
+    whole: dict[str, tuple[str, ...]] = {}
     numbered: dict[str, dict[int, str]] = {}
     for name, array in arrays.items():
         word = names.column_identifier(name)
         stem, index = names.stem_and_index(name)
         common = names.BLOCK_COLUMNS.get(stem) if array.dtype.kind != "f" else None
         if word in asked:
-            whole[asked[word]] = [name]
+            whole[asked[word]] = (name,)
         if common and index is None:
-            whole[common] = [name]
+            whole[common] = (name,)
         elif index is not None:
             for field in filter(None, (common, asked.get(stem))):
                 numbered.setdefault(field, {})[index] = name
-    return {field: [parts[index] for index in sorted(parts)] for field, parts in numbered.items()} | whole
+    return {
+        field: tuple(parts[index] for index in sorted(parts)) for field, parts in numbered.items()
+    } | whole
 
 
 def in_same_order(columns: list[str], earlier: Sequence[str], source: str) -> list[str]:
     """The columns as an earlier table orders them. Either may have more at the end, as longer traces do."""
+    if set(columns) == set(earlier):
+        return list(earlier)
     by_word = {name.lower(): name for name in columns}
     wanted = [name.lower() for name in earlier]
     if set(wanted) == set(by_word):
@@ -99,10 +128,10 @@ def field_from_table(name: str, contents: Contents) -> np.ndarray:
     """The column of that name or, in a table without one, all columns."""
     columns = list(contents.arrays)
     groups = field_columns(contents.arrays, [name])
-    group = groups.get(name) or groups.get(names.COMMON.get(name.lower(), ""))
+    group: Sequence[str] | None = groups.get(name) or groups.get(names.COMMON.get(name.lower(), ""))
     if name.lower() in names.LABELS:
         group = group or [column for column in columns if names.column_identifier(column) in names.LABELS]
-    numbers = [column for column in columns if names.ROW_NUMBERS.fullmatch(names.column_identifier(column))]
+    numbers = list(filter(is_row_number, columns))
     group = group or [column for column in columns if column not in numbers]
     if not group:
         raise DataError(f"{contents.files[0]} only numbers its rows, and has no column '{name}'.")
@@ -113,4 +142,5 @@ def field_from_table(name: str, contents: Contents) -> np.ndarray:
         raise DataError(
             f"{contents.files[0]} mixes numbers and text, and has no column '{name}'. Add a header."
         )
-    return parts[0] if name.lower() in names.LABELS and len(parts) == 1 else block(parts)
+    is_plain = len(parts) == 1 and (name.lower() in names.LABELS or parts[0].dtype.kind != "U")
+    return parts[0] if is_plain else block(parts)

@@ -1,0 +1,1 @@
+"""The one inference of a `Layout`, from the names and shapes of a source's arrays or columns."""
