@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -107,7 +107,7 @@ def result_of(future: "Future[T]") -> T:
 
 def free_llvm() -> None:
     """Release llvmlite's lock if Ctrl-C left it with this thread, inside a finaliser. Others would wait for ever."""
-    if library := getattr(sys.modules.get("llvmlite.binding.ffi"), "lib", None):
-        lock = library._lock._lock
+    with suppress(KeyError, AttributeError):  # It is not loaded, or this version keeps its lock elsewhere.
+        lock = sys.modules["llvmlite.binding.ffi"].lib._lock._lock
         while lock._is_owned():
             lock.release()

@@ -8,7 +8,9 @@ import sys
 import textwrap
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
+import numba
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
@@ -17,8 +19,8 @@ from hypothesis import strategies as st
 
 import infobound as ib
 from infobound.errors import import_extra
-from infobound.interrupts import deferred
-from infobound.runtime import cluster, shell
+from infobound.interrupts import deferred, sheltered
+from infobound.runtime import cluster, jit, shell
 from infobound.runtime.output import atomic_output
 from infobound.runtime.parallel import ordered_map
 
@@ -70,6 +72,34 @@ def test_ctrl_c_inside_llvm_leaves_other_threads_working(python):
         os._exit(0)
     """
     assert python(code).stdout.split() == ["3.0", "5.0", "7.0", "2j", "4j", "6j"]
+
+
+@pytest.mark.parametrize("renamed", ["_cache", "_compile_for_args", "load_overload", "cache_path"])
+def test_kernels_work_where_numba_has_renamed_a_private_part(monkeypatch, renamed):
+    class Renamed:
+        def __init__(self, original):
+            vars(self)["original"] = original
+
+        def __getattr__(self, name):
+            if name == renamed:
+                raise AttributeError(name)
+            return Renamed(self.original._cache) if name == "_cache" else getattr(self.original, name)
+
+        def __setattr__(self, name, value):
+            setattr(self.original, name, value)
+
+    real = numba.njit
+    monkeypatch.setattr(numba, "njit", lambda *given, **named: Renamed(real(*given, **named)))
+    kernel = jit.jit(lambda value: 2 * value).original
+    monkeypatch.undo()
+    assert kernel(4) == 8 and kernel.stats.cache_path
+
+
+def test_jobs_work_where_llvmlite_has_renamed_its_lock(monkeypatch):
+    monkeypatch.setitem(sys.modules, "llvmlite.binding.ffi", SimpleNamespace(lib=SimpleNamespace()))
+    with ib.computing(threads=2):
+        assert list(ordered_map(abs, range(-3, 0))) == [3, 2, 1]
+    assert sheltered(lambda: 8) == 8
 
 
 def test_a_deferred_interrupt_comes_after_the_block(interruptible):

@@ -10,7 +10,7 @@ import numpy as np
 
 from infobound.errors import DataError
 from infobound.models.storage import Storable, entries
-from infobound.runtime.jit import jit
+from infobound.runtime.jit import inner, jit, read_only
 from infobound.runtime.products import product
 
 MAX_FEATURES = 10_000
@@ -53,7 +53,7 @@ class Features(Storable, stored_as="Features"):
         narrow = len(self.mean) <= NARROW
         standard: np.ndarray = np.empty(shape, kind, "C" if narrow else "F")
         squares = (
-            _standardise_columns(np.ascontiguousarray(x), self.mean, self.scale, standard)
+            _standardise_columns(read_only(x), self.mean, self.scale, standard)
             if narrow
             else _standardise_rows(x, self.mean, self.scale, standard.T)
         )
@@ -69,6 +69,15 @@ class Features(Storable, stored_as="Features"):
         if len(self.terms):
             multiply_terms(features, self.terms)
         return features
+
+
+@inner
+def _total(values: np.ndarray) -> float:
+    """Numba's own sum takes half a second to compile."""
+    total = 0.0
+    for value in values:
+        total += value
+    return total
 
 
 @jit
@@ -87,7 +96,7 @@ def _standardise_columns(x: np.ndarray, mean: np.ndarray, scale: np.ndarray, sta
                 squares[row] += value * value
     for row in range(len(x)):
         standard[0, row] = 1
-    return squares.sum()
+    return _total(squares)
 
 
 @jit
@@ -101,10 +110,7 @@ def _standardise_rows(x: np.ndarray, mean: np.ndarray, scale: np.ndarray, standa
             value = (source[column] - mean[column]) * scale[column]
             target[column] = value
             squares[column] += value * value
-    total = 0.0
-    for square in squares:
-        total += square
-    return total
+    return _total(squares)
 
 
 @jit

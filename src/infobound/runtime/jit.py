@@ -2,6 +2,8 @@
 
 A kernel calls only kernels of its own file and the intrinsics below, because numba's cache does not notice
 a change in another file. Kernels check no bounds: callers validate indices first.
+
+Two guards wrap private parts of numba. Where a version lacks such a part, the kernel does without that guard.
 """
 
 import contextlib
@@ -17,42 +19,43 @@ with deferred():
     import numpy as np
     from llvmlite import ir
     from numba import extending, types
-    from numba.core import caching, cgutils
-    from numba.core.compiler_lock import global_compiler_lock
+    from numba.core import cgutils
 
 intrinsic: Any = extending.intrinsic  # Untyped, since callers do not pass the typing context.
 
 
-class _Cache(caching.FunctionCache):
+def _guard_cache(kernel: Any) -> None:
     """A cache only saves time, so a full or corrupt one must not stop a job."""
+    cache = kernel._cache
+    load, save, folder = cache.load_overload, cache.save_overload, cache.cache_path
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
+    def or_forget(step: Callable[..., Any], *arguments: Any) -> Any:
         try:
-            return super().load_overload(signature, context)
+            return step(*arguments)
         except Exception:  # Unpickling damaged bytes can raise anything.
+            # The index is written first, so after a failed save it may point to the code of an older version.
             with contextlib.suppress(OSError):
-                self.flush()
+                for index in Path(folder).glob(f"*.{kernel.__name__}-*.nbi"):
+                    index.unlink()
             return None
 
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        try:
-            super().save_overload(signature, compiled)
-        except Exception:
-            # The index is written first, and may now point to the code of an older version.
-            with contextlib.suppress(OSError):
-                Path(self._cache_file._index_path).unlink()
+    cache.load_overload, cache.save_overload = (functools.partial(or_forget, step) for step in (load, save))
 
 
-def _load_sheltered(load: Callable[..., Any], *arguments: Any) -> Any:
+def _shelter_compiler(kernel: Any) -> None:
     """Ctrl-C inside llvmlite would leave its lock held, and the caller's next job would wait for ever."""
-    return load(*arguments) if global_compiler_lock.is_locked() else sheltered(lambda: load(*arguments))
+    load = kernel._compile_for_args
+    kernel._compile_for_args = lambda *given, **named: sheltered(functools.partial(load, *given, **named))
 
 
 def _compile(function: Callable[..., Any], fastmath: set[str] | bool) -> Any:
     kernel: Any = numba.njit(function, nogil=True, fastmath=fastmath, error_model="numpy")
     with contextlib.suppress(RuntimeError, OSError):  # No cache folder is writable.
-        kernel._cache = _Cache(function)
-    kernel._compile_for_args = functools.partial(_load_sheltered, kernel._compile_for_args)
+        kernel.enable_caching()
+        with contextlib.suppress(AttributeError):
+            _guard_cache(kernel)
+    with contextlib.suppress(AttributeError):
+        _shelter_compiler(kernel)
     return kernel
 
 
@@ -69,6 +72,11 @@ def jit_fused(function: Callable[..., Any]) -> Any:
 def jit_sums(function: Callable[..., Any]) -> Any:
     """Like `jit`, but sums may be reordered and fused so that they vectorise. NaN still propagates."""
     return _compile(function, {"reassoc", "contract", "nsz"})
+
+
+def inner(function: Callable[..., Any]) -> Any:
+    """A function that only kernels call. It takes its caller's floating point, and compiles with no wrapper."""
+    return extending.register_jitable(function)
 
 
 def read_only(array: np.ndarray) -> np.ndarray:

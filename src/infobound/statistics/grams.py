@@ -43,12 +43,16 @@ class Grams:
 
     def products(self, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """A matrix on the `columns` for each row of `weights`, by which it sums the groups."""
-        return _gather(self.packed, read_only(columns.astype(np.intp)), read_only(weights.astype(np.float64)))
+        columns, weights = read_only(columns.astype(np.intp)), read_only(weights.astype(np.float64))
+        order = np.argsort(columns)  # In rising order, reads stay within a few pages.
+        return _gather(self.packed, columns, order, np.argsort(order), weights)
 
 
 @jit
-def _gather(packed: np.ndarray, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    size, order = len(columns), np.argsort(columns)  # In rising order, reads stay within a few pages.
+def _gather(
+    packed: np.ndarray, columns: np.ndarray, order: np.ndarray, ranks: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    size = len(columns)
     matrices = np.empty((len(weights), size, size))
     for first in range(size):
         row = order[first]
@@ -60,7 +64,6 @@ def _gather(packed: np.ndarray, columns: np.ndarray, weights: np.ndarray) -> np.
                 for group in range(weights.shape[1]):
                     total += weights[matrix, group] * line[columns[column], group]
                 matrices[matrix, row, column] = total
-    ranks = np.argsort(order)
     for matrix in range(len(weights)):
         for top in range(0, size, 32):
             for left in range(0, size, 32):

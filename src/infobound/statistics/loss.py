@@ -12,7 +12,7 @@ from numba import types
 from numba.extending import overload
 
 from infobound.results import LN2
-from infobound.runtime.jit import jit_fused
+from infobound.runtime.jit import inner, jit_fused
 
 BLOCK_LOGITS = 1 << 17  # So many logits stay in a core's cache between the product and the softmax.
 
@@ -61,7 +61,7 @@ def _vectorising_exp(exponent: Any) -> Any:
 _ATANH_SERIES = tuple(2 / odd for odd in range(21, 0, -2))
 
 
-@jit_fused
+@inner
 def _log(value: float) -> float:
     """The logarithm of a positive number or NaN, in a form that vectorises: k ln 2 plus a series near 1."""
     bits = np.float64(value).view(np.int64)
@@ -73,7 +73,7 @@ def _log(value: float) -> float:
     return np.int32(doublings) * LN2 + total * ratio + (value - value)
 
 
-@jit_fused
+@inner
 def _four(logits: np.ndarray, code: int) -> tuple[np.ndarray, ...]:
     """The lines from one on. The last stands in for any beyond it."""
     last = len(logits) - 1

@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from infobound.runtime.jit import intrinsic, jit, prefetch, vector_of, vector_pointer
+from infobound.runtime.jit import inner, intrinsic, jit, prefetch, vector_of, vector_pointer
 
 STEP = 16  # The columns that `sum_rows` adds at once.
 LANES = 64  # The same for `sum_by_tiles`.
@@ -167,7 +167,7 @@ def sum_rows(
             _add_step(values, (start,), column, origin, sums, at, squares, to)
 
 
-@jit
+@inner
 def _four(starts: np.ndarray, row: int) -> tuple[int, int, int, int]:
     last = len(starts) - 1
     return (
@@ -288,7 +288,7 @@ def _add_rows(
     return types.none(sums, types.int64, tile, types.int64, starts, types.int64, types.int64), emit
 
 
-@jit
+@inner
 def _sort_by_cell(
     cells: np.ndarray, top: int, height: int, stride: int, starts: np.ndarray, ends: np.ndarray
 ) -> None:

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from infobound.runtime.jit import jit
+from infobound.runtime.jit import inner, jit
 
 Forest = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 Ball = tuple[float, int, float]
@@ -18,12 +18,12 @@ WARMTH = 1.5  # The first temperature, over the mean of what one tree can gain.
 STRAYING = 0.3
 
 
-@jit
+@inner
 def _price(move: float, ball: Ball) -> float:
     return move * move if ball[1] == 2 else abs(move)
 
 
-@jit
+@inner
 def _enter(forest: Forest, node: int, x: np.ndarray, point: np.ndarray, ball: Ball) -> float:
     """Move the point to the nearest one in the node, and return the change in its cost from x."""
     _, parents, _, features, lows, highs = forest
@@ -36,7 +36,7 @@ def _enter(forest: Forest, node: int, x: np.ndarray, point: np.ndarray, ball: Ba
     return cost
 
 
-@jit
+@inner
 def _best_below(forest: Forest, values: np.ndarray, aim: np.ndarray, x: np.ndarray, ball: Ball) -> np.ndarray:
     """For each node, the most `values . aim` of its leaves within reach of x, or minus infinity."""
     _, parents, children, features, lows, highs = forest
@@ -58,13 +58,13 @@ def _best_below(forest: Forest, values: np.ndarray, aim: np.ndarray, x: np.ndarr
     return best
 
 
-@jit
+@inner
 def _side(forest: Forest, node: int, point: np.ndarray) -> int:
     left = forest[2][node, 0]
     return int(point[forest[3][left]] > forest[5][left])
 
 
-@jit
+@inner
 def _total(forest: Forest, best: np.ndarray, point: np.ndarray, leaves: np.ndarray) -> float:
     """The sum over the point's leaves, which are written to `leaves`."""
     roots, children, total = forest[0], forest[2], 0.0
@@ -77,7 +77,7 @@ def _total(forest: Forest, best: np.ndarray, point: np.ndarray, leaves: np.ndarr
     return total
 
 
-@jit
+@inner
 def _better_leaf(
     forest: Forest, best: np.ndarray, node: int, point: np.ndarray, least: float, random: np.random.Generator
 ) -> int:

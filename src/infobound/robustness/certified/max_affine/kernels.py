@@ -2,13 +2,15 @@
 
 A `region` is (low, high, epsilon, order): one bound a feature, the budget and the p of the norm. Every margin
 here is a dual value, so it is a true lower bound however early a search stops.
+
+Arrays are copied and summed in loops: numba takes seconds to compile slice assignments and array expressions.
 """
 
 import math
 
 import numpy as np
 
-from infobound.runtime.jit import jit_sums, larger
+from infobound.runtime.jit import inner, jit_sums, larger
 
 Region = tuple[np.ndarray, np.ndarray, float, float]
 
@@ -17,7 +19,7 @@ SETTLED = 1e-6  # The gap, in logits, at which a margin counts as exact.
 RIVAL_SHARE = 1e-4  # A class that holds less of the softmax is left out of a gradient.
 
 
-@jit_sums
+@inner
 def _dot(first: np.ndarray, second: np.ndarray) -> float:
     total = first.dtype.type(0)
     for i in range(len(first)):
@@ -25,19 +27,25 @@ def _dot(first: np.ndarray, second: np.ndarray) -> float:
     return total
 
 
-@jit_sums
+@inner
 def _add(target: np.ndarray, factor: float, values: np.ndarray) -> None:
     same = target.dtype.type(factor)
     for i in range(len(target)):
         target[i] += same * values[i]
 
 
-@jit_sums
+@inner
+def _copy(target: np.ndarray, values: np.ndarray) -> None:
+    for i in range(len(target)):
+        target[i] = values[i]
+
+
+@inner
 def _smaller(first: float, second: float) -> float:
     return -larger(-first, -second)
 
 
-@jit_sums
+@inner
 def _round_stretch(slope: np.ndarray, room: np.ndarray, epsilon: float, most: float) -> float:
     """The t <= `most` at which min(t |slope|, room) has the length epsilon.
 
@@ -60,7 +68,7 @@ def _round_stretch(slope: np.ndarray, room: np.ndarray, epsilon: float, most: fl
     return stretch
 
 
-@jit_sums
+@inner
 def _filled(slope: np.ndarray, room: np.ndarray, threshold: float, stretch: float) -> float:
     real = slope.dtype.type
     total, cut, factor = real(0), real(threshold), real(stretch)
@@ -69,7 +77,7 @@ def _filled(slope: np.ndarray, room: np.ndarray, threshold: float, stretch: floa
     return total
 
 
-@jit_sums
+@inner
 def _thresholds(
     slope: np.ndarray, room: np.ndarray, epsilon: float, stretch: float, steepest: float
 ) -> tuple[float, float]:
@@ -86,7 +94,7 @@ def _thresholds(
     return below, above
 
 
-@jit_sums
+@inner
 def _lowest(slope: np.ndarray, x: np.ndarray, region: Region, softness: float, shift: np.ndarray) -> float:
     """The least slope . shift + softness |shift|^2 / 2 around x. It leaves that shift in `shift`."""
     low, high, epsilon, order = region
@@ -97,7 +105,8 @@ def _lowest(slope: np.ndarray, x: np.ndarray, region: Region, softness: float, s
         room[i] = _smaller(larger(down if slope[i] > 0 else up, zero), real(epsilon))
         steepest = larger(steepest, abs(slope[i]))
     if steepest == 0 or epsilon == 0:
-        shift[:] = 0
+        for i in range(len(x)):
+            shift[i] = 0
         return 0.0
     # Without softness, a stretch so long that every slope which counts runs to its bound.
     stretch = 1 / softness if softness else epsilon / (steepest * np.finfo(slope.dtype).eps ** 2)
@@ -137,7 +146,7 @@ def lowest_shifts(
     return values, shifts
 
 
-@jit_sums
+@inner
 def _against_piece(
     x: np.ndarray,
     own: np.ndarray,
@@ -156,20 +165,21 @@ def _against_piece(
     mix gives the exact margin. Frank-Wolfe steps move weight from the mix's lowest piece to the highest, at
     the attacker's reply. `leads` are the own pieces' leads at x. The best mix and its reply are left behind.
     """
-    slope, reply, trial = work[0], work[1], mix.copy()
+    slope, reply, trial = work[0], work[1], np.empty(len(mix))
+    _copy(trial, mix)
     for i in range(len(x)):
         slope[i] = -rival[i]
-    for mixed in np.flatnonzero(trial):
-        _add(slope, trial[mixed], own[mixed])
+    for mixed in range(len(own)):
+        if trial[mixed]:
+            _add(slope, trial[mixed], own[mixed])
     best, attained = -np.inf, np.inf
     for step in range(steps):
         fall = _lowest(slope, x, region, 0.0, reply)
-        value = fall + (trial * leads).sum()
+        value = fall + _dot(trial, leads)
         if value > best:
             best = value
-            mix[:] = trial
-            for i in range(len(x)):
-                shift[i] = reply[i]
+            _copy(mix, trial)
+            _copy(shift, reply)
         if best >= enough or step == steps - 1:
             break
         top, bottom, highest, lowest = 0, 0, -np.inf, np.inf
@@ -195,7 +205,7 @@ def _against_piece(
     return best
 
 
-@jit_sums
+@inner
 def _against_class(
     x: np.ndarray,
     own: np.ndarray,
@@ -215,27 +225,29 @@ def _against_class(
     `reach` is rivals x own: the most that an attacker without a box gains on each pair. The bounds that follow
     from it rule out most pieces unsearched. `effort` is the most pieces to search, and the steps for each.
     """
-    bounds, starts = np.full(len(rivals), -np.inf), np.zeros(len(rivals), np.intp)
+    bounds, starts = np.empty(len(rivals)), np.empty(len(rivals), np.intp)
     for rival in range(len(rivals)):
+        bounds[rival], starts[rival] = -np.inf, 0
         for piece in range(len(own)):
             bound = own_scores[piece] - rival_scores[rival] - reach[rival, piece]
             if bound > bounds[rival]:
                 bounds[rival], starts[rival] = bound, piece
-    least, worst, trial = enough, -1, np.empty(len(own))
+    least, worst, trial, leads = enough, -1, np.empty(len(own)), np.empty(len(own))
     for _ in range(min(effort[0], len(rivals))):
-        rival = int(bounds.argmin())
+        rival = 0
+        for other in range(len(rivals)):
+            if bounds[other] < bounds[rival]:
+                rival = other
         if bounds[rival] >= least:
             break
         bounds[rival] = np.inf
-        trial[:] = 0
-        trial[starts[rival]] = 1
-        leads = own_scores - rival_scores[rival]
+        for piece in range(len(own)):
+            trial[piece], leads[piece] = piece == starts[rival], own_scores[piece] - rival_scores[rival]
         margin = _against_piece(x, own, leads, rivals[rival], region, effort[1], least, trial, work[3], work)
         if margin < least:
             least, worst = margin, rival
-            mix[:] = trial
-            for i in range(len(x)):
-                shift[i] = work[3, i]
+            _copy(mix, trial)
+            _copy(shift, work[3])
     return least, worst
 
 
@@ -254,10 +266,12 @@ def certified_margins(
     weights: classes x pieces x features. scores: rows x classes x pieces. reach: (classes x pieces) twice.
     """
     classes, pieces, features = weights.shape
-    margins, shifts = np.full((len(x), classes), np.inf), np.zeros((len(x), classes, features), x.dtype)
+    margins, shifts = np.empty((len(x), classes)), np.zeros((len(x), classes, features), x.dtype)
     mix, work = np.empty(pieces), np.empty((4, features), x.dtype)
-    for row, own in enumerate(labels):
+    for row in range(len(x)):
+        own = labels[row]
         for other in range(classes):
+            margins[row, other] = np.inf
             if other != own:
                 margins[row, other] = _against_class(
                     x[row], weights[own], weights[other], scores[row, own], scores[row, other],
@@ -278,13 +292,15 @@ def certified_gradient(
 ) -> tuple[float, np.ndarray, np.ndarray]:
     """The sum of the rows' certified losses, as far as a short search sees, and its gradient in weights and biases."""
     classes, pieces, features = weights.shape
-    total, by_weight, by_bias = 0.0, np.zeros_like(weights), np.zeros((classes, pieces), x.dtype)
+    total, by_weight, by_bias = 0.0, np.zeros(weights.shape, x.dtype), np.zeros((classes, pieces), x.dtype)
     odds, worst = np.empty(classes), np.empty(classes, np.intp)
     mixes, shifts = np.empty((classes, pieces)), np.empty((classes, features), x.dtype)
     work = np.empty((4, features), x.dtype)
-    for row, own in enumerate(labels):
-        odds[:], top = -np.inf, 0.0
+    for row in range(len(x)):
+        own = labels[row]
+        top, mass = 0.0, 0.0
         for other in range(classes):
+            odds[other] = 0 if other == own else -np.inf
             if other != own:
                 margin, worst[other] = _against_class(
                     x[row], weights[own], weights[other], scores[row, own], scores[row, other],
@@ -293,17 +309,18 @@ def certified_gradient(
                 )  # fmt: skip
                 if worst[other] >= 0:
                     odds[other], top = -margin, max(top, -margin)
-        odds[own] = 0
-        shares = np.exp(odds - top)
-        total += top + math.log(shares.sum())
-        shares /= shares.sum()
         for other in range(classes):
-            if other != own and shares[other] > RIVAL_SHARE:
+            mass += math.exp(odds[other] - top)
+        total += top + math.log(mass)
+        for other in range(classes):
+            share = math.exp(odds[other] - top) / mass
+            if other != own and share > RIVAL_SHARE:
                 attacked = shifts[other]
                 _add(attacked, 1.0, x[row])
-                _add(by_weight[other, worst[other]], shares[other], attacked)
-                by_bias[other, worst[other]] += shares[other]
-                for piece in np.flatnonzero(mixes[other]):
-                    _add(by_weight[own, piece], -shares[other] * mixes[other, piece], attacked)
-                    by_bias[own, piece] -= shares[other] * mixes[other, piece]
+                _add(by_weight[other, worst[other]], share, attacked)
+                by_bias[other, worst[other]] += share
+                for piece in range(pieces):
+                    if mixes[other, piece]:
+                        _add(by_weight[own, piece], -share * mixes[other, piece], attacked)
+                        by_bias[own, piece] -= share * mixes[other, piece]
     return total, by_weight, by_bias

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from infobound.runtime.jit import jit, jit_sums
+from infobound.runtime.jit import inner, jit, jit_sums
 
 APART, UNDECIDED, MEET = 0, 1, 2
 MARGIN = 1e-9
@@ -29,7 +29,7 @@ def edge_angles(
     return angles
 
 
-@jit_sums
+@inner
 def _gather(x: np.ndarray, members: np.ndarray, rows: np.ndarray) -> np.ndarray:
     size = 0
     while size < len(members) and members[size] >= 0:
@@ -48,7 +48,7 @@ def _measure(one: np.ndarray, other: np.ndarray, unit: float, squared: bool) -> 
     return total
 
 
-@jit
+@inner
 def _verdict(rows: np.ndarray, centre: np.ndarray, unit: float, limit: float, squared: bool) -> int:
     """The centre is tested as it was rounded, since that is the witness."""
     for row in rows:
@@ -57,7 +57,7 @@ def _verdict(rows: np.ndarray, centre: np.ndarray, unit: float, limit: float, sq
     return MEET
 
 
-@jit
+@inner
 def _ball_weights(squares: np.ndarray, limit: float, weights: np.ndarray) -> bool:
     """Move convex weights towards the centre of the smallest enclosing ball. False if it is too large.
 
@@ -212,7 +212,7 @@ def cross_splits(sides: np.ndarray, lengths: np.ndarray, table: np.ndarray, tiny
     return crossed
 
 
-@jit
+@inner
 def _least_mean_distance(sides: np.ndarray, lengths: np.ndarray, weights: np.ndarray) -> float:
     """No centre has a smaller weighted mean distance, since each split parts it from one of the sides."""
     total, mass = 0.0, 0.0

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from infobound.runtime.jit import jit, lowest_bit
+from infobound.runtime.jit import inner, jit, lowest_bit
 
 ONE = np.uint64(1)
 LAYERS = 16  # Levels share a bit set when they agree modulo this, so that deep searches need no more memory.
@@ -55,14 +55,14 @@ class Scratch(NamedTuple):
     path: np.ndarray
 
 
-@jit
+@inner
 def _free(edges: Edges, state: np.ndarray, edge: int) -> None:
     edges.flow[edge], edges.following[edge] = 0, state[FREE_EDGE]
     state[FREE_EDGE] = edge
     state[FREE_COUNT] += 1
 
 
-@jit
+@inner
 def _start(
     block: np.ndarray, masses: np.ndarray, left: Side, right: Side, edges: Edges, state: np.ndarray
 ) -> None:
@@ -246,7 +246,7 @@ def push(
     state[WORK] += scanned + steps
 
 
-@jit
+@inner
 def _reached_first(side: Side, start: int, stop: int, buffer: np.ndarray) -> int:
     """Move the vertices that the last search reached to the front of their run, keeping their order."""
     middle, others = start, 0

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from infobound.runtime.jit import jit
+from infobound.runtime.jit import inner, jit
 
 FAR = 1 << 14  # The angle to a point that is no neighbour: too large for any triple.
 BALL_STEPS = 6
@@ -24,6 +24,7 @@ class Walk(NamedTuple):
     angles: from each member to each of its candidates.
     squares: the squared sines of the angles between members.
     weights: for each level, the shares of the members in a point near the centre of their smallest ball.
+    best: for each class, the highest q among the candidates counted so far, and 0 between counts.
     """
 
     place: np.ndarray
@@ -36,6 +37,7 @@ class Walk(NamedTuple):
     angles: np.ndarray
     squares: np.ndarray
     weights: np.ndarray
+    best: np.ndarray
 
     @classmethod
     def start(cls, points: int, order: int, degree: int, first: int) -> "Walk":
@@ -45,7 +47,19 @@ class Walk(NamedTuple):
         candidates, depths = np.empty((order + 1, degree), np.int32), np.zeros(points, np.int32)
         place, gains = np.array([first, 0], np.int64), np.empty(candidates.shape)
         squares, weights = np.zeros((2, order + 1, order + 1))
-        return cls(place, members, candidates, counts, taken, gains, depths, angles, squares, weights)
+        return cls(
+            place,
+            members,
+            candidates,
+            counts,
+            taken,
+            gains,
+            depths,
+            angles,
+            squares,
+            weights,
+            np.zeros(points),
+        )
 
 
 @jit
@@ -89,7 +103,7 @@ def repair(q: np.ndarray, sets: np.ndarray, limit: float) -> np.ndarray:
     return violated
 
 
-@jit
+@inner
 def _next_close(
     row: np.ndarray,
     start: int,
@@ -108,7 +122,7 @@ def _next_close(
     return len(row)
 
 
-@jit
+@inner
 def _spread(squares: np.ndarray, weights: np.ndarray, size: int, pulls: np.ndarray) -> float:
     """Improve the weights of `size` members, from those of one fewer. Returns their mean square, pair by pair.
 
@@ -154,12 +168,12 @@ def search(
     """
     starts, entries, shift, labels, ceilings = graph
     clique_limit, curved, squares, limit = rule
-    place, members, candidates, counts, taken, gains, depths, angles, between, weights = walk
+    place, members, candidates, counts, taken, gains, depths, angles, between, weights, best = walk
     order, mask = sure.shape[1], (1 << shift) - 1
     anchor, size = place[0], place[1]
     # Each stored angle is rounded down, from a value that is off by far less than a unit.
     surely, possibly = 2 * mask - 4, 2 * mask + 1
-    best, pulls = np.zeros(labels.max() + 1), np.empty(order)
+    pulls = np.empty(order)
     found = doubts = spent = 0
     while anchor < len(q) and spent < steps and found < len(sure) and doubts < len(doubtful):
         spent += 4
