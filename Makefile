@@ -1,6 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+TORCH = torch==2.13.0
+
+# The tests' packages are installed without bytecode. What they import is compiled once, and kept.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test studies lint docs bench
 
@@ -34,8 +38,9 @@ $(VENV)/installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-# The captures' package depends on ChipWhisperer's hardware software, which the tests do not need.
+# uv installs the rest in a tenth of pip's time. pip takes torch, for which a machine may have a build of its own, and
+# the captures, whose package depends on ChipWhisperer's hardware software, which the tests do not need.
 $(VENV)/installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[dev]" torch==2.13.0
-	$(BIN)/pip install --quiet --no-deps cwtraces==0.2.0
+	$(BIN)/pip install --quiet --no-compile --no-deps uv $(TORCH) cwtraces==0.2.0
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable ".[dev]" $(TORCH)
 	touch $@
