@@ -273,7 +273,10 @@ def test_a_predictor_gets_the_datas_own_units_and_may_be_certain():
 
 def test_a_random_model_is_named_as_such():
     noisy = nn.Sequential(Function(lambda x: x + torch.randn_like(x)), linear_model(5))
-    assert any("is random" in note for note in ib.audit(noisy, blobs(), ib.Threat("l2", 1), **QUICK).notes)
+    audit = ib.audit(noisy, blobs(), ib.Threat("l2", 1), **QUICK)
+    assert (
+        any("is random" in note for note in audit.notes) and "expected loss may be lower" in audit.conclusion
+    )
 
 
 @pytest.mark.parametrize(
