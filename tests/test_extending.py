@@ -1,5 +1,6 @@
 """A model, a cipher, a format and a command each take one file and one registration, as docs/architecture.md says."""
 
+import dataclasses
 import json
 import sys
 import types
@@ -7,6 +8,7 @@ import types
 import click
 import numpy as np
 import pytest
+from scipy.stats import chi2
 
 import infobound as ib
 import infobound.cli
@@ -16,6 +18,8 @@ from infobound.data.formats import detection
 from infobound.data.formats.contents import Array, Contents
 from infobound.data.targets.ciphers import registry as ciphers
 from infobound.data.targets.ciphers.cipher import Cipher
+from infobound.leakage.limits import registry as limits
+from infobound.leakage.limits.base import Cap, UpperLimit
 from infobound.models import registry as models
 from infobound.models.storage import entries
 
@@ -59,6 +63,50 @@ def test_a_model(new_file, monkeypatch, cli, tmp_path):
     fitted = ib.model_named("nearest").fit(data.x, data.y)
     fitted.save(tmp_path / "model.npz")
     np.testing.assert_array_equal(ib.load_model(tmp_path / "model.npz").means_, fitted.means_)
+
+
+class Capacity(UpperLimit):
+    """That of a channel of each sample's variance, with unit noise."""
+
+    assumption, scope = (
+        "the noise is white, Gaussian and of variance 1",
+        "leakage in white noise of variance 1",
+    )
+
+    def caps(self, studies):
+        x = self.campaign.sums.x.read()
+        return [CapacityCap(variances=x.var(axis=0), rows=len(x)) for _ in studies]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CapacityCap(Cap):
+    variances: np.ndarray
+    rows: int
+
+    def bits(self, budget):
+        return float(np.log2(self.variances * self.rows / chi2.ppf(budget.miss, self.rows - 1)).sum() / 2)
+
+
+def test_an_upper_limit(monkeypatch):
+    data = ib.Simulation(bits=4, snr=1, label="hw").sample(50)  # Too few traces for Wilks' limit.
+    assert ib.information_bounds(data).upper.guarantee == "proven"
+    monkeypatch.setattr(limits, "LIMITS", [*limits.LIMITS, Capacity])
+    result = ib.information_bounds(data)
+    assert result.upper.value == pytest.approx(np.log2(data.x.read().var() * 50 / chi2.ppf(0.025, 49)) / 2)
+    assert (
+        result.upper.covers.startswith("leakage in white noise")
+        and "If the noise is white" in result.conclusion
+    )
+    assert result.attack_traces.value == np.ceil(6.7316 / result.upper.value)
+
+    # Where both apply, each gets half the chance of a miss. One that a model beats is withdrawn.
+    more = ib.Simulation(bits=4, snr=1, label="hw").sample(2000)
+    shrunk = more.replace(x=more.x.read() * 0.75)
+    monkeypatch.undo()
+    alone = ib.information_bounds(shrunk, confidence=0.975).upper
+    monkeypatch.setattr(limits, "LIMITS", [*limits.LIMITS, Capacity])
+    both = ib.information_bounds(shrunk).upper
+    assert (both.value, both.covers) == (pytest.approx(alone.value), alone.covers)
 
 
 def test_a_cipher_with_sixteen_guesses(monkeypatch):

@@ -19,6 +19,9 @@ from .leakage.bounds.job import information_bounds as information_bounds
 from .leakage.bounds.result import Bounds as Bounds
 from .leakage.bounds.rows import ModelBounds as ModelBounds
 from .leakage.bounds.rows import TargetBounds as TargetBounds
+from .leakage.capture.alignment import align as align
+from .leakage.capture.prepared import Capture as Capture
+from .leakage.capture.prepared import prepare as prepare
 from .leakage.curve.job import learning_curve as learning_curve
 from .leakage.curve.result import LearningCurve as LearningCurve
 from .leakage.curve.result import ModelCurve as ModelCurve
@@ -31,7 +34,6 @@ from .leakage.evaluation.job import evaluate as evaluate
 from .leakage.evaluation.result import Evaluation as Evaluation
 from .leakage.planning.job import plan as plan
 from .leakage.planning.result import Plan as Plan
-from .leakage.profiling.alignment import align as align
 from .leakage.simulation.files import SimulatedFile as SimulatedFile
 from .leakage.simulation.simulator import Simulation as Simulation
 from .models.adapters import as_model as as_model

@@ -7,6 +7,9 @@ from typing import Any
 
 from infobound.errors import DataError
 
+# The level of each test that can only void a claim, or name a fault in the data. A run makes dozens of them.
+DIAGNOSTIC_LEVEL = 1e-4
+
 
 def at_least(least: float, **arguments: float) -> None:
     for name, value in arguments.items():

@@ -29,11 +29,13 @@ def has_note(result, text):
 
 
 @pytest.mark.parametrize("artefact", ARTEFACTS)
+@pytest.mark.study
 def test_bounds_seldom_show_a_false_leak(artefact):
     assert rate(lambda data: ib.information_bounds(data, poi=10).lower.value > 0, ARTEFACTS[artefact]) <= 0.05
 
 
 @pytest.mark.parametrize("artefact", ARTEFACTS)
+@pytest.mark.study
 def test_named_models_and_curves_seldom_do(artefact):
     assert (
         rate(lambda data: ib.information_bounds(data, "pooled").lower.value > 0, ARTEFACTS[artefact]) <= 0.05
@@ -44,6 +46,7 @@ def test_named_models_and_curves_seldom_do(artefact):
     )
 
 
+@pytest.mark.study
 def test_inputs_shared_with_the_test_traces_show_no_leak():
     def leaks(data):
         result = ib.information_bounds(data.take(slice(900)), "pooled", test=data.take(slice(900, None)))
@@ -51,6 +54,11 @@ def test_inputs_shared_with_the_test_traces_show_no_leak():
         return result.lower.value > 0
 
     assert rate(leaks, ARTEFACTS["repeats in a cycle"]) <= 0.05
+
+
+@pytest.mark.parametrize("artefact", ARTEFACTS)
+def test_an_artefact_shows_no_leak(artefact):
+    assert rate(lambda data: ib.information_bounds(data, poi=10).lower.value > 0, ARTEFACTS[artefact], 2) == 0
 
 
 def test_a_true_leak_shows_through_repeats():
@@ -84,6 +92,7 @@ def test_blocks_are_doubted_unless_the_file_was_sorted(cli, tmp_path):
     )
 
 
+@pytest.mark.study
 def test_batches_widen_the_interval_of_dependent_scores_and_hardly_that_of_others():
     def widening(data):
         result = ib.information_bounds(data, "lr1")
@@ -164,6 +173,7 @@ def test_a_class_of_just_over_d_traces_borrows_the_pooled_covariance():
 
 
 @pytest.mark.parametrize(("classes", "model"), [(2, "lr1"), (9, "lr1"), (9, "auto"), (9, "histogram")])
+@pytest.mark.study
 def test_bare_labels_with_a_near_perfect_leak_are_covered(classes, model):
     truth = captures.information(classes, 300)
 
@@ -240,6 +250,7 @@ def test_however_the_key_is_written_the_plaintext_earns_the_target_nothing(targe
     assert result.pi.value > 0.7 and result.lower.value == 0
 
 
+@pytest.mark.study
 def test_a_target_in_blocks_leaves_the_others_their_protection():
     def leaks(data):
         both = data.replace(y=np.column_stack([np.repeat([0, 1], len(data) // 2), data.y]))
@@ -263,6 +274,7 @@ def test_the_upper_limit_allows_for_what_outliers_may_leak():
     assert far.mean() < ib.information_bounds(ib.Dataset(x, y), "auto").upper.value < 0.08
 
 
+@pytest.mark.study
 def test_a_rare_class_in_noise_is_no_leak_for_a_curve():
     def make(rng):
         return ib.Dataset(rng.normal(size=(600, 6)), rng.permutation(np.arange(600) < 3))

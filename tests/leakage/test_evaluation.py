@@ -85,6 +85,21 @@ def test_trying_several_families_divides_the_chance_of_a_miss():
     assert result.bounds.lower.level == pytest.approx(1 - 0.05 / 6)  # Three families, as weights or as bytes.
 
 
+def test_a_second_plan_halves_the_chance_of_a_miss():
+    data = ib.Simulation(bits=2, shares=2, snr=10).sample(600)
+    result = ib.evaluate(data.replace(target="secret"), "pooled", confidence=0.9)
+    assert [each.lower.level for each in (result.bounds, *result.other_bounds)] == pytest.approx([0.95] * 2)
+
+
+def test_the_t_test_keeps_to_the_confidence():
+    rng = np.random.default_rng(0)
+    y, x = rng.integers(2, size=4000), rng.normal(size=(4000, 5))
+    x[:, 0] += (3.9 - ib.ttest(ib.Dataset(x, y)).values[0, 0]) / 4000**0.5 * 2 * (1 - y)
+    usual, strict = (ib.evaluate(ib.Dataset(x, y), "pooled", confidence=level) for level in (0.95, 0.99999))
+    assert (usual.leaks, strict.leaks) == (True, False)
+    assert strict.ttest.settings["confidence"] == pytest.approx(1 - 1e-5 / 4, abs=1e-12)
+
+
 def test_unknown_masks_are_broken_and_no_least_count_is_promised():
     result = ib.evaluate(captures.masked(np.random.default_rng(0), 12_000, 41, gain=2))
     facts = dict(result.view().facts)
@@ -109,6 +124,7 @@ def test_bare_traces_get_a_message():
         ib.evaluate(ib.Dataset(np.random.default_rng(0).normal(size=(100, 5))))
 
 
+@pytest.mark.study
 def test_a_hardware_aes_is_told_from_its_fields(test_data):
     result = ib.evaluate(ib.load(test_data / "traces/dpa_v2_sub.ets"), "auto")
     assert result.tried == ("the register changes of AES's last round",)
@@ -121,7 +137,11 @@ def test_a_wrong_key_voids_the_limits_and_does_not_give_the_right_one_away(apart
     wrong = dataset(capture(one_key=True, seed=1) | {"key": captures.KEY[::-1]})
     result = ib.evaluate(dataset(capture()), test=wrong) if apart else ib.evaluate(wrong)
     assert result.conclusion.startswith("The stated key is probably wrong")
-    assert "at most" not in dict(result.view().facts)["How much?"]
+    facts = dict(result.view().facts)
+    assert "at most" not in facts["How much?"] and facts["Does it leak?"].startswith(
+        "Yes, but under another key"
+    )
+    assert "wrong_key" in {finding.kind for finding in result.diagnostics}
     assert result.attack_traces is None and result.bounds.upper is None and result.curve is None
     assert all(each.upper is None for each in (*result.bounds.targets, *result.bounds.results))
     for part in result, *result.parts:

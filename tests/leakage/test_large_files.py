@@ -12,7 +12,7 @@ import zarr
 import infobound as ib
 from infobound.data.formats.chunks import Chunks
 from infobound.data.matrix import Matrix, Stored
-from infobound.leakage.profiling.screening import screen
+from infobound.leakage.capture.screening import screen_traces
 
 ROWS, SAMPLES = 60_000, 200
 LIMITS = {
@@ -144,8 +144,8 @@ class Counted:
 @pytest.mark.parametrize(
     ("job", "passes"),
     [
-        (ib.snr, 1),
-        (lambda data: ib.information_bounds(data, ["pooled", "lr1"], poi=4), 2),
+        (ib.snr, 2),
+        (lambda data: ib.information_bounds(data, ["pooled", "lr1"], poi=4), 3),
         (lambda data: ib.information_bounds(data, "lr1", samples="0:20"), 2),
     ],
 )
@@ -186,7 +186,7 @@ def test_leaving_out_a_trace_keeps_the_metadata_out_of_memory(little_memory):
     expected = ib.snr(ib.Dataset(np.delete(x, 7, axis=0), np.delete(data.y, 7))).values
     little_memory()
     np.testing.assert_array_equal(ib.snr(data).values, expected)
-    screened, peak = with_peak(lambda: screen(data, None)[0])
+    screened, peak = with_peak(lambda: screen_traces(data, None)[0])
     np.testing.assert_array_equal(screened.fields["plaintext"], np.delete(plaintext, 7, axis=0))
     assert peak < plaintext.nbytes / 2
 

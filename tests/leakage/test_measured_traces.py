@@ -86,6 +86,7 @@ def test_command_prints_ti_and_pi(cw_command):
     assert "4,000 samples and the test traces 5,000" in shown.stderr
 
 
+@pytest.mark.study
 def test_certified_limits_for_all_sixteen_bytes(cw_command):
     options = "--target", "hw(sbox(plaintext ^ key))", "--model", "pooled", "--model", "lr1", "--json"
     document = json.loads(cw_command("bounds", *options).stdout)
@@ -163,6 +164,7 @@ def test_an_all_zero_row_is_not_counted(cw):
     assert ib.snr(padded).values.max() == pytest.approx(2.084024, abs=1e-6)
 
 
+@pytest.mark.study
 def test_the_default_attacker_beats_a_hand_tuned_one(cw):
     weights = ib.information_bounds(cw("hw(sbox(plaintext ^ key))"))
     assert np.mean([row.pi.value for row in weights.results if row.model == "auto"]) >= 1.65
@@ -178,6 +180,7 @@ def test_the_weak_leak_of_every_byte_is_shown_and_limited(dpa_v2):
     assert result.settings["data"]["rows"] == 20_000
 
 
+@pytest.mark.study
 def test_a_curve_does_not_call_the_traces_enough_for_a_weak_leak(dpa_v2):
     curve = ib.learning_curve(dpa_v2(LAST_ROUND, rows=":"), poi="auto", sizes=3, repeats=1)
     assert curve.settings["gap"] == pytest.approx(curve.leak / 10, rel=0.06) and 0.004 < curve.leak < 0.015

@@ -57,6 +57,7 @@ def test_the_gap_falls_as_one_over_n_at_the_planned_rate(model):
     assert gaps[1] == pytest.approx(2 * planned, rel=0.25)
 
 
+@pytest.mark.study
 def test_on_two_shares_linear_models_learn_nothing_and_the_mlp_beats_lr2():
     device = ib.Simulation(bits=4, shares=2, snr=10)
     models = ["pooled", "lr1", "lr2", "mlp"]
@@ -68,6 +69,7 @@ def test_on_two_shares_linear_models_learn_nothing_and_the_mlp_beats_lr2():
     assert bounds["lr2"].upper.value < bounds["mlp"].lower.value < device.mutual_information()
 
 
+@pytest.mark.study
 def test_the_figures_are_drawn(tmp_path):
     script = Path(__file__).parents[2] / "examples" / "masure_figures.py"
     subprocess.run([sys.executable, script, "--quick", "--output", tmp_path], check=True, capture_output=True)

@@ -9,7 +9,6 @@ import infobound as ib
 from infobound.data.matrix import Matrix
 from infobound.models.templates.auto import tuning
 from infobound.models.templates.auto.greedy import greedy_order
-from infobound.statistics.group_sums import groups_of
 from infobound.statistics.labelled import Labelled
 
 
@@ -48,7 +47,7 @@ def test_a_folds_model_owes_nothing_to_that_folds_labels(monkeypatch, kind, shor
     data = captures.masked(np.random.default_rng(0), 3000, gain=2, flaw=0.3)
     traces = labelled(data.x.read(), data.y)
     for fold in 0, 3:
-        codes = np.where(groups_of(traces) == fold, np.roll(traces.codes, 5), traces.codes)
+        codes = np.where(traces.groups() == fold, np.roll(traces.codes, 5), traces.codes)
         fits = [
             kind().learn_together([each], folds=True)[0] for each in (traces, replace(traces, codes=codes))
         ]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from infobound.data.matrix import Index, Matrix
+from infobound.data.matrix import Index, Matrix, as_positions
 from infobound.runtime.parallel import spans
 
 Transform = Callable[[np.ndarray], np.ndarray]
@@ -43,3 +43,29 @@ class Transformed(Matrix):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._own_inputs(), self._transform, *self.item_shape, self.column_numbers)
+
+
+class Computed(Matrix):
+    """A matrix of `compute(values, beside)`, from finite rows of `x` and the same rows of an array `beside`."""
+
+    addressable = False
+
+    def __init__(
+        self,
+        x: Matrix,
+        beside: np.ndarray,
+        compute: Callable[[np.ndarray, np.ndarray], np.ndarray],
+        width: int,
+    ) -> None:
+        self._x, self._compute = x, compute
+        self.source, self.item_shape, self.dtype = beside, (width,), np.dtype(np.float64)
+        self.row_numbers, self.column_numbers = range(len(x)), range(width)
+
+    def _fetch(self) -> np.ndarray:
+        rows, values = as_positions(self.row_numbers), np.empty(self.shape)
+        for span in spans(len(rows), self._x.rows_a_read()):
+            computed = self._compute(
+                self._x.take(self.row_numbers[span]).read_finite(), self._array[rows[span]]
+            )
+            values[span] = computed[:, as_positions(self.column_numbers)]
+        return values

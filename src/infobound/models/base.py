@@ -3,6 +3,7 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,10 +17,10 @@ from infobound.models.storage import Storable, entries, write_model
 from infobound.results import Estimate
 from infobound.runtime.output import PathLike
 from infobound.runtime.parallel import single_threaded_blas, spans
-from infobound.statistics.group_sums import GROUPS, OnSums, groups_of
 from infobound.statistics.labelled import Labelled
 from infobound.statistics.loss import block_rows, log_softmax
 from infobound.statistics.scoring import Logits, Scores, score
+from infobound.statistics.subsets import GROUPS
 
 
 class NoClosedFormError(Exception):
@@ -40,12 +41,38 @@ class ParameterCount(NamedTuple):
     effective: float
 
 
+@dataclass(frozen=True)
+class Tags:
+    """What a model can do. It declares each as an attribute of this name, and the jobs read `Model.tags`.
+
+    logit_degree: that of the smallest logistic regression which contains it.
+    order: the highest order of leakage that it can see; by default that degree.
+    needs_shares: it profiles with the masks known.
+    pretrained: fitting keeps what it learnt elsewhere, so only separate test traces may score it.
+    chooses_samples: it is given every sample, and not just the best by SNR.
+    """
+
+    logit_degree: int | None = None
+    order: int | None = None
+    needs_shares: bool = False
+    pretrained: bool = False
+    chooses_samples: bool = False
+
+    @property
+    def whole_first_order(self) -> bool:
+        return self.chooses_samples and self.order == 1
+
+    @property
+    def only_products(self) -> bool:
+        return self.chooses_samples and self.order == 2
+
+
 class Model(Storable, ABC):
     """A model of the class given a trace.
 
     A subclass stores its constructor's arguments unchanged, and supplies `name`, `_learn` and `logits`. What
     it learns goes into attributes that end in "_". `notes_` holds what the user should know about the fit.
-    The jobs ask a model what else it can do through the methods below, whose defaults say that it cannot.
+    `Tags` and the methods below say what else it can do. Their defaults say that it cannot.
     """
 
     stored = entries("classes_", "prior_", "n_features_in_", "notes_")
@@ -61,29 +88,9 @@ class Model(Storable, ABC):
         """The name that `--model` takes and that results show."""
 
     @property
-    def logit_degree(self) -> int | None:
-        """The degree of the smallest logistic regression that contains this model, if one does."""
-        return None
-
-    @property
-    def order(self) -> int | None:
-        """The highest order of leakage that it can see, if there is one."""
-        return self.logit_degree
-
-    @property
-    def needs_shares(self) -> bool:
-        """Whether it profiles with the masks known."""
-        return False
-
-    @property
-    def pretrained(self) -> bool:
-        """Whether fitting keeps what it learnt elsewhere, so that only separate test traces may score it."""
-        return False
-
-    @property
-    def chooses_samples(self) -> bool:
-        """Whether it is given every sample, and not just the best by SNR."""
-        return False
+    def tags(self) -> Tags:
+        declared = {tag.name: getattr(self, tag.name) for tag in fields(Tags) if hasattr(self, tag.name)}
+        return Tags(**{"order": declared.get("logit_degree"), **declared})
 
     @abstractmethod
     def _learn(self, traces: Labelled) -> None:
@@ -104,14 +111,12 @@ class Model(Storable, ABC):
             self._learn(traces)
         return self
 
-    def learn_together(
-        self, targets: Sequence[Labelled], folds: bool, on_sums: OnSums | None = None
-    ) -> list[list[Self]]:
+    def learn_together(self, targets: Sequence[Labelled], folds: bool) -> list[list[Self]]:
         """Fitted copies for several targets on the same traces, by a model that may share its passes among them.
 
-        For each target: with `folds`, a fit without each of `groups_of` it; and last the fit to all rows.
+        For each target: with `folds`, a fit without each of its `groups`; and last the fit to all rows.
         """
-        groups = groups_of(targets[0]) if folds else None
+        groups = targets[0].groups() if folds else None
         subsets = [] if groups is None else [groups != group for group in range(GROUPS)]
         return [
             [
@@ -135,6 +140,10 @@ class Model(Storable, ABC):
     def plain_logits(self) -> Logits:
         """`logits` in the form that `score` takes."""
         return lambda x, _codes: self.logits(x)
+
+    def applied_to(self, traces: Labelled) -> tuple[Logits, Labelled]:
+        """Its logits, and the traces as those take them, which may be net of what the public input leaks."""
+        return self.plain_logits(), traces
 
     def scores(self, traces: Labelled) -> Scores:
         return score(self.plain_logits(), traces)

@@ -14,7 +14,7 @@ from infobound.data.matrix import Matrix
 from infobound.data.spool import collect
 from infobound.errors import DataError
 from infobound.models.adapters import as_model
-from infobound.models.base import Binning, Model
+from infobound.models.base import Binning, Model, Tags
 from infobound.models.polynomial import Features
 from infobound.models.storage import entries
 from infobound.models.templates.gaussian import GaussianTemplates
@@ -50,16 +50,9 @@ class Reduced(Model, stored_as="Reduced"):
         return f"{as_model(self.model).name}+{self.method}{self.components}"
 
     @property
-    def logit_degree(self) -> int | None:
-        return as_model(self.model).logit_degree
-
-    @property
-    def needs_shares(self) -> bool:
-        return as_model(self.model).needs_shares
-
-    @property
-    def pretrained(self) -> bool:
-        return as_model(self.model).pretrained
+    def tags(self) -> Tags:
+        inner = as_model(self.model).tags
+        return replace(inner, order=inner.logit_degree, chooses_samples=False)
 
     def for_prediction(self) -> Self:
         return self.clone().set_params(model=as_model(self.model).for_prediction())

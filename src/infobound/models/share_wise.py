@@ -7,7 +7,7 @@ import numpy as np
 
 from infobound.errors import DataError
 from infobound.models.adapters import as_model
-from infobound.models.base import Model
+from infobound.models.base import Model, Tags
 from infobound.models.sharing import Sharing, sharing_of
 from infobound.models.storage import entries
 from infobound.statistics.labelled import Labelled
@@ -42,16 +42,12 @@ class ShareWise(Model, stored_as="ShareWise"):
     def name(self) -> str:
         return "shares" if self.model is None else f"shares({as_model(self.model).name})"
 
-    @property
-    def needs_shares(self) -> bool:
-        return True
-
     def _model(self) -> Model:
         return as_model("auto" if self.model is None else self.model)
 
     @property
-    def chooses_samples(self) -> bool:
-        return self._model().chooses_samples
+    def tags(self) -> Tags:
+        return Tags(needs_shares=True, chooses_samples=self._model().tags.chooses_samples)
 
     def _learn(self, traces: Labelled) -> None:
         if traces.shares is None:
@@ -82,7 +78,7 @@ class ShareWise(Model, stored_as="ShareWise"):
             )
             for codes in traces.shares.T.astype(np.uint16, order="C")
         ]
-        if (model := self._model()).chooses_samples:
+        if (model := self._model()).tags.chooses_samples:
             self.columns_ = [np.arange(width)] * len(shares)
             self.models_ = [fits[-1] for fits in model.learn_together(shares, folds=False)]
             return

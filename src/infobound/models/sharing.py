@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.fft import irfft, next_fast_len, rfft
+from scipy.linalg import hadamard
 
 from infobound.errors import DataError
 from infobound.runtime.jit import jit
@@ -70,17 +71,12 @@ def sharing_of(shares: np.ndarray, labels: np.ndarray, name: str = "The target")
     )
 
 
-@jit
-def _walsh_hadamard(by_value: np.ndarray) -> None:
-    """Transform values x rows in place along the values, without scaling."""
-    half = 1
-    while half < len(by_value):
-        for value in range(len(by_value)):
-            if not value & half:
-                low, high = by_value[value], by_value[value + half]
-                for row in range(len(low)):
-                    low[row], high[row] = low[row] + high[row], low[row] - high[row]
-        half *= 2
+def _transformed(by_value: np.ndarray) -> np.ndarray:
+    """The Walsh-Hadamard transform of values x rows, as one small product for each half of the bits."""
+    size, rows = by_value.shape
+    high = 1 << size.bit_length() // 2
+    halfway = hadamard(high, float) @ by_value.reshape(high, -1)
+    return (hadamard(size // high, float) @ halfway.reshape(high, -1, rows)).reshape(size, rows)
 
 
 @jit
@@ -122,13 +118,8 @@ def _mended(
 
 def xor_convolve(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The log-probabilities of a XOR b, from rows x 2^n log-probabilities of independent a and b."""
-    spectra = [np.exp(np.ascontiguousarray(side.T)) for side in (first, second)]
-    for spectrum in spectra:
-        _walsh_hadamard(spectrum)
-    combined, other = spectra
-    combined *= other
-    combined *= 1 / len(combined)
-    _walsh_hadamard(combined)
+    left, right = (_transformed(np.exp(np.ascontiguousarray(side.T))) for side in (first, second))
+    combined = _transformed(left * right) / len(left)
     values, rows = np.divmod(np.flatnonzero(combined < TRUSTED_PROBABILITY), len(first))
     return _mended(combined.T, (rows, values), first, second, False)
 

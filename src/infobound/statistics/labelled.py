@@ -9,6 +9,7 @@ import numpy as np
 from infobound.data.counting import count_codes
 from infobound.data.matrix import CHUNK_BYTES, Matrix
 from infobound.runtime.parallel import even_spans, ordered_map, spans
+from infobound.statistics.subsets import five_groups
 
 R = TypeVar("R")
 
@@ -66,6 +67,9 @@ class Labelled:
 
     def take_columns(self, columns: Any) -> "Labelled":
         return replace(self, x=self.x.take_columns(columns))
+
+    def groups(self) -> np.ndarray:
+        return five_groups(self.batches, len(self))
 
     def counts(self) -> np.ndarray:
         return count_codes(self.codes, len(self.prior))

@@ -1,6 +1,7 @@
 """Mergeable per-class moments. They serve the SNR, every template, folds and learning-curve prefixes."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -38,6 +39,13 @@ class Moments:
             squares=self.squares + other.squares,
             higher=tuple(map(np.add, self.higher, other.higher)),
         )
+
+    @classmethod
+    def joined(cls, strips: Sequence["Moments"]) -> "Moments":
+        """Plain sums of neighbouring samples, side by side."""
+        parts = ([getattr(each, name) for each in strips] for name in ("origin", "sums", "squares"))
+        origin, sums, squares = (np.concatenate(each, axis=-1) for each in parts)
+        return cls("total", origin, strips[0].counts, sums, squares)
 
     @property
     def has_products(self) -> bool:

@@ -23,6 +23,7 @@ DEPENDENCE_LEVEL = 0.1
 # From a block of traces and their codes to rows x classes logits. Only leave-one-out looks at the codes.
 # One that knows the own classes' probabilities without the others' also has a method `log_likelihoods`.
 Logits = Callable[[np.ndarray, np.ndarray], np.ndarray]
+Applier = Callable[[Labelled], tuple[Logits, Labelled]]  # Gives logits, and the traces as those take them.
 Transform = Callable[[np.ndarray], np.ndarray]
 
 
@@ -167,7 +168,7 @@ def _score_part(logits: Logits, transform: Transform | None, floor: float | None
 
 
 def score_together(
-    jobs: Sequence[tuple[Logits, Labelled, int | None]],
+    jobs: Sequence[tuple[Applier, Labelled, int | None]],
     groups: np.ndarray | None = None,
     floor: float | None = None,
 ) -> list[Scores]:
@@ -177,7 +178,7 @@ def score_together(
         (
             x.take(span),
             None if groups is None else groups[span],
-            [(logits, replace(traces, public=None).take(span), group) for logits, traces, group in jobs],
+            [(apply, traces.take(span), group) for apply, traces, group in jobs],
         )
         for span in task_spans(x, sum(32 * len(traces.prior) + 4 * x.shape[1] for _, traces, _ in jobs) // 8)
     ]
@@ -186,13 +187,15 @@ def score_together(
 
 
 def _score_jobs(
-    floor: float | None, task: tuple[Matrix, np.ndarray | None, Sequence[tuple[Logits, Labelled, int | None]]]
+    floor: float | None,
+    task: tuple[Matrix, np.ndarray | None, Sequence[tuple[Applier, Labelled, int | None]]],
 ) -> list[Scores]:
     x, groups, jobs = task
     values, scores = Matrix(x.read_finite()), []
-    for logits, traces, group in jobs:
+    for apply, traces, group in jobs:
         part = replace(traces, x=values)
         if group is not None and groups is not None:
             part = part.take(as_rows(groups == group))
+        logits, part = apply(part)
         scores.append(_score_part(logits, None, floor, part))
     return scores

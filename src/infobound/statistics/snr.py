@@ -7,7 +7,6 @@ from scipy.special import fdtri
 
 from infobound.data.counting import count_codes
 from infobound.data.matrix import Matrix
-from infobound.data.quality.marks import Marks
 from infobound.runtime.parallel import ordered_map
 from infobound.statistics.class_sums.kernels import STEP
 from infobound.statistics.class_sums.summation import ClassSums, origin_for
@@ -18,16 +17,14 @@ from infobound.statistics.subsets import Subsets
 RANGE_BITS = 10
 
 
-def snr_table(
-    x: Matrix, codes: Sequence[np.ndarray], subsets: Subsets | None = None, hashes: Marks | None = None
-) -> np.ndarray:
+def snr_table(x: Matrix, codes: Sequence[np.ndarray], subsets: Subsets | None = None) -> np.ndarray:
     """Subsets x targets x samples of SNR, given each target's class codes."""
     classes = [int(target.max()) + 1 for target in codes]
-    if x.resident and x.shape[1] > STEP and min(classes) > 8 << RANGE_BITS and hashes is None:
+    if x.resident and x.shape[1] > STEP and min(classes) > 8 << RANGE_BITS:
         return np.stack(
             [_by_class_ranges(x, target, subsets or Subsets.whole(len(x))) for target in codes], axis=1
         )
-    return np.concatenate(ClassSums(x, codes, classes, subsets).run(Moments.snr, "SNR", hashes), axis=-1)
+    return np.concatenate(ClassSums(x, codes, classes, subsets).run(Moments.snr, "SNR"), axis=-1)
 
 
 def _as_one_class(moments: Moments) -> np.ndarray:

@@ -5,11 +5,22 @@ from collections.abc import Callable
 
 import numpy as np
 
+from infobound.data.counting import count_codes
+
+GROUPS = 5
+
 
 def as_rows(mask: np.ndarray) -> slice | np.ndarray:
     """A slice where the mask is one stretch, since a matrix reads that without a copy."""
     start, stop = int(mask.argmax()), len(mask) - int(mask[::-1].argmax())
     return slice(start, stop) if mask[start:stop].all() else mask
+
+
+def five_groups(batches: np.ndarray | None, rows: int) -> np.ndarray:
+    """Groups of whole batches. Without enough batches, rows take turns, since they may be sorted by class."""
+    if batches is None or (present := np.cumsum(count_codes(batches, 256) > 0))[-1] < GROUPS:
+        return np.resize(np.arange(GROUPS, dtype=np.uint8), rows)
+    return (np.maximum(present - 1, 0) * GROUPS // present[-1]).astype(np.uint8)[batches]
 
 
 class Subsets:

@@ -23,6 +23,7 @@ def test_xor_convolution_is_exact_far_below_rounding_level(size):
     )
 
 
+@pytest.mark.study
 def test_three_shares_among_1000_samples_reach_ninety_percent_of_the_mi():
     simulation = ib.Simulation(bits=4, shares=3, snr=10, noise_samples=997)
     data, test = simulation.sample(5000), simulation.sample(20_000, 1)

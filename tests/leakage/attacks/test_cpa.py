@@ -11,8 +11,8 @@ import infobound as ib
 from infobound.data.targets.ciphers import aes
 from infobound.data.targets.evaluation import evaluate_targets
 from infobound.leakage.attacks.cpa.correlation import peaks_of
-from infobound.leakage.attacks.cpa.hypotheses import Hypotheses, aims_of
 from infobound.leakage.attacks.cpa.walsh import early_peaks
+from infobound.leakage.keys.hypotheses import Hypotheses, aims_of
 
 KEY = bytes.fromhex("2b7e151628aed2a6abf7158809cf4f3c")
 FIRST_ROUND = "hw(sbox(plaintext ^ key))"
@@ -146,6 +146,7 @@ def test_the_leak_of_the_plaintext_gives_no_key():
 
 
 @pytest.mark.parametrize("repeats", [1, 10])
+@pytest.mark.study
 def test_noise_and_other_bytes_pass_for_a_key_in_at_most_one_run_of_twenty(repeats):
     found = 0
     for seed in range(60):
@@ -262,7 +263,7 @@ def test_a_distance_split_into_class_sums_is_the_same(monkeypatch, expression):
     for name in "SPLIT_ROWS", "SPLIT_SAMPLES":
         monkeypatch.setattr(f"infobound.leakage.attacks.cpa.correlation.{name}", 0)
     monkeypatch.setattr("infobound.leakage.attacks.cpa.correlation._add_directly", None)
-    monkeypatch.setattr("infobound.leakage.attacks.cpa.correlation.PASS_COLUMNS", 600)
+    monkeypatch.setattr("infobound.leakage.attacks.cpa.correlation.PASS_GUESSES", 600)
     for plain, split in zip(direct.results, ib.cpa(data, experiments=0).results, strict=True):
         np.testing.assert_allclose(split.values, plain.values, atol=1e-6)
         assert split.found
@@ -291,7 +292,11 @@ def test_a_small_sbox_gives_its_key_or_none(word, target, inputs, guesses, sprea
         part = ib.cpa(rough, target.format(word))[0]
         assert part.best_guess == key or not part.found
         wrong += part.best_guess != key
-        exact = ib.cpa(ib.Dataset(noise / 2 + bits.sum(1, keepdims=True), fields=public), f"hw({word})")[0]
+        # The means of four inputs must fit very closely before no random table would.
+        exact = ib.cpa(
+            ib.Dataset(noise / (2 if inputs > 4 else 8) + bits.sum(1, keepdims=True), fields=public),
+            f"hw({word})",
+        )[0]
         assert (exact.best_guess, exact.found) == (key, True)
     assert wrong
 

@@ -112,6 +112,7 @@ def test_the_conclusion_says_what_is_left_of_the_key(rows, noise, words):
     assert words in ib.key_rank(data, "pooled", test=test, experiments=20).conclusion[:90]
 
 
+@pytest.mark.study
 def test_a_claimed_success_rate_is_true_and_its_range_covers_the_count():
     counts = np.arange(1, 121)
     plan = Plan(200, counts, 0, 0, counts[:1])
@@ -134,6 +135,7 @@ def test_a_claimed_success_rate_is_true_and_its_range_covers_the_count():
 
 
 @pytest.mark.parametrize("repeats", [1, 10])
+@pytest.mark.study
 def test_a_byte_that_does_not_leak_is_recovered_in_at_most_one_run_of_twenty(repeats):
     def without_leak(seed, key):
         data = capture(seed, 1000 // repeats, key, 16, 0).take(np.repeat(np.arange(1000 // repeats), repeats))
@@ -193,7 +195,7 @@ def test_a_wrong_key_is_questioned_where_the_plaintext_leaks_far_more():
         result = ib.key_rank(
             data.take(slice(5000)), "pooled", test=data.take(slice(5000, None)), experiments=5
         )
-        assert result[0].outranked == ("Check the stated key" in result.conclusion) == (stated == 8)
+        assert result[0].outranked == ("(key = 0x07)" in result.conclusion) == (stated == 8)
 
 
 def test_a_key_carried_to_traces_of_another_is_noticed(cli, tmp_path):
@@ -278,6 +280,7 @@ def test_a_key_modulo_q_is_ranked_first():
     assert rank.traces_measured < 20
 
 
+@pytest.mark.study
 def test_measured_hardware_leaves_a_searchable_key(test_data):
     target = "hw(inv_sbox(ciphertext ^ last_key) ^ shift_rows(ciphertext))"
     data = ib.load(test_data / "traces/dpa_v2_sub.ets", target=target, rows="0:10000", test_rows="10000:")

@@ -8,6 +8,8 @@ from infobound.data.priors import follows
 
 DRAWS = 400
 Z = 1.959964
+pytestmark = pytest.mark.study
+
 LEAKS = {"none": 0, "weak": 0.1, "strong": 3, "near-perfect": 6.5}  # The last has 0.97 of its one bit.
 
 

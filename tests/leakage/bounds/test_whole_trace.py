@@ -8,7 +8,7 @@ from oracles import captures
 from scipy import special, stats
 
 import infobound as ib
-from infobound.leakage.whole_trace.lattice import Neighbours
+from infobound.leakage.limits.whole_trace.lattice import Neighbours
 from infobound.statistics import grams
 
 
@@ -46,6 +46,18 @@ def test_float32_products_are_used_only_where_they_keep_the_limit(monkeypatch, c
     assert ib.information_bounds(data, "auto").upper.value == pytest.approx(wilks_limit(x, data.y), abs=1e-5)
 
 
+def test_classes_without_traces_and_outliers_may_leak_all_their_entropy():
+    rng = np.random.default_rng(0)
+    words = captures.random_bytes(rng, 500)
+    words = words[words != 255][:400]
+    x = rng.normal(size=(400, 4)) + 0.2 * captures.HW[words][:, None]
+    x[:3] += 1000
+    result = ib.information_bounds(ib.Dataset(x, fields={"word": words}, target="hw(word)"), "auto")
+    plain, entropy = wilks_limit(x[3:], captures.HW[words[3:]]), stats.binom.entropy(8, 0.5) / math.log(2)
+    assert set(captures.HW[words[3:]]) == set(range(8))
+    assert result.upper.value == pytest.approx(plain + 8 / 256 + 3 / 400 * entropy, abs=1e-5)
+
+
 def test_several_targets_share_the_chance_of_a_miss():
     data = captures.gaussian_leak(np.random.default_rng(0), 2000, 10, 2, 0.5)
     result = ib.information_bounds(data.replace(y=np.column_stack([data.y, np.roll(data.y, 1)])), "auto")
@@ -57,6 +69,7 @@ def test_several_targets_share_the_chance_of_a_miss():
     ("classes", "rows", "samples", "snr", "correlation"),
     [(2, 150, 60, 0, 0.9), (2, 400, 8, 0.15, 0), (9, 150, 60, 2, 0.9), (9, 400, 8, 0.15, 0)],
 )
+@pytest.mark.study
 def test_the_interval_covers_the_mi(classes, rows, samples, snr, correlation):
     rng, truth = np.random.default_rng(0), captures.information(classes, snr)
     draws = (captures.gaussian_leak(rng, rows, samples, classes, snr, correlation) for _ in range(100))
@@ -110,6 +123,7 @@ def test_samples_that_only_cancel_noise_are_used():
     [((3000, 300, 9, 0.5, 0.9), 0.16), ((3000, 60, 256, 2, 0, 60), 0.7)],
     ids=["weak", "256"],
 )
+@pytest.mark.study
 def test_weak_samples_and_many_classes(shape, least):
     rng, truth = np.random.default_rng(0), captures.information(*shape[2:4])
     results = [ib.information_bounds(captures.gaussian_leak(rng, *shape)) for _ in range(5)]

@@ -11,7 +11,7 @@ from scalib.metrics import SNR
 
 import infobound as ib
 from infobound.data.matrix import Matrix
-from infobound.data.quality.dependence import Dependence
+from infobound.leakage.capture.dependence import Dependence
 from infobound.leakage.profiling.validation import fold_subsets
 from infobound.statistics.snr import snr_table
 

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scalib.metrics import MTtest, Ttest
+from scipy import stats
 from scipy.signal import lfilter
 
 import infobound as ib
@@ -93,6 +94,7 @@ def test_each_leak_shows_at_its_own_order():
     ("noise", "share"),
     [("normal", 0.5), ("normal", 0.1), ("skewed", 0.1), ("spikes", 0.1), ("correlated", 0.2)],
 )
+@pytest.mark.study
 def test_noise_passes_the_threshold_in_at_most_one_run_of_twenty(noise, share):
     alarms = 0
     for seed in range(100):
@@ -104,6 +106,14 @@ def test_noise_passes_the_threshold_in_at_most_one_run_of_twenty(noise, share):
         alarms += result.leaks
         assert result.leaks or ("Inconclusive" in result.conclusion and "not show that" in result.conclusion)
     assert alarms <= 5
+
+
+@pytest.mark.parametrize(("order", "pairs", "tests"), [(1, False, 6), (3, False, 18), (2, True, 12 + 15)])
+def test_the_threshold_is_students_on_both_sides_for_every_test(order, pairs, tests):
+    rng = np.random.default_rng(0)
+    data = ib.Dataset(rng.normal(size=(100, 6)), rng.permutation(100) < 30)
+    result = ib.ttest(data, order, pairs, confidence=0.9)
+    assert result.tests == tests and result[1].threshold == pytest.approx(stats.t.isf(0.1 / 2 / tests, 29))
 
 
 def test_groups_in_blocks_are_no_leak_unless_independent():

@@ -3,11 +3,11 @@
 import numpy as np
 from scipy.special import chdtri
 
+from infobound.checks import DIAGNOSTIC_LEVEL
 from infobound.data.matrix import Matrix
 
 STRETCHES = 8
 SOME_ROWS, SOME_COLUMNS = 4096, 256
-LEVEL = 1e-4
 
 
 def drift(train: np.ndarray, test: np.ndarray) -> str | None:
@@ -46,7 +46,7 @@ def drift_along(x: Matrix) -> str | None:
     values = np.column_stack([values, values.mean(axis=1)])
     means = values.reshape(STRETCHES, -1, values.shape[1]).mean(axis=1)
     statistic = len(values) * means.var(axis=0) / np.maximum(values.var(axis=0), 1e-12)
-    if not (moving := statistic > chdtri(STRETCHES - 1, LEVEL / len(statistic))).any():
+    if not (moving := statistic > chdtri(STRETCHES - 1, DIAGNOSTIC_LEVEL / len(statistic))).any():
         return None
     shift = np.ptp(means[:, moving], axis=0).max()
     return (

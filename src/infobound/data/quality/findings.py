@@ -3,13 +3,15 @@
 import numpy as np
 
 from infobound.data.dataset import Dataset, is_constant
+from infobound.data.labels import Target
 from infobound.data.matrix import Matrix, as_positions
 from infobound.data.quality.copies import copies_among, row_hashes
-from infobound.data.quality.dependence import has_trend, in_blocks
 from infobound.data.quality.drift import drift, drift_along
 from infobound.data.quality.inputs import first_with_input
+from infobound.data.quality.marks import Marked
 from infobound.data.quality.outliers import outliers
-from infobound.data.quality.survey import brief, survey, value_findings
+from infobound.data.quality.runs import Trend, in_blocks, label_runs
+from infobound.data.quality.survey import Survey, brief, value_findings
 
 FEW_ROWS = 5
 DRIFT_BYTES = 32 << 20
@@ -40,12 +42,16 @@ def copy_findings(data: Dataset, test: Dataset | None, hashes: np.ndarray) -> li
     return findings
 
 
-def data_findings(data: Dataset, test: Dataset | None) -> list[str]:
-    """All that looks wrong in a capture of traces."""
-    found, (hashes, far) = survey(data.x)
+def data_findings(data: Dataset, test: Dataset | None, found: Survey, marked: Marked) -> list[str]:
+    """All that looks wrong in a capture of traces, given its `survey`."""
+    hashes, far = marked
     findings = value_findings(found, len(data), images=False)
     findings += [] if test is None else split_findings(data, test)
     return findings + copy_findings(data, test, hashes) + campaign_findings(data, far)
+
+
+def _has_trend(target: Target) -> bool:
+    return label_runs(target) is None and Trend.of(target).clear_bits > 0
 
 
 def campaign_findings(data: Dataset, far: np.ndarray) -> list[str]:
@@ -68,10 +74,10 @@ def campaign_findings(data: Dataset, far: np.ndarray) -> list[str]:
             f"Labels in blocks: '{blocked[0][0].name}' comes in only {blocked[0][1]:,} runs, so a leak cannot be told "
             "from drift. If the file was sorted after the capture, give the leakage jobs --independent."
         )
-    elif first is None and (moving := next(filter(has_trend, data.targets), None)):
+    elif first is None and (moving := next(filter(_has_trend, data.targets), None)):
         findings.append(
-            f"Labels with a trend: the classes' shares in '{moving.name}' change along the capture, so a leak cannot "
-            "be told from drift. If the file was sorted after the capture, give the leakage jobs --independent."
+            f"Labels with a trend: the classes' shares in '{moving.name}' change along the capture, so drift could "
+            "pass for a leak. The leakage jobs compare the classes within stretches."
         )
     if remark := drift_along(data.x):
         findings.append(remark)

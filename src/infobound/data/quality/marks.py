@@ -1,4 +1,4 @@
-"""What screening needs of each row, collected by another pass so that a large file is read once for both."""
+"""What screening needs of each row, from one reading of a large file."""
 
 import functools
 

@@ -9,6 +9,7 @@ import numpy as np
 from infobound.data.dataset import Dataset, is_constant
 from infobound.data.labels import Target
 from infobound.data.targets.parser import syntax_tree
+from infobound.data.targets.usual import FIRST_SBOX
 from infobound.errors import DataError
 from infobound.runtime import shell
 from infobound.runtime.parallel import spans
@@ -77,7 +78,7 @@ def _masked_values(sample: Dataset, target: Target | None) -> list[Target]:
             case ast.Call(ast.Name("hw"), [value]):
                 return _values(sample, ast.unparse(value))
         return _values(sample, target.expression)
-    outputs = _values(sample, "sbox(plaintext[:16] ^ key[:16])")
+    outputs = _values(sample, FIRST_SBOX.on(sample.fields))
     if target is None:
         return outputs
     labels = target.values[: len(sample)]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import bdtrc
 
+from infobound.checks import DIAGNOSTIC_LEVEL
 from infobound.data.labels import Target
 from infobound.data.matrix import Matrix, as_positions
 from infobound.runtime.jit import jit_sums, prefetch, read_only
@@ -17,7 +18,6 @@ TYPICAL_ROWS = 128
 LEAST_ROWS = 50
 DEVIATIONS = 20
 MOST_OUTLIERS = 0.1  # More than this share of the traces are a part of the device's behaviour.
-CLASS_LEVEL = 1e-4
 AHEAD = 16  # Rows to prefetch.
 
 
@@ -102,7 +102,7 @@ def outliers(far: np.ndarray, targets: Sequence[Target], rows: int) -> np.ndarra
         classes, counts = target.observed
         codes = classes.searchsorted(target.values[far])
         hits = np.bincount(codes, minlength=len(classes))
-        gathered = (hits > 1) & (bdtrc(hits - 1, len(far), counts / rows) < CLASS_LEVEL / len(classes))
+        gathered = (hits > 1) & (bdtrc(hits - 1, len(far), counts / rows) < DIAGNOSTIC_LEVEL / len(classes))
         if (2 * hits <= counts)[gathered].any():  # Sparing a part of one class alone would mark that class.
             return far[:0]
         kept |= gathered[codes]

@@ -1,39 +1,29 @@
 """Many attacks on one key part, each on a random order of the same traces."""
 
-import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
 
 from infobound.data.targets.evaluation import Fields
 from infobound.data.targets.keys import KeyPart, labels_under_guesses
 from infobound.data.targets.tree import inputs_of
-from infobound.leakage.attacks.ghosts import ALIKE, FEW
 from infobound.runtime.jit import jit
 from infobound.runtime.parallel import ordered_map, spans
+from infobound.statistics.bases import mean_bases
 from infobound.statistics.labelled import Labelled
 from infobound.statistics.loss import block_rows, log_softmax
 from infobound.statistics.scoring import Logits
-
-MISFIT_LEVEL = 1e-4
 
 
 class Evidence(NamedTuple):
     """guesses: rows x guesses of log-likelihoods, with the prior removed.
 
-    pairing: what each row's own label gains over the labels of other rows, less what that label gains on any row.
-        If traces and labels are independent, its mean is 0, whatever the model's bias.
+    expected: rows x functions of the label, as the model expects them. The key test takes these for samples.
     """
 
     guesses: np.ndarray
-    pairing: np.ndarray
-
-    def beats_chance(self, independent_rows: float, level: float) -> bool:
-        # The root mean square, since the deviation of a few skewed values would overstate their mean.
-        spread = math.sqrt(np.square(self.pairing).mean())
-        return bool(self.pairing.mean() * math.sqrt(independent_rows) > -ndtri(level) * spread + 1e-5)
+    expected: np.ndarray
 
 
 def evidence_for(logits: Logits, traces: Labelled, part: KeyPart, fields: Fields) -> Evidence:
@@ -43,9 +33,11 @@ def evidence_for(logits: Logits, traces: Labelled, part: KeyPart, fields: Fields
     below = int(classes[0]) - 1
     columns = np.full(int(classes[-1]) - below + 2, len(classes))
     columns[classes.astype(np.int64) - below] = np.arange(len(classes))
-    shares, pairing = traces.counts() / len(traces), np.empty(len(traces))
+    bases = [basis for basis in mean_bases(classes).values() if basis is not None] or [classes[:, None]]
+    functions = (np.hstack(bases) * traces.prior[:, None]).astype(np.float32)
+    expected = np.empty((len(traces), functions.shape[1]))
 
-    def fill(span: slice) -> np.ndarray:
+    def fill(span: slice) -> None:
         ratios = np.zeros((span.stop - span.start, len(classes) + 1), np.float32)
         block = logits(traces.x.take(span).read_finite(), traces.codes[span])
         ratios[:, :-1] = log_softmax(block) - np.log(traces.prior)
@@ -54,39 +46,11 @@ def evidence_for(logits: Logits, traces: Labelled, part: KeyPart, fields: Fields
         )
         places = columns.take(np.subtract(guessed, below, dtype=np.int64), mode="clip")
         evidence[span] = np.take_along_axis(ratios, places, 1)
-        pairing[span] = ratios[np.arange(len(ratios)), traces.codes[span]] - ratios[:, :-1] @ shares
-        return ratios[:, :-1].sum(axis=0, dtype=np.float64)
+        expected[span] = np.exp(ratios[:, :-1]) @ functions
 
     rows = block_rows(max(part.guesses, len(classes)), traces.x.shape[1])
-    usual = sum(ordered_map(fill, spans(len(traces), rows), local=True), np.zeros(len(classes)))
-    usual /= len(traces)
-    return Evidence(evidence, pairing - (usual - usual @ shares)[traces.codes])
-
-
-def better_guess(evidence: np.ndarray, independent_rows: float) -> tuple[int, bool] | None:
-    """A guess that beats the stated key, guess 0, by more than luck allows; and whether it is no ghost."""
-    totals = evidence.sum(axis=0, dtype=np.float64)
-    best = int(totals.argmax())
-    leads = evidence[:, best].astype(np.float64) - evidence[:, 0]
-    least = -ndtri(MISFIT_LEVEL / evidence.shape[1])
-    clear = independent_rows >= 30 and leads.mean() * math.sqrt(independent_rows) > least * leads.std() + 1e-4
-    others = np.delete(totals, best)
-    stands_out = totals[best] - others.mean() > least * others.std()
-    return (best, bool(stands_out or not _unlike_the_rest(evidence, best))) if clear else None
-
-
-def _unlike_the_rest(evidence: np.ndarray, guess: int) -> bool:
-    """Whether a right guess would stand out from all the others.
-
-    Another leak of the public input puts some guess ahead by more than noise allows, but spreads the others too.
-    """
-    if evidence.shape[1] <= FEW:
-        return False
-    some = evidence[: max(256, (1 << 20) // evidence.shape[1])]
-    some = some - some.mean(axis=1, keepdims=True)
-    some -= some.mean(axis=0)
-    some /= np.maximum(np.linalg.norm(some, axis=0), 1e-30)
-    return bool(np.delete(some[:, guess] @ some, guess).max() <= ALIKE)
+    list(ordered_map(fill, spans(len(traces), rows), local=True))
+    return Evidence(evidence, expected)
 
 
 @jit

@@ -7,28 +7,37 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 
 from infobound.checks import whole
-from infobound.data.dataset import Dataset, require_dataset
+from infobound.data.dataset import Dataset
 from infobound.data.labels import Target
 from infobound.data.priors import choose_prior
-from infobound.data.quality.dependence import dependence
+from infobound.data.quality.runs import STRETCHES
 from infobound.data.targets.evaluation import Rows
 from infobound.data.targets.keys import KeyPart, fixed_value, only_key_part
 from infobound.data.targets.parser import parse
 from infobound.errors import DataError
-from infobound.leakage.attacks.experiments import Outcomes, Plan, better_guess, evidence_for
+from infobound.leakage.attacks.experiments import Outcomes, Plan, evidence_for
 from infobound.leakage.attacks.full_key import FullKey, rank_brackets
 from infobound.leakage.attacks.results import ByteRank, KeyRank
 from infobound.leakage.attacks.success import round_counts, success_band, traces_needed
-from infobound.leakage.detection.units import effective_rows
-from infobound.leakage.profiling.credit import Credits
+from infobound.leakage.budget import Budget
+from infobound.leakage.capture.dependence import Dependence, dependence
+from infobound.leakage.capture.drift import tells_labels_within
+from infobound.leakage.capture.prepared import Capture, as_given, prepare_alone, with_test
+from infobound.leakage.findings import Kind, found
+from infobound.leakage.keys.attribution import key_test
+from infobound.leakage.keys.hypotheses import Aim, Hypotheses
+from infobound.leakage.profiling.credit import Fit, credits
+from infobound.leakage.profiling.gathering import Campaign
 from infobound.leakage.profiling.options import Profiling, ProfilingKeywords
-from infobound.leakage.profiling.pipeline import prepare
+from infobound.leakage.profiling.pipeline import campaign_of, capture_for
 from infobound.leakage.profiling.posteriors import Posteriors, write_posteriors
 from infobound.leakage.profiling.predictions import Given, Predictions
-from infobound.leakage.profiling.screening import screen
 from infobound.leakage.profiling.validation import HeldOut
 from infobound.leakage.theorems import information_needed
+from infobound.leakage.wording import clause
+from infobound.models.base import Model
 from infobound.results import Estimate
+from infobound.results.findings import Finding
 from infobound.runtime.output import PathLike, check_output
 from infobound.runtime.parallel import single_threaded_blas
 from infobound.runtime.progress import track
@@ -39,7 +48,7 @@ MAX_ATTACK_TRACES = 200_000
 MAX_EVIDENCE = 1 << 26  # Attack traces x guesses.
 MAX_EXPERIMENTS = 100_000
 MOST_RANKED = 200
-LUCK_LEVEL = 0.01  # For all parts and models together.
+LUCK = Budget(0.01)  # For all parts and models together.
 MOST_LEADS = 1 << 25
 KEY_ROWS = 1 << 16  # Enough to tell how often a key is used.
 
@@ -54,7 +63,7 @@ class Attacker:
     traces: Labelled
     samples: np.ndarray
     pi: Estimate
-    doubt: str | None
+    doubt: Finding | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,39 +92,52 @@ def _key_part(data: Dataset, target: Target) -> KeyPart:
     return only_key_part(parse(target.expression, data.fields)[0], data.fields)
 
 
-def _by_profiling(data: Dataset, options: Profiling) -> Setting:
-    if options.test is None and data.test is None:
-        cut = len(data) * 4 // 5
-        note = f"With no attack traces given, the last {len(data) - cut:,} rows are attacked."
-        options = replace(options, test=data.take(slice(cut, None)).replace(notes=(note,)))
-        data = data.take(slice(cut))
-    campaign = prepare(data, options)
+def _with_last_fifth(data: Dataset) -> Dataset:
+    cut = len(data) * 4 // 5
+    note = f"With no attack traces given, the last {len(data) - cut:,} rows are attacked."
+    return data.take(slice(cut)).replace(test=data.take(slice(cut, None)).replace(notes=(note,)))
+
+
+def _fits(campaign: Campaign, model: Model) -> list[Fit]:
+    """The model on all training traces of each target; under few keys, on the target's own part of them."""
+    studies = campaign.studies_for(model)
+    if not model.tags.chooses_samples:
+        return [Fit(study, model.for_prediction().learn(study.narrowed(study.train))) for study in studies]
+    learnt = model.learn_together([study.train for study in studies], folds=False)
+    return [
+        Fit(study, fitted.own_part() or fitted, fitted.own_part() is not None)
+        for study, (fitted,) in zip(studies, learnt, strict=True)
+    ]
+
+
+def _by_profiling(data: Dataset | Capture, options: Profiling) -> Setting:
+    if options.test is None and as_given(data).test is None:
+        data = data.with_data(_with_last_fifth) if isinstance(data, Capture) else _with_last_fifth(data)
+    campaign = campaign_of(capture_for(data, options), options)
     if campaign.test is None:
         raise DataError("The attack traces are copies of the profiling traces. Give others with --test.")
     models = options.models_by_name(options.default_attackers(campaign.classes, len(campaign.data)))
-    credits = [Credits(campaign, target) for target in range(len(campaign.studies))]
 
     notes: list[str] = []
 
     def attackers() -> Iterator[Attacker]:
         for name, model in models.items():
-            for target, (study, fitted) in enumerate(
-                zip(campaign.studies_for(model), campaign.fits(model), strict=True)
-            ):
+            for target, fit in enumerate(_fits(campaign, model)):
+                study, fitted, _ = fit
                 assert study.test is not None
-                traces, terms = study.narrowed(study.test), fitted.main_terms()
-                scores = HeldOut.of("held out", [(fitted.plain_logits(), traces)]).scores
+                (logits, traces), terms = fitted.applied_to(study.narrowed(study.test)), fitted.main_terms()
+                scores = HeldOut.of("held out", [(logits, traces)]).scores
                 pi = campaign.pi(scores)
                 notes.extend(fitted.notes_)
                 samples = study.final_samples if terms is None else study.final_samples[np.unique(terms)]
                 yield Attacker(
                     target,
                     name,
-                    fitted.plain_logits(),
+                    logits,
                     traces,
                     samples,
                     pi,
-                    credits[target].of(study, fitted).doubt,
+                    credits(campaign, target, [fit], LUCK.split(len(campaign.studies)))[0].doubt,
                 )
 
     ordered = sorted(attackers(), key=lambda attacker: attacker.target)
@@ -123,15 +145,15 @@ def _by_profiling(data: Dataset, options: Profiling) -> Setting:
     return Setting(campaign.data, campaign.test, ordered, settings, campaign.notes_with(notes))
 
 
-def _by_predictions(data: Dataset, options: Profiling, source: Any) -> Setting:
+def _by_predictions(data: Dataset | Capture, options: Profiling, source: Any) -> Setting:
     if options.models is not None or options.shares:
         raise DataError("Predictions take the place of a model. Leave out --model and --share.")
-    test = options.test or data.test
-    if test is not None and not test.targets:
-        test = test.replace(targets=test.evaluate([target.expression or "" for target in data.targets]))
-    predictions = Predictions.read(source, test or data)
-    attacked, attackers, priors = screen(predictions.scored, None)[0], [], []
-    for target, doubt in enumerate(dependence(attacked, None, options.independent).doubts):
+    independent = data.independent if isinstance(data, Capture) else options.independent
+    data = with_test(data.given if isinstance(data, Capture) else data, options.test)
+    test, predictions = data.test, Predictions.read(source, data.test or data)
+    capture = prepare_alone(predictions.scored, "none", independent)
+    attacked, attackers, priors = capture.data, [], []
+    for target, doubt in enumerate(capture.dependence.doubts):
         priors.append(choose_prior(attacked.targets[target], options.prior))
         traces = predictions.labelled(attacked, target, priors[-1])
         fitted, samples = Given().learn(traces), np.empty(0, np.intp)
@@ -155,6 +177,7 @@ def _by_predictions(data: Dataset, options: Profiling, source: Any) -> Setting:
         "data": data.describe(),
         "test": attacked.describe(),
         "predictions": predictions.describe(),
+        "independent": independent,
         "prior": ", ".join(dict.fromkeys(prior.name for prior in priors)),
     }
     return Setting(None if test is None else data, attacked, attackers, settings, tuple(dict.fromkeys(notes)))
@@ -174,24 +197,34 @@ def _favoured(part: KeyPart, profiled: Dataset | None, shares: np.ndarray) -> bo
     return bool(_key_shares(part, profiled) @ shares >= often)
 
 
+def _better_key(setting: Setting, part: KeyPart, expected: np.ndarray) -> int | None:
+    """Another value than the one that the attack traces are given, if the key test prefers that."""
+    if fixed_value(part.leaf, setting.attacked.fields) is None:
+        return None
+    hypotheses = Hypotheses.of(Aim("", part, True), setting.attacked.take(slice(len(expected))).fields)
+    tested = key_test(hypotheses, expected, expected.shape[1], LUCK)
+    # A model that has learnt the public input always names the profiling key.
+    learnt = _favoured(part, setting.profiled, np.arange(part.guesses) == tested.guess)
+    return tested.guess if tested.leak == "another key" and not learnt else None
+
+
 def _attack_part(
-    setting: Setting, attacker: Attacker, part: KeyPart, plan: Plan, rows: int, spare: float, success: float
+    setting: Setting, attacker: Attacker, part: KeyPart, plan: Plan, depends: Dependence, success: float
 ) -> _Attacked:
-    """On the first so many `rows`, which are worth `spare` independent ones."""
-    fields = setting.attacked.fields
-    evidence = evidence_for(attacker.logits, attacker.traces.take(slice(rows)), part, fields)
+    """On the first rows, of which this is the dependence."""
+    traces = replace(attacker.traces.take(slice(depends.rows)), batches=depends.batches(STRETCHES, 0))
+    evidence, spare = (
+        evidence_for(attacker.logits, traces, part, setting.attacked.fields),
+        depends.effective_rows,
+    )
     outcomes, pi = plan.run(evidence.guesses), attacker.pi
-    beats_chance = evidence.beats_chance(spare, LUCK_LEVEL / len(setting.attackers))
     rates, shares = outcomes.wins.mean(axis=0), _key_shares(part, setting.attacked)
     needed = traces_needed(plan.counts, rates, success, plan.attacks, spare)
-    fits_better, outranked = None, False
-    checkable = attacker.doubt is None and fixed_value(part.leaf, fields) is not None
-    if checkable and (better := better_guess(evidence.guesses, spare)) is not None:
-        step, no_ghost = better
-        guess = int(part.moved(np.array([shares.argmax()]), np.array([step]))[0])
-        # A model that has learnt the public input always names the profiling key.
-        outranked = not _favoured(part, setting.profiled, np.arange(part.guesses) == guess)
-        fits_better = guess if outranked and no_ghost else None
+    luck = LUCK.split(len(setting.attackers))
+    beats_chance = needed.traces is not None and tells_labels_within(
+        [(attacker.logits, traces)], depends, luck
+    )
+    fits_better = None if attacker.doubt else _better_key(setting, part, evidence.expected)
     rank = ByteRank(
         target=setting.attacked.targets[attacker.target].name,
         key_byte=str(part.leaf),
@@ -212,9 +245,9 @@ def _attack_part(
         else None,
         same_key=_favoured(part, setting.profiled, shares),
         repeatable=needed.repeatable and beats_chance,
-        outranked=outranked,
+        outranked=fits_better is not None,
         fits_better=fits_better,
-        doubt=attacker.doubt,
+        doubt=clause(attacker.doubt),
     )
     return _Attacked(rank, outcomes, beats_chance)
 
@@ -250,7 +283,7 @@ def same_keys(profiled: Dataset, attacked: Dataset) -> bool:
 
 def attack(
     setting: Setting,
-    options: Profiling,
+    seed: int,
     max_traces: int | None = None,
     experiments: int = 200,
     success: float = 0.9,
@@ -260,20 +293,24 @@ def attack(
     rows = min(len(attacked), MAX_ATTACK_TRACES, MAX_EVIDENCE // max(part.guesses for part in parts))
     if rows < len(attacked):
         notes += (f"The attacks draw on the first {rows:,} of the {len(attacked):,} attack traces.",)
-    spare = effective_rows(dependence(attacked.take(slice(rows)), None, options.independent))
-    plan = _plan(parts, min(rows, max_traces or rows), experiments, options.seed)
+    depends = dependence(attacked.take(slice(rows)), None, setting.settings["independent"])
+    plan = _plan(parts, min(rows, max_traces or rows), experiments, seed)
 
     ranks: list[ByteRank] = []
     best: dict[str, _Attacked] = {}  # For each key part, the attack of the highest PI.
     for attacker in track(setting.attackers, "Attacking", len(setting.attackers)):
-        done = _attack_part(setting, attacker, parts[attacker.target], plan, rows, spare, success)
+        done = _attack_part(setting, attacker, parts[attacker.target], plan, depends, success)
         ranks.append(rank := done.rank)
         if rank.key_byte not in best or rank.pi.value > best[rank.key_byte].rank.pi.value:
             best[rank.key_byte] = done
-    asked = {"max_traces": max_traces, "experiments": experiments, "success": success, "seed": options.seed}
+    asked = {"max_traces": max_traces, "experiments": experiments, "success": success, "seed": seed}
     return KeyRank(
         results=tuple(ranks),
-        full_key=_full_key(best, plan, spare, success),
+        full_key=_full_key(best, plan, depends.effective_rows, success),
+        diagnostics=(
+            *(each.doubt for each in setting.attackers if each.doubt),
+            *(found(Kind.WRONG_KEY, rank.target) for rank in ranks if rank.outranked),
+        ),
         settings=setting.settings | asked,
         notes=notes,
     )
@@ -281,7 +318,7 @@ def attack(
 
 @single_threaded_blas
 def key_rank(
-    data: Dataset,
+    data: Dataset | Capture,
     models: Any = None,
     *,
     max_traces: int | None = None,
@@ -314,15 +351,17 @@ def key_rank(
     options = Profiling(models, **profiling)
     experiments = whole("experiments", experiments, 1, MAX_EXPERIMENTS)
     max_traces = None if max_traces is None else whole("max_traces", max_traces, 1)
-    guesses = min(_key_part(data, target).guesses for target in require_dataset(data).require_targets())
+    given = as_given(data)
+    guesses = min(_key_part(given, target).guesses for target in given.require_targets())
+    data = data if isinstance(data, Capture) else given
     if not 1 / guesses < success < 1:
         raise DataError(f"A key rank takes a success rate above 1/{guesses} and below 1, not {success}.")
     if posteriors is not None:
-        check_output(posteriors, data.files)
+        check_output(posteriors, given.files)
     setting = (
         _by_profiling(data, options) if predictions is None else _by_predictions(data, options, predictions)
     )
-    result = attack(setting, options, max_traces, experiments, success)
+    result = attack(setting, options.seed, max_traces, experiments, success)
     if posteriors is not None:
         entries = [
             Posteriors(rank.target, each.name, [(each.logits, each.traces)], setting.attacked.x.row_numbers)

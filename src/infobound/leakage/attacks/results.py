@@ -27,8 +27,7 @@ class ByteRank:
     same_key: profiling and attack share one key or a few, so the rank is no evidence of key recovery.
     repeatable: that count is at most an eighth of the attack traces, since longer attacks share too much of their
         luck; and the model tells those traces' labels better than chance.
-    outranked: another value of the part explains the attack traces plainly better than the stated one.
-    fits_better: that value, if it also stands out from the others as a right key would.
+    fits_better, outranked: another value of the part that the key test prefers to the stated one; and whether any is.
     doubt: why the way of capturing allows no claim, if so.
     """
 
@@ -151,7 +150,7 @@ class KeyRank(Result):
         ]
         return View(
             "Key rank",
-            self._conclusion(rate, largest) + self._outranked(),
+            self._conclusion(rate, largest),
             facts,
             (),
             [
@@ -197,26 +196,13 @@ class KeyRank(Result):
             return f"{name} is narrowed down, but not found. {key.remaining()} {self._tally()}"
         return f"{parts} Of {key.name}, {largest:,} traces leave a median rank of 2^{key.log2_rank[-1]:.0f}."
 
-    def _outranked(self) -> str:
-        recovered = self._quickest()
-        parts = {
-            rank.key_byte: None for rank in self.results if rank.outranked and rank.key_byte not in recovered
-        }
-        if not parts or self._objection():
-            return ""
-        return (
-            f" Check the stated key: another value of {', '.join(parts)} ranks clearly ahead of it. "
-            "If it is right, the model follows another leak, such as the plaintext's."
-        )
-
     def _objection(self) -> str | None:
         """Why the ranks say nothing about finding a key, if so."""
         if self.contradicts_key:
             return (
                 f"Another key fits the attack traces better than the stated one ({self._better_key()}). "
                 "So these ranks, which are those of the stated key, show no security. If that key was assumed from "
-                "the profiling traces, give the right one with --test-field. If it is right, the model follows "
-                "another leak, such as the plaintext's."
+                "the profiling traces, give the right one with --test-field."
             )
         if all(rank.same_key for rank in self.results):
             return (

@@ -6,12 +6,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from infobound.data.quality.masks import hint_at_shares
+from infobound.leakage import findings
 from infobound.leakage.bounds.coverage import all_samples
 from infobound.leakage.bounds.evidence import Evidence
 from infobound.leakage.bounds.result import Bounds
 from infobound.leakage.bounds.rows import ModelBounds, Summary
-from infobound.leakage.bounds.summary import SUCCESS, Finding
+from infobound.leakage.bounds.summary import Outcome
+from infobound.leakage.bounds.upper import SUCCESS
 from infobound.leakage.profiling.gathering import Campaign
+from infobound.leakage.wording import sentence
 from infobound.results import Limit
 from infobound.results.rounding import rounded_down, rounded_up
 
@@ -24,7 +27,7 @@ _at_most = functools.partial(rounded_up, digits=3, decimals=2)
 def summarise(
     campaign: Campaign,
     entries: Sequence[Evidence],
-    found: Sequence[Finding],
+    found: Sequence[Outcome],
     confidence: float,
     pairs: str | None,
 ) -> tuple[Evidence, Summary]:
@@ -60,22 +63,22 @@ def summarise(
     return top.furthest, Summary(top.bounds.target, top.bounds.model, top.bounds.lower, upper, traces, text)
 
 
-def with_training_leak(tested: Bounds, found: Summary) -> Summary:
-    """The summary where the test traces show no leak, but folds of the training traces do."""
+def with_training_leak(tested: Bounds, training: Bounds) -> Bounds:
+    """Where the test traces show no leak, but folds of the training traces do."""
+    found = training.summary
     lower = replace(
         found.lower, covers=f"{found.lower.covers}, of the training capture", level=tested.lower.level
     )
     best = max((row.pi for row in tested.results if row.target == found.target), key=lambda pi: pi.value)
-    opening = "The training capture leaks, and the test traces are too few to confirm it."
-    if best.value + 2 * best.se < found.lower.value:
-        opening = (
-            "The training capture leaks, but the test capture defeats the models. That is no sign of security: check "
-            "that both share their alignment, gain, key and labels."
-        )
-    return replace(found, lower=lower, sentence=f"{opening} By cross-validation, {found.sentence}")
+    defeated = best.value + 2 * best.se < found.lower.value
+    why = findings.found(findings.Kind.TEST_DEFEATS if defeated else findings.Kind.SMALL_TEST)
+    summary = replace(found, lower=lower, sentence=f"{sentence(why)} By cross-validation, {found.sentence}")
+    return replace(
+        tested, targets=training.targets, summary=summary, diagnostics=(why, *training.diagnostics)
+    )
 
 
-def _leaks(entries: Sequence[Evidence], found: Sequence[Finding], top: Finding) -> str:
+def _leaks(entries: Sequence[Evidence], found: Sequence[Outcome], top: Outcome) -> str:
     bounds, targets = top.bounds, len(found)
     amount = f"at least {_at_least(bounds.lower.value)} bit a trace, of {bounds.entropy:.3g} bit in all"
     level = f"That holds with {100 * (bounds.lower.level or 0):.3g}% confidence"
@@ -90,7 +93,7 @@ def _leaks(entries: Sequence[Evidence], found: Sequence[Finding], top: Finding) 
 
 
 def _limit(
-    campaign: Campaign, found: Sequence[Finding], top: Finding | None, loosest: Finding | None
+    campaign: Campaign, found: Sequence[Outcome], top: Outcome | None, loosest: Outcome | None
 ) -> list[str]:
     if loosest is None or loosest.bounds.upper is None:
         return ["There is no upper limit: add the model auto, lr1 or histogram for one." if top else ""]
@@ -99,24 +102,29 @@ def _limit(
     limited = [each for each in found if each.bounds.upper and each.bounds.upper.value < each.bounds.entropy]
     sentences = [_whole_trace(campaign, limited, len(found))] if limited else []
     if others := [each for each in found if each not in limited]:
-        first = max(others, key=lambda each: bool(each.whole and each.whole.refuted))
+        first = max(others, key=_is_withdrawn)
         which = (
             f" for {first.bounds.target}" + f" and {len(others) - 1} more" * (len(others) > 1)
             if limited
             else ""
         )
-        if first.whole is None or first.whole.reason is None:
+        if first.bounds.no_upper is None:
             sentences.append(f"The upper limit{which} is no lower than the target's entropy.")
-        elif first.whole.refuted:
+        elif _is_withdrawn(first):
             sentences.insert(
-                0, f"The upper limit{which} is withdrawn, which leaves the entropy: {first.whole.reason}."
+                0, f"The upper limit{which} is withdrawn, which leaves the entropy: {first.bounds.no_upper}."
             )
         else:
-            sentences.append(f"There is no upper limit{which} below the entropy: {first.whole.reason}.")
+            sentences.append(f"There is no upper limit{which} below the entropy: {first.bounds.no_upper}.")
     return sentences
 
 
-def _whole_trace(campaign: Campaign, limited: Sequence[Finding], targets: int) -> str:
+def _is_withdrawn(outcome: Outcome) -> bool:
+    why = outcome.whole.finding if outcome.whole else None
+    return why is not None and why.kind not in findings.OBSTACLES
+
+
+def _whole_trace(campaign: Campaign, limited: Sequence[Outcome], targets: int) -> str:
     loosest = max(
         (each.bounds for each in limited), key=lambda bounds: bounds.upper.value if bounds.upper else 0
     )
@@ -128,8 +136,9 @@ def _whole_trace(campaign: Campaign, limited: Sequence[Finding], targets: int) -
         if len(limited) == targets
         else f" of {len(limited)} of the targets"
     )
+    assumptions = dict.fromkeys(each.whole.method.assumption for each in limited if each.whole)
     text = (
-        "If the leak is first-order, in Gaussian noise that all classes share, no model gets more than "
+        f"If {' and '.join(assumptions)}, no model gets more than "
         f"{_at_most(loosest.upper.value)} bit{which} from {all_samples(campaign)}."
     )
     if counts := [each.bounds.attack_traces.value for each in limited if each.bounds.attack_traces]:
@@ -141,7 +150,7 @@ def _whole_trace(campaign: Campaign, limited: Sequence[Finding], targets: int) -
     return text
 
 
-def _family_limit(campaign: Campaign, top: Finding | None, loosest: Finding, upper: Limit) -> str:
+def _family_limit(campaign: Campaign, top: Outcome | None, loosest: Outcome, upper: Limit) -> str:
     """The two ends are paired only where the upper one covers the model and the samples behind the lower one."""
     assert loosest.family is not None
     empty = (
@@ -150,12 +159,12 @@ def _family_limit(campaign: Campaign, top: Finding | None, loosest: Finding, upp
     most = f"{upper.value:.3g}" if upper.value == loosest.bounds.entropy else _at_most(upper.value)
     if top is None:
         return f"For {upper.covers}, the interval is 0 to {most} bit a trace.{empty}"
-    degree, source = loosest.family.bounds.fitted.logit_degree, top.source
+    degree, source = loosest.family.bounds.fitted.tags.logit_degree, top.source
     if degree is None:
         inside = not loosest.family.binned or loosest.family.bounds.model == source.bounds.model
     else:
         inside = (source.degree or math.inf) <= degree
-    same_samples = not source.bounds.fitted.chooses_samples and (
+    same_samples = not source.bounds.fitted.tags.chooses_samples and (
         campaign.poi is None or campaign.test is not None
     )
     if inside and same_samples and top.bounds.lower.value <= upper.value:
@@ -166,18 +175,18 @@ def _family_limit(campaign: Campaign, top: Finding | None, loosest: Finding, upp
     return f"For {upper.covers}, the upper limit is {most} bit, which does not limit that figure.{empty}"
 
 
-def _beside(top: Finding) -> str:
+def _beside(top: Outcome) -> str:
     if top.furthest.credit.shared and top.reached > 1.05 * top.bounds.lower.value:
         return (
-            f"With what the plaintext or ciphertext leaks by itself, {top.furthest.bounds.model} reaches "
+            f"With what the plaintext or ciphertext may leak by itself, {top.furthest.bounds.model} reaches "
             f"{_at_least(top.reached)} bit. Under so few keys the target gets no credit for that."
         )
-    if top.source.credit.shared and not top.source.bounds.fitted.chooses_samples:
-        return "Under so few keys, that includes what the plaintext or ciphertext leaks by itself."
+    if top.source.credit.shared and not top.source.bounds.fitted.tags.chooses_samples:
+        return "Under so few keys, that may include what the plaintext or ciphertext leaks by itself."
     return ""
 
 
-def _doubts(found: Sequence[Finding]) -> list[str]:
+def _doubts(found: Sequence[Outcome]) -> list[str]:
     doubted = [each.bounds for each in found if each.bounds.doubt]
     if not doubted:
         return []
@@ -190,8 +199,8 @@ def _doubts(found: Sequence[Finding]) -> list[str]:
 
 
 def _worth_of_masks(models: Sequence[ModelBounds]) -> str:
-    knowing = [entry for entry in models if entry.fitted.needs_shares]
-    direct = [entry for entry in models if not entry.fitted.needs_shares]
+    knowing = [entry for entry in models if entry.fitted.tags.needs_shares]
+    direct = [entry for entry in models if not entry.fitted.tags.needs_shares]
     if not knowing or not direct:
         return ""
     informed, blind = (max(group, key=lambda entry: entry.pi.value) for group in (knowing, direct))
@@ -207,10 +216,10 @@ def _untested(campaign: Campaign, entries: Sequence[Evidence], pairs: str | None
     order = "leakage of a higher order than these models learnt"
     if pairs:
         order = UNSEEN_BY_PAIRS
-    elif all(model.order == 1 for model in models):
+    elif all(model.tags.order == 1 for model in models):
         order = "higher-order leakage, as from masking"
     used = min(len(set(study.final_samples)) for study in campaign.studies)
-    if any(model.chooses_samples for model in models):
+    if any(model.tags.chooses_samples for model in models):
         used = len(campaign.candidates)
     samples = f", the {left_out:,} samples left out" if (left_out := campaign.data.x.shape[1] - used) else ""
     text = f"No leak showed in {pairs}. " if pairs else ""

@@ -28,24 +28,20 @@ def all_samples(campaign: Campaign) -> str:
 def lower_covers(campaign: Campaign, model: Model, mixed: bool, finite_sample: bool) -> str:
     """mixed: the limit is that of the model mixed with the prior, which lies outside its family."""
     where = used_samples(campaign)
-    if model.chooses_samples:
+    if model.tags.chooses_samples:
         where = all_samples(campaign)
     elif campaign.poi is not None and campaign.test is None:
         where = "the samples that each fold chose by SNR"
     if finite_sample:
         return f"the mutual information in {where}, for any number of test traces, but not what one family can learn"
-    if mixed or model.chooses_samples:
+    if mixed or model.tags.chooses_samples:
         return f"the mutual information in {where}"
-    learner = family(model.logit_degree) if model.logit_degree else f"the {model.name} model"
+    learner = family(model.tags.logit_degree) if model.tags.logit_degree else f"the {model.name} model"
     return f"what {learner} can learn from {where}, and so the mutual information"
-
-
-def whole_trace_covers(campaign: Campaign) -> str:
-    return f"first-order leakage in Gaussian noise that all classes share, for every model on {all_samples(campaign)}"
 
 
 def upper_covers(campaign: Campaign, model: Model) -> str:
     where = model.scope(used_samples(campaign))
-    if model.logit_degree:
-        return f"only {family(model.logit_degree)} on {where}"
+    if model.tags.logit_degree:
+        return f"only {family(model.tags.logit_degree)} on {where}"
     return f"every model, but only on {where}, as the histogram bins them"

@@ -9,10 +9,12 @@ from infobound.leakage.bounds import intervals
 from infobound.leakage.bounds.coverage import lower_covers, upper_covers
 from infobound.leakage.bounds.effective import effective_information
 from infobound.leakage.bounds.rows import ModelBounds
+from infobound.leakage.budget import Budget
 from infobound.leakage.profiling.credit import Credit
 from infobound.leakage.profiling.gathering import Campaign
 from infobound.leakage.profiling.validation import Assessed
 from infobound.leakage.theorems import ehi_bias_bound, ehi_deviation
+from infobound.models.base import Tags
 from infobound.results import Estimate, Limit
 from infobound.statistics.labelled import Labelled
 from infobound.statistics.scoring import Scores, score
@@ -29,26 +31,32 @@ class Options:
     seed: int
 
     @property
-    def miss(self) -> float:
-        return (1 - self.confidence) / 2
+    def budget(self) -> Budget:
+        return Budget.at(self.confidence)
 
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
     """A model's figures, its limits for any chance of missing, and the polynomial family that they speak of.
 
-    target: its position. lower: what the model reaches, whether or not the target gets the `credit`.
+    target: its position.
+    reach: the limit on the model's PI. lower: the same less what drift could add, whatever the `credit`.
     binned: the model sees only coarse bins of the samples, so its upper limit holds for no other model.
     """
 
     target: int
     bounds: ModelBounds
+    reach: Callable[[float], float]
     lower: Callable[[float], float]
     upper: Callable[[float], float | None]
     degree: int | None
     binned: bool
     credit: Credit
     assessed: Assessed
+
+    @property
+    def tags(self) -> Tags:
+        return self.bounds.fitted.tags
 
 
 def weigh(
@@ -62,10 +70,13 @@ def weigh(
     binning = fitted.binning()
     ehi = None if binning is None else _empirical_information(training, entropy)
 
-    def lower(miss: float) -> float:
+    def reach(miss: float) -> float:
         if mixed is not None:
             return intervals.finite_sample_lower_limit(mixed, miss)
         return intervals.lower_limit(safest, entropy, miss)
+
+    def lower(miss: float) -> float:
+        return max(0.0, reach(miss) - campaign.trends[target].clear_bits)
 
     def upper(miss: float) -> float | None:
         if (gap := fitted.certified_gap()) is not None:
@@ -76,12 +87,13 @@ def weigh(
             return min(most, ehi + outlying + ehi_deviation(len(train.prior), len(train), miss))
         return None
 
-    level, ceiling, known = options.confidence, upper(options.miss), options.mutual_information
+    level, ceiling, known = options.confidence, upper(options.budget.end.miss), options.mutual_information
     floored = safest is not held_out.scores
     covers = lower_covers(campaign, fitted, floored, options.finite_sample)
+    covers += ", for an attacker who knows the public input" * assessed.own_part
     effective = None
     if options.effective:  # A model that tunes itself has chosen its power already.
-        effective = pi if fitted.chooses_samples else effective_information(held_out)
+        effective = pi if fitted.tags.chooses_samples else effective_information(held_out)
     terms = fitted.main_terms()
     bounds = ModelBounds(
         target=study.target.name,
@@ -92,7 +104,7 @@ def weigh(
         ti=training.estimate(),
         pi=pi,
         pi_method=held_out.method,
-        lower=Limit(0.0 if credit.doubt else lower(options.miss), "confidence", covers, level),
+        lower=Limit(0.0 if credit.doubt else lower(options.budget.end.miss), "confidence", covers, level),
         upper=None
         if ceiling is None
         else Limit(ceiling, "confidence", upper_covers(campaign, fitted), level),
@@ -105,9 +117,9 @@ def weigh(
         choices=fitted.choices(),
         fitted=fitted,
     )
-    degree = None if options.finite_sample or floored else fitted.logit_degree
+    degree = None if options.finite_sample or floored else fitted.tags.logit_degree
     binned = binning is not None and not binning.lossless
-    return Evidence(target, bounds, lower, upper, degree, binned, credit, assessed)
+    return Evidence(target, bounds, reach, lower, upper, degree, binned, credit, assessed)
 
 
 def _empirical_information(training: Scores, entropy: float) -> float:

@@ -1,58 +1,58 @@
 """How much the traces leak: PI, TI, and the limits that follow from them."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 import numpy as np
 
 from infobound.checks import check_confidence
-from infobound.data.dataset import Dataset, require_dataset
+from infobound.data.dataset import Dataset
 from infobound.errors import DataError
 from infobound.leakage.bounds.conclusion import summarise, with_training_leak
 from infobound.leakage.bounds.evidence import Options
 from infobound.leakage.bounds.predictions import best_posteriors, given_evidence
 from infobound.leakage.bounds.result import Bounds
 from infobound.leakage.bounds.run import Run
-from infobound.leakage.bounds.summary import Finding, findings, row_with_limit, word_traces
+from infobound.leakage.bounds.summary import Outcome, outcomes, row_with_limit
+from infobound.leakage.capture.prepared import Capture, as_given
 from infobound.leakage.detection.snr import snr_chart
+from infobound.leakage.limits import registry
+from infobound.leakage.limits.base import UpperLimit
 from infobound.leakage.profiling import validation
 from infobound.leakage.profiling.gathering import Campaign
 from infobound.leakage.profiling.options import Profiling, ProfilingKeywords
-from infobound.leakage.profiling.pipeline import prepare
+from infobound.leakage.profiling.pipeline import campaign_of, capture_for
 from infobound.leakage.profiling.posteriors import write_posteriors
 from infobound.leakage.profiling.predictions import Given, Predictions
-from infobound.leakage.whole_trace.limit import WholeTrace
 from infobound.models.base import Model
-from infobound.models.templates.auto.tuning import LEAST_ROWS
-from infobound.results import Limit
 from infobound.runtime.output import PathLike, check_output
 from infobound.runtime.parallel import single_threaded_blas
-from infobound.statistics.bases import MAX_FREE_CLASSES
 
 
 @dataclass(frozen=True, eq=False)
 class Measured:
     """The result, and what is behind it, for a job that goes on with the same fits.
 
-    word_traces: where asked for, the least traces of attacks on the word behind each target that is a weight.
+    limits: the ways of limiting the whole trace, which can take other labels too.
     """
 
     bounds: Bounds
     campaign: Campaign
     shared: Profiling
-    found: Sequence[Finding]
-    word_traces: Mapping[int, Limit | None]
+    found: Sequence[Outcome]
+    limits: Sequence[UpperLimit]
+    options: Options
 
     @property
-    def top(self) -> Finding:
+    def top(self) -> Outcome:
         return next(each for each in self.found if each.bounds.target == self.bounds.summary.target)
 
 
 @single_threaded_blas
 def information_bounds(
-    data: Dataset,
+    data: Dataset | Capture,
     models: Any = None,
     *,
     folds: int | None = None,
@@ -71,7 +71,7 @@ def information_bounds(
     on others. Any model's PI gives a lower limit. By default the upper limit covers first-order leakage in all
     samples. The TI of a certified logistic regression gives one for its family (Masure et al.).
 
-    data: traces x samples, with one or more targets.
+    data: traces x samples, with one or more targets; or a capture from `prepare`.
     models: one or several of our models, their names, scikit-learn classifiers or torch modules. They are
         copied, not changed, and those of one name are numbered, as in "mlp #2". By default "auto", "pooled" and
         "lr1", and "pairs" unless the first-order leak is strong.
@@ -106,13 +106,15 @@ def information_bounds(
         confidence, folds, effective, hypothetical, finite_sample, mutual_information, shared.seed
     )
     if posteriors is not None:
-        check_output(posteriors, require_dataset(data).files)
+        check_output(posteriors, as_given(data).files)
     if predictions is not None:
         if models is not None or shared.shares:
             raise DataError("Predictions stand in for the models, so give no models or shares with them.")
-        given = Predictions.read(predictions, shared.test or require_dataset(data).test or data)
-        shared = replace(shared, models=Given(), poi=None, reduce=None, align="none")
-    measured = measure(data, shared, options, given)
+        whole = data.given if isinstance(data, Capture) else as_given(data)
+        given = Predictions.read(predictions, shared.test or whole.test or whole)
+        shared = replace(shared, models=Given(), poi=None, reduce=None)
+        shared = shared if isinstance(data, Capture) else replace(shared, align="none")
+    measured = measure(capture_for(data, shared), shared, options, given)
     if posteriors is not None:
         best = best_posteriors(measured.campaign, measured.found)
         write_posteriors(posteriors, best, measured.bounds.input_files())
@@ -120,36 +122,29 @@ def information_bounds(
 
 
 def measure(
-    data: Dataset,
-    shared: Profiling,
-    options: Options,
-    given: Predictions | None = None,
-    with_words: bool = False,
+    capture: Capture, shared: Profiling, options: Options, given: Predictions | None = None
 ) -> Measured:
-    measured = _measured(data, shared, options, given, with_words)
+    measured = _measured(capture, shared, options, given)
     bounds = measured.bounds
     tested = measured.campaign.test is not None and not options.finite_sample and given is None
-    if not tested or bounds.lower.value > 0 or any(each.doubt for each in bounds.targets):
+    if not tested or bounds.lower.value > 0 or any(each.doubt for each in measured.found):
         return measured
     # A second look has its own chance of a false leak, so it gets a small one.
     second = replace(
-        options, confidence=1 - (1 - options.confidence) / 5, effective=False, hypothetical=False
+        options, confidence=options.budget.split(5).confidence, effective=False, hypothetical=False
     )
     try:
-        training = _measured(data.replace(test=None), replace(shared, test=None), second, None, False).bounds
+        training = _measured(capture.without_test(), shared, second, None).bounds
     except DataError:  # Too few traces for folds, or a model that needs test traces.
         return measured
-    if training.lower.value == 0:
-        return measured
-    summary = with_training_leak(bounds, training.summary)
-    return replace(measured, bounds=replace(bounds, targets=training.targets, summary=summary))
+    return (
+        replace(measured, bounds=with_training_leak(bounds, training)) if training.lower.value else measured
+    )
 
 
-def _measured(
-    data: Dataset, shared: Profiling, options: Options, given: Predictions | None, with_words: bool
-) -> Measured:
-    campaign = prepare(
-        data, shared, functools.partial(validation.folds_without_test, options.folds, shared.seed)
+def _measured(capture: Capture, shared: Profiling, options: Options, given: Predictions | None) -> Measured:
+    campaign = campaign_of(
+        capture, shared, functools.partial(validation.folds_without_test, options.folds, shared.seed)
     )
     if options.finite_sample and any(
         study.test is None or study.test.reweighted for study in campaign.studies
@@ -157,7 +152,7 @@ def _measured(
         raise DataError(
             "The finite-sample limit needs test traces whose labels follow the prior. Give --test."
         )
-    run, chosen = Run(campaign, options, with_words), dict[str, Model]()
+    run, chosen = Run(campaign, options), dict[str, Model]()
     alike: dict[tuple[str, ...], list[int]] = {}  # A wide target takes no default model away from the others.
     for target, study in enumerate(campaign.studies):
         default = (
@@ -169,40 +164,35 @@ def _measured(
     for names, targets in alike.items():
         chosen |= (models := shared.models_by_name(names))
         for name, model in models.items() if given is None else ():
-            run.add(name, model, targets)
+            run.fit(name, model, targets)
+    run.weigh()
     settings = campaign.settings | {"models": list(map(repr, chosen.values())), **vars(options)}
     if given is not None:
         run.entries += given_evidence(campaign, given, options)
         run.notes.append(given.note)
         settings["predictions"] = given.describe()
-    tries, searched, wholes = len(run.entries), None, None
+    tries, searched = len(run.entries), None
     if shared.models is None and (weak := run.weak_targets()):
         tries, searched = tries + len(weak), run.search_pairs(weak)
-    if shared.models is None or run.wholes:
-        reason = "a masked leak is not first-order"
-        if not shared.shares:
-            reason = f"it takes {LEAST_ROWS} traces or more, of at most {MAX_FREE_CLASSES:,} classes"
-        wholes = [
-            run.wholes.get(target, WholeTrace(None, reason=reason)) for target in range(len(campaign.studies))
-        ]
-
+    whole = shared.models is None or any(entry.tags.whole_first_order for entry in run.entries)
+    limits = [method(campaign) for method in registry.LIMITS if whole]
     entries = sorted(run.entries, key=lambda entry: entry.target)
-    found = findings(campaign, entries, wholes, tries, options)
+    found = outcomes(campaign, entries, limits, tries, options)
     best, summary = summarise(campaign, entries, found, options.confidence, searched)
-    rows = {entry: row_with_limit(campaign, entry, found[entry.target], options) for entry in entries}
+    rows = {entry: row_with_limit(entry, found[entry.target], options) for entry in entries}
     bounds = Bounds(
         results=tuple(rows.values()),
         best=rows[best],
         targets=tuple(each.bounds for each in found),
         summary=summary,
         snr=_snr_chart(campaign),
+        diagnostics=tuple(finding for each in found for finding in each.findings),
         settings=settings | {"pairs_searched": len(campaign.candidates) if searched else None},
         notes=campaign.notes_with(
             [*(note for row in rows.values() for note in row.fitted.notes_), *run.notes]
         ),
     )
-    words = {target: word_traces(campaign, *word, options) for target, word in run.words.items()}
-    return Measured(bounds, campaign, shared, found, words)
+    return Measured(bounds, campaign, shared, found, limits, options)
 
 
 def _snr_chart(campaign: Campaign) -> Any:

@@ -7,12 +7,12 @@ import numpy as np
 
 from infobound.data.matrix import as_positions
 from infobound.leakage.bounds.evidence import Evidence, Options, weigh
-from infobound.leakage.bounds.summary import Finding
+from infobound.leakage.bounds.summary import Outcome
+from infobound.leakage.keys.public import FewKeys
 from infobound.leakage.profiling.credit import Credit
 from infobound.leakage.profiling.gathering import Campaign
 from infobound.leakage.profiling.posteriors import Posteriors
 from infobound.leakage.profiling.predictions import Given, Predictions
-from infobound.leakage.profiling.public import public_input
 from infobound.leakage.profiling.validation import Assessed, HeldOut
 from infobound.results import Estimate
 
@@ -29,7 +29,7 @@ def given_evidence(campaign: Campaign, predictions: Predictions, options: Option
         fitted = Given().learn(traces)
         held_out = HeldOut.of("given", [(fitted.plain_logits(), traces)])
         credit = Credit(
-            campaign.dependence.doubts[target], public_input(study.target, scored.fields) is not None
+            campaign.dependence.doubts[target], FewKeys.of(scored.targets[target], scored.fields) is not None
         )
         entry = weigh(
             campaign, target, fitted.name, Assessed(study, fitted, held_out.scores, held_out), credit, options
@@ -37,7 +37,7 @@ def given_evidence(campaign: Campaign, predictions: Predictions, options: Option
         yield replace(entry, bounds=replace(entry.bounds, ti=Estimate(np.nan, np.nan)))
 
 
-def best_posteriors(campaign: Campaign, found: Sequence[Finding]) -> list[Posteriors]:
+def best_posteriors(campaign: Campaign, found: Sequence[Outcome]) -> list[Posteriors]:
     """Each target's, from the model that gave its lower limit."""
     numbers = as_positions((campaign.test or campaign.data).x.row_numbers)
     return [

@@ -6,7 +6,9 @@ from typing import Any
 from infobound.errors import DataError
 from infobound.leakage.bounds.rows import ModelBounds, Summary, TargetBounds
 from infobound.leakage.bounds.view import bounds_view
+from infobound.leakage.wording import clause
 from infobound.results import Limit, Result
+from infobound.results.findings import Finding
 from infobound.results.result import plain
 from infobound.results.views import LineChart, View
 
@@ -64,14 +66,16 @@ class Bounds(Result):
             raise AttributeError(f"'Bounds' object has no attribute '{name}'")
         return getattr(self.best, name)
 
-    def without_upper_limits(self, reason: str) -> "Bounds":
+    def without_upper_limits(self, why: Finding) -> "Bounds":
         """For where other evidence voids them. The lower limits hold for whatever the labels mean."""
         rows = {row: replace(row, upper=None) for row in self.results}
+        reason = clause(why)
         sentence = f"No upper limit is given: {reason}."
         return replace(
             self,
             results=tuple(rows.values()),
             best=rows[self.best],
+            diagnostics=(why, *self.diagnostics),
             targets=tuple(
                 replace(each, upper=None, attack_traces=None, no_upper=reason) for each in self.targets
             ),

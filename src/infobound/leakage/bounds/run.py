@@ -4,42 +4,29 @@ import functools
 from collections.abc import Sequence
 
 from infobound.leakage.bounds.evidence import Evidence, Options, weigh
-from infobound.leakage.bounds.words import word_study
 from infobound.leakage.profiling import validation
-from infobound.leakage.profiling.credit import Credits
-from infobound.leakage.profiling.gathering import Campaign, Study
-from infobound.leakage.whole_trace.limit import WholeTrace, WholeTraceLimits
+from infobound.leakage.profiling.credit import Fit, credits
+from infobound.leakage.profiling.gathering import Campaign
+from infobound.leakage.profiling.validation import Assessed
 from infobound.models.base import Model
 from infobound.models.templates import pairs
 from infobound.runtime.parallel import ordered_map
 
 
 class Run:
-    """Collects each model's evidence, and the limits on the whole trace if a model takes the sums for them.
+    """Collects each model's evidence."""
 
-    with_words: also limit the words behind the targets that are Hamming weights, in `words`.
-    """
-
-    def __init__(self, campaign: Campaign, options: Options, with_words: bool = False) -> None:
-        self.campaign, self.options, self.with_words = campaign, options, with_words
-        self.words: dict[int, tuple[Study, WholeTrace]] = {}
+    def __init__(self, campaign: Campaign, options: Options) -> None:
+        self.campaign, self.options = campaign, options
         self.entries: list[Evidence] = []
         self.notes: list[str] = []
-        self.wholes: dict[int, WholeTrace] = {}
-        self._credits = [Credits(campaign, target) for target in range(len(campaign.studies))]
+        self._waiting: dict[int, list[tuple[str, Assessed]]] = {}
 
-    def add(self, name: str, model: Model, targets: Sequence[int]) -> None:
+    def fit(self, name: str, model: Model, targets: Sequence[int]) -> None:
         campaign = self.campaign
         studies = [campaign.studies_for(model)[target] for target in targets]
-        if model.chooses_samples:
-            first_order = model.order == 1 and not self.wholes
-            limits = (
-                WholeTraceLimits(campaign.data, [study.train for study in studies]) if first_order else None
-            )
-            assessed = validation.assess_together(studies, model, limits)
-            if limits is not None:
-                self.wholes |= dict(zip(targets, limits.found, strict=True))
-                self._limit_words(limits, targets)
+        if model.tags.chooses_samples:
+            assessed = validation.assess_together(studies, model)
         else:
             assess = functools.partial(validation.assess, campaign, model=model, folds=self.options.folds)
             size = len(campaign.data) * campaign.classes
@@ -49,47 +36,42 @@ class Run:
                 else map(assess, studies)
             )
             assessed = [[each] for each in fits]
-        self._weigh(name, model, targets, assessed)
+        self._add(name, targets, assessed)
 
-    def _weigh(
-        self, name: str, model: Model, targets: Sequence[int], assessed: Sequence[list[validation.Assessed]]
-    ) -> None:
-        def weighed(job: tuple[int, list[validation.Assessed]]) -> list[Evidence]:
-            target, (whole, *parts) = job
+    def _add(self, name: str, targets: Sequence[int], assessed: Sequence[list[Assessed]]) -> None:
+        for target, own in zip(targets, assessed, strict=True):
+            named = [(f"{name} (own part)" if each.own_part else name, each) for each in own]
+            self._waiting.setdefault(target, []).extend(named)
+
+    def weigh(self) -> None:
+        """Turn the fits so far into entries. Those of one target are credited together."""
+        campaign, budget = self.campaign, self.options.budget.end.split(len(self.campaign.studies))
+
+        def weighed(job: tuple[int, list[tuple[str, Assessed]]]) -> list[Evidence]:
+            target, named = job
+            fits = [Fit(each.study, each.fitted, each.own_part) for _, each in named]
             return [
-                weigh(
-                    self.campaign,
-                    target,
-                    own,
-                    each,
-                    self._credits[target].of(each.study, each.fitted),
-                    self.options,
-                )
-                for own, each in [(name, whole), *((f"{name} (own part)", part) for part in parts)]
+                weigh(campaign, target, name, each, credit, self.options)
+                for (name, each), credit in zip(named, credits(campaign, target, fits, budget), strict=True)
             ]
 
-        jobs = list(zip(targets, assessed, strict=True))
-        for entries in ordered_map(weighed, jobs, local=True) if model.order else map(weighed, jobs):
+        jobs, self._waiting = list(self._waiting.items()), {}
+        ours = all(
+            each.fitted.tags.order for _, named in jobs for _, each in named
+        )  # Others may use threads.
+        for entries in ordered_map(weighed, jobs, local=True) if ours else map(weighed, jobs):
             self.entries += entries
 
-    def _limit_words(self, limits: WholeTraceLimits, targets: Sequence[int]) -> None:
-        if not self.with_words or any(whole.reason for whole in limits.found):
-            return
-        campaign = self.campaign
-        words = {
-            target: word for target in targets if (word := word_study(campaign.whole[target], campaign.data))
-        }
-        found = limits.relabelled([word.train for word in words.values()]) if words else []
-        self.words = dict(zip(words, zip(words.values(), found, strict=True), strict=True))
-
     def weak_targets(self) -> list[int]:
+        """Those in whose first-order leak on all samples a mask may be hiding more."""
         strong = {
             entry.target
             for entry in self.entries
             if entry.bounds.lower.value > pairs.STRONG * entry.bounds.entropy
             and not (entry.credit.shared and entry.bounds.fitted.own_part())
         }
-        return [target for target in self.wholes if target not in strong]
+        searched = {entry.target for entry in self.entries if entry.tags.whole_first_order}
+        return sorted(searched - strong)
 
     def search_pairs(self, targets: Sequence[int]) -> str | None:
         """Add the model of pairs where it finds any. Returns what was searched, in words."""
@@ -106,5 +88,6 @@ class Run:
             target: fits for target, fits in zip(targets, learnt, strict=True) if fits[-1].choices()["pairs"]
         }:
             assessed = validation.assess_learnt([studies[target] for target in found], list(found.values()))
-            self._weigh("pairs", model, list(found), assessed)
+            self._add("pairs", list(found), assessed)
+            self.weigh()
         return f"the pairs of these {samples:,} samples, searched on {pairs.searched_rows(rows, samples):,} traces"

@@ -1,31 +1,25 @@
-"""From every model's evidence to one interval for each target, and one for the run.
+"""From every model's evidence to one interval for each target."""
 
-Taking the best of several limits is paid for by Bonferroni's rule.
-"""
-
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from infobound.data.targets.keys import key_parts
-from infobound.leakage.bounds import intervals
-from infobound.leakage.bounds.coverage import whole_trace_covers
 from infobound.leakage.bounds.evidence import Evidence, Options
 from infobound.leakage.bounds.rows import ModelBounds, TargetBounds
-from infobound.leakage.profiling.credit import Credit
-from infobound.leakage.profiling.gathering import Campaign, Study
-from infobound.leakage.theorems import information_needed
-from infobound.leakage.whole_trace.limit import WholeTrace
-from infobound.results import Limit
-
-SUCCESS = 0.9
-BYTE_GUESSES = 256
+from infobound.leakage.bounds.upper import Upper, lowest_limits
+from infobound.leakage.budget import Budget
+from infobound.leakage.capture.drift import tells_labels_within
+from infobound.leakage.findings import Claim, Kind, found, voiding
+from infobound.leakage.limits.base import UpperLimit
+from infobound.leakage.profiling.gathering import Campaign
+from infobound.leakage.wording import clause
+from infobound.results.findings import Finding
 
 
 @dataclass(frozen=True, eq=False)
-class Finding:
+class Outcome:
     """One target, with the entry that gave its lower limit, and the one that reached furthest whatever the credit.
 
+    doubt: why it has no lower limit above 0, if that is for another reason than the lack of a leak.
     whole: its limit on the whole trace, where the run has such limits.
     family: the entry whose certified limit is the upper end otherwise.
     """
@@ -34,116 +28,78 @@ class Finding:
     source: Evidence
     furthest: Evidence
     reached: float
-    whole: WholeTrace | None
+    doubt: Finding | None
+    whole: Upper | None
     family: Evidence | None
 
-
-def _most_information(study: Study, miss: float) -> float:
-    """H(Y), or an upper limit on it where the prior is estimated."""
-    if study.prior.name == "empirical":
-        return max(study.prior.entropy, intervals.entropy_limit(study.train.counts(), miss))
-    return study.prior.entropy
-
-
-def _whole_trace_limit(
-    campaign: Campaign, study: Study, whole: WholeTrace, miss: float, level: float
-) -> Limit:
-    most = _most_information(study, miss)
-    if (value := whole.limit(miss)) < most:
-        return Limit(value, "confidence", whole_trace_covers(campaign), level)
-    covers = "every model and every sample, being the target's entropy"
-    return (
-        Limit(most, "confidence", covers, level)
-        if study.prior.name == "empirical"
-        else Limit(most, "proven", covers)
-    )
-
-
-def _attack_traces(campaign: Campaign, study: Study, upper: Limit, whole: WholeTrace) -> Limit | None:
-    """Less noise is as much more information. The entropy limits that whatever the attacker knows."""
-    parts = key_parts(study.target, campaign.data.fields)
-    if len(parts) > 1:
-        return None
-    guesses, key = (parts[0].guesses, str(parts[0].leaf)) if parts else (BYTE_GUESSES, "a key byte")
-    if guesses * SUCCESS <= 1:
-        return None
-    most = max(upper.value, min(study.prior.entropy, upper.value / max(1 - whole.known_noise, 1e-9)))
-    covers = f"every attack that finds {key} through this target with {SUCCESS:.0%} success"
-    if upper.value < study.prior.entropy:
-        covers += ", if the upper limit holds and the attacker can predict no more of the noise"
-    return replace(upper, value=math.ceil(information_needed(SUCCESS, guesses) / most), covers=covers)
-
-
-def word_traces(campaign: Campaign, word: Study, whole: WholeTrace, options: Options) -> Limit | None:
-    """The fewest traces for an attack through the word behind a target, if its limit is below its entropy."""
-    upper = _whole_trace_limit(
-        campaign, word, whole, options.miss / len(campaign.studies), options.confidence
-    )
-    return _attack_traces(campaign, word, upper, whole) if upper.value < word.prior.entropy else None
+    @property
+    def findings(self) -> list[Finding]:
+        withdrawn = self.whole and self.whole.finding
+        return [each for each in (self.doubt, None if withdrawn == self.doubt else withdrawn) if each]
 
 
 def _widest(entries: Sequence[Evidence]) -> Evidence | None:
     """The one with the limit for the largest certified family, or else the histogram's."""
     limited = [entry for entry in entries if entry.bounds.upper is not None]
-    return max(limited, key=lambda entry: entry.bounds.fitted.logit_degree or 0, default=None)
+    return max(limited, key=lambda entry: entry.tags.logit_degree or 0, default=None)
 
 
 def _counted(entries: Sequence[Evidence]) -> list[Evidence]:
     """Those whose figure is the target's. One that a public input has a share in yields to the target's own part."""
-    if any(entry.credit.mislabelled for entry in entries):
+    if voiding(Claim.LIMIT, (entry.credit.doubt for entry in entries)):
         return []
-    parts = [part for entry in entries if (part := entry.bounds.fitted.own_part()) is not None]
+    has_part = any(entry.assessed.own_part for entry in entries)
     return [
         entry
         for entry in entries
         if not entry.credit.doubt
-        and (not parts or not entry.credit.shared or entry.bounds.fitted in parts or _is_second_order(entry))
+        and (not has_part or not entry.credit.shared or entry.assessed.own_part or entry.tags.only_products)
     ]
 
 
-def _is_second_order(entry: Evidence) -> bool:
-    """Whether the model sees nothing but products of samples."""
-    return entry.bounds.fitted.chooses_samples and entry.bounds.fitted.order == 2
+def _drift(campaign: Campaign, source: Evidence, lower: float, budget: Budget) -> Finding | None:
+    """Drift can give a model only what a row's stretch says of its label. More than that needs no test."""
+    trend, depends = campaign.trends[source.target], campaign.capture.scored_dependence
+    if source.reach(budget.miss) == 0 or lower > trend.bits:
+        return None
+    holds = lower > 0 and tells_labels_within(source.assessed.held_out.pieces, depends, budget)
+    return None if holds else found(Kind.DRIFT, source.bounds.target)
 
 
-def _checked(whole: WholeTrace, entries: Sequence[Evidence], lower_miss: float, miss: float) -> WholeTrace:
-    """The limit, unless what a model reaches refutes its assumption."""
-    for entry in () if whole.refuted else entries:
-        reached = entry.lower(lower_miss)
-        if entry.credit.mislabelled:
-            return whole.withdrawn("the labels may not mean what they say")
-        if _is_second_order(entry) and reached > 0:
-            return whole.withdrawn("pairs of samples leak together, so the leak is not only first-order")
-        if reached > whole.limit(miss):
-            return whole.withdrawn(f"{entry.bounds.model} reaches more than it allows")
-    return whole
-
-
-def findings(
+def outcomes(
     campaign: Campaign,
     entries: Sequence[Evidence],
-    wholes: Sequence[WholeTrace] | None,
+    methods: Sequence[UpperLimit],
     tries: int,
     options: Options,
-) -> list[Finding]:
+) -> list[Outcome]:
     """`tries` is how many lower limits could have been the best, over all targets."""
-    found, lower_miss, miss = [], options.miss / tries, options.miss / len(campaign.studies)
-    for target, study in enumerate(campaign.studies):
-        own = [entry for entry in entries if entry.target == target]
-        lowers = {entry: entry.lower(lower_miss) for entry in own}
+    below, above = options.budget.end.split(tries), options.budget.end.split(len(campaign.studies))
+    by_target = [
+        [entry for entry in entries if entry.target == target] for target in range(len(campaign.studies))
+    ]
+    wholes = (
+        lowest_limits(methods, campaign.whole, by_target, below, above)
+        if methods
+        else [None] * len(by_target)
+    )
+    each = []
+    for study, own, whole in zip(campaign.studies, by_target, wholes, strict=True):
+        lowers = {entry: entry.lower(below.miss) for entry in own}
         ranked = sorted(own, key=lambda entry: (-lowers[entry], -entry.bounds.pi.value))
         counted = _counted(ranked)
         source = (counted or ranked)[0]
-        lower = replace(source.bounds.lower, value=lowers[source] if counted else 0.0)
-        doubted = [entry.credit for entry in ranked if entry.credit.doubt]
-        gravest = max(doubted, key=lambda credit: credit.mislabelled, default=Credit())
-        whole = upper = traces = family = None
-        if wholes is not None:
-            whole = _checked(wholes[target], own, lower_miss, miss)
-            upper = _whole_trace_limit(campaign, study, whole, miss, options.confidence)
-            traces = _attack_traces(campaign, study, upper, whole)
+        drift = _drift(campaign, source, lowers[source], below) if counted else None
+        lower = replace(source.bounds.lower, value=lowers[source] if counted and not drift else 0.0)
+        doubt = (
+            None if lower.value else voiding(Claim.LEAK, [*(entry.credit.doubt for entry in ranked), drift])
+        )
+        upper = traces = family = None
+        if whole is not None:
+            upper = whole.limit(above, options.confidence)
+            traces = whole.attack_traces(upper)
         elif (family := _widest(own)) is not None and family.bounds.upper is not None:
-            upper = replace(family.bounds.upper, value=family.upper(miss) or 0.0)
+            upper = replace(family.bounds.upper, value=family.upper(above.miss) or 0.0)
         bounds = TargetBounds(
             target=study.target.name,
             model=source.bounds.model,
@@ -151,21 +107,18 @@ def findings(
             lower=lower,
             upper=upper,
             attack_traces=traces,
-            doubt=gravest.doubt if lower.value == 0 else None,
-            no_upper=None if whole is None else whole.reason,
+            doubt=clause(doubt),
+            no_upper=None if whole is None else clause(whole.finding),
         )
-        found.append(Finding(bounds, source, ranked[0], lowers[ranked[0]], whole, family))
-    return found
+        each.append(Outcome(bounds, source, ranked[0], lowers[ranked[0]], doubt, whole, family))
+    return each
 
 
-def row_with_limit(campaign: Campaign, entry: Evidence, found: Finding, options: Options) -> ModelBounds:
+def row_with_limit(entry: Evidence, outcome: Outcome, options: Options) -> ModelBounds:
     """The entry's row. That of a first-order model on all samples shows the limit on the whole trace."""
-    row, fitted = entry.bounds, entry.bounds.fitted
-    if found.bounds.doubt:
+    row = entry.bounds
+    if outcome.doubt:
         row = replace(row, lower=replace(row.lower, value=0.0))
-    if found.whole is None or not fitted.chooses_samples or fitted.order != 1:
+    if outcome.whole is None or not entry.tags.whole_first_order:
         return row
-    study = campaign.studies[entry.target]
-    return replace(
-        row, upper=_whole_trace_limit(campaign, study, found.whole, options.miss, options.confidence)
-    )
+    return replace(row, upper=outcome.whole.limit(options.budget.end, options.confidence))

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from infobound.checks import positive
-from infobound.data.quality.dependence import Dependence
 from infobound.errors import DataError
+from infobound.leakage.capture.dependence import Dependence
 from infobound.leakage.profiling import validation
 from infobound.models.base import Model
 from infobound.results import LN2
@@ -94,15 +94,15 @@ def fit_gap_law(
         )
     elif (
         (counts := pilot.counts()).min() < 2
-        and not fitted.chooses_samples
+        and not fitted.tags.chooses_samples
         and pilot.prior[counts < 2].sum() > 0.01
     ):
         doubt = (
             f"a pilot of {len(pilot):,} traces is too small: {(counts < 2).sum():,} classes have under two"
         )
-    elif constant == 0 or (not fitted.logit_degree and not _has_learnt(fitted, pilot, constant)):
+    elif constant == 0 or (not fitted.tags.logit_degree and not _has_learnt(fitted, pilot, constant)):
         doubt = f"{fitted.name} has learnt too little from the pilot for its gap to follow the law"
     # The gap of one fit with P parameters is about chi-squared with P degrees of freedom. Without a
     # polynomial family the model's own size changes with N, so the law is rougher.
-    spread = 1.96 * math.sqrt(2 / max(constant * LN2, 2) + (0.1 if fitted.logit_degree else 0.5) ** 2)
+    spread = 1.96 * math.sqrt(2 / max(constant * LN2, 2) + (0.1 if fitted.tags.logit_degree else 0.5) ** 2)
     return GapLaw(constant, constant * math.exp(-spread), constant * math.exp(spread), doubt)

@@ -8,15 +8,17 @@ from typing import Any, Unpack
 import numpy as np
 
 from infobound.checks import positive, whole
-from infobound.data.dataset import Dataset, require_dataset
-from infobound.data.quality.dependence import Dependence
+from infobound.data.dataset import Dataset
 from infobound.errors import DataError
+from infobound.leakage.capture.dependence import Dependence
+from infobound.leakage.capture.prepared import Capture, as_given
 from infobound.leakage.curve.pilot import Pilot
 from infobound.leakage.curve.result import LearningCurve, ModelCurve
 from infobound.leakage.profiling import validation
 from infobound.leakage.profiling.gathering import Campaign, Study
 from infobound.leakage.profiling.options import Profiling, ProfilingKeywords
-from infobound.leakage.profiling.pipeline import prepare
+from infobound.leakage.profiling.pipeline import campaign_of, capture_for
+from infobound.leakage.wording import clause
 from infobound.models.base import Model
 from infobound.models.templates import pairs
 from infobound.results import Estimate
@@ -62,14 +64,18 @@ def _study(campaign: Campaign, model: Model) -> Study:
     return replace(study, train=replace(study.train, public=None))
 
 
-def _cross_validated(data: Dataset, options: Profiling, model: Model) -> tuple[Estimate, Estimate]:
+def _cross_validated(
+    whole: Campaign, rows: np.ndarray, options: Profiling, model: Model
+) -> tuple[Estimate, Estimate]:
     """TI and PI as `information_bounds` finds them without test traces."""
     split = functools.partial(validation.folds_without_test, None, options.seed)
-    campaign = prepare(data.replace(test=None), replace(options, test=None, align="none"), split)
+    campaign = campaign_of(
+        whole.capture.with_data(lambda _: whole.data.take(rows).replace(test=None)), options, split
+    )
     study = _study(campaign, model)
     assessed = (
         validation.assess_together([study], model)[0][0]
-        if model.chooses_samples
+        if model.tags.chooses_samples
         else validation.assess(campaign, study, model, None)
     )
     return assessed.training.estimate(), campaign.pi(assessed.held_out.scores)
@@ -96,7 +102,7 @@ def _points(
                     campaign.pi(validation.HeldOut.of("held out", piece).scores),
                 )
             else:
-                yield _cross_validated(campaign.data.take(rows), options, model)
+                yield _cross_validated(campaign, rows, options, model)
         except DataError as error:
             failures.append(DataError(*error.args))  # Without the traceback, which holds the traces.
             yield Estimate(np.nan, np.nan), Estimate(np.nan, np.nan)
@@ -111,7 +117,7 @@ def _mean_and_band(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @single_threaded_blas
 def learning_curve(
-    data: Dataset,
+    data: Dataset | Capture,
     models: Any = None,
     *,
     sizes: int | Sequence[int] | None = None,
@@ -138,23 +144,25 @@ def learning_curve(
     >>> ib.learning_curve(traces, "pooled", sizes=4).traces_for(0.001).traces > 2000
     True
     """
-    options, classes = Profiling(models, **profiling), len(require_dataset(data).only_target().observed[0])
+    options, classes = (
+        Profiling(models, **profiling),
+        len((given := as_given(data)).only_target().observed[0]),
+    )
     positive(
         **{name: value for name, value in {"gap": gap, "interval": interval}.items() if value is not None}
     )
-    chosen = options.models_by_name(options.default_models(classes, len(data)))
-    shuffles = {name: _shuffles(repeats, data, model) for name, model in chosen.items()}
-    rng = np.random.default_rng(options.seed)
+    chosen = options.models_by_name(options.default_models(classes, len(given)))
+    shuffles = {name: _shuffles(repeats, given, model) for name, model in chosen.items()}
+    rng, capture = np.random.default_rng(options.seed), capture_for(data, options)
 
-    def split(state: Any, rows: Dependence, has_test: bool) -> Subsets:
-        rng.bit_generator.state = state
+    def split(rows: Dependence, has_test: bool) -> Subsets:
         return _prefixes(_choose_sizes(sizes, rows.rows, has_test, classes), rows, rng)
 
     runs: dict[str, list[Any]] = {name: [] for name in chosen}
     failures: dict[str, list[DataError]] = {name: [] for name in chosen}
     repeats = max(shuffles.values())
     for shuffle in track(range(repeats), "Shuffles", repeats):
-        campaign = prepare(data, options, functools.partial(split, rng.bit_generator.state))
+        campaign = campaign_of(capture, options, split)
         counts = _choose_sizes(sizes, len(campaign.data), campaign.test is not None, classes)
         waiting = [name for name in chosen if shuffle < shuffles[name]]
         for name in waiting:
@@ -181,7 +189,7 @@ def learning_curve(
             notes.append(f"The curve of {name} leaves out {(~kept).sum()} sizes. {failures[name][-1]}")
         law = pilot.add(model, Estimate(pi[kept][-1], pi_band[kept][-1] / 1.96), len(chosen))
         curves.append(ModelCurve(name, counts[kept], ti[kept], pi[kept], ti_band[kept], pi_band[kept], law))
-    if campaign.poi is not None and not all(model.chooses_samples for model in chosen.values()):
+    if campaign.poi is not None and not all(model.tags.chooses_samples for model in chosen.values()):
         notes.append(
             "The trace counts hold for the samples now chosen. The curves also pay for choosing them."
         )
@@ -197,11 +205,12 @@ def learning_curve(
     return LearningCurve(
         target=study.target.name,
         samples=campaign.candidates
-        if all(model.chooses_samples for model in chosen.values())
+        if all(model.tags.chooses_samples for model in chosen.values())
         else study.final_samples,
         results=tuple(curves),
         leak=pilot.leak,
-        doubt=pilot.doubt,
+        doubt=clause(pilot.doubt),
+        diagnostics=() if pilot.doubt is None else (pilot.doubt,),
         narrowing=pilot.narrowing,
         settings=campaign.settings | settings,
         notes=campaign.notes_with([*notes, *pilot.notes]),
@@ -220,6 +229,6 @@ def _hides_pairs(campaign: Campaign, first_order: Estimate) -> bool:
 def _shuffles(repeats: int | None, data: Dataset, model: Model) -> int:
     if repeats is not None:
         return whole("repeats", repeats, 1, MAX_REPEATS)
-    if model.chooses_samples:
+    if model.tags.chooses_samples:
         return int(np.clip(min(50_000 // len(data), 1_000_000 // (len(data) * data.x.shape[1])), 1, 3))
     return int(np.clip(50_000 // len(data), 1, 10))

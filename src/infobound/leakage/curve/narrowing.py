@@ -1,15 +1,18 @@
 """How many traces would narrow the interval on the whole trace."""
 
 import bisect
+import math
 from dataclasses import dataclass, replace
 
-from infobound.leakage.whole_trace.limit import WholeTrace
-from infobound.leakage.whole_trace.wilks import Wilks, rows_needed
+from infobound.leakage.findings import Kind
+from infobound.leakage.limits.base import Cap
+from infobound.leakage.limits.whole_trace.limit import USUAL, FirstOrder
+from infobound.leakage.limits.whole_trace.wilks import Wilks, rows_needed
+from infobound.leakage.wording import clause
 from infobound.results import LN2, Estimate
-from infobound.statistics.grams import MAX_WIDTH
 from infobound.statistics.labelled import Labelled
 
-MISS, Z = 0.025, 1.96
+Z = 1.96
 MOST_TRACES = 10**12
 
 
@@ -29,25 +32,30 @@ class Narrowing:
 
 
 def narrowing(
-    pilot: Labelled, whole: WholeTrace, pi: Estimate, constant: float, entropy: float, width: float | None
+    pilot: Labelled, cap: Cap, pi: Estimate, constant: float, entropy: float, width: float | None
 ) -> Narrowing:
     """From the default attacker's PI and gap `constant` on the pilot. By default the width is about halved."""
     (rows, samples), classes = pilot.x.shape, len(pilot.prior)
     shown = pi.value > Z * pi.se
-    now = min(entropy, whole.limit(MISS)) - max(0.0, pi.value - Z * pi.se)
-    if whole.refuted or samples > MAX_WIDTH:
+    now = min(entropy, math.inf if cap.finding else cap.bits(USUAL)) - max(0.0, pi.value - Z * pi.se)
+    if cap.finding and cap.finding.kind not in (Kind.TOO_FEW_TRACES, Kind.TOO_LONG):
         return Narrowing(
-            now, width or float(f"{now / 2:.2g}"), now, None, f"it has no upper limit, as {whole.reason}"
+            now,
+            width or float(f"{now / 2:.2g}"),
+            now,
+            None,
+            f"it has no upper limit, as {clause(cap.finding)}",
         )
     learnable = min(entropy, pi.value + constant / (2 * rows)) if shown else 0.0
-    wilks = whole.wilks or Wilks(0.0, rows, samples, classes)
+    whole = cap if isinstance(cap, FirstOrder) else None
+    wilks, stretch = (whole.wilks, whole.stretch) if whole else (Wilks(0.0, rows, samples, classes), 1.0)
     # Only what the estimate shows beyond its own noise counts as out of the attacker's reach.
-    clear = 0.0 if whole.wilks is None else wilks.information - wilks.deviation(max(wilks.information, 0))
+    clear = 0.0 if whole is None else wilks.information - wilks.deviation(max(wilks.information, 0))
     wilks = replace(wilks, information=max(learnable * LN2, clear))
     least = min(entropy, wilks.information / LN2) - learnable
 
     def width_at(count: int) -> float:
-        upper = min(entropy, replace(wilks, rows=count).limit(MISS, whole.stretch))
+        upper = min(entropy, replace(wilks, rows=count).limit(USUAL.miss, stretch))
         return upper - max(0.0, learnable - constant / (2 * count) - Z * pi.se * (rows / count) ** 0.5)
 
     if width is None:

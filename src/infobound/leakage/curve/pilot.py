@@ -5,13 +5,16 @@ from dataclasses import replace
 from statistics import NormalDist
 
 from infobound.leakage.curve.gap_law import GapLaw, constant_from_folds, fit_gap_law
-from infobound.leakage.curve.narrowing import MISS, Narrowing, narrowing
-from infobound.leakage.profiling.credit import Credits
+from infobound.leakage.curve.narrowing import Narrowing, narrowing
+from infobound.leakage.findings import Claim, Kind, found, voiding
+from infobound.leakage.limits.whole_trace.limit import USUAL, WholeTrace
+from infobound.leakage.profiling.credit import Fit, credits
 from infobound.leakage.profiling.gathering import Campaign
 from infobound.leakage.profiling.validation import assess_together
-from infobound.leakage.whole_trace.limit import WholeTraceLimits
+from infobound.leakage.wording import clause
 from infobound.models.base import Model
 from infobound.results import Estimate
+from infobound.results.findings import Finding
 
 GAP_SHARE = 0.1
 GAP_WITHOUT_LEAK = 0.01
@@ -22,40 +25,39 @@ class Pilot:
 
     def __init__(self, campaign: Campaign, seed: int, width: float | None) -> None:
         self._campaign, self._seed, self._width = campaign, seed, width
-        self._credits = Credits(campaign, 0)
         self._own_part = False
         self.leak, self.notes = 0.0, list[str]()
-        self.doubt: str | None = None
+        self.doubt: Finding | None = None
         self.narrowing: Narrowing | None = None
 
     def add(self, model: Model, pi: Estimate, models: int) -> GapLaw:
         """`pi` is the model's at the curve's largest size, as one of so many `models`."""
         (study,) = self._campaign.studies_for(model)
         traces, constant, parts = study.narrowed(study.train), None, []
-        if model.chooses_samples:
-            limits = WholeTraceLimits(self._campaign.data, [traces]) if model.order == 1 else None
-            assessed, *parts = assess_together([replace(study, test=None)], model, limits)[0]
+        if model.tags.chooses_samples:
+            assessed, *parts = assess_together([replace(study, test=None)], model)[0]
             fitted, folded = assessed.fitted, assessed.held_out.scores.estimate(dependent=True)
             constant = constant_from_folds(len(traces), assessed.training.cumulants()[0] - folded.value)
         else:
             fitted = model.clone().learn(traces)
-        credit = self._credits.of(study, fitted)
-        if model.chooses_samples and limits and constant is not None and not credit.mislabelled:
-            self.narrowing = narrowing(
-                traces, limits.found[0], folded, constant, study.prior.entropy, self._width
-            )
+        fits = [Fit(study, fitted), *(Fit(study, part.fitted, True) for part in parts)]
+        credit, *of_parts = credits(self._campaign, 0, fits, USUAL)
+        if constant is not None and model.tags.whole_first_order and not voiding(Claim.LIMIT, [credit.doubt]):
+            (cap,) = WholeTrace(self._campaign).caps([study])
+            self.narrowing = narrowing(traces, cap, folded, constant, study.prior.entropy, self._width)
         if credit.shared and parts:
-            pi, credit = self._campaign.pi(parts[0].held_out.scores), self._credits.of(study, parts[0].fitted)
+            pi, credit = self._campaign.pi(parts[0].held_out.scores), of_parts[0]
         self._own_part |= bool(parts)
         self.doubt = self.doubt or credit.doubt
         counted = not credit.doubt and (parts or not (credit.shared and self._own_part))
         # Scores that sum to a small likelihood ratio show no leak, however alike they are.
-        if counted and pi.value > max(
-            -NormalDist().inv_cdf(MISS / models) * pi.se, -math.log2(MISS) / len(traces)
-        ):
+        least = max(
+            -NormalDist().inv_cdf(USUAL.split(models).miss) * pi.se, -math.log2(USUAL.miss) / len(traces)
+        )
+        if counted and pi.value - self._campaign.trends[0].clear_bits > least:
             self.leak = max(self.leak, pi.value)
-            if self.narrowing and model.chooses_samples and model.order == 2:
-                reason = "it has no upper limit, as pairs of samples leak together"
+            if self.narrowing and model.tags.only_products:
+                reason = f"it has no upper limit, as {clause(found(Kind.SECOND_ORDER))}"
                 self.narrowing = replace(self.narrowing, traces=None, reason=reason)
         self.notes += fitted.notes_
         return fit_gap_law(model, fitted, traces, self._seed, constant)

@@ -6,22 +6,27 @@ from typing import Any
 
 import numpy as np
 
-from infobound.data.dataset import Dataset, require_dataset
+from infobound.data.dataset import Dataset
 from infobound.data.labels import Target
-from infobound.data.matrix import Matrix, as_positions
+from infobound.data.matrix import as_positions
 from infobound.data.priors import check_classes
-from infobound.data.quality.dependence import dependence
-from infobound.data.quality.marks import Marks
 from infobound.data.ranges import Samples, describe_samples, format_indices, named_samples
 from infobound.errors import DataError
+from infobound.leakage.budget import Budget
+from infobound.leakage.capture.alignment import Align
+from infobound.leakage.capture.drift import differs_within
+from infobound.leakage.capture.prepared import Capture, as_given, prepare_alone
 from infobound.leakage.detection.charts import five_digits, over_samples
-from infobound.leakage.detection.units import effective_rows
-from infobound.leakage.profiling.alignment import Align
-from infobound.leakage.profiling.screening import on_screened
+from infobound.leakage.findings import Kind, found
+from infobound.leakage.keys.attribution import MOST_TERMS
+from infobound.leakage.wording import clause
 from infobound.results import Result
+from infobound.results.findings import Finding
 from infobound.results.views import Column, LineChart, Series, Table, View
-from infobound.runtime.parallel import single_threaded_blas
-from infobound.statistics.snr import best_samples, noise_level, snr_table
+from infobound.runtime.parallel import ordered_map, single_threaded_blas
+from infobound.statistics.snr import best_samples, noise_level
+
+NOISE = Budget(0.05)
 
 
 def snr_chart(
@@ -127,14 +132,14 @@ class SignalToNoise(Result):
         )
 
 
-def _codes(data: Dataset) -> list[np.ndarray]:
+def _labels(data: Dataset) -> list[tuple[np.ndarray, int]]:
     for target in data.targets:
         check_classes(target)
         if len(target.observed[0]) == len(data):
             raise DataError(
                 f"Every trace has its own value of '{target.name}', so the noise cannot be estimated."
             )
-    return list(map(_own_codes, data.targets))
+    return [(codes, int(codes.max()) + 1) for codes in map(_own_codes, data.targets)]
 
 
 def _own_codes(target: Target) -> np.ndarray:
@@ -147,31 +152,34 @@ def _own_codes(target: Target) -> np.ndarray:
     )
 
 
-def _not_its_own(
-    data: Dataset, target: Target, x: Matrix, above: np.ndarray, units: np.ndarray | None
-) -> str | None:
-    """Why the leak of some samples, given by falling SNR, is not the target's, as under few keys it may not be."""
-    if len(above) == 0 or target.expression is None:
-        return None
-    # Only here, so that labels without a key load no models.
-    from infobound.leakage.profiling.public import MAX_TERMS, KeyCheck, public_input
-
-    if (public := public_input(target, data.fields)) is None:
-        return None
-    places = (
-        np.unique(np.geomspace(1, len(above), MAX_TERMS).astype(int)) - 1
-    )  # The input may outshine the target.
-    terms = above if len(above) <= MAX_TERMS else above[places]
-    return KeyCheck(target, data.fields, public, units).attribute(x, terms[:, None]).doubt
+def _doubt(
+    capture: Capture, index: int, columns: np.ndarray, values: np.ndarray, level: float
+) -> Finding | None:
+    """Why the SNR of these samples, where it passes the noise `level`, is not the target's leak."""
+    target, depends, above = capture.targets[index], capture.dependence, np.flatnonzero(values > level)
+    if depends.doubts[index] or len(above) == 0:
+        return depends.doubts[index]
+    above, budget = above[np.argsort(-values[above])], NOISE.split(len(capture.targets))
+    # Not only the highest, since drift or the public input may outshine the target.
+    places = np.unique(np.geomspace(1, len(above), MOST_TERMS).astype(int)) - 1
+    samples = columns[above if len(above) <= MOST_TERMS else above[places]]
+    peak, least = (np.sqrt(snr / (1 + snr)) for snr in (values.max(), level))
+    if peak - least < depends.trend(target).correlation:
+        x, codes = capture.data.x.take_columns(samples), target.codes(target.observed[0])
+        if not (held := differs_within(x, codes, depends, budget.split(len(columns)))).any():
+            return found(Kind.DRIFT, target.name)
+        samples = samples[held]
+    attribution = capture.key_test(index, samples[:, None], len(columns), budget)
+    return None if attribution is None else attribution.finding(target.name)
 
 
 @single_threaded_blas
 def snr(
-    data: Dataset, *, samples: Samples = None, align: Align = "auto", independent: bool = False
+    data: Dataset | Capture, *, samples: Samples = None, align: Align = "auto", independent: bool = False
 ) -> SignalToNoise:
     """Var(E[x | y]) / E[Var(x | y)] for every sample and target, with classes weighted by their counts.
 
-    data: traces x samples, with one label a trace for each target.
+    data: traces x samples, with one label a trace for each target; or a capture from `prepare`.
     samples: which to measure; by default all.
     align: "auto", "none", or a window of samples to align on.
     independent: the rows are not in the order of their capture, so labels in blocks are no sign of drift.
@@ -183,33 +191,25 @@ def snr(
     >>> result.values.shape, round(float(result.values.max()), 1)
     ((1, 100), 0.5)
     """
-    require_dataset(data).require_targets()
-    columns = named_samples(samples, data.x.shape[1])
-
-    def measure(kept: Dataset, _test: Dataset | None, marks: Marks | None) -> tuple[Dataset, np.ndarray]:
-        return kept, snr_table(kept.x.take_columns(columns), _codes(kept), hashes=marks)[0]
-
-    data, values = on_screened(data, None, columns, measure, align)
-    targets, depends, x = data.targets, dependence(data, None, independent), data.x.take_columns(columns)
-    rows = int(effective_rows(depends))
-    levels = np.array([noise_level(rows, len(target.observed[0]), values.size) for target in targets])
-
-    def doubt(index: int) -> str | None:
-        above = np.flatnonzero(values[index] > levels[index])
-        above = above[np.argsort(-values[index, above])]
-        return depends.doubts[index] or _not_its_own(data, targets[index], x, above, depends.units)
-
+    as_given(data).require_targets()
+    columns = named_samples(samples, as_given(data).x.shape[1])
+    capture, numbers = prepare_alone(data, align, independent), as_positions(columns)
+    values, rows = capture.sums(columns).snr(_labels(capture.data))[0], int(capture.dependence.effective_rows)
+    levels = np.array(
+        [noise_level(rows, len(each.observed[0]), values.size, NOISE.miss) for each in capture.targets]
+    )
+    doubts = list(
+        ordered_map(
+            lambda at: _doubt(capture, at, numbers, values[at], levels[at]), range(len(values)), local=True
+        )
+    )
     return SignalToNoise(
-        targets=tuple(target.name for target in targets),
-        samples=as_positions(columns),
+        targets=tuple(target.name for target in capture.targets),
+        samples=numbers,
         values=values,
         noise_levels=levels,
-        doubts=tuple(map(doubt, range(len(targets)))),
-        settings={
-            "data": data.describe(),
-            "samples": format_indices(columns),
-            "align": str(align),
-            "independent": independent,
-        },
-        notes=(*data.notes, *depends.notes),
+        doubts=tuple(map(clause, doubts)),
+        diagnostics=tuple(filter(None, doubts)),
+        settings=capture.settings() | {"samples": format_indices(columns)},
+        notes=capture.notes,
     )

@@ -10,7 +10,8 @@ from infobound.leakage.bounds.conclusion import UNSEEN_BY_PAIRS
 from infobound.leakage.bounds.result import Bounds
 from infobound.leakage.bounds.rows import TargetBounds
 from infobound.leakage.detection.ttest.result import TTest
-from infobound.leakage.profiling.public import ONLY_PUBLIC, WRONG_KEY
+from infobound.leakage.findings import Kind, any_of
+from infobound.leakage.wording import sentence
 from infobound.models.templates import pairs
 from infobound.results import Limit
 from infobound.results.rounding import rounded_down, rounded_up
@@ -23,13 +24,16 @@ _at_most = functools.partial(rounded_up, digits=3, decimals=2)
 
 def leaks(bounds: Bounds | None, ttest: TTest | None, attack: Attack) -> bool:
     return bool(
-        (bounds and bounds.lower.value > 0) or (ttest and ttest.leaks) or (attack and attack.recovery())
+        (bounds and bounds.lower.value > 0)
+        or (ttest and ttest.leaks)
+        or (attack and attack.recovery())
+        or wrong_key(bounds, attack)
     )
 
 
 def wrong_key(bounds: Bounds | None, attack: Attack) -> bool:
     """Whether the traces single out another key than the stated one, which voids every upper limit."""
-    doubted = bounds is not None and any(each.doubt == WRONG_KEY for each in bounds.targets)
+    doubted = bounds is not None and any_of(Kind.WRONG_KEY, bounds.diagnostics)
     return doubted or (attack is not None and attack.contradicts_key)
 
 
@@ -40,7 +44,7 @@ def verdict(bounds: Bounds | None, ttest: TTest | None, attack: Attack) -> str:
             "Check the key and its byte order, and evaluate again."
         )
     if not leaks(bounds, ttest, attack):
-        if bounds is not None and any(each.doubt == ONLY_PUBLIC for each in bounds.targets):
+        if bounds is not None and any_of(Kind.ONLY_PUBLIC, bounds.diagnostics):
             return (
                 "Inconclusive: the traces depend on the plaintext or ciphertext, and with so few keys that cannot "
                 "be told from a leak of the key. Measure with random keys, or try other targets."
@@ -70,9 +74,13 @@ def _leaking(bounds: Bounds) -> list[TargetBounds]:
 def whether(
     bounds: Bounds | None, ttest: TTest | None, attack: Attack, tried: Sequence[str], confidence: float
 ) -> str:
+    if wrong_key(bounds, attack):
+        return "Yes, but under another key than the stated one. Nothing can be said of these targets until it is right."
     sentences = ["Yes." if leaks(bounds, ttest, attack) else "None was shown."]
     if bounds is not None:
         leaking, count = _leaking(bounds), len(bounds.targets)
+        if not leaking and attack is not None and attack.recovery():
+            return "Yes: an attack found the key, or a part of it. The traces are too few to say how much they leak."
         if count == 1:
             sentences.append(
                 f"The target {bounds.targets[0].target} " + ("leaks" if leaking else "shows no leak")
@@ -90,8 +98,9 @@ def whether(
             sentences.append(
                 "No leak can be claimed" + f" for {doubted} of them" * (count > 1) + f": {doubt}."
             )
-        if bounds.conclusion.startswith("The training capture"):
-            sentences.append(bounds.conclusion.partition(". ")[0] + ".")
+        sentences += [
+            sentence(each) for each in bounds.diagnostics if each.kind in (Kind.SMALL_TEST, Kind.TEST_DEFEATS)
+        ]
     if ttest is not None:
         sentences.append(
             f"The t-test finds {'a' if ttest.leaks else 'no'} difference between the two groups of traces."

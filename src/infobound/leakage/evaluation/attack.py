@@ -14,19 +14,21 @@ from infobound.leakage.attacks.cpa.result import Correlations
 from infobound.leakage.attacks.rank import Attacker, Setting, attack, same_keys
 from infobound.leakage.attacks.results import KeyRank
 from infobound.leakage.bounds.job import Measured
-from infobound.leakage.bounds.summary import Finding
-from infobound.leakage.bounds.words import word_of
+from infobound.leakage.bounds.summary import Outcome
+from infobound.leakage.bounds.upper import lowest_limits
+from infobound.leakage.bounds.words import word_of, word_study
+from infobound.leakage.budget import Budget
+from infobound.leakage.capture.prepared import Capture
 from infobound.leakage.profiling.options import Profiling
 from infobound.results import Limit
 from infobound.statistics.bases import mean_bases
 from infobound.statistics.subsets import as_rows
 
 SHORTEST_ATTACK = 100
-HALF_MISS = 0.995  # The confidence of each of two correlation attacks.
 ATTACK_BITS = 300  # Attacks end once the weakest target has leaked so much, which is many times a key part.
 
 
-def attack_key(run: Measured) -> KeyRank | Correlations | None:
+def attack_key(run: Measured, budget: Budget) -> KeyRank | Correlations | None:
     """The models behind the bounds, on traces that they have not seen. If those share their key, correlation."""
     campaign, shared = run.campaign, run.shared
     keyed = [
@@ -44,23 +46,28 @@ def attack_key(run: Measured) -> KeyRank | Correlations | None:
         profiled, attacked = profiled.take(as_rows(~last)), profiled.take(as_rows(last))
     profiled, attacked = (_only(each, keyed) for each in (profiled, attacked))
     if same_keys(profiled, attacked):
-        return replace(_correlate(_only(campaign.data, keyed), shared), withheld=True)
+        capture = campaign.capture.with_data(lambda data: _only(data, keyed))
+        return replace(_correlate(capture, shared, budget), withheld=True)
     attackers = [_attacker(place, each) for place, each in enumerate(keyed)]
-    settings = {"data": profiled.describe(), "test": attacked.describe(), "prior": campaign.settings["prior"]}
+    settings = {"data": profiled.describe(), "test": attacked.describe()}
+    settings |= {name: campaign.settings[name] for name in ("prior", "independent")}
     weakest = min(each.bounds.lower.value for each in keyed)
     longest = max(SHORTEST_ATTACK, int(ATTACK_BITS / weakest)) if weakest else None
     return replace(
-        attack(Setting(profiled, attacked, attackers, settings, ()), shared, longest), withheld=True
+        attack(Setting(profiled, attacked, attackers, settings, ()), shared.seed, longest), withheld=True
     )
 
 
-def _correlate(data: Dataset, shared: Profiling) -> Correlations:
+def _correlate(capture: Capture, shared: Profiling, budget: Budget) -> Correlations:
     """Words are attacked by their weights. Bits that leak with unlike signs cancel in those, so each is tried next."""
-    attempt = functools.partial(cpa, samples=shared.samples, align="none", independent=shared.independent)
+    data, attempt = (
+        capture.data,
+        functools.partial(cpa, capture, samples=shared.samples, confidence=budget.split(2).confidence),
+    )
     words = [word_of(target, data) or target for target in data.targets]
     if not all(0 < _width(word) <= 8 for word in words):
-        return attempt(data)
-    by_weight = attempt(data, [f"hw({word.expression})" for word in words], confidence=HALF_MISS)
+        return attempt()
+    by_weight = attempt([f"hw({word.expression})" for word in words])
     # A leak of another kind shows as peaks that fit no guess, or in the target's being a word and not its weight.
     if not any(
         not part.found and (part.verdict == "input" or word is target)
@@ -68,7 +75,7 @@ def _correlate(data: Dataset, shared: Profiling) -> Correlations:
     ):
         return by_weight
     each_bit = [f"({word.expression}) >> {bit} & 1" for word in words for bit in range(_width(word))]
-    return max(by_weight, attempt(data, each_bit, confidence=HALF_MISS), key=_parts_found)
+    return max(by_weight, attempt(each_bit), key=_parts_found)
 
 
 def _width(word: Target) -> int:
@@ -85,15 +92,23 @@ def least_traces(run: Measured) -> Limit | None:
     """What an attack through any one target needs, if all have limits. For a weight, that is through its word."""
     if len(run.bounds.limited) < len(run.bounds.targets):
         return None
-    limits = [run.word_traces.get(place, each.attack_traces) for place, each in enumerate(run.bounds.targets)]
+    campaign, options = run.campaign, run.options
+    words = [word_study(study, campaign.data) for study in campaign.whole]
+    limits = [
+        each.attack_traces for each, word in zip(run.bounds.targets, words, strict=True) if word is None
+    ]
+    studies, budget = list(filter(None, words)), options.budget.end.split(len(words))
+    for upper in lowest_limits(run.limits, studies, [()] * len(studies), budget, budget) if studies else ():
+        limit = upper.limit(budget, options.confidence)
+        limits.append(upper.attack_traces(limit) if limit.value < upper.study.prior.entropy else None)
     return min(filter(None, limits), key=lambda limit: limit.value) if all(limits) else None
 
 
-def _only(data: Dataset, keyed: Sequence[Finding]) -> Dataset:
+def _only(data: Dataset, keyed: Sequence[Outcome]) -> Dataset:
     return data.replace(targets=tuple(data.targets[each.source.target] for each in keyed), test=None)
 
 
-def _attacker(place: int, found: Finding) -> Attacker:
+def _attacker(place: int, found: Outcome) -> Attacker:
     source = found.source
     logits, traces = source.assessed.held_out.pieces[-1]
     row = source.bounds

@@ -1,21 +1,27 @@
 """Running the jobs of an evaluation, on traces that are aligned and screened once."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from infobound.checks import check_confidence
 from infobound.data.dataset import Dataset, require_dataset
 from infobound.data.quality.findings import data_findings
+from infobound.data.quality.marks import Marked
 from infobound.data.quality.masks import mask_advice
+from infobound.data.quality.survey import survey
 from infobound.data.ranges import Samples, named_samples
 from infobound.errors import DataError
 from infobound.leakage.attacks.cpa.job import cpa
 from infobound.leakage.attacks.cpa.result import Correlations
 from infobound.leakage.bounds.evidence import Options
 from infobound.leakage.bounds.job import Measured, measure
+from infobound.leakage.budget import Budget
+from infobound.leakage.capture.alignment import Align
+from infobound.leakage.capture.prepared import Capture, as_given, prepare, with_test
 from infobound.leakage.curve.job import learning_curve
 from infobound.leakage.curve.result import LearningCurve
 from infobound.leakage.detection.snr import SignalToNoise, snr
@@ -26,11 +32,10 @@ from infobound.leakage.evaluation.answers import wrong_key
 from infobound.leakage.evaluation.attack import attack_key, least_traces
 from infobound.leakage.evaluation.checksums import checksums
 from infobound.leakage.evaluation.result import Evaluation
-from infobound.leakage.evaluation.targets import Family, families, obstacle, takes_usual, with_targets
+from infobound.leakage.evaluation.targets import Family, families, obstacle, with_targets
 from infobound.leakage.evaluation.weights import as_they_leak
-from infobound.leakage.profiling.alignment import Align, aligned
+from infobound.leakage.findings import Kind, found
 from infobound.leakage.profiling.options import Poi, Profiling
-from infobound.leakage.profiling.public import WRONG_KEY
 from infobound.leakage.profiling.shares import named_shares
 from infobound.runtime.parallel import single_threaded_blas
 
@@ -41,7 +46,7 @@ CURVE_OPERATIONS = 1e11
 
 @single_threaded_blas
 def evaluate(
-    data: Dataset,
+    data: Dataset | Capture,
     models: Any = None,
     *,
     about: Mapping[str, str] | None = None,
@@ -68,47 +73,58 @@ def evaluate(
     >>> evaluation.leaks, evaluation.attack.results[0].recovered
     (True, True)
     """
-    check_confidence(confidence, least=0.5)
-    test = require_dataset(data).test if test is None else require_dataset(test)
-    settings: dict[str, Any] = {"data": data.describe(), "test": None if test is None else test.describe()}
-    findings = data_findings(data, test)
-    data, test = aligned(data, test, align, takes_usual(data))
-    common: dict[str, Any] = {"samples": samples, "align": "none", "independent": independent}
-    detection = _ttest(data, common)
-    found, recovery = families(data, test), None
-    if not any(target.expression for family in found for target in family.targets):
-        recovery, data, test = _without_key(data, test, common)
-        found = families(data, test)
-    if not found and detection is not None:
-        found, test = [Family("the two groups of the t-test", with_groups(data).targets, ())], None
-    if test is None and settings["test"] is not None:
+    budget, given = Budget.at(confidence), data.given if isinstance(data, Capture) else as_given(data)
+    columns = named_samples(samples, given.x.shape[1])
+    given = given if test is None else given.replace(test=require_dataset(test))
+    settings: dict[str, Any] = {"data": given.describe(), "test": given.test and given.test.describe()}
+    values, marked = survey(given.x)
+    findings = data_findings(given, given.test, values, marked)
+    if isinstance(data, Capture):
+        capture = prepare(data, test=test, align=align, independent=independent)
+    else:
+        capture = _prepared(given, align, independent, marked)
+    # The lower limits take one end's chance of a false leak. The t-test and the attack share the rest.
+    aside = budget.end.split(2)
+    detection = _ttest(capture, samples, aside)
+    usual, recovery = families(capture.screened), None
+    if not any(target.expression for family in usual for target in family.targets):
+        recovery, capture = _without_key(capture, samples, aside)
+        usual = families(capture.screened)
+    if not usual and detection is not None:
+        capture = capture.without_test()
+        usual = [Family("the two groups of the t-test", with_groups(capture.screened).targets, ())]
+    if capture.screened.test is None and settings["test"] is not None:
         settings["test"] = None
         findings = [*findings, "The test traces were not used: that needs their key, or their labels."]
-    if not found and recovery is None:
-        raise DataError(f"There is nothing to evaluate. {obstacle(data, test)}")
-
-    signal, chosen, runs = None, found, []
-    if found:
-        tried = sum(len(each.targets) * (1 + (each.words is not None)) for each in found)
-        found = as_they_leak(found, data, data.x.take_columns(named_samples(samples, data.x.shape[1])))
-        signal = snr(with_targets(data, None, found), **common)
-        chosen = _leaking(found, signal)
-        data = with_targets(data, test, chosen)
-        shared = Profiling(models, poi=poi, shares=shares, seed=seed, **common)
-        plans = [(data, shared), *_with_known_shares(data, shared)]
+    if not usual and recovery is None:
+        raise DataError(f"There is nothing to evaluate. {obstacle(capture.screened)}")
+    signal, chosen, runs = None, usual, []
+    if usual:
+        tried = sum(len(each.targets) * (1 + (each.words is not None)) for each in usual)
+        usual = as_they_leak(usual, capture, columns, budget.split(tried))
+        signal = snr(capture.with_data(partial(with_targets, usual)), samples=samples)
+        chosen = _leaking(usual, signal)
+        capture = capture.with_data(partial(with_targets, chosen))
+        shared = Profiling(models, samples=samples, poi=poi, shares=shares, seed=seed)
+        plans = [(capture, shared), *_with_known_shares(capture, shared)]
         # Whichever families the traces single out, each has only its own part of the chance of a miss.
-        level = 1 - (1 - confidence) * len(data.targets) / tried / len(plans)
-        options = Options(level, 5, False, False, False, None, seed)
-        runs = [measure(*plan, options, with_words=True) for plan in plans]
+        each_plan = budget.split(tried / len(capture.targets)).split(len(plans))
+        runs = [
+            measure(*plan, Options(each_plan.confidence, 5, False, False, False, None, seed))
+            for plan in plans
+        ]
     best = max(runs, key=lambda run: run.bounds.lower.value, default=None)
-    attack = recovery if recovery is not None or best is None else attack_key(best)
+    attack = recovery if recovery is not None or best is None else attack_key(best, aside)
     bounds = [run.bounds for run in sorted(runs, key=lambda run: run is not best)]
     if void := wrong_key(bounds[0] if bounds else None, attack):
-        bounds = [each.without_upper_limits(WRONG_KEY) for each in bounds]
+        bounds = [each.without_upper_limits(found(Kind.WRONG_KEY)) for each in bounds]
     return Evaluation(
         findings=tuple(findings),
+        diagnostics=tuple(
+            each for part in (detection, *bounds[:1], attack) if part for each in part.diagnostics
+        ),
         tried=tuple(family.name for family in chosen),
-        passed_over=tuple(family.name for family in found if family not in chosen),
+        passed_over=tuple(family.name for family in usual if family not in chosen),
         snr=signal,
         ttest=detection,
         bounds=bounds[0] if bounds else None,
@@ -120,79 +136,105 @@ def evaluate(
         | {
             "about": {str(name): str(value) for name, value in (about or {}).items()},
             "targets": [family.definition for family in chosen if family.definition],
-            "sha256": checksums([*data.files, *(() if test is None else test.files)]),
+            "sha256": checksums(
+                [*given.files, *(given.test.files if given.test and settings["test"] else ())]
+            ),
             "confidence": confidence,
-            "align": str(align),
-            "independent": independent,
+            "align": str(capture.align),
+            "independent": capture.independent,
             "seed": seed,
         },
-        notes=data.notes if best is None else best.bounds.notes,
+        notes=capture.screened.notes if best is None else best.bounds.notes,
     )
 
 
-def _ttest(data: Dataset, common: Mapping[str, Any]) -> TTest | None:
-    """Where the capture has two groups."""
+def _grouped(data: Dataset) -> Dataset | None:
+    """With the two groups of a t-test as its target, where it has any."""
     for candidate in data, data.replace(targets=()):
-        try:
-            grouped = with_groups(candidate)
-        except DataError:
-            continue
-        return ttest(grouped, **common)
+        with contextlib.suppress(DataError):
+            return with_groups(candidate)
     return None
 
 
-def _without_key(
-    data: Dataset, test: Dataset | None, common: Mapping[str, Any]
-) -> tuple[Correlations | None, Dataset, Dataset | None]:
-    """An attack that needs no key, where the inputs allow one; and the traces with the key, if that finds it."""
-    inputs = [data.fields[name] for name in ("plaintext", "ciphertext") if name in data.fields]
-    if "key" in data.fields or not any(values[0].size == 16 for values in inputs):
-        return None, data, test
-    result = replace(cpa(data.replace(targets=()), **common), withheld=True)
+def _prepared(data: Dataset, align: Align, independent: bool, marked: Marked) -> Capture:
+    """Screening spares far traces that are a class's leak, so it is shown every target that may be tried."""
+    own, grouped = len(data.targets), _grouped(data)
+    data = with_test(data, None)
+    tried = [target for family in families(data) for target in family.targets][own:]
+    tried += grouped.targets if grouped is not None and len(grouped) == len(data) else ()
+    capture = Capture.of(data.replace(targets=(*data.targets, *tried)), align, independent, marked)
+    return replace(capture, given=data).with_data(lambda kept: kept.replace(targets=kept.targets[:own]))
+
+
+def _ttest(capture: Capture, samples: Samples, budget: Budget) -> TTest | None:
+    given, kept = _grouped(capture.given), _grouped(capture.screened)
+    if given is None or kept is None:
+        return None
+    return ttest(replace(capture, given=given, screened=kept), samples=samples, confidence=budget.confidence)
+
+
+def _without_key(capture: Capture, samples: Samples, budget: Budget) -> tuple[Correlations | None, Capture]:
+    """An attack that needs no key, where the inputs allow one; and the capture with the key, if that finds it."""
+    fields = capture.screened.fields
+    if "key" in fields or not any(
+        name in fields and fields[name][0].size == 16 for name in ("plaintext", "ciphertext")
+    ):
+        return None, capture
+    unlabelled = capture.with_data(lambda data: data.replace(targets=()))
+    result = replace(cpa(unlabelled, samples=samples, confidence=budget.confidence), withheld=True)
     first_round = all(part.found and part.key_part.startswith("key[") for part in result.results)
     if (key := result.key or (bytes(result.best_guesses) if first_round else None)) is None:
-        return result, data, test
+        return result, capture
     note = "No key was given, so the targets use the one that the correlation attack found."
-    data = data.replace(fields=data.fields | {"key": key}, test=None, notes=(*data.notes, note))
-    return result, data, None
+    return result, capture.with_data(
+        lambda data: data.replace(fields=fields | {"key": key}, test=None, notes=(*data.notes, note))
+    )
 
 
-def _leaking(found: Sequence[Family], signal: SignalToNoise) -> list[Family]:
+def _leaking(tried: Sequence[Family], signal: SignalToNoise) -> list[Family]:
     """The families in which the SNR shows nearly as many leaks as in any, and the data's own labels."""
     leaks = np.array([record["leaks"] for record in signal.records()])
-    counts = [own.sum() for own in np.split(leaks, np.cumsum([len(each.targets) for each in found])[:-1])]
-    usual = max((count for family, count in zip(found, counts, strict=True) if family.definition), default=0)
+    counts = [own.sum() for own in np.split(leaks, np.cumsum([len(each.targets) for each in tried])[:-1])]
+    usual = max((count for family, count in zip(tried, counts, strict=True) if family.definition), default=0)
     return [
         family
-        for family, count in zip(found, counts, strict=True)
+        for family, count in zip(tried, counts, strict=True)
         if not family.definition or 4 * count >= usual
     ]
 
 
-def _with_known_shares(data: Dataset, shared: Profiling) -> list[tuple[Dataset, Profiling]]:
+def _with_known_shares(capture: Capture, shared: Profiling) -> list[tuple[Capture, Profiling]]:
     """The value that the file's masks hide, where the traces leak its shares."""
+    data = capture.data
     advice = None if shared.shares else mask_advice(data, data.targets[0] if len(data.targets) == 1 else None)
     if advice is None or not advice.shares or advice.value is None:
         return []
-    return [(data.replace(target=advice.value), replace(shared, shares=advice.shares))]
+    return [
+        (
+            capture.with_data(lambda data: data.replace(target=advice.value)),
+            replace(shared, shares=advice.shares),
+        )
+    ]
 
 
 def _curve(run: Measured) -> LearningCurve | None:
     """Of the leakiest target, by the model that did best on it."""
     source, shared, data = run.top.source, run.shared, run.campaign.data
     model = source.bounds.fitted.clone()
-    if model.chooses_samples and len(data) * len(run.campaign.candidates) ** 2 > CURVE_OPERATIONS:
+    if model.tags.chooses_samples and len(data) * len(run.campaign.candidates) ** 2 > CURVE_OPERATIONS:
         model = next(
-            (row.fitted.clone() for row in run.bounds.results if not row.fitted.chooses_samples), model
+            (row.fitted.clone() for row in run.bounds.results if not row.fitted.tags.chooses_samples), model
         )
-    test = run.campaign.test and run.campaign.test.replace(
-        targets=run.campaign.test.targets[source.target :][:1]
-    )
-    one = data.replace(targets=(data.targets[source.target],), test=test)
-    options = {name: value for name, value in vars(shared).items() if name not in ("models", "test")}
+
+    def only_it(data: Dataset) -> Dataset:
+        return data.replace(targets=(data.targets[source.target],), test=data.test and only_it(data.test))
+
+    options = {name: value for name, value in vars(shared).items() if name != "models"}
     if shared.shares:
         options["shares"] = [share.expression for share in named_shares(data, shared.shares)[source.target]]
     try:
-        return learning_curve(one, model, sizes=CURVE_SIZES, repeats=1, **options)
+        return learning_curve(
+            run.campaign.capture.with_data(only_it), model, sizes=CURVE_SIZES, repeats=1, **options
+        )
     except DataError:  # Too few traces for any of the sizes.
         return None

@@ -41,9 +41,9 @@ def takes_usual(data: Dataset) -> bool:
     return not any(target.expression for target in data.targets)
 
 
-def families(data: Dataset, test: Dataset | None) -> list[Family]:
+def families(data: Dataset) -> list[Family]:
     """The data's own targets; and unless those were computed, the usual ones that its fields allow."""
-    found = []
+    found, test = [], data.test
     if data.targets:
         found.append(Family("the given targets", data.targets, () if test is None else test.targets))
     for word in USUAL_WORDS if takes_usual(data) else ():
@@ -52,7 +52,7 @@ def families(data: Dataset, test: Dataset | None) -> list[Family]:
     return found
 
 
-def obstacle(data: Dataset, test: Dataset | None) -> str:
+def obstacle(data: Dataset) -> str:
     """Why there is no family, and what would give one."""
     for word in USUAL_WORDS:
         if {"key", word.public} <= data.fields.keys():
@@ -63,7 +63,7 @@ def obstacle(data: Dataset, test: Dataset | None) -> str:
                     f"The fields do not give {word.description}. {error} For another cipher, give --target."
                 )
             try:
-                _usual(word, data, test)
+                _usual(word, data, data.test)
             except DataError as error:
                 lack = f"The fields of the test traces do not give {word.description}."
                 return f"{lack} {error} Add them with --test-field."
@@ -73,8 +73,8 @@ def obstacle(data: Dataset, test: Dataset | None) -> str:
     )
 
 
-def with_targets(data: Dataset, test: Dataset | None, chosen: list[Family]) -> Dataset:
-    """The data with these families' targets, and with the test traces as its test part."""
-    if test is not None:
+def with_targets(chosen: list[Family], data: Dataset) -> Dataset:
+    """The data with these families' targets, in its test part too."""
+    if (test := data.test) is not None:
         test = test.replace(targets=tuple(target for family in chosen for target in family.test_targets))
     return data.replace(targets=tuple(target for family in chosen for target in family.targets), test=test)

@@ -1,75 +1,75 @@
 """Whether what a model finds is the target's leak, or an artefact of the campaign."""
 
-import functools
 import itertools
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from infobound.leakage.budget import Budget
+from infobound.leakage.findings import Kind
+from infobound.leakage.keys.attribution import MOST_TERMS, Attribution
 from infobound.leakage.profiling.gathering import Campaign, Study
-from infobound.leakage.profiling.public import MAX_TERMS, Attribution, KeyCheck, public_input
 from infobound.models.base import Model
+from infobound.results.findings import Finding
 from infobound.statistics.snr import snr_table
 
-MULTIPLIED = 7  # So many samples have about `MAX_TERMS` products.
+MULTIPLIED = 7  # So many samples have about `MOST_TERMS` products.
+
+
+class Fit(NamedTuple):
+    """own_part: it was fitted net of what the public input's bits leak."""
+
+    study: Study
+    model: Model
+    own_part: bool = False
 
 
 @dataclass(frozen=True)
 class Credit:
-    """doubt: why the target gets none, as a clause. shared: the figure includes what a public input leaks.
+    """doubt: why the target gets none. shared: the figure may include what a public input leaks."""
 
-    mislabelled: the labels may stand for something else, so that no upper limit holds for the target either.
-    """
-
-    doubt: str | None = None
+    doubt: Finding | None = None
     shared: bool = False
-    mislabelled: bool = False
-
-    @classmethod
-    def of(cls, found: Attribution) -> "Credit":
-        return cls(found.doubt, found.public_leaks, found.better_key)
 
 
-class Credits:
-    """For the models of one target of a campaign."""
+def credits(campaign: Campaign, target: int, fits: Sequence[Fit], budget: Budget) -> list[Credit]:
+    """For some models of one target. Those that rest on single samples share one key test."""
+    capture, name = campaign.capture, fits[0].study.target.name
+    if doubt := capture.dependence.doubts[target]:
+        return [Credit(doubt)] * len(fits)
+    if campaign.settings["shares"] or capture.few_keys[target] is None:
+        return [Credit()] * len(fits)
 
-    def __init__(self, campaign: Campaign, target: int) -> None:
-        self._campaign, self._target = campaign, target
-        self._attributions: dict[tuple[int, bytes], Attribution] = {}
+    def test(terms: np.ndarray) -> Attribution:
+        searched = math.comb(len(campaign.candidates) + terms.shape[1] - 1, terms.shape[1])
+        return capture.key_test(target, terms, searched, budget) or Attribution("none")
 
-    @functools.cached_property
-    def _check(self) -> KeyCheck | None:
-        target, fields = self._campaign.studies[self._target].target, self._campaign.data.fields
-        public = None if self._campaign.settings["shares"] else public_input(target, fields)
-        return None if public is None else KeyCheck(target, fields, public, self._campaign.dependence.units)
+    terms = [_terms(fit) for fit in fits]
+    singles = [each[: MOST_TERMS // 2] for each in terms if each.shape[1] == 1]
+    first = test(np.unique(np.concatenate(singles))[:, None]) if singles else Attribution("none")
 
-    def of(self, study: Study, fitted: Model) -> Credit:
-        if doubt := self._campaign.dependence.doubts[self._target]:
-            return Credit(doubt, mislabelled=True)
-        if self._check is None:
-            return Credit()
-        if (terms := fitted.main_terms()) is not None:
-            found = self._attribute(study, terms) if len(terms) else Attribution(False, False, False)
-            return Credit.of(found)
-        samples = _leakiest(study)
-        found = self._attribute(study, samples[:, None])
-        if fitted.logit_degree != 1 and not found.stands_out:
-            pairs = np.array(list(itertools.combinations_with_replacement(samples[:MULTIPLIED], 2)))
-            second = self._attribute(study, pairs)
-            if second.stands_out or not found.doubt:
-                return Credit.of(second)
-        return Credit.of(found)
+    def credit(fit: Fit, own: np.ndarray) -> Credit:
+        found = first if own.shape[1] == 1 else test(own[:MOST_TERMS])
+        if own.shape[1] == 1 and fit.model.tags.order != 1 and first.leak != "own":
+            second = test(np.array(list(itertools.combinations_with_replacement(own[:MULTIPLIED, 0], 2))))
+            found = second if second.leak == "own" or first.leak == "none" else first
+        doubt, public = found.finding(name), fit.study.train.public
+        net_of_bits = fit.own_part and public is not None and public.terms.shape[1] == len(public.terms)
+        if doubt and doubt.kind == Kind.ONLY_PUBLIC and net_of_bits and not found.beyond_bits:
+            doubt = None
+        return Credit(doubt, found.bits_leak or found.leak != "own")
 
-    def _attribute(self, study: Study, terms: np.ndarray) -> Attribution:
-        assert self._check is not None
-        key = terms.shape[1], study.samples[terms[:MAX_TERMS]].tobytes()
-        if key not in self._attributions:
-            self._attributions[key] = self._check.attribute(study.train.x, terms)
-        return self._attributions[key]
+    return list(map(credit, fits, terms))
 
 
-def _leakiest(study: Study) -> np.ndarray:
-    """The positions of the samples in use, by falling SNR."""
-    used = np.arange(len(study.samples)) if study.picks is None else study.picks[-1]
-    snr = snr_table(study.narrowed(study.train).x, [study.train.codes])[0, 0]
-    return used[np.argsort(-snr, kind="stable")]
+def _terms(fit: Fit) -> np.ndarray:
+    """Terms x factors of the samples that the model rests on, most important first."""
+    study, terms = fit.study, fit.model.main_terms()
+    if terms is None:
+        used = np.arange(len(study.samples)) if study.picks is None else study.picks[-1]
+        snr = snr_table(study.narrowed(study.train).x, [study.train.codes])[0, 0]
+        terms = used[np.argsort(-snr, kind="stable"), None]
+    return study.samples[terms]

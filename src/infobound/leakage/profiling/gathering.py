@@ -1,4 +1,4 @@
-"""The third stage: reading the chosen samples once, into what a model can be fitted to."""
+"""Reading the chosen samples once, into what a model can be fitted to."""
 
 import functools
 from collections.abc import Iterable, Sequence
@@ -11,15 +11,17 @@ from infobound.data.dataset import Dataset, is_constant
 from infobound.data.labels import Target, name_classes
 from infobound.data.matrix import Index, Matrix, as_positions
 from infobound.data.priors import Prior
-from infobound.data.quality.dependence import BATCHES, Dependence
 from infobound.data.quality.drift import drift
+from infobound.data.quality.runs import STRETCHES, Trend
 from infobound.data.ranges import format_indices
 from infobound.data.targets.keys import fixed_key
 from infobound.errors import DataError
-from infobound.leakage.profiling.public import public_input
+from infobound.leakage.capture.dependence import Dependence
+from infobound.leakage.capture.prepared import Capture
 from infobound.leakage.profiling.selection import Choice, Selection
 from infobound.models.base import Model
 from infobound.results import Estimate
+from infobound.statistics.kept_sums import KeptSums, Summed
 from infobound.statistics.labelled import Labelled
 from infobound.statistics.scoring import Scores
 from infobound.statistics.subsets import Subsets
@@ -55,59 +57,59 @@ class Study:
 class Campaign:
     """The studies of all targets, and what they share. For `textbook`, see `Profiling`."""
 
-    data: Dataset
-    test: Dataset | None
+    capture: Capture
+    sums: KeptSums
     candidates: np.ndarray
     poi: int | None
     subsets: Subsets
     studies: Sequence[Study]
     notes: tuple[str, ...]
     settings: dict[str, Any]
-    dependence: Dependence
     textbook: bool
+
+    @property
+    def data(self) -> Dataset:
+        return self.capture.data
+
+    @property
+    def test(self) -> Dataset | None:
+        return self.capture.test
+
+    @property
+    def dependence(self) -> Dependence:
+        return self.capture.dependence
+
+    @functools.cached_property
+    def trends(self) -> list[Trend]:
+        """Those of the labels on which models are scored."""
+        return list(map(self.capture.scored_dependence.trend, (self.test or self.data).targets))
 
     @functools.cached_property
     def whole(self) -> list[Study]:
         """The studies on all candidate samples, for the models that choose their own."""
-        if self.poi is None:
-            studies = list(self.studies)
-        else:
+        x, studies, test_x = self.sums.gathered(), [], None
+        if self.test is not None and self.poi is not None:
             start, count = int(self.candidates[0]), len(self.candidates)
             stretch = np.array_equal(self.candidates, np.arange(start, start + count))
-            columns = range(start, start + count) if stretch else self.candidates
-            x = self.data.x.take_columns(columns).gathered()
-            test_x = None if self.test is None else self.test.x.take_columns(columns).gathered()
-            studies = [
-                replace(
-                    study,
-                    train=replace(study.train, x=x),
-                    test=None if study.test is None or test_x is None else replace(study.test, x=test_x),
-                    samples=self.candidates,
-                    picks=None,
-                )
-                for study in self.studies
-            ]
-        return [
-            replace(study, train=replace(study.train, public=public_input(study.target, self.data.fields)))
-            for study in studies
-        ]
+            test_x = self.test.x.take_columns(
+                range(start, start + count) if stretch else self.candidates
+            ).gathered()
+        for study, few in zip(self.studies, self.capture.few_keys, strict=True):
+            public = few.public(study.target) if few else None
+            train = Summed(**vars(replace(study.train, x=x, public=public)), kept=self.sums)
+            test = study.test if study.test is None or test_x is None else replace(study.test, x=test_x)
+            if test and self.test and few and public and (words := few.words(self.test.fields)) is not None:
+                test = replace(test, public=replace(public, words=words))
+            studies.append(replace(study, train=train, test=test, samples=self.candidates, picks=None))
+        return studies
 
     def studies_for(self, model: Model) -> Sequence[Study]:
-        if model.pretrained and self.test is None:
+        if model.tags.pretrained and self.test is None:
             raise DataError(
                 f"{model.name} is used as it was trained, so it may have seen these traces and would show a leak in "
                 "pure noise. Give traces that it has never seen as test=, or let it be trained anew."
             )
-        return self.whole if model.chooses_samples else self.studies
-
-    def fits(self, model: Model) -> list[Model]:
-        """The model on all training traces of each target; under few keys, on the target's own part of them."""
-        if model.chooses_samples:
-            learnt = model.learn_together([study.train for study in self.whole], folds=False)
-            return [fitted.own_part() or fitted for (fitted,) in learnt]
-        return [
-            model.for_prediction().learn(study.narrowed(study.train)) for study in self.studies_for(model)
-        ]
+        return self.whole if model.tags.chooses_samples else self.studies
 
     @property
     def classes(self) -> int:
@@ -121,44 +123,44 @@ class Campaign:
 
 
 def gather(selection: Selection, notes: Sequence[str]) -> Campaign:
-    data, test, choices, candidates = selection.data, selection.test, selection.choices, selection.candidates
+    capture, options, choices, candidates = (
+        selection.capture,
+        selection.options,
+        selection.choices,
+        selection.candidates,
+    )
+    data, test, sums = capture.data, capture.test, capture.sums(candidates, options.seed)
     picks = [pick for choice in choices for pick in choice.picks or ()]
     used = np.unique(np.concatenate(picks)) if picks else np.arange(len(candidates))
     columns = as_positions(candidates)[used] if picks else candidates
-    x = data.x.take_columns(columns).gathered()
+    x = data.x.take_columns(columns).gathered() if picks else sums.gathered()
     test_x = None if test is None else test.x.take_columns(columns).gathered()
-    options = selection.options
-    batches = selection.dependence.batches(BATCHES, options.seed)
-    test_rows = selection.test_dependence
-    test_batches = None if test_rows is None else test_rows.batches(BATCHES, options.seed)
+    batches = capture.dependence.batches(STRETCHES, options.seed)
+    test_batches = None if test is None else capture.scored_dependence.batches(STRETCHES, options.seed)
     studies = [
         _study(choice, used, as_positions(columns), x, test_x, batches, test_batches) for choice in choices
     ]
 
-    notes = [*data.notes, *(() if test is None else test.notes), *notes, *selection.dependence.notes]
+    notes = [*capture.notes, *notes]
     if test_x is not None and (remark := drift(_some_rows(x), _some_rows(test_x))):
         notes.append(remark)
     notes += _label_notes(data, studies)
-    settings = {
-        "data": data.describe(),
+    settings = capture.settings() | {
         "test": None if test is None else test.describe(),
         "samples": format_indices(candidates),
         "poi": selection.poi,
         "prior": ", ".join(dict.fromkeys(choice.prior.name for choice in choices)),
         "shares": [share.name for share in choices[0].shares],
-        "align": str(options.align),
-        "independent": options.independent,
     }
     return Campaign(
-        data,
-        test,
+        capture,
+        sums,
         as_positions(candidates),
         selection.poi,
         selection.subsets,
         studies,
         tuple(notes),
         settings,
-        selection.dependence,
         options.textbook,
     )
 

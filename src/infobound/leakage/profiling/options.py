@@ -8,7 +8,7 @@ from typing import Any, Literal, TypedDict
 from infobound.data.dataset import Dataset
 from infobound.data.ranges import Samples
 from infobound.errors import DataError
-from infobound.leakage.profiling.alignment import Align
+from infobound.leakage.capture.alignment import Align
 from infobound.models.adapters import as_model
 from infobound.models.base import Model
 from infobound.models.reduction import reduced
@@ -76,10 +76,10 @@ class Profiling:
         ]
         models = [model if self.textbook else model.guarded() for model in models]
         models = [
-            model if model.needs_shares or model.chooses_samples else reduced(model, self.reduce)
+            model if model.tags.needs_shares or model.tags.chooses_samples else reduced(model, self.reduce)
             for model in models
         ]
-        if self.shares and not any(model.needs_shares for model in models):
+        if self.shares and not any(model.tags.needs_shares for model in models):
             models.append(ShareWise())
         if not models:
             raise DataError("The list of models is empty.")

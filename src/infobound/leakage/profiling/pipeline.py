@@ -1,49 +1,34 @@
-"""The way from a dataset to a `Campaign`, which every profiling job takes: screen, select, gather."""
+"""The way from a prepared capture to a `Campaign`, which every profiling job takes: select, then gather."""
 
-import functools
 from dataclasses import replace
 
 import numpy as np
 
-from infobound.data.dataset import Dataset, require_dataset
+from infobound.data.dataset import Dataset
 from infobound.data.matrix import Index
 from infobound.data.ranges import named_samples
 from infobound.errors import DataError
+from infobound.leakage.capture.prepared import Capture, as_given, prepare
 from infobound.leakage.profiling.gathering import Campaign, gather
 from infobound.leakage.profiling.options import Profiling
-from infobound.leakage.profiling.screening import on_screened
 from infobound.leakage.profiling.selection import Split, select, unsplit
 
 MOST_UNCHOSEN = 100  # Of more samples than this, the default models that cannot choose get the best by SNR.
 
 
-def prepare(data: Dataset, options: Profiling, split: Split = unsplit) -> Campaign:
-    require_dataset(data).require_targets()
-    test = _paired_test(data, options.test)
-    candidates, notes = _candidates(data, test, options)
-    classes = max(len(target.observed[0]) for target in data.targets)
-    many = len(candidates) > min(MOST_UNCHOSEN, len(data) / (4 * classes))
+def capture_for(data: Dataset | Capture, options: Profiling) -> Capture:
+    named_samples(options.samples, as_given(data).x.shape[1])
+    as_given(data).require_targets()
+    return prepare(data, test=options.test, align=options.align, independent=options.independent)
+
+
+def campaign_of(capture: Capture, options: Profiling, split: Split = unsplit) -> Campaign:
+    candidates, notes = _candidates(capture.data, capture.test, options)
+    classes = max(len(target.observed[0]) for target in capture.targets)
+    many = len(candidates) > min(MOST_UNCHOSEN, len(capture.data) / (4 * classes))
     if options.models is None and options.poi is None and many:
         options = replace(options, poi="auto")
-    summed = None if options.poi is None else candidates
-    job = functools.partial(select, options, candidates, split)
-    return gather(on_screened(data, test, summed, job, options.align), notes)
-
-
-def _paired_test(data: Dataset, test: Dataset | None) -> Dataset | None:
-    test = data.test if test is None else require_dataset(test)
-    if test is None:
-        return None
-    expressions = [target.expression for target in data.targets if target.expression]
-    if not test.targets and expressions:
-        test = test.replace(targets=test.evaluate(expressions))
-    if len(test.require_targets()) != len(data.targets):
-        raise DataError(
-            f"The data has {len(data.targets)} targets, but the test data has {len(test.targets)}."
-        )
-    if len(test) < 2:
-        raise DataError("The test data needs at least two traces.")
-    return test
+    return gather(select(capture, options, candidates, split), notes)
 
 
 def _candidates(data: Dataset, test: Dataset | None, options: Profiling) -> tuple[Index, list[str]]:

@@ -1,4 +1,4 @@
-"""The second stage: each target's prior, and the samples that each subset of the rows chooses for itself."""
+"""Each target's prior, and the samples that each subset of the rows chooses for itself."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -8,21 +8,21 @@ import numpy as np
 
 from infobound.checks import whole
 from infobound.data.counting import count_codes
-from infobound.data.dataset import Dataset
 from infobound.data.labels import Target
-from infobound.data.matrix import Index, Matrix
+from infobound.data.matrix import Index
 from infobound.data.priors import Prior, choose_prior
-from infobound.data.quality.dependence import Dependence, dependence
-from infobound.data.quality.marks import Marks
+from infobound.leakage.capture.dependence import Dependence
+from infobound.leakage.capture.prepared import Capture
 from infobound.leakage.profiling.options import Poi, Profiling
 from infobound.leakage.profiling.shares import named_shares
-from infobound.statistics.snr import best_samples, significant_samples, snr_table
+from infobound.statistics.kept_sums import KeptSums
+from infobound.statistics.snr import best_samples, significant_samples
 from infobound.statistics.subsets import Subsets
 
 DEFAULT_POI = 10
 
 # From the training rows' dependence, and whether there are test rows, to the subsets that each choose their own
-# samples. It may be asked twice, and must give the same answer to the same question.
+# samples.
 Split = Callable[[Dependence, bool], Subsets]
 
 
@@ -49,30 +49,20 @@ class Choice:
 
 @dataclass(frozen=True, eq=False)
 class Selection:
-    """The screened traces, and a `Choice` for each target of `poi` among the `candidates`, or of all."""
+    """A `Choice` for each target of `poi` among the `candidates`, or of all."""
 
-    data: Dataset
-    test: Dataset | None
+    capture: Capture
     candidates: Index
     poi: int | None
     subsets: Subsets
     choices: Sequence[Choice]
-    dependence: Dependence
-    test_dependence: Dependence | None
     options: Profiling
 
 
-def select(
-    options: Profiling,
-    candidates: Index,
-    split: Split,
-    data: Dataset,
-    test: Dataset | None,
-    hashes: Marks | None,
-) -> Selection:
+def select(capture: Capture, options: Profiling, candidates: Index, split: Split) -> Selection:
+    data, test, rows = capture.data, capture.test, capture.dependence
     pairs = list(itertools.zip_longest(data.targets, () if test is None else test.targets))
-    rows = dependence(data, test, options.independent)
-    test_rows = None if test is None else dependence(test, None, options.independent)
+    test_rows = None if test is None else capture.scored_dependence
     priors = [
         choose_prior(rows.draws(target), options.prior, None if test_rows is None else test_rows.draws(other))
         for target, other in pairs
@@ -87,8 +77,8 @@ def select(
     poi, subsets = _poi_count(options.poi, len(candidates), spare_rows), split(rows, test is not None)
     if poi is not None:
         pick = _pick_for_shares if options.shares else _pick_best
-        choices = pick(data.x.take_columns(candidates), choices, subsets, poi, hashes)
-    return Selection(data, test, candidates, poi, subsets, choices, rows, test_rows, options)
+        choices = pick(capture.sums(candidates, options.seed), choices, subsets, poi)
+    return Selection(capture, candidates, poi, subsets, choices, options)
 
 
 def _poi_count(poi: Poi, candidates: int, spare_rows: int) -> int | None:
@@ -99,28 +89,26 @@ def _poi_count(poi: Poi, candidates: int, spare_rows: int) -> int | None:
     return None if count is None or count >= candidates else count
 
 
-def _pick_best(
-    x: Matrix, choices: list[Choice], subsets: Subsets, poi: int, hashes: Marks | None
-) -> list[Choice]:
-    table = snr_table(x, [choice.codes for choice in choices], subsets, hashes)
+def _pick_best(sums: KeptSums, choices: list[Choice], subsets: Subsets, poi: int) -> list[Choice]:
+    table = sums.snr([(choice.codes, len(choice.prior.classes)) for choice in choices], subsets)
     return [
         replace(choice, picks=[best_samples(snr, poi) for snr in snrs], snr=snrs[-1])
         for choice, snrs in zip(choices, table.swapaxes(0, 1), strict=True)
     ]
 
 
-def _pick_for_shares(
-    x: Matrix, choices: list[Choice], subsets: Subsets, poi: int, hashes: Marks | None
-) -> list[Choice]:
+def _pick_for_shares(sums: KeptSums, choices: list[Choice], subsets: Subsets, poi: int) -> list[Choice]:
     shares = {share.name: share for choice in choices for share in choice.shares}
-    table = snr_table(x, [share.codes(share.observed[0]) for share in shares.values()], subsets, hashes)
+    table = sums.snr(
+        [(each.codes(each.observed[0]), len(each.observed[0])) for each in shares.values()], subsets
+    )
     snrs = dict(zip(shares, table.swapaxes(0, 1), strict=True))
     sizes = subsets.members @ count_codes(subsets.groups, subsets.members.shape[1])
 
     def pick(group: Sequence[Target], subset: int) -> np.ndarray:
         each = (
             significant_samples(
-                snrs[share.name][subset], poi, sizes[subset], len(share.observed[0]), x.shape[1]
+                snrs[share.name][subset], poi, sizes[subset], len(share.observed[0]), sums.x.shape[1]
             )
             for share in group
         )

@@ -9,16 +9,15 @@ from typing import TypeVar
 
 import numpy as np
 
-from infobound.data.quality.dependence import Dependence
 from infobound.errors import DataError
+from infobound.leakage.capture.dependence import Dependence
 from infobound.leakage.profiling.gathering import Campaign, Study
 from infobound.models.base import Model, NoClosedFormError
 from infobound.runtime.parallel import ordered_map
 from infobound.runtime.progress import track
-from infobound.statistics.group_sums import GROUPS, OnSums, groups_of
 from infobound.statistics.labelled import Labelled
 from infobound.statistics.scoring import Logits, Scores, score, score_together
-from infobound.statistics.subsets import Subsets, as_rows
+from infobound.statistics.subsets import GROUPS, Subsets, as_rows
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -49,7 +48,7 @@ def map_fits(fit: Callable[[T], R], jobs: Sequence[T], models: Iterable[Model], 
 
     Other models run one by one: they may use threads, or random state, of their own.
     """
-    if size <= 1 << 21 and all(model.logit_degree for model in models):
+    if size <= 1 << 21 and all(model.tags.logit_degree for model in models):
         return ordered_map(fit, jobs, "Fitting", local=True)
     return iter(track(map(fit, jobs), "Fitting", len(jobs)))
 
@@ -115,6 +114,7 @@ class Assessed:
     fitted: Model
     training: Scores
     held_out: HeldOut
+    own_part: bool = False
 
 
 def assess(campaign: Campaign, study: Study, model: Model, folds: int | None) -> Assessed:
@@ -125,18 +125,14 @@ def assess(campaign: Campaign, study: Study, model: Model, folds: int | None) ->
     )
 
 
-def assess_together(
-    studies: Sequence[Study], model: Model, on_sums: OnSums | None = None
-) -> list[list[Assessed]]:
+def assess_together(studies: Sequence[Study], model: Model) -> list[list[Assessed]]:
     """For each study: a model that chooses its samples, and its own part where it has one. They share passes."""
-    return assess_learnt(studies, learn_together(studies, model, on_sums))
+    return assess_learnt(studies, learn_together(studies, model))
 
 
-def learn_together(
-    studies: Sequence[Study], model: Model, on_sums: OnSums | None = None
-) -> list[list[Model]]:
+def learn_together(studies: Sequence[Study], model: Model) -> list[list[Model]]:
     """For each study: without test traces a fit for each fold, and last the one to all traces."""
-    return model.learn_together([study.train for study in studies], studies[0].test is None, on_sums)
+    return model.learn_together([study.train for study in studies], studies[0].test is None)
 
 
 def assess_learnt(studies: Sequence[Study], learnt: Sequence[list[Model]]) -> list[list[Assessed]]:
@@ -145,24 +141,24 @@ def assess_learnt(studies: Sequence[Study], learnt: Sequence[list[Model]]) -> li
     for study, each in zip(studies, learnt, strict=True):
         parts = [part for fitted in each if (part := fitted.own_part()) is not None]
         fits += [(study, each)] + [(study, parts)] * bool(parts)
-    groups = groups_of(studies[0].train)
+    groups = studies[0].train.groups()
     jobs = [
-        (fitted.plain_logits(), study.train, group if folds and group < GROUPS else None)
+        (fitted.applied_to, study.train, group if folds and group < GROUPS else None)
         for study, each in fits
         for group, fitted in enumerate(each)
     ]
     scores = iter(score_together(jobs, groups, _floor(len(studies[0].train))))
-    tests = [(each[-1].plain_logits(), study.test, None) for study, each in fits if study.test is not None]
+    tests = [(each[-1].applied_to, study.test, None) for study, each in fits if study.test is not None]
     test_scores = iter(score_together(tests, None, _floor(len(tests[0][1]))) if tests else ())
-    assessed, folded = [], [as_rows(groups == group) for group in range(GROUPS if folds else 0)]
+    assessed: list[Assessed] = []
+    folded = [as_rows(groups == group) for group in range(GROUPS if folds else 0)]
     for study, each in fits:
         *parts_scored, training = (next(scores) for _ in each)
         if study.test is not None:
-            held = HeldOut("held out", [(each[-1].plain_logits(), study.test)], next(test_scores))
+            held = HeldOut("held out", [each[-1].applied_to(study.test)], next(test_scores))
         else:
             pieces = [
-                (fitted.plain_logits(), study.train.take(rows))
-                for fitted, rows in zip(each, folded, strict=False)
+                fitted.applied_to(study.train.take(rows)) for fitted, rows in zip(each, folded, strict=False)
             ]
             held = HeldOut(
                 f"{GROUPS}-fold cross-validation",
@@ -170,5 +166,6 @@ def assess_learnt(studies: Sequence[Study], learnt: Sequence[list[Model]]) -> li
                 functools.reduce(operator.add, parts_scored),
                 groups,
             )
-        assessed.append(Assessed(study, each[-1], training, held))
+        own_part = bool(assessed) and assessed[-1].study is study
+        assessed.append(Assessed(study, each[-1], training, held, own_part))
     return [[each for each in assessed if each.study is study] for study in studies]

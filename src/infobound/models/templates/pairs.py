@@ -18,9 +18,8 @@ from infobound.models.templates.self_tuning import SelfTuning
 from infobound.runtime.parallel import ordered_map, spans
 from infobound.runtime.progress import track
 from infobound.statistics.bases import mean_bases
-from infobound.statistics.group_sums import GROUPS, OnSums, groups_of
 from infobound.statistics.labelled import Labelled
-from infobound.statistics.subsets import as_rows
+from infobound.statistics.subsets import GROUPS, as_rows
 
 STRONG = 0.25  # Of the entropy. Below this much first-order leakage, a mask may be hiding more.
 MAX_SAMPLES = 6000
@@ -47,6 +46,7 @@ class PairTemplates(SelfTuning, stored_as="PairTemplates"):
     {'pairs': 1}
     """
 
+    order = 2
     stored = Model.stored | entries("pairs_", "mean_", "fitted_")
 
     pairs_: np.ndarray
@@ -61,14 +61,8 @@ class PairTemplates(SelfTuning, stored_as="PairTemplates"):
     def name(self) -> str:
         return "pairs"
 
-    @property
-    def order(self) -> int:
-        return 2
-
-    def learn_together(
-        self, targets: Sequence[Labelled], folds: bool, on_sums: OnSums | None = None
-    ) -> list[list[Self]]:
-        (rows, samples), groups = targets[0].x.shape, groups_of(targets[0])
+    def learn_together(self, targets: Sequence[Labelled], folds: bool) -> list[list[Self]]:
+        (rows, samples), groups = targets[0].x.shape, targets[0].groups()
         if samples > MAX_SAMPLES:
             raise DataError(
                 f"Pairs are searched among {MAX_SAMPLES:,} samples at most, not {samples:,}. Use --samples."

@@ -7,12 +7,10 @@ from infobound.statistics.labelled import Labelled
 class SelfTuning(Model):
     """A subclass supplies `learn_together`, of which a single fit is the simplest case."""
 
+    chooses_samples = True
+
     def __init__(self) -> None:
         """It has no settings."""
-
-    @property
-    def chooses_samples(self) -> bool:
-        return True
 
     def _learn(self, traces: Labelled) -> None:
         vars(self).update(vars(self.learn_together([traces], folds=False)[0][-1]))

@@ -9,7 +9,6 @@ from typing import TypeVar
 import numpy as np
 
 from infobound.data.matrix import CHUNK_BYTES, Matrix
-from infobound.data.quality.marks import Marks
 from infobound.errors import DataError
 from infobound.runtime.parallel import even_spans, ordered_map, resources, spans
 from infobound.statistics.class_sums.kernels import LANES, STEP
@@ -138,46 +137,33 @@ class ClassSums:
         one_long_task = len(rows) == len(self.strips) == 1 and self.x.nbytes > 1 << 23
         return even_spans(count, count // 2 + 1) if one_long_task else rows
 
-    def run(
-        self, finish: Callable[[Moments], T], label: str | None, hashes: Marks | None = None
-    ) -> list[list[list[T]]]:
-        """Strips x subsets x targets of `finish(moments)`. `hashes` collects the rows' marks on the way."""
-        return self.visit(lambda _target, _strip, moments: finish(moments), label, hashes)
+    def run(self, finish: Callable[[Moments], T], label: str | None) -> list[list[list[T]]]:
+        """Strips x subsets x targets of `finish(moments)`."""
+        return self.visit(lambda _target, _strip, moments: finish(moments), label)
 
-    def visit(self, finish: Finish[T], label: str | None, hashes: Marks | None = None) -> list[list[list[T]]]:
+    def visit(self, finish: Finish[T], label: str | None) -> list[list[list[T]]]:
         """The same for `finish(target, strip, moments)`. It runs on this machine, for several strips at once."""
         strips, where = self.strips, resources()
-        if self.x.resident and len(strips) >= where.threads > 1 and where.executor is None and hashes is None:
+        if self.x.resident and len(strips) >= where.threads > 1 and where.executor is None:
             tables = ordered_map(lambda strip: self._pass([strip], finish), strips, label, local=True)
         else:
             # A file beyond memory is read as few times as its sums allow.
             strip_bytes = self.starts[-1] * strips[0].stop * self.sum_dtype.itemsize * (self.wanted.order - 1)
             passes = spans(len(strips), 1 if self.x.resident else max(1, PASS_BYTES // strip_bytes))
-            tables = (self._pass(strips[some], finish, label, hashes) for some in passes)
+            tables = (self._pass(strips[some], finish, label) for some in passes)
         return list(itertools.chain.from_iterable(tables))
 
     def _pass(
-        self,
-        strips: Sequence[slice],
-        finish: Finish[T],
-        label: str | None = None,
-        hashes: Marks | None = None,
+        self, strips: Sequence[slice], finish: Finish[T], label: str | None = None
     ) -> list[list[list[T]]]:
         tasks = [
-            SumTask(
-                self.x.take(span),
-                strip,
-                self.origin[strip],
-                self.cells.take(span),
-                self.wanted,
-                None if hashes is None or strip.start else hashes.measure,
-            )
+            SumTask(self.x.take(span), strip, self.origin[strip], self.cells.take(span), self.wanted)
             for span in self.rows
             for strip in strips
         ]
         totals: dict[int, list[np.ndarray]] = {}
         parts = ordered_map(SumTask.run, tasks, label, local=not self.x.stored)
-        for task, (sums, hashed) in zip(tasks, parts, strict=True):
+        for task, sums in zip(tasks, parts, strict=True):
             if task.strip.start in totals:
                 for total, part in zip(totals[task.strip.start], sums, strict=True):
                     total += part
@@ -186,8 +172,6 @@ class ClassSums:
                     sums[0].astype(self.sum_dtype, copy=False),
                     *(part.astype(np.float64) for part in sums[1:]),
                 ]
-            if hashes is not None and hashed is not None:
-                hashes.add(hashed)
         return [self._finish(strip, finish, *totals.pop(strip.start)) for strip in strips]
 
     def _finish(

@@ -1,7 +1,7 @@
 """One task of the pass: the sums of some rows and samples, by the kernel that suits what is wanted."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -114,18 +114,12 @@ class SumTask:
     origin: np.ndarray
     cells: Cells
     wanted: Wanted
-    measure: Callable[[Matrix], Any] | None
 
-    def run(self) -> tuple[list[np.ndarray], Any]:
-        """The sums, squares and higher powers and, if asked for, the rows' marks while they are at hand."""
-        x = self.x
-        if self.measure and len(self.origin) == x.shape[1] and not x.addressable:
-            x = Matrix(x.read())
+    def run(self) -> list[np.ndarray]:
+        """The sums, squares and higher powers."""
         if self.wanted.in_one_kernel(len(self.origin)):
-            sums = self._plain(x) if self.wanted.plain else self._powers(x)
-        else:
-            sums = self._by_blocks(x.take_columns(self.strip))
-        return sums, self.measure(x) if self.measure else None
+            return self._plain(self.x) if self.wanted.plain else self._powers(self.x)
+        return self._by_blocks(self.x.take_columns(self.strip))
 
     def _in_place(self, x: Matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Rows that hold the strip, the flat offset of each, and the origin padded to whole vectors."""

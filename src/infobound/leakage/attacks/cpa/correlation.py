@@ -7,10 +7,9 @@ import numpy as np
 
 from infobound.data.counting import count_codes
 from infobound.data.matrix import Matrix
-from infobound.data.quality.marks import Marks
-from infobound.leakage.attacks.cpa.hypotheses import Hypotheses, Term
 from infobound.leakage.attacks.cpa.standardising import standardising
 from infobound.leakage.attacks.cpa.walsh import early_peaks
+from infobound.leakage.keys.hypotheses import Hypotheses, Term
 from infobound.runtime.jit import jit_sums, larger, read_only
 from infobound.runtime.parallel import ordered_map, spans
 from infobound.statistics.class_sums.summation import ClassSums, strips_of, typical_row
@@ -20,7 +19,7 @@ PANEL_VALUES = 1 << 25  # Products held at once. Those that tasks return are a q
 TASK_OPERATIONS = 1 << 35
 BLOCK_VALUES = 1 << 21
 FEW_ROWS = 256
-PASS_COLUMNS = 9000  # The guesses and bits of the targets that share a pass.
+PASS_GUESSES = 9000  # The guesses of the targets that share a pass.
 SPLIT_ROWS, SPLIT_SAMPLES = 10_000, 256
 
 
@@ -48,7 +47,7 @@ def _add_moments(table: np.ndarray, weights: np.ndarray, sums: np.ndarray) -> No
 
 @jit_sums
 def _scan(
-    products: np.ndarray, predicted: np.ndarray, measured: np.ndarray, guesses: int, first: int, keep: bool,
+    products: np.ndarray, predicted: np.ndarray, measured: np.ndarray, first: int, keep: bool,
     peaks: np.ndarray, places: np.ndarray, envelope: np.ndarray,
 ) -> None:  # fmt: skip
     """Raise each guess's peak and each sample's envelope. `keep` turns the products into correlations.
@@ -56,7 +55,7 @@ def _scan(
     `predicted` and `measured` are from `standardising`.
     """
     spare, means, scales = np.empty(products.shape[1], np.float32), measured[0], measured[1]
-    for row in range(len(products) if keep else guesses):
+    for row in range(len(products)):
         source, mean, scale, top = products[row], predicted[0, row], predicted[1, row], np.float32(0)
         for column in range(len(spare)):
             spare[column] = (source[column] - mean * means[column]) * scale * scales[column]
@@ -64,10 +63,9 @@ def _scan(
         if keep:
             for column in range(len(spare)):
                 source[column] = spare[column]
-        if keep and row < guesses:
             for column in range(len(spare)):
                 envelope[column] = larger(envelope[column], abs(spare[column]))
-        if row < guesses and top > abs(peaks[row]):
+        if top > abs(peaks[row]):
             place = len(spare)
             for column in range(len(spare)):
                 place = min(place, column if abs(spare[column]) == top else len(spare))
@@ -80,7 +78,6 @@ class Attack:
     peaks: counts x guesses of the correlation of greatest size. Only the last count's need have their sign.
     places: at the last count, their samples.
     envelope: at the last count, each sample's greatest size among the guesses.
-    at_best: the same count's correlations of every guess and bit with the best guess's sample.
     strips: all its correlations, by the first sample of each strip, while they are held.
     """
 
@@ -89,7 +86,7 @@ class Attack:
         self.cells = hypotheses.in_cells()
         self.peaks = np.zeros((stages, self.guesses), np.float32)
         self.places = np.zeros(self.guesses, np.int64)
-        self.envelope, self.at_best = np.zeros(samples, np.float32), np.zeros(hypotheses.columns)
+        self.envelope = np.zeros(samples, np.float32)
         self.strips: dict[int, np.ndarray] = {}
 
     @property
@@ -102,7 +99,7 @@ class _Panel:
 
     def __init__(self, attack: Attack, terms: Sequence[Term], columns: slice, origin: np.ndarray) -> None:
         self.attack, self.terms, self.first, self.origin = attack, terms, columns.start, origin
-        self.predicted, self.measured = np.zeros((2, attack.hypotheses.columns)), np.zeros((2, len(origin)))
+        self.predicted, self.measured = np.zeros((2, attack.guesses)), np.zeros((2, len(origin)))
         self.count = 0
         # By the first sample of each strip, so that each is contiguous.
         self.products: dict[int, np.ndarray] = {}
@@ -145,11 +142,7 @@ class _Panel:
         places = attack.places if last else np.empty_like(attack.places)
         for start, products in sorted(self.products.items()):
             own, first = measured[:, start : start + products.shape[1]].copy(), self.first + start
-            _scan(
-                products, predicted, own, attack.guesses, first, last, peaks, places, attack.envelope[first:]
-            )
-            if last and (place := places[np.abs(peaks).argmax()] - first) >= 0:
-                attack.at_best = products[:, place].astype(np.float64)
+            _scan(products, predicted, own, first, last, peaks, places, attack.envelope[first:])
 
 
 def _centred(x: Matrix, origin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -167,8 +160,8 @@ def _direct(
     """The sums of some rows' samples and, for each target, of its predictions and of their products with those."""
     (centred, measured), each = _centred(task[0], origin), []
     for hypotheses in task[1]:
-        predicted, products = np.zeros((2, hypotheses.columns)), None
-        for span in spans(len(centred), max(64, BLOCK_VALUES // hypotheses.columns)):
+        predicted, products = np.zeros((2, hypotheses.guesses)), None
+        for span in spans(len(centred), max(64, BLOCK_VALUES // hypotheses.guesses)):
             table = hypotheses.take(span).table()
             _add_moments(table, np.ones(len(table), np.int64), predicted)
             block = np.dot(table.T, centred[span])
@@ -184,7 +177,7 @@ def _add_directly(
         centred, measured = _centred(x, panels[0].origin)
         list(ordered_map(lambda panel: panel.add_rows(rows, strips, centred, measured), panels, local=True))
         return
-    columns = sum(panel.attack.hypotheses.columns for panel in panels)
+    columns = sum(panel.attack.guesses for panel in panels)
     size = int(
         np.clip(
             TASK_OPERATIONS // (columns * (x.shape[1] + 500)), 256, max(256, 2 * BLOCK_VALUES // x.shape[1])
@@ -201,15 +194,11 @@ def _add_directly(
                 panel.add(strip, products[:, strip])
 
 
-def _add_by_cells(
-    x: Matrix, rows: slice, panels: Sequence[_Panel], marks: Marks | None, label: str | None
-) -> None:
+def _add_by_cells(x: Matrix, rows: slice, panels: Sequence[_Panel], label: str | None) -> None:
     owners = [(panel, number) for panel in panels for number in range(len(panel.terms))]
     terms = [term for panel in panels for term in panel.terms]
     sums = ClassSums(x, [read_only(term.codes[rows]) for term in terms], [len(term.table) for term in terms])
-    sums.visit(
-        lambda at, strip, moments: owners[at][0].add_cells(owners[at][1], strip, moments), label, marks
-    )
+    sums.visit(lambda at, strip, moments: owners[at][0].add_cells(owners[at][1], strip, moments), label)
     list(ordered_map(lambda panel: panel.add_predictions(rows), panels, local=True))
 
 
@@ -228,15 +217,12 @@ def _correlate_together(
     x: Matrix,
     attacks: Sequence[Attack],
     counts: np.ndarray,
-    marks: Marks | None,
     label: str | None,
     keep: bool,
 ) -> None:
     terms = [_terms(attack, x.shape[1]) for attack in attacks]
     cells = [sum(len(term.table) for term in own) for own in terms]
-    width = max(
-        16, PANEL_VALUES // (1 if all(cells) else 4) // sum(each.hypotheses.columns for each in attacks)
-    )
+    width = max(16, PANEL_VALUES // (1 if all(cells) else 4) // sum(each.guesses for each in attacks))
     for columns in spans(x.shape[1], width):
         own = x.take_columns(columns)
         origin = typical_row(own)
@@ -245,8 +231,7 @@ def _correlate_together(
         for stage, (start, stop) in enumerate(zip([0, *counts], counts, strict=False)):
             rows = slice(int(start), int(stop))
             if all(cells) and stop - start >= max(cells):
-                whole = len(counts) == 1 and own.shape == x.shape
-                _add_by_cells(own.take(rows), rows, panels, marks if whole else None, label)
+                _add_by_cells(own.take(rows), rows, panels, label)
             else:
                 _add_directly(own.take(rows), rows, panels, strips, label)
             for panel in panels:
@@ -261,7 +246,6 @@ def correlate(
     x: Matrix,
     targets: Sequence[Hypotheses],
     counts: np.ndarray,
-    marks: Marks | None = None,
     label: str | None = None,
 ) -> list[Attack]:
     """Attack with the first so many rows, for each of the rising `counts`.
@@ -269,7 +253,7 @@ def correlate(
     Where many rows share their operands, one pass of class sums and a small product give every guess.
     Other targets take the product of the traces with each one's predictions.
     """
-    return _after(early_peaks(x, targets, counts[:-1]), x, targets, counts, marks, label)
+    return _after(early_peaks(x, targets, counts[:-1]), x, targets, counts, label)
 
 
 def peaks_of(x: Matrix, targets: Sequence[Hypotheses], counts: np.ndarray) -> list[np.ndarray]:
@@ -277,7 +261,7 @@ def peaks_of(x: Matrix, targets: Sequence[Hypotheses], counts: np.ndarray) -> li
     early = early_peaks(x, targets, counts)
     if len(early[0]) == len(counts):
         return early
-    return [attack.peaks for attack in _after(early, x, targets, counts, None, None)]
+    return [attack.peaks for attack in _after(early, x, targets, counts, None)]
 
 
 def _after(
@@ -285,15 +269,14 @@ def _after(
     x: Matrix,
     targets: Sequence[Hypotheses],
     counts: np.ndarray,
-    marks: Marks | None,
     label: str | None,
 ) -> list[Attack]:
     """The attacks, of which the peaks at the first counts are known."""
     counts = counts[len(early[0]) :]
     attacks = [Attack(each, len(counts), x.shape[1]) for each in targets]
-    keep = x.shape[1] * sum(each.columns for each in targets) <= PANEL_VALUES
-    for some in spans(len(attacks), max(1, PASS_COLUMNS // max(each.columns for each in targets))):
-        _correlate_together(x, attacks[some], counts, None if some.start else marks, label, keep)
+    keep = x.shape[1] * sum(each.guesses for each in targets) <= PANEL_VALUES
+    for some in spans(len(attacks), max(1, PASS_GUESSES // max(each.guesses for each in targets))):
+        _correlate_together(x, attacks[some], counts, label, keep)
     for attack, peaks in zip(attacks, early, strict=True):
         attack.peaks = np.vstack([peaks, attack.peaks])
     return attacks

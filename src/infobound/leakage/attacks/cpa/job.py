@@ -5,24 +5,24 @@ from dataclasses import replace
 
 import numpy as np
 
-from infobound.checks import check_confidence, whole
-from infobound.data.dataset import Dataset, require_dataset
+from infobound.checks import whole
+from infobound.data.dataset import Dataset
 from infobound.data.matrix import Index, Matrix, as_positions
-from infobound.data.quality.dependence import dependence
-from infobound.data.quality.marks import Marks
 from infobound.data.ranges import Samples, format_indices, named_samples
 from infobound.data.targets.usual import USUAL_WORDS
 from infobound.errors import DataError
 from infobound.leakage.attacks.cpa.correlation import Attack, correlate, peaks_of
-from infobound.leakage.attacks.cpa.hypotheses import Aim, Hypotheses, aims_of
 from infobound.leakage.attacks.cpa.master_key import master_key
 from infobound.leakage.attacks.cpa.result import Correlations, PartGuess
 from infobound.leakage.attacks.cpa.verdict import Judge, Verdict, leads_over, log_likelihoods, ranks_of
 from infobound.leakage.attacks.full_key import FullKey, rank_brackets
 from infobound.leakage.attacks.success import SEPARATE, round_counts, traces_needed
-from infobound.leakage.detection.units import effective_rows, effective_runs
-from infobound.leakage.profiling.alignment import Align
-from infobound.leakage.profiling.screening import on_screened
+from infobound.leakage.budget import Budget
+from infobound.leakage.capture.alignment import Align
+from infobound.leakage.capture.prepared import Capture, as_given, prepare
+from infobound.leakage.findings import Kind
+from infobound.leakage.keys.hypotheses import Aim, Hypotheses, aims_of
+from infobound.leakage.wording import clause
 from infobound.runtime.parallel import single_threaded_blas
 from infobound.runtime.progress import track
 
@@ -34,10 +34,10 @@ CHEAP_CORRELATIONS = 1 << 21  # Guesses x samples.
 
 
 def _guess(
-    attack: Attack, judge: Judge, verdict: Verdict, counts: np.ndarray, samples: np.ndarray
+    attack: Attack, judge: Judge, verdict: Verdict, best: int, counts: np.ndarray, samples: np.ndarray
 ) -> PartGuess:
     hypotheses, peaks = attack.hypotheses, attack.peaks[-1]
-    second, best = map(int, np.argsort(-np.abs(peaks), kind="stable")[1::-1])
+    second = next(int(guess) for guess in np.argsort(-np.abs(peaks), kind="stable") if guess != best)
     ranks = None if hypotheses.truth is None else ranks_of(attack.peaks, hypotheses.truth)
     first_from = None
     if ranks is not None and ranks[-1] == 1:
@@ -59,7 +59,7 @@ def _guess(
         first_from=first_from,
         peaks=peaks,
         envelope=attack.envelope,
-        strips=tuple(strip[: attack.guesses] for _, strip in sorted(attack.strips.items())),
+        strips=tuple(strip for _, strip in sorted(attack.strips.items())),
     )
 
 
@@ -133,7 +133,7 @@ def _candidates(data: Dataset, target: str | Sequence[str] | None) -> list[list[
 
 
 def _attack_all(
-    data: Dataset, columns: Index, candidates: Sequence[Sequence[Aim]], curves: bool, marks: Marks | None
+    data: Dataset, columns: Index, candidates: Sequence[Sequence[Aim]], curves: bool
 ) -> tuple[list[Attack], np.ndarray]:
     """The attacks of the candidate whose typical part correlates best, and the counts of traces that they record."""
     if len(data) < LEAST_TRACES:
@@ -144,13 +144,13 @@ def _attack_all(
         staged = curves and any(aim.known for aim in aims)
         counts = round_counts(LEAST_TRACES if staged else len(x), len(x))
         targets = [Hypotheses.of(aim, data.fields) for aim in aims]
-        outcomes.append((correlate(x, targets, counts, None if outcomes else marks, "Correlating"), counts))
+        outcomes.append((correlate(x, targets, counts, "Correlating"), counts))
     return max(outcomes, key=lambda each: float(np.median([np.abs(one.peaks[-1]).max() for one in each[0]])))
 
 
 @single_threaded_blas
 def cpa(
-    data: Dataset,
+    data: Dataset | Capture,
     target: str | Sequence[str] | None = None,
     *,
     samples: Samples = None,
@@ -163,7 +163,7 @@ def cpa(
 
     It needs no profiling and no key. Where the data has the key, that only ranks the guesses.
 
-    data: traces x samples, with the public inputs as fields.
+    data: traces x samples, with the public inputs as fields; or a capture from `prepare`.
     target: expressions that each read one key part, and whose value the device leaks. The key's field may be
         missing. By default the data's own targets; or else the usual leakages of AES are tried, and the best is kept.
     samples: which to correlate; by default all.
@@ -181,38 +181,32 @@ def cpa(
     ('0x2b', True)
     """
     experiments = whole("experiments", experiments, 0, MAX_EXPERIMENTS)
-    check_confidence(confidence, 0.5)
-    columns = named_samples(samples, require_dataset(data).x.shape[1])
-    candidates = _candidates(data, target)
+    budget = Budget.at(confidence)
+    columns = named_samples(samples, as_given(data).x.shape[1])
+    candidates = _candidates(as_given(data), target)
     guesses = sum(aim.part.guesses for aims in candidates for aim in aims)
     if guesses > MAX_GUESSES:
         raise DataError(
             f"The targets have {guesses:,} guesses in all; the limit is {MAX_GUESSES:,}. Take fewer at once."
         )
+    public = {aim.operands[0]: aim for aim in candidates[0]}.values()
 
-    def measure(
-        kept: Dataset, _test: Dataset | None, marks: Marks | None
-    ) -> tuple[Dataset, list[Attack], np.ndarray]:
-        return kept, *_attack_all(kept, columns, candidates, experiments > 0, marks)
+    def by_inputs(data: Dataset) -> Dataset:
+        return data.replace(targets=tuple(aim.public_target(data.fields) for aim in public), test=None)
 
-    public = {aim.operands[0]: aim for aim in candidates[0]}
-    labelled = data.replace(targets=tuple(aim.public_target(data.fields) for aim in public.values()))
-    data, attacks, counts = on_screened(labelled, None, columns, measure, align)
-    # A guess's predictions owe nothing to the order of its inputs, so drift only makes a run count once.
-    depends, numbers = dependence(data, None, independent=True), as_positions(columns)
-    rows = min([effective_rows(depends), *(() if independent else map(effective_runs, data.targets))])
-    doubt = next(filter(None, depends.doubts), None)
-    judge = Judge(rows, guesses, len(columns), 1 - confidence, doubt)
+    data = data.with_data(by_inputs) if isinstance(data, Capture) else by_inputs(as_given(data))
+    capture, numbers = prepare(data, align=align, independent=independent), as_positions(columns)
+    data, depends = capture.data, capture.dependence
+    attacks, counts = _attack_all(data, columns, candidates, experiments > 0)
+    # The key test counts each input once, so inputs that come in blocks leave no doubt.
+    doubt = next((each for each in depends.doubts if each and each.kind == Kind.FEW_INPUTS), None)
+    judge = Judge(depends.effective_rows, guesses, len(columns), budget)
     verdicts = judge.verdicts(attacks, data.x.take_columns(columns))
     results = tuple(
-        _guess(attack, judge, verdict, counts, numbers)
-        for attack, verdict in zip(attacks, verdicts, strict=True)
+        _guess(attack, judge, "noise" if doubt else verdict, best, counts, numbers)
+        for attack, (verdict, best) in zip(attacks, verdicts, strict=True)
     )
-    notes = [*data.notes, *depends.notes]
-    if rows < effective_rows(depends):
-        notes.append(
-            f"An input comes in runs, so the traces count as {rows:,.0f}. If sorted, give --independent."
-        )
+    notes = list(capture.notes)
     if len(candidates) > 1:
         notes.append(
             f"With no target given, {len(candidates)} usual leakages of AES were tried, and the best is shown."
@@ -229,18 +223,13 @@ def cpa(
         samples=numbers,
         counts=counts,
         threshold=judge.threshold,
-        doubt=doubt,
+        doubt=clause(doubt),
+        diagnostics=() if doubt is None else (doubt,),
         key=key,
         full_key=_full_key(
             data.x.take_columns(columns), attacks, counts, max(1, experiments) if len(counts) > 1 else 1
         ),
-        settings={
-            "data": data.describe(),
-            "samples": format_indices(columns),
-            "experiments": experiments,
-            "confidence": confidence,
-            "align": str(align),
-            "independent": independent,
-        },
+        settings=capture.settings()
+        | {"samples": format_indices(columns), "experiments": experiments, "confidence": confidence},
         notes=tuple(notes),
     )

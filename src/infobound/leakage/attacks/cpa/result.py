@@ -31,6 +31,7 @@ def _separate_attacks(key: FullKey) -> str:
 class PartGuess:
     """One target's attack on its key part. Guesses are ordered by the greatest size of their correlation.
 
+    best_guess: the first, unless the key test singles out another behind what the public input leaks.
     correlation, sample: the best guess's peak, with its sign.
     p_value: a bound on the chance that noise gives such a peak to any guess, sample and target of the run.
     verdict: "found"; "noise" if the peak is not significant; "close" if the best guess is not clearly ahead of the

@@ -13,10 +13,11 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from scipy.linalg import hadamard
 
 from infobound.data.matrix import GATHER_BYTES, Matrix
-from infobound.leakage.attacks.cpa.hypotheses import Hypotheses
 from infobound.leakage.attacks.cpa.standardising import standardising
+from infobound.leakage.keys.hypotheses import Hypotheses
 from infobound.runtime.jit import intrinsic, jit, prefetch, vector_of, vector_pointer
 from infobound.runtime.parallel import ordered_map, spans
 from infobound.statistics.class_sums.summation import typical_row
@@ -151,7 +152,7 @@ def _function_of_xor(target: Hypotheses) -> np.ndarray | None:
     if others or target.aim.part.guesses != CELLS or inputs.min() < 0 or inputs.max() >= CELLS:
         return None
     seen = np.flatnonzero(np.bincount(inputs.astype(np.uint8)))
-    table = replace(target, points=[seen.astype(inputs.dtype)]).table()[:, :CELLS]
+    table = replace(target, points=[seen.astype(inputs.dtype)]).table()
     function = table[0, XORS[seen[0]]]
     return function.astype(np.float64) if np.array_equal(table, function[XORS[seen]]) else None
 
@@ -171,10 +172,9 @@ def early_peaks(x: Matrix, targets: Sequence[Hypotheses], counts: np.ndarray) ->
     if len(functions) < len(targets):
         return [np.empty((0, each.aim.part.guesses), np.float32) for each in targets]
 
-    x, cells = x.take(slice(counts[-1])), np.arange(CELLS)
+    x = x.take(slice(counts[-1]))
     codes = np.array([each.points[0] for each in targets], np.uint8)
-    signs = np.where(np.bitwise_count(cells[:, None] & cells) & 1, -1 / CELLS, 1 / CELLS)
-    spectra = (np.array(functions) @ signs).astype(np.float32)
+    spectra = (np.array(functions) @ hadamard(CELLS) / CELLS).astype(np.float32)
     means, scales = np.stack(
         [_predicted(function, own, counts) for function, own in zip(functions, codes, strict=True)],
         1,

@@ -21,6 +21,7 @@ class OrderTest:
     threshold: corrected for all the tests of the run.
     samples: those over it; for pairs, n x 2 of at most the 1,000 largest.
     over_threshold, over_customary: how many are over it, and over 4.5.
+    drifting: how many more passed it, but not within stretches of the capture.
     leaks: whether any is over it, and the way of capturing leaves no doubt.
     growth: the largest |t| after each of the result's `counts` traces; for pairs, that of the peak.
     """
@@ -32,6 +33,7 @@ class OrderTest:
     threshold: float
     samples: np.ndarray
     over_threshold: int
+    drifting: int
     over_customary: int
     leaks: bool
     growth: np.ndarray
@@ -127,10 +129,7 @@ class TTest(Result):
                 "That does not say how much they leak, nor that a key can be found."
             )
         if largest.max_t > threshold:
-            why = (
-                f"{reaches}, but the groups' unequal sizes, the values' distribution or the dependence "
-                "between traces can explain that."
-            )
+            why = f"{reaches}, but the groups' unequal sizes or the values' distribution can explain that."
         elif largest.max_t > CUSTOMARY:
             why = f"{reaches}, which is over the customary {CUSTOMARY} but under {threshold:.2f}, as noise can be."
         else:

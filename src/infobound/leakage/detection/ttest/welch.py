@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from infobound.data.matrix import Matrix
-from infobound.data.quality.marks import Marks
 from infobound.errors import DataError
 from infobound.runtime.parallel import spans
 from infobound.statistics.class_sums.summation import ClassSums
@@ -114,7 +113,7 @@ def _powers(moments: Moments) -> np.ndarray:
     return np.array([moments.sums, moments.squares, *moments.higher])
 
 
-def univariate(x: Matrix, groups: np.ndarray, order: int, marks: Marks | None) -> Univariate:
+def univariate(x: Matrix, groups: np.ndarray, order: int) -> Univariate:
     """The tests of all orders up to `order`, for growing shares of the rows, from one pass."""
     stages, sizes, wanted = stages_of(groups), stage_sizes(groups), Wanted("diagonal", 2 * order)
 
@@ -124,8 +123,7 @@ def univariate(x: Matrix, groups: np.ndarray, order: int, marks: Marks | None) -
 
     cells = stages + groups * np.uint16(sizes.shape[1])
     strips = [
-        table[0][0]
-        for table in ClassSums(x, [cells], [sizes.size], wanted=wanted).run(finish, "t-test", marks)
+        table[0][0] for table in ClassSums(x, [cells], [sizes.size], wanted=wanted).run(finish, "t-test")
     ]
     t, _, means, deviations, lost = (np.concatenate(parts, axis=-1) for parts in zip(*strips, strict=True))
     growth = np.max([strip.growth for strip in strips], axis=0)

@@ -1,20 +1,22 @@
 """The default attacker."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
+from infobound.data.transforms import Computed
 from infobound.errors import DataError
 from infobound.models.base import Model
 from infobound.models.storage import entries
 from infobound.models.templates.auto.tuning import Tuned, tune_all
 from infobound.models.templates.self_tuning import SelfTuning
 from infobound.runtime.parallel import spans
-from infobound.statistics.group_sums import OnSums, groups_of
+from infobound.statistics.grams import centred_bits
 from infobound.statistics.labelled import Labelled
 from infobound.statistics.loss import log_likelihoods, log_softmax
+from infobound.statistics.scoring import Logits
 
 
 class AutoTemplates(SelfTuning, stored_as="AutoTemplates"):
@@ -29,8 +31,9 @@ class AutoTemplates(SelfTuning, stored_as="AutoTemplates"):
     1
     """
 
+    order = 1
     stored = Model.stored | entries(
-        "samples_", "mean_", "weights_", "centres_", "rows_", "basis_", "ridge_", "own_part_"
+        "samples_", "mean_", "weights_", "centres_", "rows_", "basis_", "ridge_", "own_part_", "public_"
     )
 
     samples_: np.ndarray
@@ -41,6 +44,7 @@ class AutoTemplates(SelfTuning, stored_as="AutoTemplates"):
     basis_: str
     ridge_: float
     own_part_: Model | None
+    public_ = np.empty((0, 1))
 
     @classmethod
     def named(cls, name: str, seed: int) -> Self | None:
@@ -50,14 +54,8 @@ class AutoTemplates(SelfTuning, stored_as="AutoTemplates"):
     def name(self) -> str:
         return "auto"
 
-    @property
-    def order(self) -> int:
-        return 1
-
-    def learn_together(
-        self, targets: Sequence[Labelled], folds: bool, on_sums: OnSums | None = None
-    ) -> list[list[Self]]:
-        tuned = tune_all(targets, groups_of(targets[0]), folds, on_sums)
+    def learn_together(self, targets: Sequence[Labelled], folds: bool) -> list[list[Self]]:
+        tuned = tune_all(targets, folds)
         return [
             [self._of(traces, *fits) for fits in zip(*lists, strict=True)]
             for traces, lists in zip(targets, tuned, strict=True)
@@ -67,7 +65,7 @@ class AutoTemplates(SelfTuning, stored_as="AutoTemplates"):
         model = self.clone()
         model._begin(traces)
         model.samples_, model.mean_, model.weights_ = tuned.samples, tuned.mean, tuned.weights
-        model.centres_, model.rows_ = tuned.centres, tuned.rows
+        model.centres_, model.public_, model.rows_ = tuned.centres, tuned.public, tuned.rows
         model.basis_, model.ridge_ = tuned.family.basis, tuned.family.ridge
         model.own_part_ = None if own is None else self._of(traces, own)
         return model
@@ -86,6 +84,21 @@ class AutoTemplates(SelfTuning, stored_as="AutoTemplates"):
             "rank": len(self.centres_),
         }
 
+    def project(self, x: np.ndarray, words: np.ndarray | None = None) -> np.ndarray:
+        """Rows x directions, less what the public input's `words` leak, where those are given."""
+        if x.shape[1] != self.n_features_in_:
+            raise DataError(f"The model takes {self.n_features_in_:,} samples, not {x.shape[1]:,}.")
+        projected = self.weights_ @ (x.take(self.samples_, axis=1) - self.mean_).T
+        if words is not None:
+            projected -= self.public_[:, :-1] @ centred_bits(words).T + self.public_[:, -1:]
+        return projected.T
+
+    def applied_to(self, traces: Labelled) -> tuple[Logits, Labelled]:
+        if traces.public is None or self.public_.shape[1] == 1:
+            return super().applied_to(traces)
+        x = Computed(traces.x, traces.public.words, self.project, len(self.centres_))
+        return _Posterior(self, projected=True), replace(traces, x=x)
+
     def plain_logits(self) -> "_Posterior":
         return _Posterior(self)
 
@@ -98,12 +111,11 @@ class _Posterior:
     """Mixes only the own class's probability with the prior, where that is all that a score needs."""
 
     model: AutoTemplates
+    projected: bool = False
 
     def _logits(self, x: np.ndarray) -> np.ndarray:
         model = self.model
-        if x.shape[1] != model.n_features_in_:
-            raise DataError(f"The model takes {model.n_features_in_:,} samples, not {x.shape[1]:,}.")
-        projected = model.weights_ @ (x.take(model.samples_, axis=1) - model.mean_).T
+        projected = (x if self.projected else model.project(x)).T
         bias = np.log(model.prior_) - 0.5 * np.square(model.centres_).sum(axis=0)
         return (np.column_stack([model.centres_.T, bias]) @ np.vstack([projected, np.ones(len(x))])).T
 

@@ -35,7 +35,9 @@ class Seen(NamedTuple):
     """Second moments of some rows about the training means, with samples in their training deviations.
 
     shares: of the classes. means: classes x samples, each times its share.
+    covariance: net of what the public terms explain, since an attacker knows those.
     public_shares, public_samples: the covariances of uncorrelated public terms with each class and each sample.
+    public_terms: those terms x the public bits.
     """
 
     rows: int
@@ -44,6 +46,7 @@ class Seen(NamedTuple):
     covariance: np.ndarray
     public_shares: np.ndarray
     public_samples: np.ndarray
+    public_terms: np.ndarray
 
     def take(self, samples: np.ndarray) -> "Seen":
         return self._replace(
@@ -70,15 +73,6 @@ class Seen(NamedTuple):
         return Effects(
             functions + (functions @ axes.T * stretch) @ axes, slopes + (axes.T * stretch) @ (axes @ slopes)
         )
-
-    def under_random_keys(self, effects: Effects) -> "Seen":
-        """With the covariance that the samples would have if the public input were independent of the label."""
-        if len(self.public_shares) == 0:
-            return self
-        functions, slopes = effects
-        spread = functions.T @ (functions * self.shares[:, None]) + np.eye(len(slopes))
-        change = (spread @ slopes / 2 - functions.T @ self.means).T @ slopes
-        return self._replace(covariance=self.covariance + change + change.T)
 
     def scores(self, bases: Bases) -> np.ndarray:
         """How far beyond chance the best basis explains each sample."""
@@ -108,6 +102,7 @@ class Pool:
     samples: np.ndarray
     mean: np.ndarray
     scale: np.ndarray
+    bit_means: np.ndarray
     training: Seen
     others: Sequence[Seen]
 
@@ -162,7 +157,7 @@ class Pooling:
             seen.append(
                 self._seen(counts, means, np.ascontiguousarray(products[:size, :size]), products[size:], size)
             )
-        return Pool(samples, mean[:size], scale[:size], seen[0], seen[1:])
+        return Pool(samples, mean[:size], scale[:size], mean[size:], seen[0], seen[1:])
 
     def _seen(
         self, counts: np.ndarray, means: np.ndarray, covariance: np.ndarray, public: np.ndarray, size: int
@@ -171,6 +166,7 @@ class Pooling:
         bits, rows = slice(size, size + len(self.terms)), int(counts.sum())
         white = (self.terms @ inverse_root(self.terms.T @ public[:, bits] @ self.terms)).T
         shares = counts / max(rows, 1)
-        return Seen(
-            rows, shares, means[:, :size], covariance, white @ means[:, bits].T, white @ public[:, :size]
-        )
+        explained = white @ public[:, :size]
+        if len(white) and len(covariance):
+            covariance -= explained.T @ explained
+        return Seen(rows, shares, means[:, :size], covariance, white @ means[:, bits].T, explained, white)

@@ -36,7 +36,7 @@ class Family(NamedTuple):
 class Fit(NamedTuple):
     """Sums over rows, each for every size and direction. A direction's estimate p aims at a function h of the label.
 
-    own_cross, own_spread: the sums of p h and of h h, net of what the public input explains.
+    squares, cross, spread: the sums of p p, p h and h h, net of what the public input explains.
     trained_noise: the variance of p - h on the training rows, times the rows here.
     """
 
@@ -44,14 +44,10 @@ class Fit(NamedTuple):
     squares: np.ndarray
     cross: np.ndarray
     spread: np.ndarray
-    own_cross: np.ndarray
-    own_spread: np.ndarray
     trained_noise: np.ndarray
 
     def slope(self) -> np.ndarray:
-        return np.divide(
-            self.own_cross, self.own_spread, np.zeros_like(self.rows), where=self.own_spread > 1e-9
-        )
+        return np.divide(self.cross, self.spread, np.zeros_like(self.rows), where=self.spread > 1e-9)
 
     def noise(self) -> np.ndarray:
         slope = self.slope()
@@ -61,7 +57,7 @@ class Fit(NamedTuple):
     def gains(self) -> np.ndarray:
         """Each direction's information in nats, were its function Gaussian, less twice what chance gives."""
         rows, slope = np.maximum(self.rows, 1), self.slope()
-        return np.sign(slope) * np.log1p(slope**2 * self.own_spread / rows / self.noise()) / 2 - 1 / rows
+        return np.sign(slope) * np.log1p(slope**2 * self.spread / rows / self.noise()) / 2 - 1 / rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,17 +78,10 @@ class Discriminants:
         squares = _dots(weights @ seen.covariance[:size, :size], weights)
         cross, spread = _dots(functions @ seen.means[:, :size], weights), functions**2 @ seen.shares
         public = functions @ seen.public_shares.T
-        own_cross = cross - _dots(public, weights @ seen.public_samples[:, :size].T)
-        parts = (
-            np.ones(len(weights)),
-            squares,
-            cross,
-            spread,
-            own_cross,
-            spread - _dots(public, public),
-            self.noise,
+        cross -= _dots(public, weights @ seen.public_samples[:, :size].T)
+        return seen.rows * np.array(
+            [np.ones(len(weights)), squares, cross, spread - _dots(public, public), self.noise]
         )
-        return seen.rows * np.array(parts)
 
 
 def _dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -156,17 +145,14 @@ def _try(others: Sequence[Seen], effects: Effects, factor: np.ndarray, family: F
 
 def trials(pool: Pool, bases: Bases) -> dict[Family, np.ndarray]:
     """For each family, the pool's other groups x the parts of a `Fit` x sizes x directions."""
-    found, factors = {}, dict[float, np.ndarray]()
+    found, factors = {}, {ridge: _factor(pool.training.covariance, ridge) for ridge in RIDGES}
     for name, basis in bases.items():
         effects = _effects(pool.training, basis)
-        training = pool.training.under_random_keys(effects)
-        if training is not pool.training or not factors:
-            factors = {ridge: _factor(training.covariance, ridge) for ridge in RIDGES}
         for ridge, factor in factors.items():
             family = Family(name, False, ridge)
             found[family] = _try(pool.others, effects, factor, family)
-        order = _forward(training, effects, SPARSE_SIZES[-1][-1])
-        training, *others = (seen.take(order) for seen in (training, *pool.others))
+        order = _forward(pool.training, effects, SPARSE_SIZES[-1][-1])
+        training, *others = (seen.take(order) for seen in (pool.training, *pool.others))
         for ridge in RIDGES[1:]:
             family = Family(name, True, ridge)
             found[family] = _try(others, effects.take(order), _factor(training.covariance, ridge), family)
@@ -197,14 +183,14 @@ def best_setting(fits: dict[Family, np.ndarray], most: int) -> Setting:
 
 def refit(
     pool: Pool, bases: Bases, setting: Setting, share: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The setting on more rows, of which the trials had only this `share`, so that it overfits less than they did.
 
-    Returns the positions in the pool, and in units of the noise: directions x those samples, and x class centres.
+    Returns the positions in the pool, and in units of the noise: directions x those samples, x class centres,
+    and x what each public bit adds to them.
     """
     family, training = setting.family, pool.training
     effects = _effects(training, bases[family.basis])
-    training = training.under_random_keys(effects)
     order = _forward(training, effects, setting.size) if family.forward else np.arange(setting.size)
     training, effects = training.take(order), effects.take(order)
     factor = _factor(training.covariance, family.ridge)
@@ -212,4 +198,11 @@ def refit(
     rank = len(setting.slopes)
     slopes = setting.slopes / (setting.slopes + (1 - setting.slopes) * share)
     deviations = np.sqrt(found.noise[:rank] * (1 + (setting.inflation - 1) * share))[:, None]
-    return order, found.weights[:rank] / deviations, slopes[:, None] * found.functions[:rank] / deviations
+    weights, centres = (
+        found.weights[:rank] / deviations,
+        slopes[:, None] * found.functions[:rank] / deviations,
+    )
+    public = (
+        weights @ training.public_samples.T - centres @ training.public_shares.T
+    ) @ training.public_terms
+    return order, weights, centres, public

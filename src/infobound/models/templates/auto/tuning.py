@@ -15,25 +15,28 @@ from infobound.runtime.parallel import ordered_map
 from infobound.statistics.bases import Bases, best_with_neighbours, mean_bases
 from infobound.statistics.class_sums.summation import ClassSums
 from infobound.statistics.grams import MAX_WIDTH
-from infobound.statistics.group_sums import GROUPS, GroupSums, OnSums, SharedSums
+from infobound.statistics.group_sums import GroupSums, group_sums
 from infobound.statistics.labelled import Labelled
 from infobound.statistics.moments import Moments
-from infobound.statistics.subsets import Subsets
+from infobound.statistics.subsets import GROUPS, Subsets
 
 SHORTLIST = 512  # For each of 11 sets of groups, so that their union is within `MAX_WIDTH`.
-OWN_PART_POOL = 640  # Each of its bases needs factorisations of its own.
 MAX_SUMS = 1 << 25
 LEAST_ROWS = 2 * GROUPS
 
 
 class Tuned(NamedTuple):
-    """One fit: `(x[:, samples] - mean) @ weights.T` has unit noise about its class's column of `centres`."""
+    """One fit: `(x[:, samples] - mean) @ weights.T` has unit noise about its class's column of `centres`.
+
+    public: where the fit knows a public input, what each of its bits adds to that, and last a constant.
+    """
 
     family: Family
     samples: np.ndarray
     mean: np.ndarray
     weights: np.ndarray
     centres: np.ndarray
+    public: np.ndarray
     rows: int
 
 
@@ -88,11 +91,14 @@ def _tune(
         }
         setting = best_setting(fits, size)
         pool = pooling.pool(members[index], size, None if allowed is None else allowed[index])
-        order, weights, centres = refit(pool, pooling.bases, setting, members[0].sum() / members[index].sum())
+        order, weights, centres, public = refit(
+            pool, pooling.bases, setting, members[0].sum() / members[index].sum()
+        )
         samples = pool.samples[order]
         mean = grams.origin[samples] + pool.mean[order] / grams.scale[samples]
         weights *= pool.scale[order] * grams.scale[samples]
-        return Tuned(setting.family, numbers[samples], mean, weights, centres, pool.training.rows)
+        public = np.column_stack([public, -public @ pool.bit_means])
+        return Tuned(setting.family, numbers[samples], mean, weights, centres, public, pool.training.rows)
 
     return list(ordered_map(finish, range(len(plan.trials), len(members)), local=True))
 
@@ -102,7 +108,7 @@ def _scores(bases: Bases, moments: Moments) -> np.ndarray:
     variances, rows, none = moments.variances(), max(moments.count, 1), np.empty((0, 0))
     scale = np.divide(1, np.sqrt(variances), out=np.zeros_like(variances), where=variances > 0)
     means = (moments.sums - np.outer(moments.counts, moments.mean)) * (scale / rows)
-    return Seen(rows, moments.counts / rows, means, none, none, none).scores(bases)
+    return Seen(rows, moments.counts / rows, means, none, none, none, none).scores(bases)
 
 
 def _shortlists(targets: Sequence[Labelled], groups: np.ndarray, plan: _Plan, size: int) -> list[np.ndarray]:
@@ -132,9 +138,7 @@ def _within_width(lists: Sequence[np.ndarray], width: int) -> Iterator[tuple[sli
     yield slice(start, len(lists)), union
 
 
-def tune_all(
-    targets: Sequence[Labelled], groups: np.ndarray, folds: bool, on_sums: OnSums | None = None
-) -> list[list[list[Tuned]]]:
+def tune_all(targets: Sequence[Labelled], folds: bool) -> list[list[list[Tuned]]]:
     """For each target, its fits: with `folds` one without each group, and last the one to all rows.
 
     A target with a public input has a second list, of fits to its own part of the leak.
@@ -150,7 +154,7 @@ def tune_all(
     lists: list[np.ndarray] = []
     if samples > min(width, 8 * size):
         size = max(1, min(size, SHORTLIST, width // len(plan.members)))
-        lists = _shortlists(targets, groups, plan, size)
+        lists = _shortlists(targets, targets[0].groups(), plan, size)
         parts = list(_within_width(lists, width))
 
     def tune(job: tuple[GroupSums, np.ndarray, np.ndarray | None, np.ndarray]) -> list[Tuned]:
@@ -158,21 +162,19 @@ def tune_all(
         pooling = Pooling(
             sums, mean_bases(sums.traces.classes), as_positions(sums.traces.x.column_numbers), terms
         )
-        return _tune(pooling, plan, min(size, OWN_PART_POOL) if len(terms) else size, allowed, numbers)
+        return _tune(pooling, plan, size, allowed, numbers)
 
     tuned: list[list[Tuned]] = []
     for some, union in parts:
         numbers = np.arange(samples) if union is None else union
         narrowed = [traces if union is None else traces.take_columns(union) for traces in targets[some]]
         masks = (np.array([np.isin(numbers, each) for each in own]) for own in lists[some])
-        for batch in SharedSums(narrowed, groups).batches():
+        for batch in group_sums(narrowed):
             jobs = []
             for sums in batch:
                 allowed, public = next(masks, None), sums.traces.public
                 jobs.append((sums, np.empty((0, 0)), allowed, numbers))
                 jobs += [] if public is None else [(sums, public.terms, allowed, numbers)]
             tuned += ordered_map(tune, jobs, "Tuning", local=True)
-            if on_sums is not None and union is None:
-                on_sums(batch)
     each = iter(tuned)
     return [[next(each) for _ in range(1 + (traces.public is not None))] for traces in targets]

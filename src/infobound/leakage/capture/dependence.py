@@ -1,22 +1,16 @@
 """Which traces of a campaign depend on each other: those of one input, and those of one run of a label."""
 
-import itertools
-import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import chdtri
 
 from infobound.data.dataset import Dataset
 from infobound.data.labels import Target
 from infobound.data.quality.inputs import first_with_input
-from infobound.runtime.parallel import spans
-
-BATCHES = 40
-LEAST_UNITS = 20
-RUNS_A_CLASS = 3
-STRETCHES = 32
-TREND_LEVEL = 1e-4
+from infobound.data.quality.runs import LEAST_UNITS, STRETCHES, Trend, in_blocks, label_runs, stretch_count
+from infobound.leakage.findings import Kind, found
+from infobound.results.findings import Finding
+from infobound.statistics.subsets import five_groups
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,14 +19,35 @@ class Dependence:
 
     units: for each row, its unit, counted from 0 in order of appearance; None where each row is its own.
     in_order: whether neighbours may be alike, and so belong in one batch.
-    doubts: for each target, why no leak can be claimed, as a clause; or None.
+    doubts: for each target, why the units are too few to claim a leak; or None.
     """
 
     rows: int
     units: np.ndarray | None
     in_order: bool
-    doubts: tuple[str | None, ...]
+    doubts: tuple[Finding | None, ...]
     notes: tuple[str, ...] = ()
+
+    @property
+    def stretches(self) -> int:
+        """In how many the classes are compared, so that drift is no leak."""
+        return stretch_count(self.rows) if self.in_order else 1
+
+    @property
+    def effective_rows(self) -> float:
+        """Kish's effective size at its worst, when the traces of a unit are all alike."""
+        if self.units is None:
+            return self.rows
+        return float(self.rows**2 / np.square(np.bincount(self.units), dtype=np.float64).sum())
+
+    def trend(self, target: Target) -> Trend:
+        if not self.in_order:
+            return Trend(0, 0, 0)
+        by_rows, draws = Trend.of(target), self.draws(target)
+        return by_rows if draws is target else by_rows._replace(clear_bits=Trend.of(draws).clear_bits)
+
+    def groups(self, seed: int) -> np.ndarray:
+        return five_groups(self.batches(STRETCHES, seed), self.rows)
 
     def batches(self, count: int, seed: int) -> np.ndarray:
         """Each row's batch, of `count` that are about equally large and split no unit."""
@@ -67,75 +82,13 @@ class Dependence:
         return dealt
 
 
-def _random_changes(target: Target) -> float:
-    """How often the label would change in a random order."""
-    counts = target.observed[1].astype(float)
-    return float(counts.sum() - counts @ counts / counts.sum())
-
-
-def label_runs(target: Target) -> int | None:
-    """How many runs of one label there are, if plainly fewer than in a random order."""
-    values, expected = target.values, _random_changes(target)
-    most, changes = min(0.8 * expected, expected - 3 * math.sqrt(expected)), 0
-    for span in spans(len(values) - 1, 1 << 18):
-        changes += int(np.count_nonzero(values[span] != values[1:][span]))
-        if changes >= most:
-            return None
-    return changes + 1 if changes < most else None
-
-
-def in_blocks(target: Target) -> int | None:
-    """The number of runs of one label, if they are too few to tell a leak from drift."""
-    runs = label_runs(target)
-    return runs if runs and runs < max(LEAST_UNITS, RUNS_A_CLASS * len(target.observed[0])) else None
-
-
-def _stretch_counts(target: Target) -> np.ndarray:
-    """Consecutive stretches of the rows x classes."""
-    classes, ends = target.observed[0], np.arange(STRETCHES + 1) * len(target.values) // STRETCHES
-    table = np.zeros((STRETCHES, len(classes)))
-    for row, span in zip(table, itertools.pairwise(ends), strict=True):
-        seen, counts = target.take(slice(*span)).observed
-        row[classes.searchsorted(seen)] = counts
-    return table
-
-
-def _unevenness(table: np.ndarray) -> float:
-    """Pearson's statistic over its critical value. Classes too rare for that law are left out."""
-    table = table[:, table.sum(axis=0) >= max(len(table), 8)]
-    if (table := table[table.any(axis=1)]).size == 0 or min(table.shape) < 2:
-        return 0.0
-    expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
-    critical = chdtri((len(table) - 1) * (table.shape[1] - 1), TREND_LEVEL / 2)
-    return float((np.square(table - expected) / expected).sum() / critical)
-
-
-def has_trend(target: Target, repeats: float = 1) -> bool:
-    """Whether the classes' shares change along the capture by more than runs, or `repeats` of each input, explain."""
-    if len(target.values) < STRETCHES:
-        return False
-    table = _stretch_counts(target)
-    unevenness = max(map(_unevenness, (table, table.reshape(4, -1, table.shape[1]).sum(axis=1))))
-    if unevenness <= repeats:
-        return False
-    # Labels that stay with probability r, and else are drawn anew, vary (1 + r) / (1 - r) times as much.
-    runs = label_runs(target)
-    return runs is None or unevenness * runs > 2 * _random_changes(target) - runs
-
-
-def _slow_labels(target: Target, repeats: float) -> str | None:
-    if runs := in_blocks(target):
-        return f"the labels come in only {runs:,} blocks"
-    return "the classes' shares change along the capture" if has_trend(target, repeats) else None
-
-
-def _drift_doubt(target: Target, test: Target | None, repeats: float) -> str | None:
+def _few_blocks(target: Target, test: Target | None) -> Finding | None:
     """Test traces in a random order would expose a model that had learnt the drift."""
-    if not (how := _slow_labels(target, repeats)) or (test is not None and not _slow_labels(test, repeats)):
-        return None
+    blocks = in_blocks(target)
     return (
-        f"{how}, so a leak cannot be told from drift. If the file was sorted after the capture, say so with "
-        "--independent"
+        found(Kind.FEW_BLOCKS, target.name, blocks=blocks)
+        if blocks and (test is None or in_blocks(test))
+        else None
     )
 
 
@@ -147,12 +100,12 @@ def dependence(data: Dataset, test: Dataset | None = None, independent: bool = F
     first, notes = first_with_input(data), []
     inputs = len(data) if first is None else int(np.count_nonzero(first == np.arange(len(first))))
     doubts = [
-        None if independent else _drift_doubt(target, other, len(data) / inputs)
+        None if independent else _few_blocks(target, other)
         for target, other in zip(data.targets, others, strict=True)
     ]
     if first is not None:
         if inputs < LEAST_UNITS:
-            few = f"the traces have only {inputs} different inputs, so what else depends on those passes for a leak"
+            few = found(Kind.FEW_INPUTS, inputs=inputs)
             return Dependence(len(data), None, False, (few,) * len(doubts))
         notes.append(
             f"The {len(data):,} traces have {inputs:,} different inputs. Those of one input are kept together, "

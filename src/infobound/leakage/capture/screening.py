@@ -1,14 +1,12 @@
-"""The first stage of every job: aligning the traces, and leaving out those that would distort an evaluation."""
+"""Leaving out the traces that would distort an evaluation."""
 
-import contextlib
 import functools
-from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 
 from infobound.data.dataset import Dataset
-from infobound.data.matrix import Index, as_positions
+from infobound.data.labels import Target
+from infobound.data.matrix import as_positions
 from infobound.data.quality.copies import (
     QUICK_COLUMNS,
     blank_rows,
@@ -17,43 +15,13 @@ from infobound.data.quality.copies import (
     quick_hashes,
 )
 from infobound.data.quality.inputs import overused_inputs, shared_inputs
-from infobound.data.quality.marks import Marked, Marks, marked_rows
+from infobound.data.quality.marks import Marked, marked_rows
 from infobound.data.quality.outliers import far_rows, outliers
 from infobound.data.ranges import format_indices
 from infobound.data.spool import has_room, take_rows
-from infobound.errors import DataError
-from infobound.leakage.profiling.alignment import Align, aligned
 from infobound.statistics.subsets import as_rows
 
-T = TypeVar("T")
-
 OVERUSED = "that repeat one input, which would stand for its class"
-
-
-def on_screened(
-    data: Dataset,
-    test: Dataset | None,
-    summed: Index | None,
-    job: Callable[[Dataset, Dataset | None, Marks | None], T],
-    align: Align = "auto",
-) -> T:
-    """`job(data, test, marks)` on the screened traces. The job sums the samples `summed`, if any.
-
-    A file beyond memory is read once for both: the job runs first and collects the `marks` that screening needs.
-    It runs again only if rows have to go.
-    """
-    data, test = aligned(data, test, align)
-    everything = isinstance(summed, range) and summed == range(data.x.shape[1])
-    early, marked = None, None
-    if everything and not data.x.resident and has_room(8 * len(data)):
-        marks = Marks(data.x)
-        with contextlib.suppress(DataError):  # Screening may yet mend it. If not, it is raised again.
-            early = job(data, test, marks)
-        marked = marks.collected() if marks.rows == len(data) else None
-        del marks
-    kept, kept_test = screen(data, test, marked)
-    del marked  # Frees 8 bytes a row before the job runs.
-    return early if early is not None and kept is data and kept_test is test else job(kept, kept_test, None)
 
 
 def _all_but(rows: np.ndarray, count: int) -> np.ndarray:
@@ -72,10 +40,10 @@ def _without(data: Dataset, rows: np.ndarray, what: str) -> Dataset:
     return data.take(as_rows(_all_but(rows, len(data)))).replace(notes=(*data.notes, note))
 
 
-def screen(
+def screen_traces(
     data: Dataset, test: Dataset | None, marked: Marked | None = None
 ) -> tuple[Dataset, Dataset | None]:
-    """Both sets without blanks, copies, outliers and inputs that would pass for a leak, with notes on them.
+    """Both sets without blanks, copies and outliers, with notes on them.
 
     `marked` holds the quick hashes and the far rows of `data`, if they are known already.
     """
@@ -88,10 +56,14 @@ def screen(
         data = _without_outliers(
             data, np.flatnonzero(np.isin(as_positions(data.x.row_numbers), far_numbers)), ""
         )
+    return data, None if test is None else _without_outliers(test, far_rows(test.x), "test ")
+
+
+def screen_inputs(data: Dataset, test: Dataset | None) -> tuple[Dataset, Dataset | None]:
+    """Both sets without the inputs that would pass for a leak of their targets. This reads only the fields."""
     data = _without(data, overused_inputs(data), f"traces {OVERUSED}")
     if test is None:
         return data, None
-    test = _without_outliers(test, far_rows(test.x), "test ")
     test = _without(test, overused_inputs(test), f"test traces {OVERUSED}")
     mine, theirs = shared_inputs(data, test)
     return (
@@ -124,8 +96,11 @@ def _without_copies(
         blank = blank_rows(part.x, seen)
         sets[index] = _without(part, blank, f"all-zero {which}traces")
         hashes[index] = take_rows(seen, _all_but(blank, len(seen))) if len(blank) else seen
-    finest = int(np.argmax([len(target.observed[0]) for target in data.targets]))
-    targets = [part.targets[finest] for part in sets]
+    if all(len(part.targets) == len(data.targets) > 0 for part in sets):
+        finest = int(np.argmax([len(target.observed[0]) for target in data.targets]))
+        targets = [part.targets[finest] for part in sets]
+    else:
+        targets = [Target("", np.zeros(len(part), np.uint8)) for part in sets]
     classes = functools.reduce(np.union1d, (target.observed[0] for target in targets))
     are_codes = targets[0].values.dtype.kind == "u" and classes[0] == 0 and classes[-1] == len(classes) - 1
     codes = (

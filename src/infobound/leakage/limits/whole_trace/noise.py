@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri, digamma
 
+from infobound.checks import DIAGNOSTIC_LEVEL
+from infobound.leakage.findings import Kind, found
 from infobound.results import LN2
+from infobound.results.findings import Finding
 from infobound.runtime.jit import jit_sums
 from infobound.statistics.bases import inverse_root
 
-LEVEL = 1e-4
 DEVIATIONS = 5
 # An excess kurtosis of 1 or -0.6 hides about a twentieth of a weak leak from a model of the means.
 HEAVY, LIGHT = 1.0, -0.6
@@ -65,25 +67,25 @@ def noise_shape(values: np.ndarray, codes: np.ndarray, means: np.ndarray, counts
     return Shape(skew, kurtosis, statistic * noisy, rows, freedom)
 
 
-def tails(shape: Shape, weights: np.ndarray) -> str | None:
+def tails(shape: Shape, weights: np.ndarray) -> Finding | None:
     """Why the noise is not Gaussian, in the columns by their `weights`."""
     weights = weights / max(weights.sum(), 1e-300)
     kurtosis, error = float(weights @ shape.kurtosis), math.sqrt(24 * (weights @ weights) / shape.rows)
     # A sample's kurtosis is skewed to the right, so only the light side gets by with few deviations.
     if kurtosis > max(HEAVY, DEVIATIONS * error):
-        return f"the noise has heavy tails, as from glitches (excess kurtosis {kurtosis:.2g})"
+        return found(Kind.HEAVY_TAILS, kurtosis=kurtosis)
     if kurtosis < min(LIGHT, -3 * error):
-        return f"the noise has light tails, as from clipping or interference (excess kurtosis {kurtosis:.2g})"
+        return found(Kind.LIGHT_TAILS, kurtosis=kurtosis)
     squared, chance = float(weights @ shape.skew**2), 6 / shape.rows
     if squared - chance > max(SKEWED**2, chance * DEVIATIONS**2 * math.sqrt(weights @ weights)):
-        return f"the noise is skewed (by {math.sqrt(squared - chance):.2g})"
+        return found(Kind.SKEWED, skew=math.sqrt(squared - chance))
     return None
 
 
 def information_in_variances(shape: Shape, independent: bool) -> float:
     """In bits, so far as it is beyond chance. Only `independent` columns add up."""
     excess, columns = shape.bartlett - shape.freedom, len(shape.bartlett)
-    clear = excess[shape.bartlett > chdtri(shape.freedom, LEVEL / columns)]
+    clear = excess[shape.bartlett > chdtri(shape.freedom, DIAGNOSTIC_LEVEL / columns)]
     total = clear.max(initial=0)
     if independent:
         diffuse = excess.sum() > (DEVIATIONS + 1) * math.sqrt(2 * shape.freedom * columns) + 10
@@ -107,6 +109,6 @@ class KnownInputs:
         shares = np.square(self._basis.T @ noise).sum(axis=0) / np.maximum(
             np.square(noise).sum(axis=0), 1e-300
         )
-        if freedom == 0 or rows * shares.max() < chdtri(freedom, LEVEL):
+        if freedom == 0 or rows * shares.max() < chdtri(freedom, DIAGNOSTIC_LEVEL):
             return 0.0
         return float(np.clip((shares.max() * rows - freedom) / (rows - freedom), 0, 1))

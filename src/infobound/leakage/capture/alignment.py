@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import fdtrc, ndtri
 
+from infobound.checks import DIAGNOSTIC_LEVEL
 from infobound.data.alignment.detection import MAX_REACH, find_shifts, spread_rows
 from infobound.data.alignment.pinned import Pinned
 from infobound.data.alignment.reference import Reference, mutual_shifts
@@ -26,7 +27,6 @@ Align = str | slice | range
 
 MIN_WINDOW, MAX_WINDOW = 4, 1 << 16
 FILL_ROWS = 32
-TIMING_LEVEL = STILL_LEVEL = 1e-4
 PLAIN_TIMING = (
     0.05  # Of the shifts' variance. A strong leak in the samples can sway the shifts by a little too.
 )
@@ -53,13 +53,8 @@ def align(data: Dataset, window: Align = "auto") -> Dataset:
     return data if moved is data else moved.replace(test=test)
 
 
-def aligned(
-    data: Dataset, test: Dataset | None, window: Align, more_targets: bool = False
-) -> tuple[Dataset, Dataset | None]:
-    """Both sets in line with the first. They are the same objects if there is nothing to do or to say.
-
-    more_targets: the usual targets will be tried too, as is assumed where the data has none.
-    """
+def aligned(data: Dataset, test: Dataset | None, window: Align) -> tuple[Dataset, Dataset | None]:
+    """Both sets in line with the first. They are the same objects if there is nothing to do or to say."""
     sets = [data] if test is None else [data, test]
     if window == "none" or (window == "auto" and all(isinstance(part.x, Shifted) for part in sets)):
         return data, test
@@ -76,7 +71,7 @@ def aligned(
         )
         return _noted(data, note), test
     shifts = [reference.all_shifts(part.x) for part in sets]
-    unnamed = more_targets or not data.targets
+    unnamed = not any(target.expression for target in data.targets)  # Then the usual ones may be tried.
     targets = [*data.targets, *(_usual_targets(data) if unnamed else ())]
     share, timed = _timing(targets, shifts[0])
     if share > PLAIN_TIMING and window == "auto":
@@ -135,7 +130,7 @@ def _timing(targets: Sequence[Target], shifts: np.ndarray) -> tuple[float, str |
         total, free, spare = centred @ centred, len(classes) - 1, len(values) - len(classes)
         if min(total, free, spare) > 0:
             noise = max(total - between, 1e-9) / spare
-            if fdtrc(free, spare, between / free / noise) < TIMING_LEVEL / (2 * len(targets)):
+            if fdtrc(free, spare, between / free / noise) < DIAGNOSTIC_LEVEL / (2 * len(targets)):
                 found.append(((between - free * noise) / total, target.name))
     return max(found, key=lambda each: each[0])
 
@@ -180,9 +175,10 @@ def _beyond_blur(
         for shift, count in zip(*np.unique(shifts, return_counts=True), strict=True)
     )
     levels = [
-        noise_level(rows, len(np.bincount(each).nonzero()[0]), spread.size, STILL_LEVEL) for each in labels
+        noise_level(rows, len(np.bincount(each).nonzero()[0]), spread.size, DIAGNOSTIC_LEVEL)
+        for each in labels
     ]
-    clear = spread - blurred > -ndtri(STILL_LEVEL / spread.size) * noise
+    clear = spread - blurred > -ndtri(DIAGNOSTIC_LEVEL / spread.size) * noise
     return np.flatnonzero((clear & (root_snr**2 > np.array(levels)[:, None])).any(axis=0))
 
 

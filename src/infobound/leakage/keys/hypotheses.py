@@ -15,6 +15,7 @@ from infobound.data.targets.keys import KeyPart, fixed_value, only_key_part
 from infobound.data.targets.parser import fields_used, is_key, parse, tables_used
 from infobound.data.targets.tree import Input, Node, Operation, apply, evaluate, inputs_of
 from infobound.errors import DataError
+from infobound.runtime.parallel import spans
 
 MAX_CELLS = 4096
 MAX_TABLE = 1 << 24
@@ -100,10 +101,9 @@ def _key_width(text: str, missing: Sequence[str], fields: Fields, widest: int) -
 class Hypotheses:
     """Predictions for some points: the traces, or the distinct values of their operands.
 
-    The first columns are the guesses. The others are the operands' own bits, whose leakage a guess can mimic.
 
     points: each operand's values and, where the key varies, last the key's. A guess is then a step from that.
-    truth: the right guess, if it is known.
+    widths: the bits of each operand. truth: the right guess, if it is known.
     """
 
     aim: Aim
@@ -130,7 +130,7 @@ class Hypotheses:
             )
         plain = cls(aim, points, widths, truth)
         # Predictions near 0 keep their products exact in float32.
-        return replace(plain, offset=round(float(plain.take(slice(16)).table()[:, : part.guesses].mean())))
+        return replace(plain, offset=round(float(plain.take(slice(16)).table().mean())))
 
     def __len__(self) -> int:
         return len(self.points[0])
@@ -140,26 +140,19 @@ class Hypotheses:
         return len(self.points) > len(self.widths)
 
     @property
-    def columns(self) -> int:
-        return self.aim.part.guesses + sum(self.widths)
+    def guesses(self) -> int:
+        return self.aim.part.guesses
 
     def take(self, rows: slice | np.ndarray) -> "Hypotheses":
         return replace(self, points=[values[rows] for values in self.points])
 
-    def table(self, guesses: np.ndarray | None = None) -> np.ndarray:
-        """Points x columns in float32, for all guesses or for some."""
-        part = self.aim.part
-        guesses = np.arange(part.guesses) if guesses is None else guesses
-        table = np.empty((len(self), len(guesses) + sum(self.widths)), np.float32)
-        step = BLOCK_VALUES // len(guesses) + 1
-        for start in range(0, len(self), step):
-            predictions = self.take(slice(start, start + step))._under(part.node, guesses)
-            np.subtract(predictions, np.float32(self.offset), out=table[start : start + step, : len(guesses)])
-        bits = [
-            values[:, None] >> np.arange(width, dtype=np.uint8) & 1
-            for values, width in zip(self.points, self.widths, strict=False)
-        ]
-        table[:, len(guesses) :] = np.hstack(bits) - np.float32(0.5)
+    def table(self) -> np.ndarray:
+        """Points x guesses in float32."""
+        table, guesses = np.empty((len(self), self.guesses), np.float32), np.arange(self.guesses)
+        for span in spans(len(self), BLOCK_VALUES // self.guesses + 1):
+            np.subtract(
+                self.take(span)._under(self.aim.part.node, guesses), np.float32(self.offset), out=table[span]
+            )
         return table
 
     def _under(self, node: Node, guesses: np.ndarray) -> np.ndarray:
@@ -178,6 +171,23 @@ class Hypotheses:
             node = node.operands[0]
         return np.broadcast_to(self._under(node, guesses), (len(self), len(guesses)))
 
+    def simple_models(self, guesses: np.ndarray) -> list[np.ndarray]:
+        """Points x guesses of the target and, unless it is that, of its word's weight."""
+        node, shape = self.aim.part.node, (len(self), len(guesses))
+        values = np.broadcast_to(self._under(node, guesses), shape)
+        is_weight = isinstance(node, Operation) and node.name == "hw"
+        return [values] if is_weight else [values, np.bitwise_count(self.words(guesses))]
+
+    def distinct(self) -> tuple[np.ndarray, "Hypotheses"]:
+        """Each point's number among the distinct ones, and those."""
+        if (cells := self.in_cells()) is not None:
+            return cells
+        codes = np.zeros(len(self), np.intp)
+        for values in self.points:
+            own = np.unique(values, return_inverse=True)[1]
+            _, firsts, codes = np.unique(codes * (own.max() + 1) + own, True, True)
+        return codes, self.take(firsts)
+
     def in_cells(self) -> tuple[np.ndarray, "Hypotheses"] | None:
         """Each point's cell, and one point for each cell, if equal points are many."""
         sizes = [int(values.max()) + 1 for values in self.points]
@@ -188,7 +198,7 @@ class Hypotheses:
             "", self.points[0] if only else np.ravel_multi_index(self.points, sizes).astype(np.uint16)
         )
         cells = joint.observed[0]
-        if len(cells) > MAX_CELLS or len(cells) * self.columns > MAX_TABLE:
+        if len(cells) > MAX_CELLS or len(cells) * self.guesses > MAX_TABLE:
             return None
         points = [
             new.astype(old.dtype)
@@ -206,7 +216,7 @@ class Hypotheses:
             return []
         outer = [place for place in (0, 1) if operands[place] in inner.operands]
         once = len(_without(node, self.aim.part.leaf)) == 2
-        small = self.columns <= MAX_CELLS and all(
+        small = self.guesses <= MAX_CELLS and all(
             each.min() >= 0 and each.max() < 256 for each in self.points
         )
         if len(outer) != 1 or not once or not small:

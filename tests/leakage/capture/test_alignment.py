@@ -13,7 +13,7 @@ from infobound.data.alignment.reference import sliding_distances
 from infobound.data.alignment.shifted import Shifted
 from infobound.data.matrix import Matrix
 from infobound.data.targets.usual import USUAL_WORDS
-from infobound.leakage.profiling.alignment import align, aligned
+from infobound.leakage.capture.alignment import align, aligned
 
 
 def delayed(x, delays):
@@ -147,6 +147,7 @@ def test_no_sample_stays_without_such_a_leak(moving):
     assert all(type(align(jittered(seed, 0, moving, 400)).x) is Shifted for seed in range(20))
 
 
+@pytest.mark.study
 def test_choosing_the_view_by_the_labels_keeps_the_coverage():
     results = [ib.information_bounds(jittered(seed, 0.4, 0), "auto") for seed in range(40)]
     truth = captures.information(2, 0.04)
@@ -173,7 +174,7 @@ def test_a_still_leak_is_found_before_a_target_is_named(word):
     x[:, 90] += ib.Dataset(x, fields=fields).evaluate(f"hw({word.expression})")[3].values
     assert "stay in place" in align(ib.Dataset(x, fields=fields)).notes[0]
     other_labels = ib.Dataset(x, np.random.default_rng(1).integers(2, size=1000), fields=fields)
-    assert "stay in place" in aligned(other_labels, None, "auto", more_targets=True)[0].notes[0]
+    assert "stay in place" in aligned(other_labels, None, "auto")[0].notes[0]
 
 
 def test_shifts_that_follow_a_usual_target_are_leakage():

@@ -7,16 +7,28 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import lapack
 
-from infobound.data.dataset import Dataset
 from infobound.data.labels import with_weights
+from infobound.data.matrix import Matrix
 from infobound.data.quality.inputs import public_bytes
-from infobound.leakage.whole_trace.lattice import Neighbours
-from infobound.leakage.whole_trace.noise import KnownInputs, information_in_variances, noise_shape, tails
-from infobound.leakage.whole_trace.wilks import Wilks, rows_needed
+from infobound.leakage.budget import Budget
+from infobound.leakage.findings import Kind, found
+from infobound.leakage.limits.base import Cap, UpperLimit
+from infobound.leakage.limits.whole_trace.lattice import Neighbours
+from infobound.leakage.limits.whole_trace.noise import (
+    KnownInputs,
+    information_in_variances,
+    noise_shape,
+    tails,
+)
+from infobound.leakage.limits.whole_trace.wilks import Wilks, rows_needed
+from infobound.leakage.profiling.gathering import Study
+from infobound.models.base import Tags
+from infobound.results.findings import Finding
 from infobound.runtime.parallel import ordered_map, spans
+from infobound.statistics.bases import MAX_FREE_CLASSES
 from infobound.statistics.cholesky import factorise, solve
 from infobound.statistics.grams import MAX_WIDTH, Grams, group_grams
-from infobound.statistics.group_sums import GroupSums, SharedSums
+from infobound.statistics.group_sums import SUM_VALUES, in_units_of
 from infobound.statistics.labelled import Labelled
 
 REDUNDANT = 1e-11
@@ -26,54 +38,39 @@ KNOWN_ROWS = 8192
 LATTICE_VALUES = 1 << 19
 LEAKIEST = 8
 NEGLIGIBLE = 0.05  # Of the limit.
+USUAL = Budget(0.025)  # What refutes a limit does not depend on the level that was asked for.
 
 
-@dataclass(frozen=True)
-class WholeTrace:
-    """One target's limit on first-order leakage, or the `reason` why there is none, as a clause.
+@dataclass(frozen=True, kw_only=True)
+class FirstOrder(Cap):
+    """stretch: see `Wilks.limit`. unseen: the bits that classes without traces, and outliers, may leak."""
 
-    stretch: see `Wilks.limit`. unseen: the bits that classes without traces, and outliers, may leak.
-    known_noise: the share of the noise at the leak that the public inputs explain.
-    refuted: whether the reason is that the data contradicts the limit's assumption.
-    """
+    wilks: Wilks
+    stretch: float
+    unseen: float
 
-    wilks: Wilks | None
-    stretch: float = 1.0
-    unseen: float = 0.0
-    reason: str | None = None
-    refuted: bool = False
-    known_noise: float = 0.0
-
-    def limit(self, miss: float) -> float:
-        return (
-            np.inf
-            if self.wilks is None or self.reason
-            else self.wilks.limit(miss, self.stretch) + self.unseen
-        )
-
-    def withdrawn(self, reason: str) -> "WholeTrace":
-        return replace(self, reason=reason, refuted=True)
+    def bits(self, budget: Budget) -> float:
+        return self.wilks.limit(budget.miss, self.stretch) + self.unseen
 
 
-def obstacle(traces: Labelled) -> str | None:
-    """Why these traces cannot give a limit, and what would."""
+def _obstacle(traces: Labelled) -> Finding | None:
     (rows, samples), classes = traces.x.shape, int(np.count_nonzero(traces.counts()))
     needed, window = rows_needed(samples, classes), min(MAX_WIDTH, (rows - classes) // 2)
+    if len(traces.prior) > MAX_FREE_CLASSES:
+        return found(Kind.TOO_MANY_CLASSES, classes=MAX_FREE_CLASSES)
+    if rows < rows_needed(1, classes):
+        return found(Kind.TOO_FEW_TRACES, traces=needed)
     if samples > MAX_WIDTH:
-        return f"it takes {MAX_WIDTH:,} samples at most. A window of {window:,} (--samples) would do"
-    if rows >= needed:
-        return None
-    shorter = f", or a window of {window:,} samples (--samples)" if rows >= rows_needed(1, classes) else ""
-    return (f"{samples:,} samples need" if samples > 1 else "it needs") + f" {needed:,} traces{shorter}"
+        return found(Kind.TOO_MANY_SAMPLES, most=MAX_WIDTH, window=window)
+    return None if rows >= needed else found(Kind.TOO_LONG, samples=samples, traces=needed, window=window)
 
 
 class _Total:
     """The factor of the covariance of all rows, on the samples `kept` that the others do not explain."""
 
-    def __init__(self, sums: GroupSums, grams: Grams) -> None:
-        self.grams, self.rows, samples = grams, int(sums.counts.sum()), np.arange(sums.samples)
-        mean = sums.sums.sum(axis=(0, 1))[samples] / self.rows
-        squares = grams.squares(samples).sum(axis=0) / self.rows
+    def __init__(self, rows: int, mean: np.ndarray, grams: Grams) -> None:
+        self.grams, self.rows = grams, rows
+        squares = grams.squares(np.arange(len(mean))).sum(axis=0) / self.rows
         self.kept = np.flatnonzero(squares - mean**2 > 1e-14 * squares)
         self.mean, self.scale = mean[self.kept], (squares - mean**2)[self.kept] ** -0.5
         self.factor = self._correlation()
@@ -104,55 +101,57 @@ class _Total:
         return np.concatenate(list(ordered_map(functools.partial(solve, self.factor), pieces, local=True)))
 
 
-class WholeTraceLimits:
-    """Is called with the sums of consecutive targets, and keeps each one's limit in `found`."""
+class WholeTrace(UpperLimit):
+    assumption = "the leak is first-order, in Gaussian noise that all classes share"
+    scope = "first-order leakage in Gaussian noise that all classes share"
 
-    def __init__(self, data: Dataset, targets: Sequence[Labelled]) -> None:
-        self._data = data
-        crowded = "the classes are too many for so many samples. A window (--samples) would do"
-        self.found = [WholeTrace(None, reason=obstacle(traces) or crowded) for traces in targets]
-        self._done = 0
-        self._total: _Total | None = None
+    _total: _Total | None = None
 
-    def __call__(self, batch: list[GroupSums]) -> None:
-        places = [place for place, sums in enumerate(batch) if obstacle(sums.traces) is None]
-        if places and self._total is None:
-            self._prepare(batch[0])
-        limits = ordered_map(self._limit, [batch[place] for place in places], local=True)
-        for place, limit in zip(places, limits, strict=True):
-            self.found[self._done + place] = limit
-        self._done += len(batch)
+    def refuted_by(self, model: Tags) -> Kind | None:
+        return Kind.SECOND_ORDER if model.only_products else None
 
-    def relabelled(self, targets: Sequence[Labelled]) -> list[WholeTrace]:
-        """The limits for other labels of the same traces, once some target has one. They need only class sums."""
-        assert self._total is not None
+    def caps(self, studies: Sequence[Study]) -> list[Cap]:
+        masked = found(Kind.MASKED) if self.campaign.settings["shares"] else None
+        caps = [Cap(finding=masked or _obstacle(study.train)) for study in studies]
+        places, kept = [place for place, cap in enumerate(caps) if cap.finding is None], self.campaign.sums
+        for some in spans(
+            len(places),
+            max(1, SUM_VALUES // (kept.x.shape[1] * max(len(study.prior.classes) for study in studies))),
+        ):
+            targets = [studies[place].train for place in places[some]]
+            strips = kept.visit(
+                [(each.codes, len(each.prior)) for each in targets], None, lambda _, sums: sums, "Summing"
+            )
+            jobs = [(traces, np.empty((len(traces.prior), kept.x.shape[1]))) for traces in targets]
+            for index, (_, sums) in enumerate(jobs):
+                in_units_of(kept.grams(), [strip[0][index] for strip in strips], sums)
+            if self._total is None:
+                self._prepare(kept.x, jobs[0][1].sum(axis=0) / len(kept.x))
+            for place, cap in zip(places[some], ordered_map(self._cap, jobs, local=True), strict=True):
+                caps[place] = cap
+        return caps
 
-        def limit(sums: GroupSums) -> WholeTrace:
-            return WholeTrace(None, reason=reason) if (reason := obstacle(sums.traces)) else self._limit(sums)
-
-        batches = SharedSums.ungrouped(targets, self._total.grams).batches()
-        return [found for batch in batches for found in ordered_map(limit, batch, local=True)]
-
-    def _prepare(self, sums: GroupSums) -> None:
-        x, total = sums.traces.x, _Total(sums, sums.grams)
+    def _prepare(self, x: Matrix, mean: np.ndarray) -> None:
+        total = _Total(len(x), mean, self.campaign.sums.grams())
         if not total.sound:
             del total
-            total = _Total(sums, group_grams(x, np.zeros(len(x), np.uint8), 1, exact=True))
+            total = _Total(len(x), mean, group_grams(x, np.zeros(len(x), np.uint8), 1, exact=True))
         count = min(len(x), NOISE_ROWS, max(1000, NOISE_VALUES // x.shape[1]))
         self._total, self._some = total, np.arange(count) * len(x) // count
         self._standard = total.standard((x.take(self._some).read() - total.grams.origin) * total.grams.scale)
-        self._known = KnownInputs(public_bytes(self._data, self._some[:KNOWN_ROWS]))
+        self._known = KnownInputs(public_bytes(self.campaign.data, self._some[:KNOWN_ROWS]))
         self._few = slice(None, None, max(1, count // max(1000, LATTICE_VALUES // x.shape[1])))
         self._neighbours = Neighbours(self._standard[self._few], 2)
         self._white = total.white(self._standard) if len(total.kept) else self._standard
 
-    def _limit(self, sums: GroupSums) -> WholeTrace:
-        total, traces, counts = self._total, sums.traces, sums.counts.sum(axis=0)
+    def _cap(self, job: tuple[Labelled, np.ndarray]) -> Cap:
+        (traces, sums), total = job, self._total
         assert total is not None
         if len(total.kept) == 0:
-            return WholeTrace(None, reason="every sample is constant")
+            return Cap(finding=found(Kind.CONSTANT))
+        counts = traces.counts()
         seen, shares = counts > 0, counts / total.rows
-        means = total.standard(sums.sums.sum(axis=0) / np.maximum(counts, 1)[:, None]) * seen[:, None]
+        means = total.standard(sums / np.maximum(counts, 1)[:, None]) * seen[:, None]
         white = total.white(means)
         between = white * np.sqrt(shares)[:, None]
         correlations, axes = np.linalg.eigh(between @ between.T)
@@ -164,21 +163,19 @@ class WholeTraceLimits:
         stretch = float((traces.prior[seen] / shares[seen]).max()) if traces.reweighted else 1.0
         unseen = traces.prior[~seen]
         entropy = -traces.prior @ np.log2(traces.prior)
-        found = WholeTrace(wilks, stretch, float(self._data.outlying * entropy - unseen @ np.log2(unseen)))
-        if wilks.information == np.inf:
-            return found
-
+        allowance = float(self.campaign.data.outlying * entropy - unseen @ np.log2(unseen))
+        cap = FirstOrder(wilks=wilks, stretch=stretch, unseen=allowance)
+        if (usual := cap.bits(USUAL)) == np.inf:
+            return cap
         direction = between.T @ axes[:, -1:] / np.sqrt(max(correlations[-1], 1e-12))
         codes, leakiest = traces.codes[self._some], np.argsort(counts @ means**2)[-1:]
-        if reason := self._refutation(codes, counts, means, white, direction, found.limit(0.025)):
-            return found.withdrawn(reason)
+        if reason := self._refutation(codes, counts, means, white, direction, usual):
+            return replace(cap, finding=reason)
         leaks = np.hstack([self._white @ direction, self._standard[:, leakiest]])
-        if (fine := self._fine_information(leaks, with_weights(codes, traces.classes))) > found.limit(0.025):
-            return found.withdrawn(
-                f"the noise keeps to a few levels, between which a sample leaks about {fine:.2g} bit or more"
-            )
+        if (fine := self._fine_information(leaks, with_weights(codes, traces.classes))) > usual:
+            return replace(cap, finding=found(Kind.FEW_LEVELS, bits=fine))
         noise = leaks - np.hstack([white @ direction, means[:, leakiest]])[codes]
-        return replace(found, known_noise=self._known.explained(noise))
+        return replace(cap, known_noise=self._known.explained(noise))
 
     def _fine_information(self, leaks: np.ndarray, labels: list[np.ndarray]) -> float:
         """Every sample is tried on some rows, and the columns of `leaks` on all that are held."""
@@ -193,7 +190,7 @@ class WholeTraceLimits:
         white: np.ndarray,
         direction: np.ndarray,
         limit: float,
-    ) -> str | None:
+    ) -> Finding | None:
         """The noise is tested in the samples, in their uncorrelated parts, and along the leak's main `direction`."""
         plain, whitened, along = (
             noise_shape(values, codes, centres, counts)
@@ -211,5 +208,5 @@ class WholeTraceLimits:
                 return reason
         extra = max(information_in_variances(shape, shape is whitened) for shape in (plain, whitened, along))
         if extra > NEGLIGIBLE * limit:
-            return f"the noise differs between the classes, which leaks about {extra:.2g} bit"
+            return found(Kind.UNEQUAL_NOISE, bits=extra)
         return None

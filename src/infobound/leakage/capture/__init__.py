@@ -1,0 +1,1 @@
+"""A capture, prepared once for every job: aligned, screened, and with its dependent rows known."""

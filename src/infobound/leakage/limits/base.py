@@ -1,0 +1,49 @@
+"""What every upper limit has: its value at a level, what it covers, and what refutes it."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from infobound.leakage.budget import Budget
+from infobound.leakage.findings import Kind
+from infobound.leakage.profiling.gathering import Campaign, Study
+from infobound.models.base import Tags
+from infobound.results.findings import Finding
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cap:
+    """One target's limit. A plain `Cap` is none, for the reason in its `finding`.
+
+    known_noise: the share of the noise at the leak that the public inputs explain.
+    """
+
+    finding: Finding | None = None
+    known_noise: float = 0.0
+
+    def bits(self, budget: Budget) -> float:
+        """What the information exceeds with at most the budget's chance."""
+        return math.inf
+
+
+class UpperLimit(ABC):
+    """A way to limit what any model learns from all the samples of a campaign.
+
+    assumption: as a clause that can follow "If". scope: what it then covers, as a noun.
+    """
+
+    assumption: ClassVar[str]
+    scope: ClassVar[str]
+
+    def __init__(self, campaign: Campaign) -> None:
+        self.campaign = campaign
+
+    @abstractmethod
+    def caps(self, studies: Sequence[Study]) -> Sequence[Cap]:
+        """For some labels of the campaign's traces."""
+
+    def refuted_by(self, model: Tags) -> Kind | None:
+        """Why any leak that such a model shows contradicts the assumption. One above the limit always does."""
+        return None

@@ -1,0 +1,61 @@
+"""Each finding of a leakage job in words, as a clause that can follow a colon."""
+
+from typing import overload
+
+from infobound.leakage.findings import Kind
+from infobound.results.findings import Finding
+
+_IF_SORTED = "If the file was sorted after the capture, say so with --independent"
+CLAUSES: dict[str, str] = {
+    Kind.FEW_BLOCKS: (
+        "the labels come in only {blocks:,} blocks, so a leak cannot be told from drift. " + _IF_SORTED
+    ),
+    Kind.FEW_INPUTS: (
+        "the traces have only {inputs} different inputs, so what else depends on those passes for a leak"
+    ),
+    Kind.DRIFT: (
+        "the difference between the classes does not hold up within stretches of the capture, so a leak cannot be "
+        "told from drift. " + _IF_SORTED
+    ),
+    # Without the better key, since reports quote this.
+    Kind.WRONG_KEY: "another key fits better, so the stated key is probably wrong",
+    Kind.ONLY_PUBLIC: (
+        "what leaks cannot be told from the plaintext or ciphertext itself, which the target only relabels "
+        "under so few keys"
+    ),
+    Kind.TOO_FEW_TRACES: "it needs {traces:,} traces",
+    Kind.TOO_LONG: "{samples:,} samples need {traces:,} traces, or a window of {window:,} samples (--samples)",
+    Kind.TOO_MANY_SAMPLES: "it takes {most:,} samples at most. A window of {window:,} (--samples) would do",
+    Kind.TOO_MANY_CLASSES: "it takes at most {classes:,} classes",
+    Kind.CONSTANT: "every sample is constant",
+    Kind.MASKED: "a masked leak is not first-order",
+    Kind.HEAVY_TAILS: "the noise has heavy tails, as from glitches (excess kurtosis {kurtosis:.2g})",
+    Kind.LIGHT_TAILS: (
+        "the noise has light tails, as from clipping or interference (excess kurtosis {kurtosis:.2g})"
+    ),
+    Kind.SKEWED: "the noise is skewed (by {skew:.2g})",
+    Kind.UNEQUAL_NOISE: "the noise differs between the classes, which leaks about {bits:.2g} bit",
+    Kind.FEW_LEVELS: (
+        "the noise keeps to a few levels, between which a sample leaks about {bits:.2g} bit or more"
+    ),
+    Kind.SECOND_ORDER: "pairs of samples leak together, so the leak is not only first-order",
+    Kind.EXCEEDED: "{model} reaches more than it allows",
+    Kind.SMALL_TEST: "the training capture leaks, and the test traces are too few to confirm it",
+    Kind.TEST_DEFEATS: (
+        "the training capture leaks, but the test capture defeats the models. That is no sign of security: check "
+        "that both share their alignment, gain, key and labels"
+    ),
+}
+
+
+@overload
+def clause(finding: Finding) -> str: ...
+@overload
+def clause(finding: Finding | None) -> str | None: ...
+def clause(finding: Finding | None) -> str | None:
+    return None if finding is None else CLAUSES[finding.kind].format(**finding.numbers)
+
+
+def sentence(finding: Finding) -> str:
+    text = clause(finding)
+    return f"{text[0].upper()}{text[1:]}."
