@@ -70,12 +70,12 @@ def _correlate(capture: Capture, shared: Profiling, budget: Budget) -> Correlati
     by_weight = attempt([f"hw({word.expression})" for word in words])
     # A leak of another kind shows as peaks that fit no guess, or in the target's being a word and not its weight.
     if not any(
-        not part.found and (part.verdict == "input" or word is target)
+        part.rank != 1 if part.found else part.verdict == "input" or word is target
         for part, word, target in zip(by_weight.results, words, data.targets, strict=True)
     ):
         return by_weight
     each_bit = [f"({word.expression}) >> {bit} & 1" for word in words for bit in range(_width(word))]
-    return max(by_weight, attempt(each_bit), key=_parts_found)
+    return max(attempt(each_bit), by_weight, key=_parts_found)
 
 
 def _width(word: Target) -> int:

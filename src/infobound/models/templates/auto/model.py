@@ -70,6 +70,11 @@ class AutoTemplates(SelfTuning, stored_as="AutoTemplates"):
         model.own_part_ = None if own is None else self._of(traces, own)
         return model
 
+    def state(self) -> dict[str, Any]:
+        return {
+            name: value for name, value in super().state().items() if name != "public_" or value.shape[1] > 1
+        }
+
     def own_part(self) -> Model | None:
         return self.own_part_
 
