@@ -12,6 +12,7 @@ from infobound.cli import COMMANDS, main
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+LONG = "evaluating.md", "evaluation.md", "robustness.md"  # Whole jobs on real data, of 15 to 40 s a page.
 
 
 def examples(page):
@@ -28,7 +29,14 @@ def examples(page):
             )
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.study] if page.name in LONG else [])
+        for page in PAGES
+        if any(examples(page))
+    ],
+)
 def test_examples_run(page, cli, sca101, test_data, fashion_mnist, tmp_path, monkeypatch):
     sources = [
         *sca101.glob("lab3_3_*"),
@@ -50,6 +58,20 @@ def test_examples_run(page, cli, sca101, test_data, fashion_mnist, tmp_path, mon
         assert shown.exit_code == 0, f"{example}: {shown.stderr}"
         if redirected:
             Path(example[-1]).write_text(shown.stdout)
+
+
+@pytest.mark.parametrize("name", LONG)
+def test_long_examples_use_only_names_and_options_that_exist(name):
+    for example in examples(ROOT / "docs" / name):
+        if isinstance(example, str):
+            assert set(re.findall(r"\bib\.(\w+)", example)) <= set(ib.__all__)
+            compile(example, name, "exec")
+        else:
+            command = main.get_command(click.Context(main), example[0])
+            options = {
+                option for parameter in command.params for option in parameter.opts + parameter.secondary_opts
+            }
+            assert {word for word in example if word.startswith("--")} <= options
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

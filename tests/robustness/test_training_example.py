@@ -3,9 +3,12 @@ import dataclasses
 import runpy
 from pathlib import Path
 
+import pytest
+
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "robust_training.py"))
 
 
+@pytest.mark.study
 def test_every_method_is_trained_audited_tabled_and_drawn(test_data, tmp_path, capsys):
     quick = EXAMPLE["SCALES"]["quick"]
     scale = dataclasses.replace(

@@ -22,6 +22,7 @@ def test_linear_is_solved_exactly_on_fashion_mnist(fashion_mnist):
     assert "no use for: epochs" in training.notes[-1] and "Under any attack" in training.conclusion
 
 
+@pytest.mark.study
 def test_the_default_beats_a_constant_where_plain_pgd_does_not(fashion_mnist):
     data = ib.load(fashion_mnist, split="train").take(slice(1100))
     chosen = {"threat": ib.Threat("l2", 2.5), "architecture": "mlp", "classes": (5, 7), "per_class": 100}

@@ -70,6 +70,7 @@ def test_soft_labels_are_what_the_network_learns(classes):
         np.testing.assert_allclose(learnt, targets[labels.rows < 8].mean(0), atol=0.005)
 
 
+@pytest.mark.study
 def test_all_five_methods_learn_fashion_mnist_and_beat_a_constant(fashion_mnist):
     data = ib.load(fashion_mnist, split="train").take(slice(700))
     threat, chosen = ib.Threat("l2", 4.5), {"classes": (3, 7), "per_class": 50}
