@@ -39,6 +39,17 @@ def test_des_passes_rivests_test_which_reaches_every_entry():
     assert block.hex() == "1b1a2ddb4c642438"
 
 
+@pytest.mark.parametrize("size", [16, 24])
+def test_triple_des_encrypts_decrypts_and_encrypts(size):
+    block, key = b"The qufc", bytes.fromhex("0123456789abcdef23456789abcdef01456789abcdef0123")[:size]
+    single = triple = block
+    for stage, own in enumerate((key[:8], key[8:16], key[16:] or key[:8])):
+        single = run_des(single, own, range(15, -1, -1) if stage == 1 else range(16))
+        triple = run_des(triple, key, range(16 * stage, 16 * stage + 16))
+    assert triple == single and (size == 16 or triple.hex() == "a826fd8ce53b855f")  # As in NIST SP 800-67.
+    assert row("des_round_key(key, -1)", key=key).tolist() == row("des_round_key(key, 15)", key=own).tolist()
+
+
 @pytest.mark.parametrize(
     ("key", "expected"),
     [("00" * 10, "5579c1387b228445"), ("ff" * 10, "e72c46c0f5945049"), ("00" * 16, "96db702a2e6900af")],
@@ -70,6 +81,40 @@ def test_ascons_sbox_on_columns_equals_its_formula_on_words():
         np.array([each.values for each in found]).T, ascon.columns(np.hstack(words))
     )
     assert key_parts(found[7], fields)[0].guesses == 4
+
+
+@pytest.mark.parametrize(
+    ("function", "order", "iv", "rate", "tag"),
+    [
+        ("ascon_columns", "big", 0x80400C0600000000, 1, "e355159f292911f794cb1432a0103a8a"),
+        ("ascon_nist_columns", "little", 0x00001000808C0001, 2, "4427d64b8e1e1451fc445960f0839bb0"),
+    ],
+)
+def test_each_version_of_ascon_gives_its_tag_for_an_empty_message(function, order, iv, rate, tag):
+    places = range(63, -1, -1) if order == "big" else range(64)
+
+    def permuted(words):
+        for number in range(12):
+            words[2] ^= 0xF0 - 15 * number
+            boxed = row(
+                f"ascon_sbox({function}(s))", s=b"".join(word.to_bytes(8, order) for word in words)
+            ).tolist()
+            words = [
+                sum((v >> 4 - at & 1) << place for v, place in zip(boxed, places, strict=True))
+                for at in range(5)
+            ]
+            words = [
+                word ^ ((word << 64 | word) >> a ^ (word << 64 | word) >> b) % 2**64
+                for word, (a, b) in zip(words, [(19, 28), (61, 39), (1, 6), (10, 17), (7, 41)], strict=True)
+            ]
+        return np.array(words, object)
+
+    key = np.array([int.from_bytes(bytes(range(at, at + 8)), order) for at in (0, 8)], object)
+    state = permuted([iv, *key, *key])
+    state[3:] ^= key
+    state[[0, 4]] ^= np.array([1 << places[0], 1 << places[-1]], object)  # The padding, and the domain's bit.
+    state[rate : rate + 2] ^= key
+    assert b"".join(word.to_bytes(8, order) for word in permuted(state)[3:] ^ key).hex() == tag
 
 
 RNG = np.random.default_rng(0)

@@ -35,8 +35,15 @@ _KEY_BITS = np.array(
 
 
 def key_schedule(keys: np.ndarray) -> np.ndarray:
-    """Keys x 16 rounds x 8 words of 6 bits."""
-    return words_of(bits_of(keys, (8,), "A DES key")[:, _KEY_BITS], 6)
+    """Keys x rounds x 8 words of 6 bits. Triple DES has 48 rounds, and decrypts in the middle 16.
+
+    With two keys in place of three, the first is also the last.
+    """
+    bits = bits_of(keys, (8, 16, 24), "A key of DES or triple DES").reshape(len(keys), -1, 64)
+    rounds = words_of(bits[:, :, _KEY_BITS], 6)
+    if (count := rounds.shape[1]) == 1:
+        return rounds[:, 0]
+    return np.concatenate([rounds[:, 0], rounds[:, 1, ::-1], rounds[:, 2 % count]], axis=1)
 
 
 def expand(blocks: np.ndarray) -> np.ndarray:

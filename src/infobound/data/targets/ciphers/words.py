@@ -1,16 +1,20 @@
 """Blocks of bytes as bits, and as words of other sizes. The most significant bit comes first."""
 
+from typing import Literal
+
 import numpy as np
 
 from infobound.data.targets.ciphers.cipher import Cipher
 from infobound.errors import DataError
 
 
-def bits_of(blocks: np.ndarray, sizes: tuple[int, ...], what: str) -> np.ndarray:
+def bits_of(
+    blocks: np.ndarray, sizes: tuple[int, ...], what: str, bit_order: Literal["big", "little"] = "big"
+) -> np.ndarray:
     """Rows x bits, of rows x bytes that must have one of these `sizes`."""
     if blocks.shape[-1] not in sizes:
         raise DataError(f"{what} has {' or '.join(map(str, sizes))} bytes, not {blocks.shape[-1]}.")
-    return np.unpackbits(blocks, axis=-1)
+    return np.unpackbits(blocks, axis=-1, bitorder=bit_order)
 
 
 def words_of(bits: np.ndarray, size: int) -> np.ndarray:
