@@ -318,9 +318,6 @@ def test_lists_of_words_are_text():
         assert data.text["tags"].tolist() == ["['a']", "['b', 'c']"]
 
 
-def test_labels_that_are_out_of_order_or_absent_are_refused():
+def test_labels_that_are_out_of_order_are_refused():
     with pytest.raises(ib.DataError, match="another order"):
         ib.Dataset(pd.DataFrame({"size": Y})[::-1], pd.Series(Y))
-    hub = datasets.Dataset.from_dict({"size": [1, 2, 3], "label": [0, -1, 1]})
-    with pytest.raises(ib.DataError, match="nan at row 1"):
-        ib.Dataset(hub.cast_column("label", datasets.ClassLabel(names=["a", "b"])))

@@ -304,13 +304,15 @@ def dropped_fields(out):
         stream.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM")
 
 
-def lecroy_bytes(codes, gain=0.5, offset=2.0, order="<", valid=None, segments=None, prefix=b"#9000000000"):
+def lecroy_bytes(
+    codes, gain=0.5, offset=2.0, order="<", valid=None, segments=None, first=0, prefix=b"#9000000000"
+):
     """The template LECROY_2_3, with a few bytes of user text and the segments' trigger times."""
     block, times = bytearray(346), bytes(16 * len(codes) * (len(codes) > 1))
     block[:8], block[16:26] = b"WAVEDESC", b"LECROY_2_3"
     struct.pack_into(f"{order}hhiiii", block, 32, codes.itemsize - 1, order == "<", 346, 6, 0, len(times))
     struct.pack_into(f"{order}i", block, 60, codes.nbytes)
-    struct.pack_into(f"{order}iiii", block, 116, codes.size, codes.size, 0, (valid or codes.size) - 1)
+    struct.pack_into(f"{order}iiii", block, 116, codes.size, codes.size, first, (valid or codes.size) - 1)
     struct.pack_into(f"{order}i", block, 144, segments or len(codes))
     struct.pack_into(f"{order}ff", block, 156, gain, offset)
     return prefix + block + b"a note" + times + codes.astype(codes.dtype.newbyteorder(order)).tobytes()

@@ -53,6 +53,7 @@ class Dataset:
     """
 
     layout: Layout | None = None  # How a source was read. Plain arrays need no reading.
+    faults: tuple[str, ...] = ()  # Those of the notes that tell of something wrong with the source.
     outlying = 0.0  # The share of the rows that a job has left out as outliers.
 
     def __init__(

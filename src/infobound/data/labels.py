@@ -47,6 +47,7 @@ class Target:
 
     `law` is what the expression implies for uniformly random inputs. Nothing has checked it against `values`.
     `source` is the column or the file that the labels came from, where `name` does not say it.
+    `class_names` name the labels 0, 1, 2 and so on, where the source does.
     """
 
     name: str
@@ -54,6 +55,7 @@ class Target:
     law: Law | None = None
     expression: str | None = None
     source: str | None = None
+    class_names: tuple[str, ...] = ()
 
     def take(self, rows: Any) -> "Target":
         return replace(self, values=take_rows(self.values, rows))

@@ -13,13 +13,21 @@ from isal import isal_zlib
 from infobound.errors import DataError
 from infobound.runtime.parallel import ordered_map, spans
 
-SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".gif")
+SUFFIXES = (
+    ".png", ".apng", ".jpg", ".jpeg", ".jpe", ".jfif", ".jif", ".bmp", ".dib", ".webp", ".tif", ".tiff", ".ppm", ".pgm",
+    ".pbm", ".pnm", ".gif",
+)  # fmt: skip
 DECODERS = ("PNG", "JPEG", "BMP", "WEBP", "TIFF", "PPM", "GIF")  # Pillow has others, which start programs.
 SURVEYED = 256
 THREADED_VALUES = 1 << 13  # Smaller images are read by one thread, since Python's own work dominates.
 PNG_HEAD = 33  # The signature and the IHDR chunk.
 INFLATE_ERROR: Any = isal_zlib.error
 _GREY_MODES = ("1", "L", "LA", "La")
+COLOUR = "are in colour"
+TRANSPARENT = "are partly transparent, so each pixel has four values: red, green, blue and opacity"
+FRAMES = "have several frames, of which the first alone is read"
+DEEP = "have 16 bits a colour, of which the upper 8 are read"
+INKS = "are in CMYK, and are read as RGB"
 
 
 def is_picture_shape(shape: Sequence[int]) -> bool:
@@ -29,9 +37,10 @@ def is_picture_shape(shape: Sequence[int]) -> bool:
 
 
 class Pictures:
-    """Rows x height x width, with a last axis of 3 if any image is in colour. Transparency is dropped.
+    """Rows x height x width, with a last axis of 3 if any image is in colour, or of 4 if any is partly transparent.
 
     load: gives a row's encoded bytes, or an image that pillow has opened. name: gives its name, for messages.
+    A sample of the rows settles the shape, and what `notes` say. An image that these do not cover is refused.
     """
 
     chunks = None  # A `Matrix` reads in slices whatever has this.
@@ -39,15 +48,22 @@ class Pictures:
     def __init__(self, count: int, load: Callable[[int], Any], name: Callable[[int], str]) -> None:
         self.load, self.name = load, name
         rows = np.unique(np.linspace(0, count - 1, SURVEYED).astype(int)).tolist()
+        surveyed = {trait: row for row in reversed(rows) for trait in self._survey(row)}
+        colour = surveyed.pop(COLOUR, None) is not None
+        self._traits = set(surveyed)
+        self.notes = [
+            f"Some images, such as {name(row)}, {trait}." for trait, row in sorted(surveyed.items())
+        ]
         first = self._decoded(0)
-        colour = first.ndim == 3 or any(self._is_colour(row) for row in rows)
-        self.shape, self.dtype = (count, *first.shape[:2], *[3] * colour), first.dtype
+        channels = [4] if TRANSPARENT in self._traits else [3] * colour
+        self.shape, self.dtype = (count, *first.shape[:2], *channels), first.dtype
         self._mode, self._head = "RGB" if colour else "L", None
         self._line = 1 + math.prod(self.shape[2:])  # A PNG's line starts with the number of its filter.
         for row in rows[:: len(rows) // 8 + 1] + rows[-1:]:  # So that mixed sizes mostly show at once.
             self._fitted(row)
         plain = bytes([8, 2 * colour, 0, 0, 0])  # 8 bits a channel, not interlaced.
-        if isinstance(content := load(0), bytes) and content[1:4] == b"PNG" and content[24:29] == plain:
+        is_png = isinstance(content := load(0), bytes) and content[1:4] == b"PNG"
+        if is_png and content[24:29] == plain and TRANSPARENT not in self._traits:
             self._head = (
                 content[:PNG_HEAD] if first.shape == self._pixels(content, 0, turn=False).shape else None
             )
@@ -84,7 +100,8 @@ class Pictures:
             return None
         at, stream = PNG_HEAD, []
         while (kind := content[at + 4 : at + 8]) != b"IEND":
-            if not kind.isalpha() or kind in (b"eXIf", b"zTXt", b"iTXt"):  # Damage, or an orientation.
+            # Damage, an orientation, a transparent colour, or further frames.
+            if not kind.isalpha() or kind in (b"eXIf", b"zTXt", b"iTXt", b"tRNS", b"acTL"):
                 return None
             end = at + 8 + int.from_bytes(content[at : at + 4])
             if kind == b"IDAT":
@@ -113,24 +130,34 @@ class Pictures:
 
         return Image.open(io.BytesIO(content), formats=DECODERS) if isinstance(content, bytes) else content
 
-    def _is_colour(self, row: int) -> bool:
+    def _survey(self, row: int) -> set[str]:
         try:
-            mode = self._opened(self.load(row)).mode
+            image = self._opened(self.load(row))
+            is_grey = image.mode in (*_GREY_MODES, "I", "F") or image.mode.startswith("I;")
+            return _traits(image) | (set() if is_grey else {COLOUR})
         except _faults():
-            return False  # It is reported if it is read.
-        return mode not in (*_GREY_MODES, "I", "F") and not mode.startswith("I;")
+            return set()  # It is reported if it is read.
 
     def _pixels(self, content: Any, row: int, turn: bool = True) -> np.ndarray:
         from PIL import ImageOps
 
         try:
             image = self._opened(content)
+            if others := _traits(image) - self._traits:
+                trait = min(others).partition(",")[0]
+                raise DataError(
+                    f"A few images, such as {self.name(row)}, {trait}. Save all the images alike."
+                )
             image = ImageOps.exif_transpose(image) if turn else image  # As a viewer shows it.
-            if image.mode not in ("L", "RGB", "I", "F") and not image.mode.startswith("I;"):
+            if TRANSPARENT in self._traits:
+                image = image.convert("RGBA")
+            elif image.mode not in ("L", "RGB", "I", "F") and not image.mode.startswith("I;"):
                 image = (
                     image.convert("L") if image.mode in _GREY_MODES else image.convert("RGBA").convert("RGB")
                 )
             pixels = np.asarray(image)
+        except DataError:
+            raise
         except _faults() as error:
             cause = "it is no image" if "cannot identify" in str(error) else str(error).rstrip(".")
             raise DataError(f"Cannot decode {self.name(row)}: {cause}. Mend or remove it.") from error
@@ -156,6 +183,24 @@ class Pictures:
                 f"{self.name(0)} and {self.name(row)} differ in {what}. Save all the images alike."
             )
         return pixels[..., None] if pixels.ndim < len(self.shape) - 1 else pixels
+
+
+def _traits(image: Any) -> set[str]:
+    """What a plain grey or RGB array of an image that was just opened would lose."""
+    is_deep = (
+        ";16" in str(getattr(image, "tile", ""))
+        and image.mode in ("RGB", "RGBA", "LA")
+        and image.format != "BMP"
+    )
+    found = {
+        DEEP: is_deep,
+        FRAMES: getattr(image, "is_animated", False)
+        and image.format != "MPO",  # A camera's preview is no frame.
+        INKS: image.mode == "CMYK",
+        TRANSPARENT: image.has_transparency_data
+        and image.convert("RGBA").getchannel("A").getextrema()[0] < 255,
+    }
+    return {trait for trait, holds in found.items() if holds}
 
 
 def _faults() -> tuple[type[Exception], ...]:

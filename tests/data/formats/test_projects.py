@@ -106,7 +106,7 @@ def test_a_moved_project_finds_its_segments(project):
         ("*_0.cfg", b"= 25", b"= -1", "damaged"),
         ("*_0.cfg", b"prefix = ", b"prefix = ../", "damaged"),
         ("*_0.cfg", b"prefix = ", b"prefix = x", "lacks its traces"),
-        ("*_0traces.npy", b"(26, 40)", b"(26, 20)", "differ in trace length"),
+        ("*_0traces.npy", b"(26, 40)", b"(52, 20)", "differ in trace length"),
         ("*_0traces.npy", b"(26, 40)", b"(26, 80)", "cut short"),
     ],
 )

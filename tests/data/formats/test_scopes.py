@@ -81,3 +81,24 @@ def test_files_that_are_cut_short(name, content):
     Path(name).write_bytes(content[:-21])
     with pytest.raises(ib.DataError, match="cut short"):
         ib.load(name)
+
+
+@pytest.mark.parametrize("name", ["rolled.trc", "SHOT.000"])
+@pytest.mark.parametrize(("order", "first", "last"), [("<", 6, 39), (">", 0, 20), ("<", 11, 49)])
+def test_only_lecroys_valid_points_are_samples(name, order, first, last):
+    Path(name).write_bytes(lecroy_bytes(CODES[:1], order=order, first=first, valid=last + 1))
+    assert np.array_equal((data := ib.load(name)).x, 0.5 * CODES[:1, first : last + 1] - 2)
+    assert f"{first}:{last + 1} of 50" in data.notes[0]
+
+
+def test_a_lecroy_sequence_with_part_of_a_segment_is_refused():
+    for options in ({"first": 6}, {"valid": 290}):
+        Path("a.trc").write_bytes(lecroy_bytes(CODES, **options))
+        with pytest.raises(ib.DataError, match="valid"):
+            ib.load("a.trc")
+
+
+def test_a_folder_of_an_old_scopes_files():
+    for row, codes in enumerate(CODES):
+        Path(f"SHOT.{row:03}").write_bytes(lecroy_bytes(codes[None], prefix=b"C1:WF ALL,#9000000000"))
+    assert np.array_equal(ib.load(".").x, 0.5 * CODES - 2)

@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 
 import datasets
-import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -206,12 +205,10 @@ def test_files_of_two_channels_and_of_images_can_be_stated_to_be_a_row_each():
 
 
 def test_arrays_can_keep_the_order_in_which_they_were_stored():
-    with h5py.File("a.h5", "w", track_order=True) as file:
-        for block, trace in zip(PLAIN, X, strict=True):
-            file[f"shot_{bytes(block).hex()}"] = trace
+    np.savez("a.npz", **{f"shot_{bytes(block).hex()}": trace for block, trace in zip(PLAIN, X, strict=True)})
     with pytest.raises(ib.DataError, match=r"no running number.*--row-order"):
-        ib.load("a.h5", y=Y)
-    assert np.array_equal(ib.load("a.h5", y=Y, row_order="given").x, X)
+        ib.load("a.npz", y=Y)
+    assert np.array_equal(ib.load("a.npz", y=Y, row_order="given").x, X)
 
 
 def test_numbered_matrices_of_one_file_are_joined_when_asked():

@@ -3,7 +3,7 @@
 import math
 import zipfile
 import zlib
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from infobound.data.layout import MAX_SHOWN, shortened
 from infobound.data.matrix import Stored
 from infobound.data.pictures import Pictures
 from infobound.data.spool import Spool
@@ -76,6 +77,10 @@ class Contents:
     side_by_side: for a table, gives some of its columns of numbers as one array.
     cells: a table's columns of text as they are written, where their `arrays` refuse an empty cell.
     unread: the arrays that cannot be read, each with words that follow its name and say why.
+    class_names: for a column of Hugging Face's labels, the name of each class. Its -1 means that there is none.
+    rival_labels: arrays of which the user must name one as the labels.
+    parts: "train" and "test", as far as the source has them in files of their own. These are the contents of one.
+    kept_orders: the groups whose arrays are listed as they were written, and not by name. "" is the root.
     axis, order: as in a `Layout`, where the arrays were already turned, or made of several files or arrays.
     """
 
@@ -87,6 +92,10 @@ class Contents:
     side_by_side: Callable[[Sequence[str]], Array] | None = None
     cells: Mapping[str, Array] = field(default_factory=dict)
     unread: Mapping[str, str] = field(default_factory=dict)
+    class_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    rival_labels: Sequence[str] = ()
+    parts: Collection[str] = ()
+    kept_orders: Collection[str] = ()
     axis: str = "rows"
     order: str | None = None
 
@@ -116,6 +125,13 @@ def reading(path: Path | str, kind: str, *more: type[Exception]) -> Iterator[Non
         raise DataError(f"Cannot read {error.filename or path}: permission denied.") from error
     except faults as error:
         raise DataError(f"Cannot read {path} as {kind}: {cause_and_remedy(error)}") from error
+
+
+def not_read(what: str, source: Path | str, left: Iterable[str]) -> list[str]:
+    """The note for whatever a reader passes over, if it does."""
+    listed = list(dict.fromkeys(left))
+    count = f" ({len(listed):,} in all)" if len(listed) > MAX_SHOWN else ""
+    return [f"These {what} of {source} are not read: {shortened(listed)}{count}."] if listed else []
 
 
 def byte_size(shape: Sequence[int], dtype: np.dtype) -> int:

@@ -2,13 +2,15 @@
 
 import os
 import pkgutil
+import re
 import zipfile
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from infobound.data.formats import image_folder, images, npy, raw
-from infobound.data.formats.contents import Contents, reading
+from infobound.data.formats.contents import Contents, not_read, reading
 from infobound.data.formats.names import ZARR_MARKERS
 from infobound.errors import DataError
 from infobound.interrupts import deferred
@@ -28,6 +30,7 @@ ZIP_MAGIC = b"PK\3\4"
 HDF5_MAGIC = b"\x89HDF"
 SQLITE_MAGIC = b"SQLite format 3\0"
 PICKLE_MAGIC = tuple(bytes([0x80, protocol]) for protocol in range(2, 6))
+_TRANSFER = re.compile(rb"\A[ -~]*#9[0-9]{9}(?=WAVEDESC)")  # The length that an instrument sends first.
 TEXTS = (".csv", ".tsv", ".txt", ".tab")
 FORMATS = [
     Format(".npy", "npy:read_npy", (".npy",), (b"\x93NUMPY",)),
@@ -61,7 +64,10 @@ class PlainFolderError(DataError):
 
 def is_data_file(name: str) -> bool:
     name = name.lower()
-    return name.endswith(".npz") or any(name.endswith(known.suffixes) for known in FORMATS)
+    is_numbered = re.search(r"\.[0-9]{3}\Z", name)  # As older oscilloscopes name their files.
+    return (
+        name.endswith(".npz") or bool(is_numbered) or any(name.endswith(known.suffixes) for known in FORMATS)
+    )
 
 
 def read_contents(path: Path, stated: raw.Stated | None = None) -> Contents:
@@ -105,7 +111,7 @@ def _read_file(path: Path, stated: raw.Stated) -> Contents:
         return _read_stated(path, head, stated)
     if head.lstrip()[:14].lower().startswith((b"<!doctype html", b"<html")):
         raise DataError(f"{path} is a web page, as a download that failed leaves. Download the data again.")
-    by_magic = [known for known in FORMATS if head.startswith(known.magic)]
+    by_magic = [known for known in FORMATS if _TRANSFER.sub(b"", head).startswith(known.magic)]
     by_name = [known for known in FORMATS if path.name.lower().endswith(known.suffixes)]
     zipped = head.startswith(ZIP_MAGIC) and not any(known.zipped for known in by_name)
     if not by_magic and (zipped or suffix in (".npz", ".zip")):
@@ -142,14 +148,25 @@ def _read_zip(path: Path) -> Contents:
     raise DataError(f"{path} holds no .npy arrays, ChipWhisperer project or zarr store. Unpack it first.")
 
 
+def _beside(contents: Contents, folder: Path, alike: list[str]) -> Contents:
+    """With a note of the files like them that are not read. An unpacked file stands for its archive."""
+    used = {file.name for file in contents.files}
+    passed = (name for name in alike if name not in used and name.removesuffix(".gz") not in used)
+    return replace(contents, notes=[*contents.notes, *not_read("files", folder, passed)])
+
+
 def _read_folder(folder: Path) -> Contents:
     if any((folder / marker).exists() for marker in ZARR_MARKERS):
         return _reader("zarr_store:read")(folder)
     entries = sorted(entry for entry in os.listdir(folder) if not entry.startswith("."))  # noqa: PTH208 (quicker)
     if any("idx" in entry.lower() for entry in entries) and images.idx_files(folder):
-        return images.read_idx_folder(folder)
+        return _beside(
+            images.read_idx_folder(folder), folder, [entry for entry in entries if "idx" in entry.lower()]
+        )
     if batches := [folder / entry for entry in entries if images.CIFAR_NAME.fullmatch(entry)]:
-        return images.read_cifar_folder(batches)
+        return _beside(
+            images.read_cifar_folder(batches), folder, [entry for entry in entries if entry.endswith(".bin")]
+        )
     projects = [folder / entry for entry in entries if entry.lower().endswith(".cwp")]
     if len(projects) == 1:
         return _read_file(projects[0], raw.Stated())

@@ -4,6 +4,7 @@ import struct
 import tokenize
 import warnings
 import zipfile
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -12,7 +13,16 @@ from typing import IO
 
 import numpy as np
 
-from infobound.data.formats.contents import Array, Contents, byte_size, check_length, mapped, packed, reading
+from infobound.data.formats.contents import (
+    Array,
+    Contents,
+    byte_size,
+    check_length,
+    mapped,
+    not_read,
+    packed,
+    reading,
+)
 from infobound.data.formats.views import members, transposed
 from infobound.errors import DataError
 
@@ -45,7 +55,13 @@ def _described(
 
 def file_array(path: Path) -> Array:
     with reading(path, "a .npy file", *HEADER_FAULTS), path.open("rb") as stream:
-        return _described(stream, str(path), partial(mapped, path))
+        array = _described(stream, str(path), partial(mapped, path))
+        if rest := path.stat().st_size - stream.tell() - byte_size(array.shape, array.dtype):
+            raise DataError(
+                f"{path} holds {rest:,} bytes more than its header says, as when np.save writes to one file several "
+                "times. Save all of it as one array."
+            )
+    return array
 
 
 @contextmanager
@@ -79,10 +95,14 @@ def read_npy(path: Path) -> Contents:
 def read_npz(path: Path, archive: zipfile.ZipFile) -> Contents:
     arrays: dict[str, Array] = {}
     unread = {}
-    for name in archive.namelist():
+    held = [name for name in archive.namelist() if not (name.startswith("__MACOSX/") or name.endswith("/"))]
+    if twice := [name for name, count in Counter(held).items() if count > 1]:
+        raise DataError(f"{path} holds {twice[0]} more than once. Give each array a name of its own.")
+    for name in held:
         try:
-            if name.endswith(".npy") and not name.startswith("__MACOSX/"):
+            if name.endswith(".npy"):
                 arrays |= members(name[:-4], member_array(path, archive, name))
         except PickledError:
             unread[name[:-4]] = PICKLED
-    return Contents("NumPy archive", arrays, [path], unread=unread)
+    notes = not_read("files", path, (name for name in held if not name.endswith(".npy")))
+    return Contents("NumPy archive", arrays, [path], notes=notes, unread=unread)

@@ -2,14 +2,14 @@
 
 import pickle
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from infobound.data.formats.contents import Array, Contents, reading
+from infobound.data.formats.contents import Array, Contents, not_read, reading
 from infobound.data.pictures import is_picture_shape
 from infobound.errors import DataError, import_extra
 
@@ -20,11 +20,11 @@ SAFE_TYPES = {
 }  # fmt: skip
 
 
-def _contents(kind: str, arrays: Mapping[str, Array], path: Path) -> Contents:
+def _contents(kind: str, arrays: Mapping[str, Array], path: Path, passed: Iterable[str]) -> Contents:
     if not arrays:
         raise DataError(f"{path} holds no tensors.")
     pixels = any(array.dtype == np.uint8 and is_picture_shape(array.shape[1:]) for array in arrays.values())
-    return Contents(kind, arrays, [path], "images" if pixels else None)
+    return Contents(kind, arrays, [path], "images" if pixels else None, not_read("entries", path, passed))
 
 
 def as_array(tensor: Any) -> np.ndarray:
@@ -51,7 +51,8 @@ def read_safetensors(path: Path) -> Contents:
             kind, shape = file.get_slice(name).get_dtype(), tuple(file.get_slice(name).get_shape())
             opener = partial(_safe_tensor, path.absolute(), name, kind in SAFE_TYPES)
             arrays[name] = Array(shape, np.dtype(SAFE_TYPES.get(kind, "f4")), opener)
-    return _contents("safetensors", arrays, path)
+        passed = file.metadata() or ()
+    return _contents("safetensors", arrays, path, passed)
 
 
 def load_tensors(path: Path) -> Any:
@@ -75,9 +76,12 @@ def _refuse_program(path: Path) -> None:
             raise DataError(f"{path} is a TorchScript program, which is never loaded. Save tensors alone.")
 
 
-def _named(value: Any, name: str, depth: int) -> Iterator[tuple[str, np.ndarray]]:
+def _named(value: Any, name: str, depth: int) -> Iterator[tuple[str, np.ndarray | None]]:
+    """The arrays by name, and None for whatever else there is."""
     if hasattr(value, "detach"):
         yield name or "x", as_array(value)
+    elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        yield name or "x", value
     elif depth < MAX_DEPTH and isinstance(value, Mapping):
         for key, inner in value.items():
             yield from _named(inner, f"{name}/{key}".lstrip("/"), depth + 1)
@@ -94,9 +98,12 @@ def _named(value: Any, name: str, depth: int) -> Iterator[tuple[str, np.ndarray]
         else:
             keys = ("x", "y") if len(value) == 2 else range(len(value))
             yield from _named(dict(zip(keys, value, strict=True)), name, depth + 1)
+    else:
+        yield name, None
 
 
 def read_torch(path: Path) -> Contents:
     with reading(path, "a file of torch.save"):
-        arrays = {name: Array.of(values) for name, values in _named(load_tensors(path), "", 0)}
-    return _contents("torch", arrays, path)
+        held = dict(_named(load_tensors(path), "", 0))
+    arrays = {name: Array.of(values) for name, values in held.items() if values is not None}
+    return _contents("torch", arrays, path, (name for name in held if name not in arrays))

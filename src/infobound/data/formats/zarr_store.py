@@ -11,7 +11,7 @@ import numpy as np
 
 from infobound.data.formats import names
 from infobound.data.formats.chunks import MAX_CHUNK_BYTES, Chunks, chunk_bytes
-from infobound.data.formats.contents import Array, Contents, byte_size, reading
+from infobound.data.formats.contents import Array, Contents, byte_size, not_read, reading
 from infobound.data.formats.views import Sliced, members
 from infobound.data.matrix import CHUNK_BYTES
 from infobound.errors import DataError, import_extra
@@ -76,6 +76,8 @@ def _read(path: Path, inner: str, files: list[Path]) -> Contents:
                 notes.append(
                     f"Some chunks of '{name}' are not stored and read as {node.fill_value}. Check the copy."
                 )
+        attributes = [key for node in (root, *nodes.values()) for key in node.attrs if key != "len"]
+    notes += not_read("attributes", path, attributes)
     if any(re.fullmatch(r"\d+/\d+/traces", name) for name in arrays):
         layout = "SCARR"
     else:

@@ -13,7 +13,7 @@ from infobound.data.formats.views import rearranged, transposed
 from infobound.data.layout import Layout, shortened
 from infobound.data.loading.fields import all_by_rows, tidy
 from infobound.data.loading.inference.arrays import array_layout, parts_in, wanted_part
-from infobound.data.loading.inference.columns import block, text_of, values_of
+from infobound.data.loading.inference.columns import read_block, text_of, values_of
 from infobound.data.loading.inference.sideways import by_row_names, sideways_layout
 from infobound.data.loading.inference.table import table_layout
 from infobound.data.loading.request import Request
@@ -26,6 +26,8 @@ class Capture:
     """One part of one or more sources.
 
     columns: a name for each value of a row, where the source is a table.
+    class_names: as in `Contents`, by field.
+    faults: those of the notes that tell of something wrong with the source.
     starts: the rows at which each file begins.
     """
 
@@ -38,13 +40,19 @@ class Capture:
     notes: Sequence[str]
     columns: Sequence[str] = ()
     text: Mapping[str, np.ndarray] = field(default_factory=dict)
+    class_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    faults: Sequence[str] = ()
     has_test: bool = False
     starts: Sequence[int] = (0,)
 
 
 def read_capture(contents: Contents, request: Request) -> Capture:
     """Infer the layout, and read the contents by it. A note names what it leaves out unasked."""
-    capture = _by_layout(contents, request)
+    parts = set(contents.parts) or (set() if contents.side_by_side else parts_in(contents))
+    if request.split == "test" and "test" not in parts:
+        raise DataError(f"There is no test part in {contents.source}. Leave out --split, and use --rows.")
+    has_test = len(parts) == 2 and wanted_part(parts, request) == "train" and request.split is None
+    capture = replace(_by_layout(contents, request), has_test=has_test)
     if request.x or not capture.layout.left_out:
         return capture
     note = (
@@ -54,12 +62,8 @@ def read_capture(contents: Contents, request: Request) -> Capture:
 
 
 def _by_layout(contents: Contents, request: Request) -> Capture:
-    parts = set() if contents.side_by_side else parts_in(contents)
-    if request.split == "test" and "test" not in parts:
-        raise DataError(f"There is no test part in {contents.source}. Leave out --split, and use --rows.")
     if not contents.side_by_side:
-        has_test = len(parts) == 2 and wanted_part(parts, request) == "train" and request.split is None
-        return replace(_from_arrays(contents, array_layout(contents, request), request), has_test=has_test)
+        return _from_arrays(contents, array_layout(contents, request), request)
     # The search for counters decodes the values, and mostly they stay the same.
     contents = by_row_names(replace(contents, side_by_side=lru_cache(1)(contents.side_by_side)), request)
     if layout := sideways_layout(contents, request):
@@ -79,6 +83,13 @@ def _from_arrays(contents: Contents, layout: Layout, request: Request) -> Captur
         x = transposed(x) if len(x.shape) == 2 else rearranged(x, last_to_first)
         notes.append(f"'{name}' was read with its rows along the last axis.")
         holds = holds or ("images" if x.shape[3:] == (3,) else None)
+    taken = [
+        f"'{held}' as the {role}"
+        for role, (held,) in layout.fields.items()
+        if role in ("labels", *names.COMMON)
+        and names.plain(names.split_of(held)[1]) not in (*names.LABELS, *names.COMMON)
+    ]
+    notes += [f"Read {', '.join(taken)}. Choose others with --y or --field."] if taken else []
     with reading(contents.source, contents.format):
         fields = {role: tidy(role, contents.arrays[held].read()) for role, (held,) in layout.fields.items()}
     fields = all_by_rows(fields, x.shape[0], request.lookups)
@@ -106,9 +117,10 @@ def _from_table(contents: Contents, layout: Layout, request: Request) -> Capture
     x, notes, fields = values_of(contents, layout.values), list(contents.notes), {}
     _check_exact(contents, layout.values, x)
     for role, group in layout.fields.items():
-        parts = [contents.arrays[name].read() for name in group]
         is_block = len(group) > 1 or names.stem_and_index(group[0])[0] in names.BLOCK_COLUMNS
-        fields[role] = tidy(role, block(parts) if is_block else parts[0])
+        fields[role] = tidy(
+            role, read_block(contents, group) if is_block else contents.arrays[group[0]].read()
+        )
         if role == "labels" != names.plain(group[0]) and request.y is None:
             notes.append(f"The labels are the column '{group[0]}'. Choose another with {contents.y_option}.")
     blocks = [role for role in fields if role in names.COMMON and role not in request.used]
@@ -124,4 +136,9 @@ def _from_table(contents: Contents, layout: Layout, request: Request) -> Capture
         notes,
         layout.values if x.shape[1:] == (len(layout.values),) else (),
         {name: text_of(contents, name) for name in layout.categories},
+        {
+            role: contents.class_names[group[0]]
+            for role, group in layout.fields.items()
+            if group[0] in contents.class_names
+        },
     )

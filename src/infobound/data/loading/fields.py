@@ -3,15 +3,17 @@
 import itertools
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from infobound.data.formats import names
 from infobound.data.formats.contents import reading
 from infobound.data.formats.detection import TEXTS, read_contents
+from infobound.data.layout import shortened
 from infobound.data.loading.inference.columns import field_from_table
 from infobound.data.ranges import parse_indices
 from infobound.data.targets.ciphers.registry import key_sizes
@@ -44,16 +46,31 @@ def tidy(name: str, values: np.ndarray) -> np.ndarray:
     if values.dtype.kind not in "OSUT" or values.size == 0:
         return values
     entries = values.reshape(-1).tolist()
-    if not all(isinstance(entry, str | bytes) for entry in entries):
+    if not all(isinstance(entry, str | bytes | bytearray) for entry in entries):
         return np.stack(entries) if _are_equal_rows(entries) else values
-    texts = [entry.decode(errors="replace") if isinstance(entry, bytes) else entry for entry in entries]
-    if is_block:
-        blocks = [parse_hex(text) or b"" for text in texts]
-        if blocks[0] and len(set(map(len, blocks))) == 1:
-            return np.frombuffer(b"".join(blocks), np.uint8).reshape(len(values) if values.ndim else 1, -1)
-        if values.dtype.kind == "S" and values.itemsize in key_sizes() and not blocks[0]:
+    texts = [entry if isinstance(entry, str) else entry.decode(errors="replace") for entry in entries]
+    if not is_block:
+        return np.array(texts).reshape(values.shape)
+    blocks = [parse_hex(text) or b"" for text in texts]
+    if not _usual_length(blocks) and not any(isinstance(entry, str) for entry in entries):
+        if values.dtype.kind == "S" and values.itemsize in (8, *key_sizes()):  # NumPy strips its last zeros.
             return tidy(name, values.view(f"V{values.itemsize}"))
-    return np.array(texts).reshape(values.shape)
+        blocks = (
+            entries if values.dtype.kind == "O" and _usual_length(entries) in (8, *key_sizes()) else blocks
+        )
+    size = _usual_length(blocks)
+    odd = next((row for row, block in enumerate(blocks) if len(block) != size), None)
+    if odd is not None and size >= MIN_HEX_BYTES:
+        raise DataError(
+            f"Row {odd} of '{name}' (counted from 0) is no block of {size} bytes, as the others are. Mend or remove it."
+        )
+    if odd is not None or not size:
+        return np.array(texts).reshape(values.shape)
+    return np.frombuffer(b"".join(blocks), np.uint8).reshape(len(values) if values.ndim else 1, -1)
+
+
+def _usual_length(blocks: Sequence[bytes]) -> int:
+    return Counter(map(len, blocks)).most_common(1)[0][0]
 
 
 def _are_equal_rows(entries: list[Any]) -> bool:
@@ -104,23 +121,38 @@ def _hex_rows(name: str, path: Path) -> np.ndarray | None:
     return np.frombuffer(b"".join(blocks), np.uint8).reshape(len(blocks), -1)
 
 
-def field_from_file(name: str, path: Path) -> tuple[np.ndarray, list[Path]]:
+class Side(NamedTuple):
+    """A field from outside the data. `class_names` are those of Hugging Face's labels."""
+
+    values: np.ndarray
+    files: Sequence[Path] = ()
+    notes: Sequence[str] = ()
+    class_names: tuple[str, ...] | None = None
+
+
+def field_from_file(name: str, path: Path) -> Side:
     if name.lower() not in (*names.LABELS, "weights") and (rows := _hex_rows(name, path)) is not None:
-        return rows, [path]
+        return Side(rows, [path])
     contents = read_contents(path)
     if contents.holds == "columns":
-        return field_from_table(name, contents), list(contents.files)
-    wanted = names.COMMON.get(name.lower(), name.lower())
-    matching = [
-        array
-        for held, array in contents.arrays.items()
-        if len(contents.arrays) == 1 or names.COMMON.get(names.plain(held), names.plain(held)) == wanted
-    ]
-    if len(matching) != 1:
-        raise DataError(
-            f"{path} must hold one array, or one named '{name}', but it holds: {', '.join(contents.arrays)}."
-        )
-    return matching[0].read(), list(contents.files)
+        values, used = field_from_table(name, contents)
+    else:
+        wanted = names.COMMON.get(name.lower(), name.lower())
+        used = [
+            held
+            for held in contents.arrays
+            if len(contents.arrays) == 1 or names.COMMON.get(names.plain(held), names.plain(held)) == wanted
+        ]
+        if len(used) != 1:
+            raise DataError(
+                f"{path} must hold one array, or one named '{name}', but it holds: {', '.join(contents.arrays)}."
+            )
+        values = contents.arrays[used[0]].read()
+    passed = [held for held in (*contents.arrays, *contents.unread) if held not in used]
+    notes = (
+        [f"The field '{name}' is {shortened(used)} of {path}, without {shortened(passed)}."] if passed else []
+    )
+    return Side(values, contents.files, [*contents.notes, *notes], contents.class_names.get(used[0]))
 
 
 def slice_of(source: Any) -> tuple[str, str] | None:
@@ -153,25 +185,24 @@ def sliced_field(name: str, text: str, fields: Mapping[str, np.ndarray]) -> np.n
     return tidy(name, values[:, places[0] : places[-1] + 1] if is_run else values[:, places])
 
 
-def given_fields(given: Mapping[str, Any]) -> tuple[dict[str, np.ndarray], list[Path]]:
-    """Fields from arrays, bytes, hex text or files, and the files that were read."""
-    fields, files = {}, []
-    for name, source in given.items():
-        if not name.isidentifier():
-            raise DataError(
-                f"'{name}' cannot name a field. Use letters, digits and _, starting with a letter."
-            )
-        if isinstance(source, str | os.PathLike) and os.path.exists(source):  # noqa: PTH110 (long hex is no error)
-            source, read = field_from_file(name, Path(source))
-            files += read
-        elif isinstance(source, str | os.PathLike):
-            text = os.fspath(source)
-            if (source := parse_hex(text)) is None:
+def given_field(name: str, source: Any) -> Side:
+    """A field from an array, bytes, hex text or a file."""
+    if not name.isidentifier():
+        raise DataError(f"'{name}' cannot name a field. Use letters, digits and _, starting with a letter.")
+    if isinstance(source, str | os.PathLike):
+        if os.path.exists(source):  # noqa: PTH110 (long hex is no error)
+            side = field_from_file(name, Path(source))
+            values = tidy(name, side.values)
+            if values.dtype.kind == "U" and name.lower() in names.BLOCK_COLUMNS:
                 raise DataError(
-                    f"The field '{name}' is '{text}', which is neither a file that exists, hex with two "
-                    "digits a byte, nor a slice such as data[0:16]."
+                    f"{source} holds text, but '{name}' needs numbers or hex, with a row for each trace."
                 )
-        if isinstance(source, bytes | bytearray):
-            source = np.frombuffer(source, np.uint8)[None]
-        fields[name] = tidy(name, np.asarray(source))
-    return fields, files
+            return side._replace(values=values)
+        text = os.fspath(source)
+        if (source := parse_hex(text)) is None:
+            raise DataError(
+                f"The field '{name}' is '{text}', which is neither a file that exists, hex with two "
+                "digits a byte, nor a slice such as data[0:16]."
+            )
+    is_raw = isinstance(source, bytes | bytearray)
+    return Side(tidy(name, np.frombuffer(source, np.uint8)[None] if is_raw else np.asarray(source)))

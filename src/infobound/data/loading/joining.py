@@ -33,6 +33,8 @@ def join(captures: Sequence[Capture]) -> Capture:
                 f"{first.x.shape[1:]} and those of {capture.files[0]} {capture.x.shape[1:]}. "
                 "A file of labels goes after --y, and one of metadata after --field NAME=."
             )
+        if any(first.class_names.get(name, own) != own for name, own in capture.class_names.items()):
+            raise DataError(f"{first.files[0]} and {capture.files[0]} number their classes differently.")
         if missing := set(first.text) - set(capture.text):
             raise DataError(f"{capture.files[0]} lacks the column '{min(missing)}' of {first.files[0]}.")
     notes = list(dict.fromkeys(note for capture in captures for note in capture.notes))
@@ -56,6 +58,7 @@ def join(captures: Sequence[Capture]) -> Capture:
         text={name: np.concatenate([capture.text[name] for capture in captures]) for name in first.text},
         files=[file for capture in captures for file in capture.files],
         notes=notes,
+        faults=[fault for capture in captures for fault in capture.faults],
         has_test=all(capture.has_test for capture in captures),
         starts=np.cumsum([0, *(capture.x.shape[0] for capture in captures[:-1])]).tolist(),
     )

@@ -9,15 +9,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from infobound.data.formats import names
+from infobound.data.loading.ordering import is_running, order_in
 
 HEX_DIGITS = 16  # Half a block of AES, and a whole one of DES.
-_HEX = rf"(?<![0-9a-z])(?:0x)?[0-9a-f]{{{HEX_DIGITS},}}(?![0-9a-z])"
+_UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+_HEX = rf"(?<![0-9a-z])(?:{_UUID}|(?:0x)?[0-9a-f]{{{HEX_DIGITS},}})(?![0-9a-z])"
 # A channel's number tells series apart, as in "ch1_0007" and LeCroy's "C1Trace00007".
 _CHANNEL = r"(?<![0-9a-z])(?:(?:ch|chan|channel)[ _]?[0-9]{1,2}(?![0-9])|c[0-9](?=[-_ a-z]+[0-9]))"
 _PIECES = re.compile(rf"({_HEX}|[0-9]+)|({_CHANNEL})", re.IGNORECASE)
 _HEX_COUNTER = re.compile(r"(.*[-_ ])([0-9a-f]{2,8})((?:\.\w+)?)", re.IGNORECASE)
 _COPY = re.compile(r"(.*?)( ?)\(([1-9][0-9]*)\)((?:\.\w+)*)")
-_YEAR_LAST = re.compile(r"(?<!\d)[0-3]\d[-_.]?[0-3]\d[-_.]?20\d\d(?!\d)")
+_OF_TOTAL = re.compile(r"[0-9][-_ ]?of[-_ ]?([0-9]{1,9})")
 _TAG = re.compile(r"([a-z]+)([=_-])\Z", re.IGNORECASE)
 _SHORT_TAGS = {"k": "key", "m": "plaintext", "p": "plaintext", "c": "ciphertext"}
 
@@ -28,11 +30,15 @@ def channel_of(name: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Series:
-    """`members` in natural order. Each is the `words` with a value of each of the `columns` between them."""
+    """`members` in natural order. Each is the `words` with a value of each of the `columns` between them.
+
+    doubt: why that may not be the order of the capture, in words that follow the names.
+    """
 
     members: list[str]
     words: tuple[str, ...]
     columns: list[Sequence[str]]
+    doubt: str | None = None
 
     @property
     def title(self) -> str:
@@ -54,14 +60,6 @@ class Series:
         varying = [column for column in self.columns if not _is_constant(column) and not _is_hex(column)]
         return list(map(int, varying[0])) if len(varying) == 1 else None
 
-    @property
-    def is_numbered(self) -> bool:
-        """Dates with the year last do not sort, and may have the day or the month first."""
-        dates = [_YEAR_LAST.search(name) for name in self.members]
-        if all(dates) and len({date[0] for date in dates if date}) > 1:
-            return any(_is_running(list(map(int, column))) for column in self.columns if not _is_hex(column))
-        return not all(_is_constant(column) or _is_hex(column) for column in self.columns)
-
     def arranged(self, places: Mapping[str, int]) -> "Series":
         """The same in another order."""
         order = sorted(range(len(self.members)), key=lambda row: places[self.members[row]])
@@ -74,20 +72,24 @@ class Series:
         for word, column in zip(self.words, self.columns, strict=False):
             if not (tag := _TAG.search(word)):
                 continue
-            name = tag[1].lower()
+            name = tag[1].lower() + "_number" * (tag[1].lower() in names.VALUES)
             if _is_hex(column):
                 blocks = [text.lower().removeprefix("0x") for text in column]
-                if len(set(map(len, blocks))) == 1 and len(blocks[0]) % 2 == 0:
+                if len(set(map(len, blocks))) == 1 and len(blocks[0]) % 2 == 0 and "-" not in blocks[0]:
                     values = np.frombuffer(bytes.fromhex("".join(blocks)), np.uint8).reshape(len(blocks), -1)
                     found[_SHORT_TAGS.get(name, name)] = values
             elif (tag[2] == "=" or name in ("label", "class")) and max(map(len, column)) < 19:
-                found[name if name not in names.VALUES else f"{name}_number"] = np.array(column).astype(
-                    np.int64
-                )
+                found[name] = np.array(column).astype(np.int64)
         return found
 
     def remarks(self) -> list[str]:
         """A lost file shifts every later trace against a list of plaintexts."""
+        if self.doubt:
+            return [
+                f"{self.members[0]} and its like {self.doubt}, so they may not be in the capture's order."
+            ]
+        if (total := _OF_TOTAL.search(self.members[0])) and int(total[1]) != len(self.members):
+            return [f"{self.members[0]} is one of {int(total[1]):,}, but there are {len(self.members):,}."]
         numbers = self.numbers or [0]
         gaps = [before + 1 for before, after in itertools.pairwise(numbers) if after > before + 1]
         if gaps and 10 * len(gaps) <= max(len(numbers), 10):
@@ -103,19 +105,13 @@ def _is_hex(column: Sequence[str]) -> bool:
     return len(column[0]) >= 2 * HEX_DIGITS or not "".join(column).isdecimal()
 
 
-def _is_running(numbers: Sequence[int]) -> bool:
-    return len(set(numbers)) == len(numbers) > 2 and max(numbers) - min(numbers) < 2 * len(numbers)
-
-
 def _in_order(members: list[str], rows: list[list[str]]) -> Series:
     words = tuple(_PIECES.sub(lambda piece: piece[2] or "\0", members[0].replace("\0", "")).split("\0"))
     columns = [column for column in zip(*rows, strict=True) if column[0] is not None]
-    keys = [list(map(int, column)) for column in columns if not _is_hex(column)]
-    # A running number says more than a date or a class in front of it.
-    running = [key for key in keys if _is_running(key)]
-    places = [entry[-1] for entry in sorted(zip(*running[:1], *keys, members, range(len(rows)), strict=True))]
+    keys, doubt = order_in(members, words, [None if _is_hex(column) else column for column in columns])
+    places = [entry[-1] for entry in sorted(zip(*keys, members, range(len(rows)), strict=True))]
     ordered: list[Sequence[str]] = [[column[place] for place in places] for column in columns]
-    return Series([members[place] for place in places], words, ordered)
+    return Series([members[place] for place in places], words, ordered, doubt)
 
 
 def _counted_in_hex(held: Iterable[str]) -> list[Series]:
@@ -127,7 +123,7 @@ def _counted_in_hex(held: Iterable[str]) -> list[Series]:
     for words, digits in groups.items():
         numbers, members = zip(*sorted((int(text, 16), name) for name, text in digits.items()), strict=True)
         mixed = len(set(map(str.isdecimal, digits.values()))) == 2
-        if mixed and len(numbers) > 10 and _is_running(numbers):
+        if mixed and len(numbers) > 10 and is_running(numbers):
             found.append(Series(list(members), words, [list(map(str, numbers))]))
     return found
 

@@ -38,8 +38,9 @@ def cut_to_metadata(capture: Capture) -> Capture:
         if _zero_rows_at(tail, end=True) == len(tail) and max(lengths.values()) <= rows:
             note = f"Rows {shortest}:{rows} are all zero and have no metadata: this padding is left out."
             fields = {name: values[:shortest] for name, values in capture.fields.items()}
+            notes, faults = [*capture.notes, note], [*capture.faults, note]
             return replace(
-                capture, x=first_rows(capture.x, shortest), fields=fields, notes=[*capture.notes, note]
+                capture, x=first_rows(capture.x, shortest), fields=fields, notes=notes, faults=faults
             )
     for name, length in lengths.items():
         if length != rows:

@@ -14,7 +14,7 @@ from infobound.data.formats.memory import reader as memory
 from infobound.data.labels import Target, check_spellings, clean_labels
 from infobound.data.layout import Layout, shortened
 from infobound.data.loading.capture import Capture, read_capture
-from infobound.data.loading.fields import all_by_rows, given_fields, origin_of, slice_of, sliced_field
+from infobound.data.loading.fields import Side, all_by_rows, given_field, origin_of, slice_of, sliced_field
 from infobound.data.loading.inference.labels import label_field
 from infobound.data.loading.joining import join
 from infobound.data.loading.padding import cut_to_metadata, padding_rows
@@ -23,11 +23,11 @@ from infobound.data.loading.series.merging import merged
 from infobound.data.loading.series.opening import read_all
 from infobound.data.matrix import Matrix
 from infobound.data.ranges import format_indices, parse_rows
-from infobound.data.targets.ciphers.registry import key_sizes
 from infobound.data.targets.parser import MAX_TARGETS, MissingFieldError, is_key
 from infobound.errors import DataError
 
 Rows = str | slice | range
+NO_LABEL = -1
 
 
 @dataclass(frozen=True)
@@ -50,26 +50,21 @@ class PartSpec:
         return tuple(source for source in self.sources if isinstance(source, Path))
 
 
-def open_sources(spec: PartSpec) -> tuple[list[Contents], Request, list[Path]]:
-    """What the sources hold, the request with the fields from outside, and the files of those."""
-    given, files = given_fields(
-        {name: source for name, source in spec.fields.items() if not slice_of(source)}
-    )
-    shapes = [values.shape for values in all_by_rows(given, -1, spec.request.lookups).values()]
-    counts = {
-        shape[1] if shape[1:] and shape[0] in key_sizes() and max(shape) > max(key_sizes()) else shape[0]
-        for shape in shapes
-    }
-    request = replace(spec.request, given=given, counts=tuple(counts - {1}))
+def open_sources(spec: PartSpec) -> tuple[list[Contents], Request, dict[str, Side]]:
+    """What the sources hold, the request with the fields from outside, and where those came from."""
+    sides = {name: given_field(name, source) for name, source in spec.fields.items() if not slice_of(source)}
+    given = {name: side.values for name, side in sides.items()}
+    shapes = {name: values.shape for name, values in given.items() if name not in spec.request.lookups}
+    request = replace(spec.request, given=given).beside(shapes)
     contents = read_all(spec.paths, request) if spec.paths else [merged(memory.read(*spec.sources), request)]
-    return contents, request, files
+    return contents, request, sides
 
 
 class Part:
     def __init__(self, spec: PartSpec) -> None:
         self.spec = spec
         self._field_option = "--field" if spec.inherited is None else "--test-field"
-        contents, request, field_files = open_sources(spec)
+        contents, request, sides = open_sources(spec)
         self.contents = contents
         first = cut_to_metadata(read_capture(contents[0], request))
         self.table_layout = first.layout if first.columns else None  # Further tables must match it.
@@ -82,9 +77,10 @@ class Part:
         self.constants: dict[str, Any] = {name: values for name, values in given.items() if len(values) == 1}
         self.constants |= {name: source for name, source in spec.fields.items() if slice_of(source)}
         fields, notes = self._all_fields({**capture.fields, **given})
-        self.capture = capture = cut_to_metadata(
-            replace(capture, fields=fields, notes=[*capture.notes, *notes])
-        )
+        notes = [*capture.notes, *(note for side in sides.values() for note in side.notes), *notes]
+        field_files = [file for side in sides.values() for file in side.files]
+        self.class_names = {**capture.class_names, **{name: side.class_names for name, side in sides.items()}}
+        self.capture = capture = cut_to_metadata(replace(capture, fields=fields, notes=notes))
         is_pixels = capture.holds == "images" and capture.x.dtype == np.uint8
         x = Matrix(capture.x.stored(str(self.source)))
         x.title = shortened(capture.layout.values)
@@ -139,8 +135,8 @@ class Part:
         return parse_rows(":" if rows is None else rows, len(self.whole))
 
     def dataset(self, rows: slice, held_out: slice | None = None, may_shrink: bool = False) -> Dataset:
-        """These rows without their padding. They may overlap the held-out rows only if they `may_shrink`."""
-        source, notes = self.source, list(self.whole.notes)
+        """These rows, but for padding and those without a label. They may overlap `held_out` if they `may_shrink`."""
+        source, faults = self.source, []
         keep = np.zeros(len(self.whole), bool)
         keep[rows] = True
         if held_out is not None:
@@ -158,11 +154,23 @@ class Part:
                 raise DataError(f"Every chosen trace of {source} is all zero. Check the capture.")
             place = source if len(self.spec.sources) == 1 else "the joined files"
             rows_named = f"row{'s' * (len(padding) > 1)} {format_indices(padding)}"
-            notes.append(f"All-zero padding is left out: {rows_named} of {place}.")
+            faults.append(f"All-zero padding is left out: {rows_named} of {place}.")
+        unlabelled = keep & self._unlabelled()
+        if not (has_labels := bool((keep & ~unlabelled).any())):
+            faults.append(f"The rows of {source} have no labels: all are -1, which means none.")
+        elif lost := np.count_nonzero(unlabelled):
+            keep &= ~unlabelled
+            faults.append(f"Left out {lost:,} rows of {source} whose label is -1, which means none.")
         first, count = int(keep.argmax()), int(np.count_nonzero(keep))
         data = self.whole.take(slice(first, first + count) if keep[first : first + count].all() else keep)
         try:
-            targets = data.evaluate(self.spec.targets) if self.spec.targets else self._labels(data)
+            targets = (
+                data.evaluate(self.spec.targets)
+                if self.spec.targets
+                else self._labels(data)
+                if has_labels
+                else ()
+            )
         except DataError as error:
             if self.spec.inherited is None:
                 raise
@@ -173,12 +181,20 @@ class Part:
             raise DataError(f"In the test data: {error}") from None
         for target in targets:
             check_spellings(target)
-        return data.replace(targets=targets, notes=tuple(notes))
+        data = data.replace(targets=targets, notes=(*self.whole.notes, *faults))
+        data.faults = (*self.capture.faults, *faults)
+        return data
+
+    def _unlabelled(self) -> np.ndarray | np.bool_:
+        name = self.layout.labels
+        is_marked = name is not None and self.class_names.get(name) is not None
+        return self.whole.fields[str(name)].ravel() == NO_LABEL if is_marked else np.False_
 
     def _labels(self, data: Dataset) -> tuple[Target, ...]:
         asked, name = self.spec.request.y, self.layout.labels
         if name is not None:
-            return _label_targets(asked or name, data.fields[name], shortened(self.layout.fields[name]))
+            targets = _label_targets(asked or name, data.fields[name], shortened(self.layout.fields[name]))
+            return tuple(replace(target, class_names=self.class_names.get(name) or ()) for target in targets)
         if asked is None:
             return ()
         held = shortened([*data.fields, *data.columns, *data.text, *self.layout.left_out]) or "nothing else"

@@ -1,14 +1,22 @@
 """What the user says of a source. The rest of its layout is inferred."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from infobound.data.formats import names
 from infobound.data.formats.raw import Stated
 from infobound.data.layout import Layout
+from infobound.data.targets.ciphers.registry import key_sizes
 from infobound.errors import DataError
+
+
+def is_constant_block(name: str, size: int) -> bool:
+    """Whether a field that is one vector of this size is a key or a block for all rows."""
+    words = {word.lower() for word in names.ROLE.findall(name)}
+    is_key = "key" in name.lower() and size <= max(key_sizes())
+    return is_key or (size in key_sizes() and words.isdisjoint(names.LABELS))
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,16 @@ class Request:
     counts: tuple[int, ...] = ()
     prefers_test: bool = False
     earlier: Layout | None = None
+
+    def beside(self, shapes: Mapping[str, tuple[int, ...]]) -> "Request":
+        """With the rows of further fields among its `counts`. A constant has none, and bytes may come first."""
+        counts, sizes = set(self.counts), key_sizes()
+        for name, shape in shapes.items():
+            if len(shape) > 1 and shape[0] in (1, *sizes) and shape[1] > max(sizes):
+                counts.add(shape[1])
+            elif len(shape) > 1 or (shape and not is_constant_block(name, shape[0])):
+                counts.add(shape[0])
+        return replace(self, counts=tuple(counts - {0, 1}))
 
     @property
     def array(self) -> str:

@@ -72,14 +72,14 @@ def inspect(paths: Any, *, show_secrets: bool = False, **options: Any) -> Inspec
     findings += copy_findings(data, test, hashes) + label_findings(data, test)
     findings += [] if is_images or data.columns else campaign_findings(data, far)
     notes += [*data.notes, *(() if test is None else test.notes)]
-    padding = [note for note in notes if "padding" in note]
-    findings = list(dict.fromkeys(padding + findings))
+    faults = [*data.faults, *(() if test is None else test.faults)]
+    findings = list(dict.fromkeys(faults + findings))
     steps, remarks = next_steps(data, data_words(spec.paths, options, show_secrets), holds, options)
     findings += remarks
     return Inspection(
         **known,
         settings={"data": data.describe()} | ({} if test is None else {"test": test.describe()}),
-        notes=tuple(dict.fromkeys(note for note in notes if note not in padding)),
+        notes=tuple(dict.fromkeys(note for note in notes if note not in faults)),
         summary="Worth a look:" if findings else "Nothing looks wrong.",
         facts=tuple(facts),
         layout=data.layout,

@@ -14,7 +14,7 @@ import numpy as np
 from infobound.data.formats import names
 from infobound.data.formats.contents import Contents
 from infobound.data.formats.detection import read_contents
-from infobound.data.loading.fields import given_fields
+from infobound.data.loading.fields import given_field
 from infobound.errors import DataError
 
 TABLES = (".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".pq")
@@ -47,7 +47,7 @@ def vertex_values(source: Any, name: str) -> Read:
     contents = read_contents(Path(source))
     files, notes = tuple(map(str, contents.files)), tuple(contents.notes)
     if contents.holds != "columns":
-        return Read(given_fields({name: source})[0][name], files, notes)
+        return Read(given_field(name, source).values, files, notes)
     columns = {names.column_identifier(column): array for column, array in contents.arrays.items()}
     headless = all(re.fullmatch(r"c\d+", column) for column in columns)
     numbering = [column for column in columns if VERTEX.fullmatch(column)] if len(columns) > 1 else []

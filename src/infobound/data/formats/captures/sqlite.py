@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from infobound.data.formats.contents import Array, Contents, reading
+from infobound.data.formats.captures.sample_type import evident_type
+from infobound.data.formats.contents import Array, Contents, not_read, reading
 from infobound.data.formats.views import Sliced
 from infobound.data.spool import Spool
 from infobound.errors import DataError
 
-USUAL_TYPE = np.dtype("<u2")  # The file does not say, and this is what OpenTitan's scripts write.
+JUDGED_ROWS = 256
 BATCH_ROWS = 1 << 14
 
 
@@ -100,7 +101,7 @@ def _scan(path: Path) -> tuple[list[str], list[_Column]]:
 
 def read(path: Path, dtype: np.dtype | None = None) -> Contents:
     others, (id_column, size_column, *columns) = _scan(path)
-    ids, sizes, kind = id_column.values(), size_column.values(), dtype or USUAL_TYPE
+    ids, sizes = id_column.values(), size_column.values()
     if id_column.odd_row is not None or ids.dtype != np.int64 or (np.diff(ids) <= 0).any():
         raise DataError(f"The rows of {path} have no rising ids, so the file may be damaged. Copy it again.")
     if odd := int(np.argmax(sizes != sizes[0])):
@@ -108,10 +109,16 @@ def read(path: Path, dtype: np.dtype | None = None) -> Contents:
             f"The waves of {path} differ in length: row {odd} (counted from 0) has {sizes[odd]:,} bytes, "
             f"and row 0 has {sizes[0]:,}. Remove those of another length."
         )
+    places: Any = range(ids[0], int(ids[-1]) + 1) if int(ids[-1]) - int(ids[0]) + 1 == len(ids) else ids
+    kind = dtype or evident_type(_Waves(path, places, int(sizes[0]), np.dtype(np.uint8))[:JUDGED_ROWS])
+    if kind is None:
+        raise DataError(
+            f"{path} does not say its samples' type, and its waves do not show it. "
+            "Give --dtype, such as uint16 or uint8."
+        )
     width, rest = divmod(int(sizes[0]), kind.itemsize)
     if rest:
         raise DataError(f"The waves of {path} have {sizes[0]:,} bytes, so they are not {kind}. Give --dtype.")
-    places: Any = range(ids[0], int(ids[-1]) + 1) if int(ids[-1]) - int(ids[0]) + 1 == len(ids) else ids
     arrays = {"wave": Array((len(ids), width), kind, partial(_Waves, path.absolute(), places, width, kind))}
     unread = {}
     for name, column in zip(others, columns, strict=True):
@@ -122,6 +129,11 @@ def read(path: Path, dtype: np.dtype | None = None) -> Contents:
         elif column.form[0] is str:
             unread[name] = "holds text"
     notes = (
-        [] if dtype else [f"{path} does not say its samples' type: taken as uint16. Another goes in --dtype."]
+        []
+        if dtype
+        else [f"{path} does not say its samples' type: they look like {kind}. Another goes in --dtype."]
     )
+    with _opened(path) as database:
+        tables = database.execute("select name from sqlite_master where type = 'table' and name != 'traces'")
+        notes += not_read("tables", path, (name for (name,) in tables if not name.startswith("sqlite_")))
     return Contents("OpenTitan SQLite", arrays, [path], "traces", notes, unread=unread)

@@ -9,7 +9,7 @@ import numpy as np
 from trsfile import Header
 
 from infobound.data.formats import names
-from infobound.data.formats.contents import Array, Contents, mapped, reading
+from infobound.data.formats.contents import Array, Contents, mapped, not_read, reading
 from infobound.data.formats.views import members
 from infobound.errors import DataError
 
@@ -109,7 +109,11 @@ def read(path: Path) -> Contents:
         record = _record(headers)
         count, notes = _whole_traces(path, headers[Header.NUMBER_TRACES], size - offset, record.itemsize)
         arrays = members("", mapped(path, offset, (count,), record))
+        passed = []
         for name, parameter in (headers.get(Header.TRACE_SET_PARAMETERS) or {}).items():
             if name.lower() in names.COMMON and name not in arrays:  # Such as one key for all traces.
                 arrays[name] = Array.of(np.array([parameter.value]))
+            else:
+                passed.append(name)
+        notes += not_read("parameters", path, passed)
     return Contents(f"TRS {headers.get(Header.TRS_VERSION) or 1}", arrays, [path], "traces", notes)

@@ -12,7 +12,7 @@ import h5py
 import numpy as np
 
 from infobound.data.formats import names
-from infobound.data.formats.contents import Array, Contents, byte_size, mapped, reading
+from infobound.data.formats.contents import Array, Contents, byte_size, mapped, not_read, reading
 from infobound.data.formats.hdf5.deflated import Deflated, is_deflated, stored_as_is
 from infobound.data.formats.hdf5.outside import broken_link, missing_filter, missing_source, sources
 from infobound.data.formats.views import members
@@ -73,6 +73,8 @@ class Walk:
     arrays: dict[str, Array] = field(default_factory=dict)
     unread: dict[str, str] = field(default_factory=dict)
     files: dict[Path, None] = field(default_factory=dict)
+    kept_orders: set[str] = field(default_factory=set)
+    other_attributes: dict[str, None] = field(default_factory=dict)
     _visits: Counter[int] = field(default_factory=Counter)
 
     def run(self) -> None:
@@ -84,6 +86,8 @@ class Walk:
         self._visits[identity := hash(group)] += 1
         if identity in above or self._visits[identity] > MAX_NAMES_A_GROUP:
             return
+        if group["."].id.get_create_plist().get_link_creation_order():
+            self.kept_orders.add(prefix.rstrip("/"))
         for key in group:
             name = f"{prefix}{key}"
             try:
@@ -114,6 +118,8 @@ class Walk:
         for key in node.attrs:
             if isinstance(key, str) and names.plain(key) in names.COMMON:
                 self.arrays.setdefault(prefix + key, Array.of(np.asarray(node.attrs[key])))
+            else:
+                self.other_attributes[str(key)] = None
 
 
 def read(path: Path) -> Contents:
@@ -125,4 +131,7 @@ def read(path: Path) -> Contents:
         layout = "lascar"
     else:
         layout = "ETS" if path.suffix.lower() == ".ets" else "HDF5"
-    return Contents(layout, walk.arrays, list(walk.files), unread=walk.unread)
+    notes = not_read("attributes", path, walk.other_attributes)
+    return Contents(
+        layout, walk.arrays, list(walk.files), notes=notes, unread=walk.unread, kept_orders=walk.kept_orders
+    )

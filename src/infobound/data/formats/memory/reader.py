@@ -1,6 +1,7 @@
 """A DataFrame or a data set as a table, and an array or a dictionary as NumPy's files of them."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,9 +10,9 @@ import numpy as np
 from infobound.data.formats.contents import Array, Contents
 from infobound.data.formats.memory.cells import from_cells, pictures, plain
 from infobound.data.formats.memory.items import item_columns
-from infobound.data.formats.names import TEST_PARTS
+from infobound.data.formats.names import by_part
 from infobound.data.formats.views import members
-from infobound.data.pictures import is_picture_shape
+from infobound.data.pictures import Pictures, is_picture_shape
 from infobound.data.sources import is_of, is_source
 from infobound.errors import DataError
 
@@ -29,7 +30,8 @@ def parts_of(source: Any) -> tuple[Any, Any]:
         return next(iter(source.values())), None
     if "train" not in source:
         raise DataError(f"The data set has the parts {', '.join(source)}, and none is 'train'. Choose one.")
-    return source["train"], next((source[name] for name in TEST_PARTS if name in source), None)
+    held_out = by_part(sorted(source, key=len)).get("test")
+    return source["train"], source[held_out[0]] if held_out else None
 
 
 def labels_beside(frame: Any, y: Any) -> Any:
@@ -53,7 +55,7 @@ def read(source: Any) -> Contents:
         columns = {str(name): _from_series(str(name), series) for name, series in source.items()}
         return _table("DataFrame", columns, [])
     if is_of(source, "datasets", "Dataset") and source.format["type"] != "custom":
-        return _table("data set", _from_hub(source), [])
+        return replace(_table("data set", _from_hub(source), []), class_names=_class_names(source))
     if isinstance(source, dict):
         held = dict(_named(source, ""))
         shapes = {values.shape for values in held.values()}
@@ -63,7 +65,9 @@ def read(source: Any) -> Contents:
         return Contents("dictionary", {name: one for each in arrays for name, one in each.items()}, [])
     if is_source(source):
         notes: list[str] = []
-        return _table("data set", item_columns(source, notes), notes)
+        return replace(
+            _table("data set", item_columns(source, notes), notes), class_names=_class_names(source)
+        )
     array = Array.of(plain(source))
     return Contents("array", members("" if array.dtype.names else "x", array), [])
 
@@ -88,6 +92,7 @@ def _table(kind: str, columns: Mapping[str, Any], notes: list[str]) -> Contents:
     if not any(column.shape[0] for column in columns.values()):
         raise DataError("The data is empty.")
     for x in columns.values():
+        notes += x.notes if isinstance(x, Pictures) else ()
         if (
             is_picture_shape(x.shape[1:])
             and x.dtype.kind == "f"
@@ -116,6 +121,15 @@ def _from_series(name: str, series: Any) -> Any:
     return cells if series.dtype.name == "category" else from_cells(name, cells)
 
 
+def _class_names(source: Any) -> dict[str, tuple[str, ...]]:
+    features = source.features if is_of(source, "datasets", "Dataset", "IterableDataset") else None
+    return {
+        name: tuple(kind.names)
+        for name, kind in (features or {}).items()
+        if is_of(kind, "datasets", "ClassLabel")
+    }
+
+
 def _from_hub(source: Any) -> dict[str, Any]:
     """Straight from Arrow, so that no image is decoded before it is needed."""
     table = source.with_format("arrow")[:]
@@ -123,9 +137,7 @@ def _from_hub(source: Any) -> dict[str, Any]:
     for name in source.format["columns"] or table.column_names:
         cells = table[name].to_numpy(zero_copy_only=False)
         kind = type(feature := source.features[name]).__name__
-        if kind == "ClassLabel" and 0 < np.count_nonzero(cells == -1) < len(cells):
-            columns[name] = np.where(cells == -1, np.nan, cells)  # Rows without a label are no class.
-        elif len(cells) and kind == "Image":
+        if len(cells) and kind == "Image":
             columns[name] = pictures(name, cells, feature.decode_example if feature.decode else None)
         else:
             columns[name] = from_cells(name, cells) if cells.dtype.hasobject else cells

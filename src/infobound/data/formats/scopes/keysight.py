@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from infobound.data.formats.contents import Array, Contents, reading
+from infobound.data.formats.contents import Array, Contents, not_read, reading
 from infobound.errors import DataError, import_extra
 
 ANALOG_BUFFERS = {1: "", 2: "_max", 3: "_min"}  # Peak detection saves two for a channel.
@@ -14,11 +14,13 @@ def read(path: Path) -> Contents:
     parser = import_extra("RigolWFM.agilent_agxx_bin", "formats").AgilentAgxxBin
     faults = import_extra("kaitaistruct", "formats").KaitaiStructError
     channels: dict[str, list[np.ndarray]] = {}
+    passed = []
     with reading(path, "a Keysight waveform", faults, AttributeError):
         for waveform in parser.from_bytes(path.read_bytes()).waveforms:
             label = waveform.wfm_header.waveform_label.strip()
             for buffer in waveform.buffers:
                 if (kind := ANALOG_BUFFERS.get(buffer.data_header.buffer_type)) is None:
+                    passed.append(label)
                     continue
                 volts = np.frombuffer(buffer.data_raw, "<f4")
                 if len(volts) != waveform.wfm_header.n_pts:
@@ -28,4 +30,4 @@ def read(path: Path) -> Contents:
         arrays = {name: Array.of(np.stack(segments)) for name, segments in channels.items()}
     if not arrays:
         raise DataError(f"{path} holds no analog channel. Save one from the oscilloscope.")
-    return Contents("Keysight", arrays, [path], "traces")
+    return Contents("Keysight", arrays, [path], "traces", not_read("digital channels", path, passed))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from infobound.data.formats.contents import Array, Contents, check_length, mapped, reading
+from infobound.data.formats.contents import Array, Contents, check_length, mapped, not_read, reading
 from infobound.data.formats.views import Sliced
 from infobound.data.matrix import still_whole
 from infobound.errors import DataError, import_extra
@@ -39,6 +39,18 @@ def _descriptor(path: Path) -> tuple[Any, int, bool]:
     return parser.from_bytes(block).wavedesc, start, is_old
 
 
+def _valid_points(path: Path, header: Any, count: int, segments: int) -> tuple[range, list[str]]:
+    """A rolling acquisition, and a sequence that was stopped early, are padded to their planned length."""
+    first, last = header.first_valid_pnt, header.last_valid_pnt
+    kept = (
+        range(count) if first == 0 >= last else range(first, min(last + 1, count))
+    )  # Some leave both unset.
+    if first < 0 or not kept or (first and segments > 1):
+        raise ValueError(f"its descriptor gives the points {first:,} to {last:,} of {count:,} as valid")
+    note = f"{path} marks only its points {kept.start}:{kept.stop} of {count:,} as valid. The others are left out."
+    return kept, [note] if len(kept) < count else []
+
+
 def read(path: Path) -> Contents:
     with reading(path, "a LeCroy waveform"):
         header, start, is_old = _descriptor(path)
@@ -54,12 +66,11 @@ def read(path: Path) -> Contents:
         if not (0 < abs(gain) < 1e20 and abs(offset) < 1e20):
             raise ValueError(f"its descriptor gives the gain {gain:g} and the offset {offset:g}")
         check_length(path, path.stat().st_size, start + sum(blocks) + count * dtype.itemsize)
-        valid, notes = header.last_valid_pnt + 1, []
-        if segments > 1 and 0 < valid < count and valid % segments == 0:
-            count = valid  # A sequence that was stopped early is padded to its planned length.
-            notes.append(f"The sequence in {path} was stopped after {segments:,} segments.")
-        if count % segments:
-            raise ValueError(f"its {count:,} points do not divide into {segments:,} segments")
-        codes = mapped(path, start + sum(blocks), (segments, count // segments), dtype)
+        kept, notes = _valid_points(path, header, count, segments)
+        if len(kept) % segments:
+            raise ValueError(f"its {len(kept):,} valid points do not divide into {segments:,} segments")
+        shape = segments, len(kept) // segments
+        codes = mapped(path, start + sum(blocks) + kept.start * dtype.itemsize, shape, dtype)
+        notes += not_read("arrays", path, ["the second of the two"] * (header.wave_array_2_len > 0))
     volts = Array(codes.shape, np.dtype(np.float32), partial(_Volts, codes, gain, offset))
     return Contents("LeCroy", {"traces": volts}, [path], "traces", notes)

@@ -2,11 +2,12 @@
 
 import re
 import struct
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from infobound.data.formats.contents import Array, Contents, reading
+from infobound.data.formats.contents import Array, Contents, not_read, reading
 from infobound.errors import DataError, import_extra
 
 _SAMPLE_KINDS = {"RI": "i", "RP": "u", "FP": "f"}
@@ -30,7 +31,9 @@ def read_wfm(path: Path) -> Contents:
         is_sequence = isinstance(waveform, tektronix.FastFrameAnalogWaveform)
         frames = [frame for _, frame in waveform.frames(include_summary=False)] if is_sequence else [waveform]
         codes = np.stack([np.asarray(frame.y_axis_values) for frame in frames])
-        return _contents(path, codes, waveform.y_axis_spacing, waveform.y_axis_offset)
+        has_summary = is_sequence and len(list(waveform.frames(include_summary=True))) > len(frames)
+        contents = _contents(path, codes, waveform.y_axis_spacing, waveform.y_axis_offset)
+    return replace(contents, notes=not_read("frames", path, ["the summary"] * has_summary))
 
 
 def read_isf(path: Path) -> Contents:

@@ -1,5 +1,6 @@
 """Parquet tables, with one sample a column or a whole trace in a column of lists, or encoded images."""
 
+import json
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,7 @@ BATCH_CELLS = 1 << 21
 
 
 def _values(column: Any, name: str, start: int, path: Path) -> np.ndarray:
+    column = getattr(column, "storage", column)  # Tensors are lists underneath.
     if column.null_count:
         row = start + column.is_null().index(True).as_py()
         raise DataError(
@@ -29,7 +31,8 @@ def _values(column: Any, name: str, start: int, path: Path) -> np.ndarray:
         )
     if (flat := column.flatten()).null_count:
         raise DataError(f"The lists in the column '{name}' of {path} have gaps. Mend or remove those rows.")
-    return flat.to_numpy(zero_copy_only=False).reshape(len(column), -1)
+    inner = _values(flat, name, start, path)
+    return inner.reshape(len(column), len(inner) // len(column), *inner.shape[1:])
 
 
 def _batches(path: Path, columns: Sequence[str], rows: int) -> Iterator[list[np.ndarray]]:
@@ -47,7 +50,8 @@ def _batches(path: Path, columns: Sequence[str], rows: int) -> Iterator[list[np.
 def _numbers(path: Path, columns: Sequence[str], shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     spool = Spool()
     for batch in _batches(path, columns, BATCH_CELLS // int(np.prod(shape[1:])) + 1):
-        spool.write(np.ascontiguousarray(batch[0] if len(batch) == 1 else np.column_stack(batch), dtype))
+        parts = [part.reshape(len(part), -1) for part in batch]
+        spool.write(np.ascontiguousarray(parts[0] if len(parts) == 1 else np.hstack(parts), dtype))
     with reading(path, "Parquet"):
         return spool.array(dtype).reshape(shape)
 
@@ -90,9 +94,24 @@ def _holds_pictures(path: Path, field: Any) -> bool:
     )
 
 
+def _class_names(path: Path, schema: Any) -> dict[str, tuple[str, ...]]:
+    """Hugging Face describes its columns in the file's metadata."""
+    with reading(path, "Parquet", AttributeError):
+        features = (
+            json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features")
+            or {}
+        )
+        return {
+            name: tuple(map(str, kind.get("names") or ()))
+            for name, kind in features.items()
+            if isinstance(kind, dict) and kind.get("_type") == "ClassLabel"
+        }
+
+
 def read(path: Path) -> Contents:
     arrow, parquet = import_extra("pyarrow", "formats"), import_extra("pyarrow.parquet", "formats")
     place, arrays, cells = path.absolute(), {}, {}
+    notes: list[str] = []
     with reading(path, "Parquet", arrow.ArrowException), parquet.ParquetFile(path) as file:
         count, schema = file.metadata.num_rows, file.schema_arrow
     if not count:
@@ -101,10 +120,13 @@ def read(path: Path) -> Contents:
     for field in schema:
         if field.name in pictured:
             pictures = _pictures(place, field.name)
+            notes += pictures.notes
             arrays[field.name] = Array(pictures.shape, pictures.dtype, partial(_pictures, place, field.name))
             continue
-        is_list = hasattr(field.type, "value_field")
-        kind = field.type.value_type if hasattr(field.type, "value_type") else field.type
+        kind = getattr(field.type, "storage_type", field.type)
+        is_list = hasattr(kind, "value_field")
+        while hasattr(kind, "value_type"):
+            kind = kind.value_type
         if arrow.types.is_integer(kind) or arrow.types.is_floating(kind) or arrow.types.is_decimal(kind):
             dtype = np.dtype(np.float64 if arrow.types.is_decimal(kind) else kind.to_pandas_dtype())
         else:
@@ -124,4 +146,13 @@ def read(path: Path) -> Contents:
         dtype = np.result_type(*{arrays[name].dtype for name in columns})
         return Array.of(_numbers(place, columns, shape, dtype))
 
-    return Contents("Parquet", arrays, [path], "columns", (), side_by_side, cells)
+    return Contents(
+        "Parquet",
+        arrays,
+        [path],
+        "columns",
+        notes,
+        side_by_side,
+        cells,
+        class_names=_class_names(path, schema),
+    )

@@ -1,9 +1,10 @@
 """Excel and OpenDocument workbooks."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from infobound.data.formats.contents import Contents, reading
+from infobound.data.formats.contents import Contents, not_read, reading
 from infobound.data.formats.tables.table import read_table
 from infobound.errors import DataError, import_extra
 
@@ -36,4 +37,6 @@ def read(path: Path) -> Contents:
         )
     rows = ([_text(cell) for cell in row] for name in tables for row in sheets[name])
     lines = ((number, cells) for number, cells in enumerate(rows, 1) if "".join(cells).strip())
-    return read_table(lines, "spreadsheet", path)
+    table = read_table(lines, "spreadsheet", path)
+    passed = (name for name in sheets if sheets[name] and name not in tables)
+    return replace(table, notes=[*table.notes, *not_read("sheets", path, passed)])

@@ -41,9 +41,13 @@ def _refuse(message: str) -> np.ndarray:
     raise DataError(message)
 
 
+def _is_block(name: str) -> bool:
+    return names.stem_and_index(name)[0] in names.BLOCK_COLUMNS
+
+
 def _stays_text(name: str, position: int, sample: Sequence[Line]) -> bool:
     """Labels and cipher blocks stay text until their whole column is known: hex can look like a number."""
-    if names.stem_and_index(name)[0] not in names.BLOCK_COLUMNS:
+    if not _is_block(name):
         return names.column_identifier(name) in names.LABELS
     return not any(
         re.search("[.,]0*[1-9]", cell) for _, cells in sample for cell in cells[position : position + 1]
@@ -137,7 +141,9 @@ class _Columns:
 
     def _text_column(self, position: int) -> np.ndarray:
         cells = self.texts[position]
-        if names.column_identifier(self.grid.columns[position]) in names.LABELS:
+        name = self.grid.columns[position]
+        is_decimal = _is_block(name) and re.search("[.,+]", "".join(cells))  # Hex has no such marks.
+        if is_decimal or names.column_identifier(name) in names.LABELS:
             numbers = {cell: number(cell, self.grid.mark) if is_number(cell) else None for cell in set(cells)}
             # Longer codes would be rounded to each other.
             if all(value is not None and abs(value) < 2**53 for value in numbers.values()):
@@ -152,7 +158,15 @@ class _Columns:
         places = {self.grid.columns[position]: place for place, position in enumerate(self.numeric)}
         arrays, coded = {}, []
         for position, name in enumerate(self.grid.columns):
-            if name in places or any(self.texts[position]) or names.column_identifier(name) in names.LABELS:
+            is_byte = (
+                _is_block(name) and names.stem_and_index(name)[1] is not None
+            )  # The others would move up.
+            if (
+                name in places
+                or any(self.texts[position])
+                or is_byte
+                or names.column_identifier(name) in names.LABELS
+            ):
                 values = matrix[:, places[name]] if name in places else self._text_column(position)
                 if values.dtype.kind == "f" and (codes := self.paddings.codes(position, values)) is not None:
                     values = codes

@@ -1,6 +1,7 @@
 """The layout of named arrays, in a file or in memory. Where two could be the values, it asks."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -15,6 +16,11 @@ from infobound.errors import DataError
 
 MAX_FIELD_WIDTH = 128  # Anything wider is a second set of traces, unless it is asked for by name.
 MAX_UNASKED_TEXTS = 100_000
+# Beside one of these words, a field's name stands for something else, as in "last_round_key".
+DERIVED = {
+    "last", "round", "sub", "expanded", "masked", "share", "faulty", "wrong", "guess", "guessed", "guesses", "rank",
+    "pred", "predicted", "names", "num", "n", "len", "length", "size", "count", "index", "byte", "hw",
+}  # fmt: skip
 
 
 def _listing(arrays: Mapping[str, Array]) -> str:
@@ -71,6 +77,55 @@ def _matching(wanted: str, arrays: Mapping[str, object]) -> list[str]:
     return []
 
 
+def _words(name: str) -> set[str]:
+    return set(re.split(r"[\W_]+", names.ROLE.sub("", name.lower()))) - {""}
+
+
+def _roles(name: str) -> list[str]:
+    return [word.lower() for word in names.ROLE.findall(name.rpartition("/")[2]) if len(word) > 1]
+
+
+def _names_a_field(name: str) -> bool:
+    return bool(roles := _roles(name)) and names.PLAIN_ROLES.union(names.MASKS).issuperset(roles)
+
+
+def _is_block(array: Array) -> bool:
+    return min(array.shape[0], math.prod(array.shape[1:])) <= max(key_sizes())
+
+
+def _role(name: str) -> str | None:
+    """The field that a name such as "day2_plaintexts" stands for."""
+    roles = _roles(name)
+    if len(roles) != 1 or roles[0] not in names.PLAIN_ROLES or _words(name) & DERIVED:
+        return None
+    return names.COMMON.get(roles[0], "labels")
+
+
+def _roles_among_words(near: Mapping[str, Array], x_name: str, x: Array, request: Request) -> dict[str, str]:
+    """For each usual field that no array is named as, the one that has it among other words and suits the values."""
+    spellings = [*map(names.plain, near), *map(str.lower, request.given)]
+    taken = {"labels" if word in names.LABELS else names.COMMON.get(word) for word in spellings}
+    rivals = [name for name, array in near.items() if len(array.shape) > 1 and not request.is_field(name)]
+    own, foreign = _words(x_name), {word for name in rivals for word in _words(name)}
+    found: dict[str, list[str]] = {}
+    for name, array in near.items():
+        if (role := _role(name)) is None or role in taken or names.plain(name) in request.asked:
+            continue
+        is_constant = role == "key" and (
+            array.dtype.kind in "SU" or math.prod(array.shape) in (8, *key_sizes())
+        )
+        has_rows = not {x.shape[0], x.shape[-1]}.isdisjoint(array.shape)
+        # As "day1" beside "day2", or the name of another set of traces.
+        is_foreign = any(word in foreign or _stem(word) in map(_stem, own) for word in _words(name) - own)
+        if (is_constant or has_rows) and not is_foreign:
+            found.setdefault(role, []).append(name)
+    return {held[0]: role for role, held in found.items() if len(held) == 1}
+
+
+def _stem(word: str) -> str:
+    return word.rstrip("0123456789")
+
+
 def _choose_values(arrays: Mapping[str, Array], request: Request, contents: Contents) -> str:
     source, option = contents.source, contents.x_option
     if request.x:
@@ -83,7 +138,9 @@ def _choose_values(arrays: Mapping[str, Array], request: Request, contents: Cont
         usual = [name for name in numeric if names.plain(name) in names.VALUES]
         wide = [name for name in usual if math.prod(arrays[name].shape[1:]) > 1]  # Not a probe's position.
         matrices = [name for name in free if len(arrays[name].shape) > 1 and arrays[name].shape[0] > 1]
-        found = wide or usual or matrices or free
+        # Blocks such as "day2_plaintexts" are no rivals.
+        rivals = [name for name in matrices if not (_names_a_field(name) and _is_block(arrays[name]))]
+        found = wide or usual or rivals or matrices or free
     found = list({arrays[name].identity or name: name for name in reversed(found)}.values())[::-1]
     if len(found) != 1:
         held = _listing({name: arrays[name] for name in found} or arrays)
@@ -194,8 +251,15 @@ def array_layout(contents: Contents, request: Request) -> Layout:
     arrays = {name: contents.arrays[held] for name, held in full.items() if held in contents.arrays}
     unread = {name: contents.unread[held] for name, held in full.items() if name not in arrays}
     _check_unread(unread, arrays, request, contents.source)
+    if contents.rival_labels and request.y is None and not request.has_target:
+        raise AmbiguousError(
+            f"Cannot tell what the classes of {contents.source} are. Name them with {contents.y_option}: "
+            f"{' or '.join(contents.rival_labels)}."
+        )
     x_name = _choose_values(arrays, request, contents)
     x, near = arrays[x_name], {name: arrays[name] for name in _neighbours(arrays, x_name)}
+    for name, role in _roles_among_words(near, x_name, x, request).items():
+        near[role], full[role], arrays[role] = near.pop(name), full[name], arrays.pop(name)
     is_turned = request.axis == "columns" if request.axis else _lies_on_its_side(x, near, request)
     # As "traces_2" beside "traces", which is more of them.
     more = [name for name in near if names.stem_and_index(name)[0] == x_name and near[name].shape == x.shape]

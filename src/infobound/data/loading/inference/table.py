@@ -42,7 +42,7 @@ class _Table:
         self.words = {name: names.column_identifier(name) for name in self.arrays}
         self.stated = named_columns(request.x, list(self.arrays), contents.source)
         self.fields = field_columns(
-            self.arrays, [name for name in request.used if name.lower() in request.asked]
+            contents, [name for name in request.used if name.lower() in request.asked]
         )
         if request.y and request.y in self.arrays and not request.given_labels:
             self.fields[names.identifier(request.y)] = (request.y,)

@@ -1,7 +1,8 @@
 """Numbered arrays as one: traces with an array each, or batches of traces."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+import posixpath
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -60,6 +61,7 @@ class Merger:
 
     stack: how to make rows of a series' members.
     in_folder: the arrays are files, which are often batches. Numbered matrices of one file are often probes.
+    kept_orders: as in `Contents`.
     """
 
     def __init__(
@@ -68,11 +70,15 @@ class Merger:
         request: Request,
         stack: Callable[[Series], Array] | None = None,
         in_folder: bool = False,
+        kept_orders: Collection[str] = (),
     ) -> None:
-        self.arrays, self.request, self.in_folder = arrays, request, in_folder
+        self.arrays, self.in_folder, self.kept_orders = arrays, in_folder, kept_orders
         self.stack = stack or partial(_stack, arrays)
         self.series = series_in(arrays, request.order)
         self.singles = [one.members[0] for one in self.series if len(one.members) == 1]
+        self.request = request.beside(
+            {name: arrays[name].shape for name in filter(request.is_field, self.singles)}
+        )
         self.merged: dict[str, Array] = {}
         self.notes: list[str] = []
         self.axis = "rows"
@@ -113,11 +119,7 @@ class Merger:
         if self.request.axis == "files":
             return "files"
         parts = [self.arrays[name] for name in series.members[:COMPARED]]
-        shapes = [self.arrays[name].shape for name in self.singles if self.request.is_field(name)]
-        counts = {
-            *self.request.counts,
-            *(shape[0] for shape in shapes if shape and shape[0] not in key_sizes()),
-        }
+        counts = self.request.counts
         is_set = self.in_folder or series.title == self.request.array
         if not all(map(is_vector, parts)):
             alike = len({part.shape[1:] for part in parts}) == 1 and len(parts[0].shape) > 1
@@ -157,7 +159,13 @@ class Merger:
         return False
 
     def _add(self, values: Series, fields: list[Series], axis: str) -> None:
-        title = values.title or "traces"
+        title, order = values.title or "traces", self.request.order
+        if values.doubt and order is None and _group_of(values) in self.kept_orders:
+            places = {name: place for place, name in enumerate(self.arrays)}
+            values, *fields = (one.arranged(places) for one in (values, *fields))
+            order = "given"
+        is_matched = bool(self.request.counts) or any(one.columns != values.columns for one in fields)
+        self.axis, self.order = axis, order or order_of(values, is_matched)
         merge = self.stack if axis == "files" else partial(_join_batches, self.arrays, batches=values)
         if self.in_folder:
             check_apart(values, self.series)
@@ -166,7 +174,6 @@ class Merger:
         part = names.split_of(title)[0]
         for name, column in values.fields().items() if axis == "files" else ():
             self.merged.setdefault(f"{part}/{name}" if part else name, Array.of(column))
-        self.axis, self.order = axis, order_of(values, self.request)
         self.notes += series_notes(values, axis, self.order)
 
 
@@ -174,19 +181,24 @@ def merged(contents: Contents, request: Request) -> Contents:
     """A file's contents with its series of arrays merged."""
     if contents.holds == "columns":
         return contents
-    merger = Merger(contents.arrays, request)
+    merger = Merger(contents.arrays, request, kept_orders=contents.kept_orders)
     arrays, notes = merger.run(), [*contents.notes, *merger.notes]
     return replace(contents, arrays=arrays, notes=notes, axis=merger.axis, order=merger.order)
 
 
-def order_of(series: Series, request: Request) -> str:
-    if request.order is None and not series.is_numbered and len(series.members) in request.counts:
+def _group_of(series: Series) -> str:
+    return posixpath.commonpath(series.members)
+
+
+def order_of(series: Series, is_matched: bool) -> str:
+    """The order where the user states none. `is_matched`: the members must meet rows from elsewhere."""
+    if series.doubt and is_matched:
         raise DataError(
-            f"'{series.members[0]}' and its like carry no running number, so they cannot be matched with the rows "
-            "of --y or --field. Number them, list the files in the order of those rows, or give --row-order names "
-            "if that is the order of the alphabet."
+            f"'{series.members[0]}' and its like {series.doubt}, so they cannot be matched with the rows of their "
+            "labels or metadata. Number them, or say which order those rows have: --row-order numbers, names (the "
+            "alphabet's), or given with the files listed in that order."
         )
-    return request.order or "numbers"
+    return "numbers"
 
 
 def check_apart(series: Series, every: Iterable[Series]) -> None:
@@ -201,6 +213,5 @@ def check_apart(series: Series, every: Iterable[Series]) -> None:
 
 def series_notes(series: Series, axis: str, order: str) -> list[str]:
     members, each = series.members, "one trace" if axis == "files" else "a batch"
-    first, last = (name if len(name) <= 60 else f"{name[:57]}..." for name in (members[0], members[-1]))
-    note = f"Read as {each} each, {ORDERS[order]}: {first} to {last}, {len(members):,} in all."
+    note = f"Read as {each} each, {ORDERS[order]}: {members[0]} to {members[-1]}, {len(members):,} in all."
     return [note, *(series.remarks() if order == "numbers" else ())]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from infobound.data.formats import names
-from infobound.data.formats.contents import Array, Contents, reading
+from infobound.data.formats.contents import Array, Contents, not_read, reading
 from infobound.data.formats.detection import read_contents
 from infobound.data.formats.raw import Stated
 from infobound.data.formats.views import rearranged, stacked
@@ -23,14 +23,15 @@ from infobound.errors import DataError
 Reader = Callable[[str], np.ndarray]
 
 
-def _channels(contents: Contents, request: Request) -> list[str]:
-    """The arrays that are one trace each. None, unless the whole file is about a single trace."""
+def _channels(contents: Contents, count: int, request: Request) -> list[str]:
+    """The arrays that are one trace each. None, unless the whole file, of `count`, is about a single trace."""
     arrays = contents.arrays
     if request.axis in ("rows", "columns"):
         return []
     if contents.holds == "columns":
         axis, found = axis_and_traces(contents)
-        is_trace = request.axis == "files" or len(found) == 1 or is_export(contents, axis, found)
+        is_counted = request.axis == "files" or count in request.counts
+        is_trace = is_counted or len(found) == 1 or is_export(contents, axis, found)
         is_asked = request.asked & set(map(names.column_identifier, found))
         return found if is_trace and not is_asked and all(is_vector(arrays[name]) for name in found) else []
     free = [
@@ -163,7 +164,7 @@ def a_trace_each(
     among_sets: other series lie beside them. Each one's only channel then gets the same name, as rivals have.
     """
     first = read_contents(Path(files[0]), request.stated)
-    found, is_table = _channels(first, request), first.holds == "columns"
+    found, is_table = _channels(first, len(files), request), first.holds == "columns"
     if not found or (not request.axis and len(files) * first.arrays[found[0]].read().size in request.counts):
         return None
     fields = [] if is_table else list(filter(request.is_field, first.arrays))
@@ -176,4 +177,6 @@ def a_trace_each(
         and names.plain(request.array) != names.plain(found[0])
     ):
         arrays["traces"] = arrays.pop(found[0])
-    return Contents(f"{first.format}, a file a trace", arrays, [], axis="files")
+    passed = [name for name in (*first.arrays, *first.unread) if name not in (*found, *fields)]
+    notes = [*first.notes, *not_read("columns" if is_table else "arrays", "each file", passed)]
+    return Contents(f"{first.format}, a file a trace", arrays, [], notes=notes, axis="files")
