@@ -102,6 +102,17 @@ def test_without_labels_it_says_what_to_add(test_data):
     assert "--y" in result.findings[-1]
 
 
+@pytest.fixture
+def quick_bounds(monkeypatch):
+    """The commands are parsed and their data is loaded in full. Only the fits are left out."""
+
+    def bounds(data, *_, **__):
+        assert all(len(target.observed[0]) > 1 for target in data.require_targets())
+        return ib.inspect(data.x[:20])
+
+    monkeypatch.setattr(ib, "information_bounds", bounds)
+
+
 def run_as_printed(cli, *arguments):
     run = cli("inspect", *arguments)
     commands = [line.strip() for line in run.stdout.splitlines() if line.strip().startswith("infobound ")]
@@ -112,7 +123,7 @@ def run_as_printed(cli, *arguments):
     return commands
 
 
-def test_commands_for_plain_files_work_as_printed(arrays, cli):
+def test_commands_for_plain_files_work_as_printed(arrays, cli, quick_bounds):
     np.save("it's run 1_traces.npy", arrays["traces"])
     np.save("it's run 1_textin.npy", arrays["plaintext"])
     assert "1_textin.npy" in run_as_printed(cli, "it's run 1_traces.npy")[0]
@@ -131,8 +142,23 @@ def test_commands_for_plain_files_work_as_printed(arrays, cli):
         ("90x500xfloat.trs", ":", "data[0]"),
     ],
 )
-def test_commands_for_real_files_work_as_printed(test_data, cli, name, rows, expected):
+def test_commands_for_real_files_work_as_printed(test_data, cli, quick_bounds, name, rows, expected):
     assert expected in " ".join(run_as_printed(cli, test_data / "traces" / name, "--rows", rows))
+
+
+@pytest.mark.parametrize(
+    ("plaintext", "key", "expected"),
+    [(16, 32, "key[:16]"), (4, 16, "key[:4]"), (4, 32, "key[:4]"), (8, 8, "key")],
+)
+def test_the_usual_target_takes_as_much_of_the_key_as_of_the_plaintext(arrays, plaintext, key, expected):
+    np.savez(
+        "set.npz", traces=arrays["traces"], plaintext=arrays["plaintext"][:, :plaintext], key=np.arange(key)
+    )
+    assert ib.inspect("set.npz").next_command.endswith(f'"hw(sbox(plaintext ^ {expected}))"')
+
+
+def test_a_note_is_no_finding_for_its_words(arrays):
+    assert findings(arrays | {"padding": np.arange(7)}) == ""
 
 
 def test_no_input_is_changed(test_data):

@@ -1,5 +1,6 @@
 """The commands to run next, as a shell takes them."""
 
+import contextlib
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -12,15 +13,14 @@ from infobound.data.dataset import Dataset, is_constant
 from infobound.data.formats import names, npy
 from infobound.data.loading.fields import origin_of
 from infobound.data.quality.masks import Advice, mask_advice
-from infobound.data.targets.ciphers import aes
+from infobound.data.targets.usual import USUAL_WORDS
 from infobound.errors import DataError
 from infobound.runtime import shell
 
 Step = tuple[str, str]  # What a command is for, and the command.
 
-FIRST_ROUND = "hw(sbox(plaintext ^ key))"
-LAST_ROUND = "hw(inv_sbox(ciphertext ^ last_key) ^ shift_rows(ciphertext))"
 FLOOR_PER_CLASS = 1000
+CHECKED_ROWS = 1000
 
 
 def _path_word(path: str | os.PathLike[str]) -> str:
@@ -78,7 +78,7 @@ def _width(data: Dataset, name: str) -> int:
     values = data.fields.get(name)
     if values is None or values.dtype.kind not in "iuf":
         return 0
-    sample = values[:1000]
+    sample = values[:CHECKED_ROWS]
     return values[0].size if ((sample >= 0) & (sample <= 255) & (np.round(sample) == sample)).all() else 0
 
 
@@ -91,8 +91,25 @@ def _is_static(data: Dataset) -> bool:
     return bool(blocks) and len(data) > 1 and not data.targets and all(map(is_constant, blocks))
 
 
+def _usual_targets(data: Dataset) -> list[Step]:
+    """For each public field, the first usual word that the fields allow."""
+    steps: dict[str, Step] = {}
+    for word in USUAL_WORDS:
+        if word.public in steps or not (width := _width(data, word.public)):
+            continue
+        expression = word.on(data.fields)
+        if width < min(16, _width(data, "key")):  # Only some bytes of the block were saved.
+            expression = re.sub(r"\bkey\b(\[:16\])?", f"key[:{width}]", expression)
+        with contextlib.suppress(DataError):
+            data.take(slice(CHECKED_ROWS)).evaluate(expression)
+            steps[word.public] = (
+                f"The weights of {word.description}",
+                f"--target {shell.quote(f'hw({expression})')}",
+            )
+    return list(steps.values())
+
+
 def _leakage_options(data: Dataset, is_chosen: bool, masking: Advice | None) -> list[Step]:
-    plaintext, ciphertext, key = (_width(data, name) for name in ("plaintext", "ciphertext", "key"))
     steps = [("How much the data leaks about its labels", "")] if data.targets else []
     if is_chosen:
         return steps + (
@@ -100,16 +117,7 @@ def _leakage_options(data: Dataset, is_chosen: bool, masking: Advice | None) -> 
         )
     if "sbox_masked" in data.fields:  # ASCAD 2 masks affinely, so its shares do not combine by XOR.
         return [("The masked S-box outputs", "--y sbox_masked")]
-    if plaintext and key >= plaintext:
-        target = FIRST_ROUND if key == plaintext else FIRST_ROUND.replace("key", f"key[:{plaintext}]")
-        steps.append(("Each S-box output of the first AES round", f"--target {shell.quote(target)}"))
-    if ciphertext == 16 and key in aes.KEY_SIZES:
-        steps.append(
-            (
-                "Each register change of the last AES round, as in hardware",
-                f"--target {shell.quote(LAST_ROUND)}",
-            )
-        )
+    steps += _usual_targets(data)
     if masking and masking.value:
         steps.append(
             (masking.sentence.rstrip("."), f"--target {shell.quote(masking.value)} {masking.options}")
