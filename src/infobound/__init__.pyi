@@ -1,6 +1,7 @@
 from .data.dataset import Dataset as Dataset
 from .data.layout import Layout as Layout
 from .data.loading.fetching import fetch as fetch
+from .data.loading.groups import load_groups as load_groups
 from .data.loading.load import load as load
 from .data.quality.inspection import inspect as inspect
 from .data.quality.result import Inspection as Inspection
