@@ -71,10 +71,11 @@ def shows_result(job: Callable[..., "ib.Result | list[ib.Result]"]) -> Callable[
         outcome = compute()
         ctx = click.get_current_context()
         command = recorded_command(ctx.meta.get("arguments", ()))
-        results = [
-            dataclasses.replace(result, settings={**result.settings, **command})
-            for result in (outcome if isinstance(outcome, list) else [outcome])
-        ]
+        results = outcome if isinstance(outcome, list) else [outcome]
+        if secrets := results[0].secrets:
+            ctx.meta["secrets"] = secrets
+            command["command"] = secrets.hidden(command["command"])
+        results = [dataclasses.replace(result, settings={**result.settings, **command}) for result in results]
         try:
             with _one_message():
                 print_results(results, as_json, several=isinstance(outcome, list))
@@ -87,6 +88,19 @@ def shows_result(job: Callable[..., "ib.Result | list[ib.Result]"]) -> Callable[
     for option in reversed(RESULT_OPTIONS):
         option(run)
     vars(run)["__click_params__"] += getattr(job, "__click_params__", [])
+    return run
+
+
+def withholds_keys(command: Callable[..., None]) -> Callable[..., None]:
+    """Keep whatever may be a key out of the command's errors too, which may come before it has a result."""
+
+    @functools.wraps(command)
+    def run(**options: Any) -> None:
+        from infobound.results.secrets import Secrets
+
+        click.get_current_context().meta["secrets"] = Secrets()
+        command(**options)
+
     return run
 
 
@@ -147,6 +161,8 @@ def _echo(text: str, err: bool = False) -> None:
 def _harmless(message: str) -> str:
     from infobound.report.text import visible
 
+    if secrets := click.get_current_context().meta.get("secrets"):
+        message = secrets.hidden(message)
     return "\n".join(map(visible, message.split("\n")))
 
 

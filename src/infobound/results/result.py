@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from infobound.results.findings import Finding
+from infobound.results.secrets import Secrets
 from infobound.results.views import View
 from infobound.runtime.output import PathLike, atomic_output
 from infobound.version import __version__
@@ -44,6 +45,7 @@ class Result(ABC):
     """An answer, with the settings that reproduce it. Subclasses use the same dataclass options.
 
     `settings["data"]` and `settings["test"]` hold `Dataset.describe()`, and `settings["seed"]` the seed.
+    `secrets` were taken out of its texts, and are to stay out of any that is added.
     """
 
     kind: ClassVar[str]
@@ -53,6 +55,7 @@ class Result(ABC):
     notes: tuple[str, ...] = ()
     diagnostics: tuple[Finding, ...] = ()
     version: str = __version__
+    secrets: Secrets | None = None
 
     @abstractmethod
     def records(self) -> list[dict[str, Any]]:
@@ -74,7 +77,8 @@ class Result(ABC):
     def input_files(self) -> Iterator[str]:
         for entry in self.settings.values():
             if isinstance(entry, Mapping):
-                yield from entry.get("files", ())
+                files = entry.get("files", ())
+                yield from map(self.secrets.original, files) if self.secrets else files
 
     def to_dict(self) -> dict[str, Any]:
         # The view is stored too, so that a saved result reads the same in every later release.

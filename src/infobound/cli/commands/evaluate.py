@@ -11,7 +11,7 @@ from infobound.cli.options.leakage import (
     samples_option,
     shares_option,
 )
-from infobound.cli.output import seed_option, shows_result
+from infobound.cli.output import seed_option, shows_result, withholds_keys
 
 
 def _entries(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -22,6 +22,7 @@ def _entries(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> d
 
 
 @click.command("evaluate")
+@withholds_keys
 @shows_result
 @takes_data_and_test
 @click.option(

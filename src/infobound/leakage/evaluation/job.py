@@ -13,6 +13,7 @@ from infobound.data.quality.findings import data_findings
 from infobound.data.quality.marks import Marked
 from infobound.data.quality.masks import mask_advice
 from infobound.data.quality.survey import survey
+from infobound.data.quality.withholding import without_key
 from infobound.data.ranges import Samples, named_samples
 from infobound.errors import DataError
 from infobound.leakage.attacks.cpa.job import cpa
@@ -118,7 +119,7 @@ def evaluate(
     bounds = [run.bounds for run in sorted(runs, key=lambda run: run is not best)]
     if void := wrong_key(bounds[0] if bounds else None, attack):
         bounds = [each.without_upper_limits(found(Kind.WRONG_KEY)) for each in bounds]
-    return Evaluation(
+    evaluation = Evaluation(
         findings=tuple(findings),
         diagnostics=tuple(
             each for part in (detection, *bounds[:1], attack) if part for each in part.diagnostics
@@ -146,6 +147,7 @@ def evaluate(
         },
         notes=capture.screened.notes if best is None else best.bounds.notes,
     )
+    return without_key(evaluation, given, given.test, capture.screened)
 
 
 def _grouped(data: Dataset) -> Dataset | None:
