@@ -6,7 +6,7 @@ import io
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +65,8 @@ def shows_result(job: Callable[..., "ib.Result | list[ib.Result]"]) -> Callable[
     ) -> None:
         @guarded
         def compute() -> "ib.Result | list[ib.Result]":
-            with ib.computing(threads, scheduler, device):
+            # What a user's model prints must not land inside the result.
+            with ib.computing(threads, scheduler, device), redirect_stdout(sys.stderr):
                 return job(**options)
 
         outcome = compute()

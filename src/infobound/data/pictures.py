@@ -24,7 +24,7 @@ PNG_HEAD = 33  # The signature and the IHDR chunk.
 INFLATE_ERROR: Any = isal_zlib.error
 _GREY_MODES = ("1", "L", "LA", "La")
 COLOUR = "are in colour"
-TRANSPARENT = "are partly transparent, so each pixel has four values: red, green, blue and opacity"
+TRANSPARENT = "are partly transparent, which gives each pixel a fourth value: its opacity"
 FRAMES = "have several frames, of which the first alone is read"
 DEEP = "have 16 bits a colour, of which the upper 8 are read"
 INKS = "are in CMYK, and are read as RGB"
@@ -40,22 +40,26 @@ class Pictures:
     """Rows x height x width, with a last axis of 3 if any image is in colour, or of 4 if any is partly transparent.
 
     load: gives a row's encoded bytes, or an image that pillow has opened. name: gives its name, for messages.
+    opaque: drop any transparency, as most training code does.
     A sample of the rows settles the shape, and what `notes` say. An image that these do not cover is refused.
     """
 
     chunks = None  # A `Matrix` reads in slices whatever has this.
 
-    def __init__(self, count: int, load: Callable[[int], Any], name: Callable[[int], str]) -> None:
+    def __init__(
+        self, count: int, load: Callable[[int], Any], name: Callable[[int], str], opaque: bool = False
+    ) -> None:
         self.load, self.name = load, name
         rows = np.unique(np.linspace(0, count - 1, SURVEYED).astype(int)).tolist()
         surveyed = {trait: row for row in reversed(rows) for trait in self._survey(row)}
         colour = surveyed.pop(COLOUR, None) is not None
-        self._traits = set(surveyed)
+        self._traits = {*surveyed, *[TRANSPARENT] * opaque}
+        self.is_transparent = TRANSPARENT in surveyed and not opaque
         self.notes = [
             f"Some images, such as {name(row)}, {trait}." for trait, row in sorted(surveyed.items())
         ]
         first = self._decoded(0)
-        channels = [4] if TRANSPARENT in self._traits else [3] * colour
+        channels = [4] if self.is_transparent else [3] * colour
         self.shape, self.dtype = (count, *first.shape[:2], *channels), first.dtype
         self._mode, self._head = "RGB" if colour else "L", None
         self._line = 1 + math.prod(self.shape[2:])  # A PNG's line starts with the number of its filter.
@@ -63,7 +67,7 @@ class Pictures:
             self._fitted(row)
         plain = bytes([8, 2 * colour, 0, 0, 0])  # 8 bits a channel, not interlaced.
         is_png = isinstance(content := load(0), bytes) and content[1:4] == b"PNG"
-        if is_png and content[24:29] == plain and TRANSPARENT not in self._traits:
+        if is_png and content[24:29] == plain and not self.is_transparent:
             self._head = (
                 content[:PNG_HEAD] if first.shape == self._pixels(content, 0, turn=False).shape else None
             )
@@ -149,7 +153,7 @@ class Pictures:
                     f"A few images, such as {self.name(row)}, {trait}. Save all the images alike."
                 )
             image = ImageOps.exif_transpose(image) if turn else image  # As a viewer shows it.
-            if TRANSPARENT in self._traits:
+            if self.is_transparent:
                 image = image.convert("RGBA")
             elif image.mode not in ("L", "RGB", "I", "F") and not image.mode.startswith("I;"):
                 image = (

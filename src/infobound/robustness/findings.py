@@ -49,6 +49,7 @@ class Kind(StrEnum):
     LEFT_OPEN = auto()
     # Audits.
     OTHER_OUTPUTS = auto()
+    TEXT_ORDER = auto()
     UNKNOWN_DECISIONS = auto()
     BOXED_FIRST_LAYER = auto()
     RANDOM_MODEL = auto()

@@ -159,7 +159,7 @@ def pick_rows(target: Target, weights: Any, classes: Any = None, per_class: int 
     per_class = None if per_class is None else whole("--per-class", per_class, 1)
     known, codes = target.observed[0], target.codes(target.observed[0])
     counts = np.bincount(codes[masses > 0], minlength=len(known))
-    wanted = np.flatnonzero(counts) if classes is None else _find_classes(known, classes)
+    wanted = np.flatnonzero(counts) if classes is None else _find_classes(known, classes, target.class_names)
     if len(wanted) < 2:
         chosen = f"only the class {known[wanted[0]]}" if len(wanted) else "no class"
         raise DataError(f"At least two classes are needed, but the chosen rows have {chosen}.")
@@ -181,9 +181,12 @@ def pick_rows(target: Target, weights: Any, classes: Any = None, per_class: int 
     return Sample(positions, labels, known[wanted], masses[positions], data_scale=1.0)
 
 
-def _find_classes(known: np.ndarray, classes: Sequence[Any]) -> np.ndarray:
-    """Classes match by their text, so that "3" from a command line finds the label 3."""
+def _find_classes(known: np.ndarray, classes: Sequence[Any], titles: Sequence[str]) -> np.ndarray:
+    """Classes match by their text, so that "3" from a command line finds the label 3, or else by their titles."""
     places = {str(name): place for place, name in enumerate(known.tolist())}
+    places = {
+        title: places[str(label)] for label, title in enumerate(titles) if str(label) in places
+    } | places
     matches = []
     for name in classes.split(",") if isinstance(classes, str) else np.atleast_1d(classes).tolist():
         spellings: tuple[str, ...] = (str(name), str(name).strip(), str(name).strip().removesuffix(".0"))

@@ -60,8 +60,12 @@ NOTES: dict[str, str] = {
         "bound."
     ),
     Kind.RANDOM_MODEL: (
-        "The model is random: it answers the same input differently. Each point's worst draw was kept, so the "
-        "measured losses are no lower estimates of its expected loss."
+        "The model is random: it answers the same input differently. The figures are means of {draws} fresh draws "
+        "at each point and at the worst input that was found for it."
+    ),
+    Kind.TEXT_ORDER: (
+        "The model's outputs are taken to be the classes sorted as text, as torchvision sorts folders: {outputs}. "
+        "It makes far fewer errors so. Another order goes in --model-classes."
     ),
     Kind.ATTACK_FAILED: (
         "The attack '{attack}' failed on the {target} data{epsilon:at}, so the figures there rest on the others. "
@@ -116,7 +120,10 @@ CONCLUSIONS: dict[str, str] = {
         "the two sets are not independent draws from one population, and neither limit on it holds."
     ),
     Kind.CONSTANT_CEILING: "That upper end is a constant answer's loss: no model was shown to beat it.",
-    Kind.RANDOM_MODEL: "The model is random, so its expected loss may be lower than these worst draws.",
+    Kind.RANDOM_MODEL: (
+        "The model is random, so these are means of {draws} draws. An attack that averages over its noise may raise "
+        "them."
+    ),
     Kind.NEAR_CHANCE: (
         "Without any attack the model is near chance, so it may not be getting the inputs that it was trained on: "
         "check --mean and --std before reading on."

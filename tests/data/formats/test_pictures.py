@@ -206,6 +206,8 @@ def test_a_folder_of_shards_has_its_parts(form):
     Path("hub/README.md").write_text("Pets")
     data = ib.load("hub")
     assert (len(data), len(data.test), len(ib.load("hub", split="test"))) == (40, 12, 12)
+    assert ib.loss_floor(data, ib.Threat("l2", 1), classes=["fox", "owl"]).points.classes.tolist() == [0, 1]
+    assert data.notes[-1] == "The classes are 0 (owl), 1 (fox)."
     hub_table(form.format("test", 0), [-1] * 4)
     assert (test := ib.load("hub").test).targets == () and "no labels" in test.notes[-1]
 

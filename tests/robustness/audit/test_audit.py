@@ -1,5 +1,6 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
+from statistics import NormalDist
 
 import numpy as np
 import pytest
@@ -274,9 +275,20 @@ def test_a_predictor_gets_the_datas_own_units_and_may_be_certain():
 def test_a_random_model_is_named_as_such():
     noisy = nn.Sequential(Function(lambda x: x + torch.randn_like(x)), linear_model(5))
     audit = ib.audit(noisy, blobs(), ib.Threat("l2", 1), **QUICK)
-    assert (
-        any("is random" in note for note in audit.notes) and "expected loss may be lower" in audit.conclusion
-    )
+    assert any("is random" in note for note in audit.notes) and "means of 100 draws" in audit.conclusion
+
+
+@pytest.mark.parametrize(("noise", "epsilon"), [(0.5, 0.01), (1, 0.01), (0.5, 0.5)])
+def test_a_random_model_gets_its_expected_errors(noise, epsilon):
+    """It decides by the sign of x + noise, and the points lie at -1 and 1."""
+    noisy = Function(lambda x: (x + noise * torch.randn_like(x)) * torch.tensor([-1.0, 1.0]))
+    data = ib.Dataset(np.repeat([[-1.0], [1.0]], 20, axis=0), np.arange(40) // 20)
+    audit = ib.audit(noisy, data, ib.Threat("l2", epsilon), steps=10, queries=50)
+    clean, attacked = (NormalDist(0, noise).cdf(shift - 1) for shift in (0, epsilon))
+    error = 4 * (attacked / 4000) ** 0.5
+    assert audit.score().clean_error_rate == pytest.approx(clean, abs=error)
+    assert (clean + attacked) / 2 - error < audit.score().robust_error_rate < attacked + error
+    assert "at least" not in audit.conclusion and not any("mask" in note for note in audit.notes)
 
 
 @pytest.mark.parametrize(

@@ -100,7 +100,7 @@ def takes_order(job: Command) -> Command:
         "--time-limit",
         type=click.FloatRange(min=0),
         metavar="SECONDS",
-        help="Stop the search for more constraints then, with the bound so far.",
+        help="Stop the search for more constraints, and a ceiling's training, with the bounds so far.",
     )
     return order(time_limit(job))
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from infobound.data.formats import image_folder, images, npy, raw
 from infobound.data.formats.contents import Contents, not_read, reading
+from infobound.data.formats.downloads import checked_head
 from infobound.data.formats.names import ZARR_MARKERS
 from infobound.errors import DataError
 from infobound.interrupts import deferred
@@ -100,17 +101,9 @@ def _read_stated(path: Path, head: bytes, stated: raw.Stated) -> Contents:
 
 
 def _read_file(path: Path, stated: raw.Stated) -> Contents:
-    with path.open("rb") as stream:
-        head = stream.read(64)
-    suffix = path.suffix.lower()
-    if not head:
-        raise DataError(f"{path} is empty. Copy or export it again.")
-    if head.startswith(b"version https://git-lfs"):
-        raise DataError(f"{path} is only a Git LFS pointer. Fetch the data with: git lfs pull")
+    head, suffix = checked_head(path), path.suffix.lower()
     if stated != raw.Stated():
         return _read_stated(path, head, stated)
-    if head.lstrip()[:14].lower().startswith((b"<!doctype html", b"<html")):
-        raise DataError(f"{path} is a web page, as a download that failed leaves. Download the data again.")
     by_magic = [known for known in FORMATS if _TRANSFER.sub(b"", head).startswith(known.magic)]
     by_name = [known for known in FORMATS if path.name.lower().endswith(known.suffixes)]
     zipped = head.startswith(ZIP_MAGIC) and not any(known.zipped for known in by_name)

@@ -96,8 +96,8 @@ def _content(files: Sequence[str], row: int) -> bytes:
         return file.read()
 
 
-def _open(files: Sequence[str]) -> Pictures:
-    return Pictures(len(files), partial(_content, files), files.__getitem__)
+def _open(files: Sequence[str], opaque: bool = False) -> Pictures:
+    return Pictures(len(files), partial(_content, files), files.__getitem__, opaque)
 
 
 def _labels(tree: Tree, level: int) -> Array:
@@ -126,10 +126,14 @@ def read(folder: Path) -> Contents | None:
     trees = {f"{part}/": own for part, (_, own) in parts.items()} or {"": tree}
     levels = LEVELS if any(map(_has_two_levels, trees.values())) else ("labels",)
     arrays, notes, used = {}, [], set()
-    for prefix, whole in trees.items():
-        own = {path: files for path, files in whole.items() if path}
-        pictures = _open(files := [file for group in own.values() for file in group])
+    listed = {prefix: [file for path in own if path for file in own[path]] for prefix, own in trees.items()}
+    opened = {prefix: _open(files) for prefix, files in listed.items()}
+    for prefix, pictures in opened.items():
+        files, own = listed[prefix], {path: files for path, files in trees[prefix].items() if path}
         arrays[f"{prefix}images"] = Array(pictures.shape, pictures.dtype, partial(_open, files))
+        if any(each.is_transparent for each in opened.values()):
+            opaque = partial(_open, files, opaque=True)
+            arrays[f"{prefix}rgb"] = Array(opaque().shape, pictures.dtype, opaque, costly=True)
         arrays |= {prefix + name: _labels(own, level) for level, name in enumerate(levels)}
         notes += pictures.notes
         used.update(files)

@@ -55,14 +55,31 @@ def read_safetensors(path: Path) -> Contents:
     return _contents("safetensors", arrays, path, passed)
 
 
-def load_tensors(path: Path) -> Any:
-    """What `torch.save` wrote, if it is only tensors, numbers, text and containers. No object is rebuilt."""
+class Skipped:
+    """Stands in for any class or function that a file names, so that none is imported or run."""
+
+    def __init__(self, *_: Any) -> None:
+        pass
+
+    def __setstate__(self, _: Any) -> None:
+        pass
+
+
+def load_tensors(path: Path, skips_objects: bool = False) -> Any:
+    """What `torch.save` wrote, if it is only tensors, numbers, text and containers. No object is rebuilt.
+
+    skips_objects: each is a `Skipped`, where it would otherwise be refused.
+    """
     torch = import_extra("torch", "torch")
     with reading(path, "a file of torch.save", AssertionError, AttributeError):
         try:
-            if zipfile.is_zipfile(path):
+            if is_zip := zipfile.is_zipfile(path):
                 _refuse_program(path)
-            return torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+            named = (
+                torch.serialization.get_unsafe_globals_in_checkpoint(path) if is_zip and skips_objects else ()
+            )
+            with torch.serialization.safe_globals([(Skipped, name) for name in named]):
+                return torch.load(path, map_location="cpu", weights_only=True, mmap=is_zip)
         except pickle.UnpicklingError as error:
             raise DataError(
                 f"{path} holds pickled objects, which are never loaded, since they can run code. Save tensors "
@@ -80,8 +97,6 @@ def _named(value: Any, name: str, depth: int) -> Iterator[tuple[str, np.ndarray 
     """The arrays by name, and None for whatever else there is."""
     if hasattr(value, "detach"):
         yield name or "x", as_array(value)
-    elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
-        yield name or "x", value
     elif depth < MAX_DEPTH and isinstance(value, Mapping):
         for key, inner in value.items():
             yield from _named(inner, f"{name}/{key}".lstrip("/"), depth + 1)

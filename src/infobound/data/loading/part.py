@@ -181,7 +181,12 @@ class Part:
             raise DataError(f"In the test data: {error}") from None
         for target in targets:
             check_spellings(target)
-        data = data.replace(targets=targets, notes=(*self.whole.notes, *faults))
+        notes = [*self.whole.notes, *faults]
+        if targets and (titles := targets[0].class_names):
+            notes.append(
+                f"The classes are {shortened([f'{label} ({title})' for label, title in enumerate(titles)])}."
+            )
+        data = data.replace(targets=targets, notes=tuple(notes))
         data.faults = (*self.capture.faults, *faults)
         return data
 

@@ -8,13 +8,15 @@ import numpy as np
 
 from infobound.checks import one_of, whole
 from infobound.data.dataset import Dataset, require_dataset
+from infobound.data.layout import shortened
 from infobound.errors import DataError, import_extra
 from infobound.results.findings import Finding
 from infobound.robustness.audit.attacks.rivals import Pool
+from infobound.robustness.audit.draws import DRAWS
 from infobound.robustness.audit.effort import ATTACKS, GRADIENT_ATTACKS, Effort
 from infobound.robustness.audit.model import AuditedModel, Predictor
 from infobound.robustness.audit.narrowing import Narrowing
-from infobound.robustness.audit.outputs import output_classes
+from infobound.robustness.audit.outputs import in_text_order, output_classes
 from infobound.robustness.audit.result import Audit
 from infobound.robustness.audit.score import Score
 from infobound.robustness.audit.scoring import score_part
@@ -28,6 +30,7 @@ from infobound.robustness.wording import reported
 from infobound.runtime.output import PathLike
 
 PROBE_ROWS = 16
+ORDER_ROWS = 1024
 
 
 def audit(
@@ -74,7 +77,8 @@ def audit(
         Budgets stay in units of x / scale.
     model_classes: the class of each output, or the output of each class, as in {"cat": 281}. By default the
         outputs are the audited classes in sorted order, or, when there are more outputs than classes, output
-        i is the class i. Outputs of other classes stay in the softmax.
+        i is the class i. Numbers are sorted as text if the model plainly was trained so. Outputs
+        of other classes stay in the softmax.
     batch_size, seed: how many points the model gets at once, and the seed of the searches.
     order, time_limit: for the floor of more than two classes; see `loss_floor`.
 
@@ -133,12 +137,18 @@ def audit(
         first = audited.logits(probes)
         outputs = _output_classes(audited, first, points.classes, model_classes)
         narrowing = Narrowing(audited, probes, threat)
-        findings = [*points.findings, *narrowing.findings, *audited.name_outputs(outputs, probes)]
+        findings = [*points.findings, *narrowing.findings]
+        is_unnamed = model_classes is None and audited.classes is None and points.classes.dtype.kind in "iu"
+        if is_unnamed and (by_text := _in_text_order(audited, outputs, data, points)):
+            outputs = by_text
+            findings.append(found(Kind.TEXT_ORDER, outputs=shortened(outputs)))
+        findings += audited.name_outputs(outputs, probes)
         if others := len(outputs) - len(points.classes):
             findings.append(found(Kind.OTHER_OUTPUTS, others=others, outputs=len(outputs)))
         steady = np.array_equal(audited.decisions(probes, first), audited.decisions(probes, first))
         if not (steady and np.allclose(first, audited.logits(probes), rtol=1e-4, atol=1e-4, equal_nan=True)):
-            findings.append(found(Kind.RANDOM_MODEL))
+            audited.is_random = True
+            findings.append(found(Kind.RANDOM_MODEL, draws=DRAWS))
         floors = [finished_floor(part, threat, order, time_limit) for part in parts.values()]
         coded = [(floor.points, _codes(floor.points, outputs)) for floor in floors]
         pool = Pool(coded, seed)
@@ -164,7 +174,7 @@ def audit(
         "device": str(audited.device),
         "seed": seed,
     }
-    findings += _findings(scores, bool(trained_threat(model)))
+    findings += _findings(scores, bool(trained_threat(model)), audited.is_random)
     return Audit(scores=tuple(scores), settings=settings, **reported(findings, data.notes))
 
 
@@ -210,12 +220,23 @@ def _output_classes(audited: AuditedModel, logits: np.ndarray, classes: np.ndarr
     )
 
 
+def _in_text_order(
+    audited: AuditedModel, outputs: list[str], data: Dataset, points: Points
+) -> list[str] | None:
+    rows = np.unique(np.linspace(0, len(points) - 1, ORDER_ROWS).astype(int))
+    every = data.only_target().observed[0]
+    if len(every) != len(outputs) != len(points.classes):
+        return None
+    answers = audited.logits(points.inputs(rows)).argmax(1)
+    return in_text_order(outputs, every, points.classes[points.labels[rows]], answers)
+
+
 def _codes(points: Points, outputs: list[str]) -> np.ndarray:
     """The position of each point's class among the model's outputs."""
     return np.array([outputs.index(str(name)) for name in points.classes])[points.labels]
 
 
-def _findings(scores: Sequence[Score], trained: bool) -> Iterator[Finding]:
+def _findings(scores: Sequence[Score], trained: bool, is_random: bool) -> Iterator[Finding]:
     first = scores[0]
     for score in scores:
         for attack, error in score.failed.items():
@@ -224,7 +245,7 @@ def _findings(scores: Sequence[Score], trained: bool) -> Iterator[Finding]:
     searched = [score for score in searched if not score.searched.get("trees")]
     if any(not set(GRADIENT_ATTACKS) & set(score.attacks) for score in searched):
         yield found(Kind.NO_GRADIENTS)
-    elif any(
+    elif not is_random and any(
         sum(score.worst_found_by.get(name, 0) for name in GRADIENT_ATTACKS)
         + score.worst_found_by.get("clean", 0)
         < len(score.rows) / 2

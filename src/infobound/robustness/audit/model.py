@@ -26,6 +26,7 @@ class AuditedModel(ABC):
     certified: the same model in each form whose worst case has a proof. Their inputs are `stretch` times its own.
     decision_scores: functions like `logits`, which its decisions may follow instead.
     searches_by_scores: whether its own attacks include one that needs no gradients.
+    is_random: whether it answers one input differently each time.
     """
 
     name: str
@@ -37,6 +38,7 @@ class AuditedModel(ABC):
     stretch = 1.0
     decision_scores: Sequence[Callable[[np.ndarray], np.ndarray]] = ()
     searches_by_scores = False
+    is_random = False
     precision = float(np.finfo(np.float64).eps)
 
     @abstractmethod

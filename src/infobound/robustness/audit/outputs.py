@@ -8,6 +8,8 @@ import numpy as np
 from infobound.checks import whole
 from infobound.errors import DataError
 
+FEWEST_ERRORS = 4  # One or two more errors in one order than in the other are no evidence.
+
 
 def _spelled(name: Any) -> str:
     """One spelling for each label, since data, models and command lines write 1 as 1.0, True or "1"."""
@@ -56,6 +58,20 @@ def output_classes(count: int, classes: np.ndarray, given: Any, titles: Sequence
             f"output or the output of each class (--model-classes 7,3 or {classes[0]}=0,{classes[1]}=1)."
         )
     return names
+
+
+def in_text_order(
+    outputs: list[str], every: np.ndarray, labels: np.ndarray, answers: np.ndarray
+) -> list[str] | None:
+    """The outputs as torchvision numbers folders (0, 1, 10, 2), if the model then makes under half as many errors.
+
+    every: all classes of the data. labels, answers: some clean points' classes, and the outputs that they get.
+    """
+    by_text = sorted(map(str, every) if len(every) == len(outputs) else outputs)
+    usual, other = (
+        np.count_nonzero(np.array(names)[answers] != labels.astype(str)) for names in (outputs, by_text)
+    )
+    return by_text if 2 * other < usual - FEWEST_ERRORS else None
 
 
 def _place(place: Any, count: int) -> int:

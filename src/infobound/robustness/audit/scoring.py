@@ -9,6 +9,7 @@ from infobound.robustness.audit.attacks.decisions import steering
 from infobound.robustness.audit.attacks.rivals import Pool, toward_rivals
 from infobound.robustness.audit.attacks.scores import ScoreSearch
 from infobound.robustness.audit.attacks.transfer import transfer
+from infobound.robustness.audit.draws import expected_figures
 from infobound.robustness.audit.effort import Effort
 from infobound.robustness.audit.model import AuditedModel
 from infobound.robustness.audit.narrowing import collide, with_first_layer
@@ -59,8 +60,10 @@ def score_part(
             _search_by_scores(schedule)
             if worst.overruled and worst.standing.any():
                 _search_by_decisions(schedule, audited)
-        score = _score(split, schedule, floor, proven.checked(audited.precision) if proven else None)
-        _require_above_floor(score)
+        figures = expected_figures(worst) if audited.is_random else _figures(worst)
+        score = _score(split, schedule, floor, figures, proven.checked(audited.precision) if proven else None)
+        if not audited.is_random:  # Only answers that several points share are sure to reach the floor.
+            _require_above_floor(score)
         yield score if narrow is None else with_first_layer(score, narrow.at(epsilon))
 
 
@@ -96,11 +99,18 @@ def _search_by_decisions(schedule: Schedule, audited: AuditedModel) -> None:
         worst.offer("decisions", chosen, np.array(found))
 
 
+def _figures(worst: WorstCase) -> np.ndarray:
+    return np.array([np.logaddexp(0, worst.clean_odds), worst.clean_wrong, worst.losses, worst.wrong])
+
+
 def _score(
-    split: str, schedule: Schedule, floor: BudgetFloor, certified: tuple[np.ndarray, np.ndarray] | None
+    split: str,
+    schedule: Schedule,
+    floor: BudgetFloor,
+    figures: np.ndarray,
+    certified: tuple[np.ndarray, np.ndarray] | None,
 ) -> Score:
     worst, points = schedule.worst, schedule.worst.points
-    figures = np.array([np.logaddexp(0, worst.clean_odds), worst.clean_wrong, worst.losses, worst.wrong])
     clean_loss, clean_error, loss, error = figures.mean(1).tolist()
     by_class = [
         ClassScore(label, len(rows), *figures[:, rows].mean(1).tolist())
@@ -132,8 +142,8 @@ def _score(
         worst_found_by=dict(Counter(worst.found_by).most_common()),
         rows=points.rows,
         labels=points.classes[points.labels],
-        losses=worst.losses,
-        wrong=worst.wrong.copy(),
+        losses=figures[2],
+        wrong=figures[3] > 0.5,
         adversarial=adversarial,
         fooling=fooling,
     )

@@ -5,12 +5,14 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from infobound.data.formats.downloads import checked_head
 from infobound.errors import DataError
 from infobound.robustness.audit.attacks import autoattack, gradients
 from infobound.robustness.audit.effort import GRADIENT_ATTACKS, Effort
@@ -39,6 +41,8 @@ NEAR_FALLING, MOST_COPIES = 0.2, 24
 
 def as_module(model: Any) -> Callable[..., Any]:
     if isinstance(model, str | os.PathLike):
+        if Path(model).is_file():
+            checked_head(Path(model))
         return load_program(model) if is_exported(model) else load_network(model)
     if isinstance(model, torch.export.ExportedProgram):
         return adopt_program(model)
@@ -177,7 +181,7 @@ def under_audit(
     std: Any = None,
 ) -> Iterator[AuditedModule]:
     """The model in eval mode, on `rows` inputs at a time. Afterwards it is as it came."""
-    module = adapt(model, points.item_shape, shape, mean, std)
+    module = adapt(model, points.item_shape, shape, mean, std, len(points.classes))
     shape = point_shape(
         points.item_shape, (shape if module is model else None) or getattr(module, "input_shape", None)
     )

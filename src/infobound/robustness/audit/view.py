@@ -40,9 +40,11 @@ def audit_view(scores: Sequence[Score], settings: Mapping[str, Any], findings: S
     )
 
 
-def _outcome(score: Score) -> str:
+def _outcome(score: Score, is_mean: bool) -> str:
     """What is known of the model's loss and error rate, and whether a constant does better."""
     loss, certified = score.robust_cross_entropy, score.certified_cross_entropy
+    if is_mean:
+        return f"is about {loss:.4f} nat, with about {score.robust_error_rate:.1%} errors"
     if math.isinf(loss):
         text = "is infinite"
     elif score.measured == "exact":
@@ -60,14 +62,15 @@ def _outcome(score: Score) -> str:
 
 
 def _sentences(scores: Sequence[Score], findings: Sequence[Finding]) -> Iterator[str]:
+    is_mean = is_void(Claim.MEASURED_LOSS, findings)
     own = [score for score in scores if score.split == scores[0].split]
     score = max(own, key=lambda score: score.gap)
     place = f"at epsilon {format_budget(score.epsilon)}" + ", where it is farthest from the floor" * (
         len(own) > 1
     )
-    yield f"On the {score.split} points {place}, the model's loss under attack {_outcome(score)}."
+    yield f"On the {score.split} points {place}, the model's loss under attack {_outcome(score, is_mean)}."
     shown = [other for other in scores if other.epsilon == score.epsilon]
-    yield from (f"On the {other.split} points it {_outcome(other)}." for other in shown[1:])
+    yield from (f"On the {other.split} points it {_outcome(other, is_mean)}." for other in shown[1:])
     if score.floor:
         yield f"No classifier can lose less than {rounded_down(score.floor)} nat on the {score.split} points."
     else:
@@ -78,7 +81,7 @@ def _sentences(scores: Sequence[Score], findings: Sequence[Finding]) -> Iterator
             f"{layer.forfeited:.4f} nat whatever follows it, and the rest is {layer.rest:.4f}."
         )
     yield "A sample's floor may be reached only by memorising it: `floor --ceiling` bounds what new points allow."
-    if is_void(Claim.MEASURED_LOSS, findings):
+    if is_mean:
         yield from concluded(findings, Kind.RANDOM_MODEL)
     elif any(other.certified_cross_entropy is None and other.epsilon for other in shown):
         yield "The measured loss is a lower estimate: a stronger attack may raise it."

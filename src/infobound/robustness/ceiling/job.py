@@ -88,9 +88,9 @@ class Ceilings:
             self.findings.append(found(Kind.COPIES, points=int(self.copied.sum())))
 
     @single_threaded_blas
-    def at(self, epsilon: Fraction) -> Ceiling:
+    def at(self, epsilon: Fraction, deadline: float = math.inf) -> Ceiling:
         threat, scored = self.threat.at(epsilon), self.held_out
-        _, model, margins = min(self._candidates(threat), key=lambda candidate: candidate[0])
+        _, model, margins = min(self._candidates(threat, deadline), key=lambda candidate: candidate[0])
         own, labels = self.points.labels[self.tuning], scored.labels
         proven = model.margins(scored.x, labels, threat)
         # The error rate is that of the largest logit, which a hedge would only blur.
@@ -103,11 +103,17 @@ class Ceilings:
         model = model.replace(classes_=self.points.classes, scale=self.points.data_scale)
         return Ceiling(loss_limit, error_limit, model, loss, error, len(scored), scored.sources)
 
-    def _candidates(self, threat: Threat) -> Iterator[tuple[float, CertifiedModel, np.ndarray]]:
+    def _candidates(
+        self, threat: Threat, deadline: float
+    ) -> Iterator[tuple[float, CertifiedModel, np.ndarray]]:
         """Each model that any kind trains, tuned, with its likely limit and its margins on the tuning points."""
         points, own = self.points, self.points.labels[self.tuning]
         fitting = TrainingSet(
-            points.inputs(self.fitting), points.labels[self.fitting], points.item_shape, points.counts
+            points.inputs(self.fitting),
+            points.labels[self.fitting],
+            points.item_shape,
+            points.counts,
+            deadline,
         )
         for kind in self.kinds:
             for model in kind.trained(fitting, threat, self.seed):

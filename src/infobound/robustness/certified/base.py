@@ -21,12 +21,14 @@ class TrainingSet:
     """x: points x features, in units of x / scale. labels: from 0, with every class present.
 
     item_shape: of one point. counts: the job's points of each class, with those that tune and score the model.
+    deadline: the `time.monotonic()` at which training is to end with what it has.
     """
 
     x: np.ndarray
     labels: np.ndarray
     item_shape: tuple[int, ...]
     counts: np.ndarray
+    deadline: float = np.inf
 
 
 class CertifiedModel(ABC):

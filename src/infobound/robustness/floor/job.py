@@ -67,6 +67,7 @@ def loss_floor(
         outputs x values, a fitted PCA, a torch `Linear`, or a file. It needs l2 without a box.
     order: with more than two classes, the largest conflict set to use. 2 is quickest.
     time_limit: seconds after which no more constraints are sought. The pairs' floor is always found.
+        With a ceiling the floor takes at most half of them, and the ceiling's training ends with the rest.
     tolerance: the gap, in nats and in error rate, at which the search for larger sets may stop.
     sizes, repeats, seed: also solve `repeats` subsamples of each of these sizes, in points a class.
     ceiling: also train a certified model at each budget and score it on held-out points. That bounds the
@@ -110,10 +111,13 @@ def loss_floor(
     }
     ceilings = _ceilings(data, points, threat, confidence, seed) if ceiling else None
     findings += [found(Kind.PLAIN_CEILING)] * bool(ceiling and threat.fixed)
-    floor = _floor(
-        conflicts.at(threat.budgets or budget_grid(conflicts)), search, settings, findings, data.notes
+    graphs = conflicts.at(threat.budgets or budget_grid(conflicts))
+    floor = _floor(graphs, search.share(2) if ceiling else search, settings, findings, data.notes)
+    return (
+        floor
+        if ceilings is None or "interrupted" in floor.settings
+        else _with_ceilings(floor, ceilings, search)
     )
-    return floor if ceilings is None or "interrupted" in floor.settings else _with_ceilings(floor, ceilings)
 
 
 def graph_floor(
@@ -191,12 +195,13 @@ def _ceilings(data: Dataset, points: Points, threat: Threat, confidence: float, 
     return Ceilings(data, points, plain, confidence, seed)
 
 
-def _with_ceilings(floor: Floor[Points], ceilings: Ceilings) -> Floor[Points]:
+def _with_ceilings(floor: Floor[Points], ceilings: Ceilings, search: Search) -> Floor[Points]:
     """After Ctrl-C, the result holds every floor and the ceilings that were finished."""
     entries, settings, findings = list(floor.entries), dict(floor.settings), list(ceilings.findings)
     try:
         for index, epsilon in enumerate(floor.budgets):
-            entries[index] = replace(entries[index], ceiling=ceilings.at(epsilon))
+            deadline = search.share(len(entries) - index).deadline
+            entries[index] = replace(entries[index], ceiling=ceilings.at(epsilon, deadline))
             findings += ceiling_findings(entries[index], floor.confidence)
     except KeyboardInterrupt:
         settings["interrupted"] = True

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 
 from infobound.errors import DataError
 
+WITHOUT_OPACITY = " A folder of partly transparent images gives their colours alone with --x rgb."
+
 
 def has_channels_last(shape: Sequence[int]) -> bool:
     return len(shape) == 3 and shape[2] in (1, 3) and shape[0] not in (1, 3)
@@ -46,6 +48,7 @@ def checked_logits(module: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
             f"The model fails on a batch of the shape {tuple(x.shape)}: {error}\n"
             "Name the shape of one input (--input-shape)"
             + (", or run it on the CPU (--device cpu)." if x.is_cuda else ".")
+            + WITHOUT_OPACITY * (x.shape[3:] == (4,))
         ) from error
     if not isinstance(logits, Tensor) or logits.ndim != 2 or len(logits) != len(x) or logits.shape[1] < 2:
         found = f"the shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else type(logits).__name__

@@ -71,7 +71,7 @@ def read_budgets(epsilon: Any) -> tuple[Fraction, ...]:
     if not 1 <= len(given) <= MAX_BUDGETS:
         raise DataError(f"Give from 1 to {MAX_BUDGETS:,} budgets (--epsilon), not {len(given):,}.")
     budgets = sorted({exact_fraction(value, "The budget (--epsilon)") for value in given})
-    if max(-budgets[0], budgets[-1]) > 10**300:
+    if max(-budgets[0], budgets[-1]) > 1e300:
         raise DataError("The budget (--epsilon) must be from 0 to 1e300.")
     if budgets[0] < 0:
         raise DataError(

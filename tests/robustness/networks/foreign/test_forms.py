@@ -73,10 +73,25 @@ def exported(module):
         lambda module: Through(module, after=lambda logits: SimpleNamespace(logits=logits)),
         lambda module: Through(module, after=lambda logits: {"features": None, "logits": logits}),
         lambda module: Through(module, after=lambda logits: (logits,)),
+        lambda module: Through(module, after=lambda logits: (logits, logits.repeat(1, 9))),
+        lambda module: Through(module, after=lambda logits: [logits.repeat(1, 9), None, logits]),
+        lambda module: Through(
+            module, after=lambda logits: {"embedding": logits.repeat(1, 9), "out": logits}
+        ),
         lambda module: lambda x: module(x),
         exported,
     ],
-    ids=["module", "attribute", "dictionary", "tuple", "function", "program"],
+    ids=[
+        "module",
+        "attribute",
+        "dictionary",
+        "tuple",
+        "features after",
+        "features first",
+        "other names",
+        "function",
+        "program",
+    ],
 )
 def test_each_form_gives_the_audit_of_a_wrapper(form, expected):
     assert losses(form(network()), mean=MEAN, std=STD) == expected

@@ -1,5 +1,6 @@
 """The certified model that needs no torch."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
@@ -62,14 +63,24 @@ class MaxAffine(CertifiedModel):
 
     @classmethod
     def trained(cls, points: TrainingSet, threat: Threat, seed: int) -> Iterator[Self]:
+        # Every point then reaches all the others, in any norm, and nothing beats a constant.
+        if threat.epsilon > np.ptp(points.x, axis=0).sum():
+            shape = len(points.counts), 1, points.x.shape[1]
+            yield cls.of(
+                np.zeros(shape), np.log(points.counts / points.counts.sum())[:, None], points.x.mean(0)
+            )
+            return
         most = piece_count(points.counts)
         for pieces in sorted({1, max(1, most // 8), most}):
             fit = PieceFit(points.x, points.labels, threat, pieces, None, seed)
             for _ in track(
                 fit.run(), f"Ceiling at {format_budget(threat.epsilon)}, {pieces} pieces", fit.epochs
             ):
-                pass
+                if time.monotonic() > points.deadline:
+                    break
             yield cls.of(*fit.parameters())
+            if time.monotonic() > points.deadline:
+                return
 
     @classmethod
     def from_module(cls, module: Any, probes: Any) -> Self | None:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from infobound.errors import DataError
 from infobound.robustness.networks.contexts import evaluating, seeded
-from infobound.robustness.networks.inputs import has_channels_last, input_dtype, point_shape
+from infobound.robustness.networks.inputs import WITHOUT_OPACITY, has_channels_last, input_dtype, point_shape
 
 Shape = tuple[int, ...]
 
@@ -27,13 +27,13 @@ class Feeding:
 
 
 class Adapted(nn.Module):
-    """`model` behind a normalisation and a `Feeding`."""
+    """`model` behind a normalisation and a `Feeding`. `classes` is how many logits to look for among its outputs."""
 
     def __init__(
-        self, model: Callable, input_shape: Shape, mean: Tensor, std: Tensor, feeding: Feeding
+        self, model: Callable, input_shape: Shape, mean: Tensor, std: Tensor, feeding: Feeding, classes: int
     ) -> None:
         super().__init__()
-        self.model, self.input_shape, self.feeding = model, input_shape, feeding
+        self.model, self.input_shape, self.feeding, self.classes = model, input_shape, feeding, classes
         self.mean, self.std = (nn.Buffer(values.to(feeding.dtype)) for values in (mean, std))
 
     def forward(self, x: Tensor) -> Any:
@@ -42,17 +42,21 @@ class Adapted(nn.Module):
             x = x.permute(0, *self.feeding.axes).contiguous()
         if self.feeding.shape is not None:
             x = x.reshape(len(x), *self.feeding.shape)
-        logits = _logits_of(self.model(x.detach().cpu().numpy() if self.feeding.numpy else x))
+        logits = _logits_of(self.model(x.detach().cpu().numpy() if self.feeding.numpy else x), self.classes)
         return torch.tensor(logits, device=x.device) if isinstance(logits, np.ndarray) else logits
 
 
-def _logits_of(output: Any) -> Any:
-    """Hugging Face's models and torchvision's Inception name their logits. Others return them first."""
+def _logits_of(output: Any, classes: int) -> Any:
+    """Hugging Face's models name their logits. Of other outputs, the first with one for each class, or the first."""
     if hasattr(output, "logits"):
         return output.logits
     if isinstance(output, Mapping) and "logits" in output:
         return output["logits"]
-    return output[0] if isinstance(output, tuple | list) and len(output) == 1 else output
+    parts = (
+        output.values() if isinstance(output, Mapping) else output if isinstance(output, tuple | list) else ()
+    )
+    tables = [part for part in parts if getattr(part, "ndim", None) == 2]
+    return next((table for table in tables if table.shape[1] == classes), tables[0]) if tables else output
 
 
 def adapt(
@@ -61,6 +65,7 @@ def adapt(
     input_shape: Sequence[int] | None = None,
     mean: Any = None,
     std: Any = None,
+    classes: int = 0,
 ) -> nn.Module:
     """A module or a function, as a module that takes points in the shape of its `input_shape` attribute, if any.
 
@@ -72,7 +77,9 @@ def adapt(
     centre, spread = _per_feature(mean, 0, stored, "--mean"), _per_feature(std, 1, stored, "--std")
     if not (spread > 0).all():
         raise DataError("The deviations (--std) must be positive.")
-    candidates = [Adapted(model, stored, centre, spread, one) for one in _with_types(model, feedings)]
+    candidates = [
+        Adapted(model, stored, centre, spread, one, classes) for one in _with_types(model, feedings)
+    ]
     unchanged = mean is None and std is None and feedings[0].axes is None
     if isinstance(model, nn.Module) and unchanged and _works(model, feedings[0].shape or stored):
         return model
@@ -102,13 +109,17 @@ def numbers(given: Any, option: str) -> list[float] | None:
 
 def _layouts(stored: Shape, wanted: Shape | None) -> tuple[Shape, list[Feeding]]:
     """The shape in which points are attacked, and the ways to get from it to the model's."""
-    moved = (3, 1, 2) if has_channels_last(stored) else (2, 3, 1)
+    moved = (3, 1, 2) if has_channels_last(stored) or _is_rgba(stored) else (2, 3, 1)
     if wanted is None:
         return stored, [Feeding(), *[Feeding(moved)] * (len(stored) == 3 and moved == (3, 1, 2))]
     if len(stored) == 3 and stored != wanted == tuple(stored[axis - 1] for axis in moved):
         return stored, [Feeding(moved)]
     shape = point_shape(stored, wanted)
     return (stored, [Feeding(shape=shape)]) if len(stored) == 3 > len(shape) else (shape, [Feeding()])
+
+
+def _is_rgba(shape: Shape) -> bool:
+    return len(shape) == 3 and shape[2] == 4 < shape[0]
 
 
 def _with_types(model: Callable, feedings: list[Feeding]) -> Iterator[Feeding]:
@@ -134,10 +145,11 @@ def _per_feature(given: Any, default: float, shape: Shape, option: str) -> Tenso
     values = torch.tensor(numbers(given, option) or [default], dtype=torch.float64)
     if len(values) in (1, math.prod(shape)):
         return values.reshape(shape if len(values) > 1 else ())
-    channels = shape[2] if has_channels_last(shape) else shape[0]
+    is_last = has_channels_last(shape) or _is_rgba(shape)
+    channels = shape[2] if is_last else shape[0]
     if len(shape) != 3 or (len(values) != channels and (channels, len(values)) != (1, 3)):
         raise DataError(
             f"{option} has {len(values):,} numbers, but a point has the shape {shape}. "
-            "Give one, one for each channel, or one for each feature."
+            f"Give one, one for each channel, or one for each feature.{WITHOUT_OPACITY * _is_rgba(shape)}"
         )
-    return values if has_channels_last(shape) else values.reshape(-1, 1, 1)
+    return values if is_last else values.reshape(-1, 1, 1)

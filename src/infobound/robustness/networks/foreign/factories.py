@@ -15,7 +15,8 @@ import torch
 from torch import nn
 
 from infobound.data.formats.contents import reading
-from infobound.data.formats.tensors import load_tensors
+from infobound.data.formats.downloads import checked_head
+from infobound.data.formats.tensors import Skipped, load_tensors
 from infobound.errors import DataError, import_extra
 from infobound.runtime.output import PathLike
 
@@ -117,10 +118,16 @@ def with_weights(model: Any, path: PathLike) -> nn.Module:
 def _state(path: Path) -> Mapping[str, Any]:
     if not path.is_file():
         raise DataError(f"There is no file {path} with the weights.")
+    checked_head(path)
     if path.suffix.lower() == ".safetensors":
         with reading(path, "safetensors", import_extra("safetensors", "torch").SafetensorError):
             return import_extra("safetensors.torch", "torch").load_file(path)
-    state = load_tensors(path)
+    state = load_tensors(path, skips_objects=True)  # Checkpoints keep settings and scores beside the weights.
+    if isinstance(state, Skipped):
+        raise DataError(
+            f"{path} holds pickled objects, which are never loaded, since they can run code. "
+            "Save the module's state_dict()."
+        )
     if isinstance(state, Mapping):
         state = next((state[name] for name in NESTS if isinstance(state.get(name), Mapping)), state)
     if not (isinstance(state, Mapping) and all(isinstance(name, str) for name in state)):
