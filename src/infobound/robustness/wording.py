@@ -26,8 +26,9 @@ NOTES: dict[str, str] = {
     Kind.WEIGHTED: "The points are weighted, so there is no limit on the population: that needs independent draws.",
     Kind.TEST_REPEATS_DATA: "The test data repeats points of the data, so it is no held-out sample and was not used.",
     Kind.COPIES: (
-        "{points:,} held-out points are copies of points that the certified model saw, so the ceiling counts them "
-        "as lost. If rows were oversampled or repeated, give each once."
+        "{points:,} of {held_out:,} held-out points are copies or near-copies of points that the certified model saw, "
+        "so the ceiling counts them as lost. Give one row for each object, as before oversampling or augmenting. If "
+        "the population itself has such tight clusters, give --independent."
     ),
     Kind.BAD_SPARE_ROWS: "No points were held out. {error}",
     Kind.PLAIN_CEILING: (

@@ -15,7 +15,7 @@ from infobound.cli.output import seed_option, shows_result
 
 ONLY_FOR_POINTS = (
     "norm", "epsilon", "box", "fixed", "feature_budgets", "through", "order", "time_limit", "tolerance", "sizes",
-    "repeats", "rows", "ceiling",
+    "repeats", "rows", "ceiling", "independent",
 )  # fmt: skip
 
 
@@ -34,6 +34,7 @@ ONLY_FOR_POINTS = (
     "--tolerance", type=float, default=1e-3, show_default=True, help="The gap at which that search may stop."
 )
 @click.option("--ceiling", is_flag=True, help="Also bound the best loss from above, with a certified model.")
+@click.option("--independent", is_flag=True, help="For a ceiling: close points are no copies of each other.")
 @click.option("--weights", metavar="FIELD|FILE", help="One weight a row.")
 @takes_graph
 @click.option(

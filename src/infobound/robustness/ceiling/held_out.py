@@ -1,12 +1,13 @@
 """Points of the same classes that a job's own points do not include."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from infobound.data.dataset import Dataset, require_dataset
 from infobound.errors import DataError
 from infobound.results.findings import Finding
+from infobound.robustness.ceiling.copies import share_copied
 from infobound.robustness.findings import Kind, found
 from infobound.robustness.points import Points
 from infobound.robustness.selection import pick_points
@@ -49,18 +50,33 @@ def first_rows(data: Dataset, classes: np.ndarray, most: int | None) -> list[np.
     return [np.flatnonzero(labels == str(name))[:most] for name in classes]
 
 
-def held_out(data: Dataset, test: Dataset | None, points: Points, threat: Threat, most: int) -> HeldOut:
-    """Up to `most` points a class: from the test data, and then from the rows of `data` that were not picked."""
+def _shuffled_rows(data: Dataset, classes: np.ndarray, seed: int) -> list[np.ndarray]:
+    random = np.random.default_rng(seed)
+    return [random.permutation(rows) for rows in first_rows(data, classes, None)]
+
+
+def redrawn(data: Dataset, points: Points, threat: Threat, seed: int) -> Points:
+    """As many points of each class, drawn from all of its rows. A file's first rows may be its easiest."""
+    shuffled = _shuffled_rows(data, points.classes, seed)
+    rows = np.sort(np.concatenate([own[:count] for own, count in zip(shuffled, points.counts, strict=True)]))
+    drawn = pick_points(data.take(rows), threat)[0]
+    return replace(drawn, positions=rows[drawn.positions])
+
+
+def held_out(
+    data: Dataset, test: Dataset | None, points: Points, threat: Threat, most: int, seed: int
+) -> HeldOut:
+    """Draw up to `most` points a class: from the test data, and then from the rows of `data` that were not picked."""
     held = HeldOut(np.empty((0, points.x.shape[1])), np.empty(0, np.intp))
     if test is not None:
         test = matching_test(test, data)
-        x, labels = _read(test, first_rows(test, points.classes, most), threat)
-        if _share_copied(x, points.inputs()) > SHARED:
+        x, labels = _read(test, [rows[:most] for rows in _shuffled_rows(test, points.classes, seed)], threat)
+        if share_copied(x, points.inputs()) > SHARED:
             held = HeldOut(held.x, held.labels, findings=(found(Kind.TEST_REPEATS_DATA),))
         else:
             held = held.plus(x, labels, "test points")
     room = most - np.bincount(held.labels, minlength=len(points.classes))
-    spare = [np.setdiff1d(rows, points.positions) for rows in first_rows(data, points.classes, None)]
+    spare = [rows[~np.isin(rows, points.positions)] for rows in _shuffled_rows(data, points.classes, seed)]
     chosen = [rows[:count] for rows, count in zip(spare, room, strict=True)]
     return held.plus(*_read(data, chosen, threat), "further rows of the data")
 
@@ -73,32 +89,3 @@ def _read(data: Dataset, rows: list[np.ndarray], threat: Threat) -> tuple[np.nda
     order = np.argsort(chosen)
     points = pick_points(data.take(chosen[order]), threat)[0]
     return points.inputs(), labels[order][points.positions]
-
-
-def _keys(x: np.ndarray) -> np.ndarray:
-    return np.array([hash(row.tobytes()) for row in x], np.int64)
-
-
-def copies(held: HeldOut, known: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Which held-out points are `known` rows. None counts in a class whose features repeat as often when shuffled."""
-    keys = _keys(known)
-    copied = np.isin(_keys(held.x), keys)
-    for label in np.unique(held.labels[copied]):
-        own = held.labels == label
-        chance = np.isin(_keys(random.permuted(held.x[own], axis=0)), keys).sum()
-        if copied[own].sum() <= chance + 4 * np.sqrt(chance):
-            copied[own] = False
-    return copied
-
-
-def _share_copied(x: np.ndarray, known: np.ndarray) -> float:
-    """The share of rows that are among the `known` ones, beyond what the repeats within those predict.
-
-    A fresh draw is a known value about as often as a known row has a twin (Good and Turing). Unlike `copies`,
-    this passes features that are tied together, so it may decide on a whole test part.
-    """
-    keys, known_keys = _keys(x), _keys(known)
-    counts = np.unique(known_keys, return_counts=True)[1]
-    expected = counts[counts > 1].sum() / len(known)
-    noise = 4 * np.sqrt(expected * (1 - expected) * (1 / max(len(x), 1) + 2 / len(known)))
-    return float(np.isin(keys, known_keys).mean() - expected - noise) if len(x) else 0.0

@@ -10,7 +10,8 @@ import numpy as np
 from infobound.data.dataset import Dataset
 from infobound.errors import DataError
 from infobound.results import Estimate, Limit
-from infobound.robustness.ceiling.held_out import HeldOut, copies, held_out
+from infobound.robustness.ceiling.copies import copies
+from infobound.robustness.ceiling.held_out import HeldOut, held_out, redrawn
 from infobound.robustness.ceiling.limits import upper_mean
 from infobound.robustness.certified.base import CertifiedModel, TrainingSet
 from infobound.robustness.certified.registry import certified_kinds
@@ -53,7 +54,9 @@ class Ceilings:
     Each limit fails with probability at most (1 - confidence) / 2, which leaves as much for a lower limit.
     """
 
-    def __init__(self, data: Dataset, points: Points, threat: Threat, confidence: float, seed: int) -> None:
+    def __init__(
+        self, data: Dataset, points: Points, threat: Threat, confidence: float, seed: int, independent: bool
+    ) -> None:
         if points.weighted:
             raise DataError(
                 "A ceiling needs independent draws, which weighted points are not. Drop --weights."
@@ -66,10 +69,12 @@ class Ceilings:
                 f"A ceiling needs at least {FEWEST_POINTS} points of each class, but the class "
                 f"{points.classes[points.counts.argmin()]} has {points.counts.min()}. Leave it out (--classes)."
             )
+        points = redrawn(data, points, threat, seed)
         self.points, self.threat, self.confidence, self.seed = points, threat, confidence, seed
         self.prior, self.miss = points.counts / len(points), (1 - confidence) / 2
         classes = len(points.classes)
-        outside = held_out(data, data.test, points, threat, max(ENOUGH_HELD_OUT, MOST_HELD_OUT // classes))
+        most = max(ENOUGH_HELD_OUT, MOST_HELD_OUT // classes)
+        outside = held_out(data, data.test, points, threat, most, seed)
         wanted = np.minimum(np.ceil(HELD_OUT_SHARE * points.counts), ENOUGH_HELD_OUT)
         lent = (wanted - np.bincount(outside.labels, minlength=classes)).clip(0).astype(int)
         tuning = np.minimum(np.ceil(TUNING_SHARE * (points.counts - lent)), ENOUGH_TUNING).astype(int)
@@ -82,10 +87,13 @@ class Ceilings:
         self.held_out: HeldOut = outside.plus(
             points.inputs(scoring), points.labels[scoring], "of these points"
         )
-        self.copied = copies(self.held_out, points.inputs(np.r_[self.fitting, self.tuning]), random)
+        seen, held = np.r_[self.fitting, self.tuning], self.held_out
+        self.copied = np.zeros(len(held), bool)
+        if not independent:
+            self.copied = copies(held.x, held.labels, points.inputs(seen), points.labels[seen], random)
         self.findings = list(outside.findings)
         if self.copied.any():
-            self.findings.append(found(Kind.COPIES, points=int(self.copied.sum())))
+            self.findings.append(found(Kind.COPIES, points=int(self.copied.sum()), held_out=len(held)))
 
     @single_threaded_blas
     def at(self, epsilon: Fraction, deadline: float = math.inf) -> Ceiling:

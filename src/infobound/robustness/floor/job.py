@@ -49,6 +49,7 @@ def loss_floor(
     sizes: Sequence[int] = (),
     repeats: int = 5,
     ceiling: bool = False,
+    independent: bool = False,
     growth: bool = True,
     confidence: float = 0.95,
     seed: int = 0,
@@ -72,6 +73,7 @@ def loss_floor(
     sizes, repeats, seed: also solve `repeats` subsamples of each of these sizes, in points a class.
     ceiling: also train a certified model at each budget and score it on held-out points. That bounds the
         population's best loss and error rate from above.
+    independent: the points are independent draws however close some lie, so the ceiling looks for no copies.
     growth: also solve a quarter of the points, to tell whether the floor is still rising with the sample size.
     confidence: the level of the limits on the population.
 
@@ -105,12 +107,18 @@ def loss_floor(
         "sizes": sizes,
         "repeats": repeats,
         "ceiling": bool(ceiling),
+        "independent": bool(independent),
         "growth": bool(growth),
         "confidence": confidence,
         "seed": whole("--seed", seed, 0),
     }
-    ceilings = _ceilings(data, points, threat, confidence, seed) if ceiling else None
-    findings += [found(Kind.PLAIN_CEILING)] * bool(ceiling and threat.fixed)
+    ceilings = None
+    if ceiling:
+        # One that lets the fixed features move, and ignores text, holds where they are fixed too.
+        plain = threat.replace(fixed=()).require_plain("A ceiling (--ceiling)")
+        rows = data if weights is None else data.take(np.sort(points.positions))
+        ceilings = Ceilings(rows, points, plain, confidence, seed, independent)
+        findings += [found(Kind.PLAIN_CEILING)] * bool(threat.fixed)
     graphs = conflicts.at(threat.budgets or budget_grid(conflicts))
     floor = _floor(graphs, search.share(2) if ceiling else search, settings, findings, data.notes)
     return (
@@ -185,14 +193,6 @@ def _seen_through(source: Any, threat: Threat, points: Points) -> tuple[Threat, 
     through, files = read_map(source, points.x.shape[1])
     described = {"files": files, "outputs": len(through.matrix), "rank": through.rank}
     return threat.replace(through=through), {"through": described | {"fingerprint": through.fingerprint}}
-
-
-def _ceilings(data: Dataset, points: Points, threat: Threat, confidence: float, seed: int) -> Ceilings:
-    """A ceiling that lets the fixed features move, and ignores text, holds where they are fixed too."""
-    plain = threat.replace(fixed=()).require_plain("A ceiling (--ceiling)")
-    in_order = np.lexsort((points.positions, points.labels))
-    points = replace(points, fixed=(), text={}, groups=None).take(in_order) if threat.fixed else points
-    return Ceilings(data, points, plain, confidence, seed)
 
 
 def _with_ceilings(floor: Floor[Points], ceilings: Ceilings, search: Search) -> Floor[Points]:

@@ -101,7 +101,7 @@ def train(
         )
         for path in (output, checkpoint.path):
             check_output(path, (*data.files, *getattr(test, "files", ())))
-    unseen = _held_out(data, test, points, threat)
+    unseen = _held_out(data, test, points, threat, seed)
 
     with contexts.seeded(seed, torch.device("cpu")):
         body = recipe.architecture or architecture
@@ -139,10 +139,10 @@ def _described(recipe: Recipe, points: Points) -> dict[str, Any]:
     return settings
 
 
-def _held_out(data: Dataset, test: Dataset | None, points: Points, threat: Threat) -> HeldOut:
+def _held_out(data: Dataset, test: Dataset | None, points: Points, threat: Threat, seed: int) -> HeldOut:
     most = -(-int(np.clip(len(points) // 2, *HELD_OUT)) // len(points.classes))
     try:
-        return held_out(data, data.test if test is None else test, points, threat, most)
+        return held_out(data, data.test if test is None else test, points, threat, most, seed)
     except DataError as error:
         if test is not None:
             raise

@@ -72,9 +72,13 @@ def test_numbered_folders_in_either_order(names, order):
         assert stated.score().clean_error_rate == pytest.approx(10 / 12 * (order is str))
 
 
+def leave_mark(name):
+    Path(name).touch()
+
+
 class Marker:
     def __reduce__(self):
-        return Path.touch, (Path("ran"),)
+        return leave_mark, ("ran",)
 
 
 @pytest.mark.parametrize(
