@@ -45,7 +45,7 @@ class _Number(NamedTuple):
     def readings(self) -> list[Sequence[Any]]:
         """Whole numbers are padded to one length if at all, and fractions of several lengths end in no 0."""
         lengths = set(map(len, self.digits))
-        if len(lengths) == 1 or not re.search(r"\d[.,]\Z|\d{6}\D\Z", self.before):
+        if len(lengths) == 1 or not re.search(r"\d\D\Z", self.before):
             return [self.values]
         may_be_whole = all(len(digits) == min(lengths) for digits in self.digits if digits[0] == "0")
         may_be_fraction = not any(digits[1:].endswith("0") for digits in self.digits)
