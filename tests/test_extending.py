@@ -88,11 +88,12 @@ class CapacityCap(Cap):
 
 
 def test_an_upper_limit(monkeypatch):
-    data = ib.Simulation(bits=4, snr=1, label="hw").sample(50)  # Too few traces for Wilks' limit.
+    data = ib.Simulation(bits=4, snr=4, label="hw").sample(60)
+    data = data.replace(x=2 * data.x.read())  # Too few traces for Wilks' limit.
     assert ib.information_bounds(data).upper.guarantee == "proven"
     monkeypatch.setattr(limits, "LIMITS", [*limits.LIMITS, Capacity])
     result = ib.information_bounds(data)
-    assert result.upper.value == pytest.approx(np.log2(data.x.read().var() * 50 / chi2.ppf(0.025, 49)) / 2)
+    assert result.upper.value == pytest.approx(np.log2(data.x.read().var() * 60 / chi2.ppf(0.025, 59)) / 2)
     assert (
         result.upper.covers.startswith("leakage in white noise")
         and "If the noise is white" in result.conclusion

@@ -271,7 +271,7 @@ def test_the_upper_limit_allows_for_what_outliers_may_leak():
     rng = np.random.default_rng(0)
     y, x, far = rng.integers(2, size=5000), rng.normal(size=(5000, 20)), rng.random(5000) < 0.06
     x[far] += (20 + 10 * y[far])[:, None]
-    assert far.mean() < ib.information_bounds(ib.Dataset(x, y), "auto").upper.value < 0.08
+    assert far.mean() < ib.information_bounds(ib.Dataset(x, y), "auto").sensitivity.value < 0.08
 
 
 @pytest.mark.study

@@ -26,3 +26,6 @@ class Budget:
     def end(self) -> "Budget":
         """That of one end of an interval."""
         return self.split(2)
+
+
+USUAL = Budget(0.025)  # One end of a 95% interval, for what must not depend on the level that was asked for.

@@ -17,6 +17,7 @@ class Kind(StrEnum):
     FEW_BLOCKS = auto()
     FEW_INPUTS = auto()
     DRIFT = auto()
+    ALTERNATING = auto()
     # The key test.
     WRONG_KEY = auto()
     ONLY_PUBLIC = auto()
@@ -27,6 +28,7 @@ class Kind(StrEnum):
     TOO_MANY_CLASSES = auto()
     CONSTANT = auto()
     MASKED = auto()
+    NO_LEAK = auto()
     # What refutes the assumption of one.
     HEAVY_TAILS = auto()
     LIGHT_TAILS = auto()
@@ -48,10 +50,11 @@ OBSTACLES = (
     Kind.TOO_MANY_CLASSES,
     Kind.CONSTANT,
     Kind.MASKED,
+    Kind.NO_LEAK,
 )
 _VOIDS: dict[Kind, tuple[Claim, ...]] = {
     **dict.fromkeys(_BOTH, (Claim.LEAK, Claim.LIMIT)),
-    **dict.fromkeys((Kind.DRIFT, Kind.ONLY_PUBLIC), (Claim.LEAK,)),
+    **dict.fromkeys((Kind.DRIFT, Kind.ALTERNATING, Kind.ONLY_PUBLIC), (Claim.LEAK,)),
     **dict.fromkeys((Kind.SMALL_TEST, Kind.TEST_DEFEATS), ()),
 }
 

@@ -17,6 +17,10 @@ CLAUSES: dict[str, str] = {
         "the difference between the classes does not hold up within stretches of the capture, so a leak cannot be "
         "told from drift. " + _IF_SORTED
     ),
+    Kind.ALTERNATING: (
+        "the two groups strictly alternate, so their difference cannot be told from one between the scope's even and "
+        "odd captures. Draw each trace's group at random, or give --independent if the file was interleaved afterwards"
+    ),
     # Without the better key, since reports quote this.
     Kind.WRONG_KEY: "another key fits better, so the stated key is probably wrong",
     Kind.ONLY_PUBLIC: (
@@ -29,12 +33,13 @@ CLAUSES: dict[str, str] = {
     Kind.TOO_MANY_CLASSES: "it takes at most {classes:,} classes",
     Kind.CONSTANT: "every sample is constant",
     Kind.MASKED: "a masked leak is not first-order",
-    Kind.HEAVY_TAILS: "the noise has heavy tails, as from glitches (excess kurtosis {kurtosis:.2g})",
+    Kind.NO_LEAK: "no leak was shown, and a well hidden one looks the same",
+    Kind.HEAVY_TAILS: "the noise has heavy tails, as from jitter, delays or glitches (excess kurtosis {kurtosis:.2g})",
     Kind.LIGHT_TAILS: (
         "the noise has light tails, as from clipping or interference (excess kurtosis {kurtosis:.2g})"
     ),
     Kind.SKEWED: "the noise is skewed (by {skew:.2g})",
-    Kind.UNEQUAL_NOISE: "the noise differs between the classes, which leaks about {bits:.2g} bit",
+    Kind.UNEQUAL_NOISE: "the noise differs between the classes, as from masking, shuffling, delays or jitter",
     Kind.FEW_LEVELS: (
         "the noise keeps to a few levels, between which a sample leaks about {bits:.2g} bit or more"
     ),

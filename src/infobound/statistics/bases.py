@@ -24,6 +24,13 @@ def mean_bases(
     return bases | {FREE: None} if len(classes) <= MAX_FREE_CLASSES or not bases else bases
 
 
+def class_weights(classes: np.ndarray) -> np.ndarray:
+    """Each class's Hamming weight, or its value where it is a weight already."""
+    bases = mean_bases(classes)
+    basis = bases.get("weight", bases.get("value"))
+    return np.arange(len(classes), dtype=float) if basis is None else basis[:, 0]
+
+
 def inverse_root(covariance: np.ndarray, least: float = 1e-9) -> np.ndarray:
     """Columns that whiten the covariance, and are 0 for the directions in which it has under `least`."""
     values, vectors = np.linalg.eigh(covariance)

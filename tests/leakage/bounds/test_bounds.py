@@ -29,7 +29,7 @@ def test_shuffled_hamming_weights_show_no_leak():
     result = ib.information_bounds(ib.Dataset(data.x, np.random.default_rng(0).permutation(data.y)))
     assert result.entropy == pytest.approx(2.5442, abs=0.03)
     assert result.lower.value == 0
-    assert result.upper.value < 0.01
+    assert result.sensitivity.value < 0.01
 
 
 def test_the_best_twenty_of_5000_noise_samples_are_inconclusive():
@@ -38,7 +38,7 @@ def test_the_best_twenty_of_5000_noise_samples_are_inconclusive():
     result = ib.information_bounds(data, poi=20)
     assert result.lower.value == 0
     assert result.conclusion.startswith("Inconclusive")
-    assert "5,000 samples need 10,002 traces, or a window of 499" in result.conclusion
+    assert "5,000 samples need 10,002 traces, or a window of 499" in result.targets[0].no_upper
     assert result.upper.value >= result.entropy
     assert "4,980 samples left out" in ib.information_bounds(data, "pooled", poi=20).conclusion
     assert "secure" not in repr(result)

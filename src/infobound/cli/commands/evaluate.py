@@ -34,7 +34,7 @@ def _entries(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> d
 )
 @samples_option
 @shares_option
-@models_option("auto, pooled and lr1")
+@models_option("auto")
 @align_option
 @independent_option
 @click.option(

@@ -5,12 +5,13 @@ from scipy.special import chdtri
 
 from infobound.checks import DIAGNOSTIC_LEVEL
 from infobound.data.matrix import Matrix
+from infobound.data.targets.evaluation import Fields
 
 STRETCHES = 8
 SOME_ROWS, SOME_COLUMNS = 4096, 256
 
 
-def drift(train: np.ndarray, test: np.ndarray) -> str | None:
+def drift(train: np.ndarray, test: np.ndarray, keys_differ: bool = False) -> str | None:
     """A sentence if the test rows lie, or spread, plainly otherwise than the training rows."""
     width = min(train.shape[1], test.shape[1])
     train, test = train[:, :width].astype(np.float64), test[:, :width].astype(np.float64)
@@ -26,7 +27,31 @@ def drift(train: np.ndarray, test: np.ndarray) -> str | None:
         change = f"their spread is {ratio:.2g} times as large"
     else:
         return None
+    if keys_differ:
+        return f"The test traces differ from the training traces, as their other keys may explain: {change}."
     return f"The test traces drift from the training traces: {change}. PI then measures the drift as well."
+
+
+def keys_differ(train: Fields, test: Fields) -> bool:
+    """Whether either set has one key that the other has not. A device that leaks its key then has other means."""
+    if "key" not in train or "key" not in test:
+        return False
+    keys = [np.unique(fields["key"][:SOME_ROWS], axis=0) for fields in (train, test)]
+    return min(map(len, keys)) == 1 and not np.array_equal(keys[0], keys[1])
+
+
+def one_kind_of_key(fields: Fields) -> slice:
+    """The longest stretch of rows whose keys either all vary or are all one."""
+    if "key" not in fields or fields["key"].strides[0] == 0 or len(fields["key"]) < 20 * STRETCHES:
+        return slice(None)
+    step = len(fields["key"]) // SOME_ROWS + 1
+    keys = fields["key"][::step].reshape(-1, fields["key"][0].size)
+    same = (keys[1:] == keys[:-1]).all(axis=1)
+    # A run of one key counts from three rows on, since short keys repeat by chance.
+    fixed = np.convolve(same[1:] & same[:-1], np.ones(2), "full")[: len(same)] > 0
+    ends = np.flatnonzero(np.r_[True, fixed[1:] != fixed[:-1], True])
+    longest = int(np.diff(ends).argmax())
+    return slice((ends[longest] + 1) * step, ends[longest + 1] * step)
 
 
 def drift_along(x: Matrix) -> str | None:

@@ -6,7 +6,7 @@ from infobound.data.dataset import Dataset, is_constant
 from infobound.data.labels import Target
 from infobound.data.matrix import Matrix, as_positions
 from infobound.data.quality.copies import copies_among, row_hashes
-from infobound.data.quality.drift import drift, drift_along
+from infobound.data.quality.drift import drift, drift_along, keys_differ, one_kind_of_key
 from infobound.data.quality.inputs import first_with_input
 from infobound.data.quality.marks import Marked
 from infobound.data.quality.outliers import outliers
@@ -79,7 +79,7 @@ def campaign_findings(data: Dataset, far: np.ndarray) -> list[str]:
             f"Labels with a trend: the classes' shares in '{moving.name}' change along the capture, so drift could "
             "pass for a leak. The leakage jobs compare the classes within stretches."
         )
-    if remark := drift_along(data.x):
+    if remark := drift_along(data.x.take(one_kind_of_key(data.fields))):
         findings.append(remark)
     return findings
 
@@ -95,7 +95,9 @@ def split_findings(data: Dataset, test: Dataset) -> list[str]:
         x.take(slice(None, None, len(x) * x.shape[1] * 8 // DRIFT_BYTES + 1)).read()
         for x in _common_columns(data, test)
     ]
-    if all(np.isfinite(block).all() for block in blocks) and (remark := drift(*blocks)):
+    if all(np.isfinite(block).all() for block in blocks) and (
+        remark := drift(blocks[0], blocks[1], keys_differ(data.fields, test.fields))
+    ):
         findings.append(remark)
     keys = [part.fields["key"] for part in (data, test) if "key" in part.fields]
     if len(keys) == 2 and all(map(is_constant, keys)) and np.array_equal(keys[0][0], keys[1][0]):

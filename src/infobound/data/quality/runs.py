@@ -35,6 +35,17 @@ def in_blocks(target: Target) -> int | None:
     return runs if runs and runs < max(LEAST_UNITS, RUNS_A_CLASS * len(target.observed[0])) else None
 
 
+def alternates(target: Target) -> bool:
+    """Whether two classes take turns, but for rows that were left out here and there."""
+    values = target.values
+    if len(target.observed[0]) != 2 or len(values) < 2 * LEAST_UNITS:
+        return False
+    changes = sum(
+        np.count_nonzero(values[span] != values[1:][span]) for span in spans(len(values) - 1, 1 << 18)
+    )
+    return bool(changes > 0.9 * len(values))
+
+
 def stretch_count(rows: int) -> int:
     return min(STRETCHES, max(1, rows // STRETCH_ROWS))
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from infobound.data.targets.ciphers.registry import key_sizes
+from infobound.data.targets.evaluation import Fields
 from infobound.leakage.attacks.bracket import bracket
 from infobound.leakage.attacks.success import Needed
 from infobound.results.views import Column, LineChart, Series, Table
@@ -28,6 +30,7 @@ class FullKey:
     success_rate: the share of attacks in which every part is first at once.
     traces_measured, traces_range: from how many traces on that share was reached, if it was; and a 95% range.
     repeatable: that count is at most an eighth of the attack traces, and no part is first by luck alone.
+    key_bits: the size of the cipher's key, where the data shows it.
     """
 
     parts: tuple[str, ...]
@@ -41,6 +44,7 @@ class FullKey:
     traces_measured: int | None
     traces_range: tuple[int | None, int | None]
     repeatable: bool
+    key_bits: int | None = None
 
     @classmethod
     def of(
@@ -50,6 +54,7 @@ class FullKey:
         brackets: np.ndarray,
         rates: np.ndarray,
         needed: Needed,
+        key_bits: int | None,
     ) -> "FullKey":
         """`parts` gives each one's guesses. `brackets` is attacks x counts x 2, and NaN where an attack ended."""
         middles = np.log2(1 + np.exp2(brackets[..., 0] - brackets[..., 1])) + brackets[..., 1] - 1
@@ -65,10 +70,19 @@ class FullKey:
             traces_measured=needed.traces,
             traces_range=(needed.low, needed.high),
             repeatable=needed.repeatable,
+            key_bits=key_bits,
         )
 
     @property
+    def what(self) -> str:
+        return "the key" if self.key_bits is not None and self.bits >= self.key_bits else self.name
+
+    @property
     def name(self) -> str:
+        if self.key_bits is not None and self.bits < self.key_bits:
+            return f"the {self.bits:.4g}-bit part of the key that was attacked ({self.key_bits - self.bits:.4g} bits remain)"
+        if self.key_bits is None and self.bits == 128:
+            return "the 128-bit round key of these 16 parts (all of the key only if that has 128 bits)"
         return f"the {self.bits:.4g}-bit key of these {len(self.parts)} parts"
 
     @property
@@ -111,6 +125,11 @@ class FullKey:
         return LineChart(
             "Rank of the full key (band: 90% of attacks)", "Attack traces", "log2 rank", [series], True
         )
+
+
+def key_bits(fields: Fields) -> int | None:
+    keys = fields.get("key")
+    return None if keys is None or keys[0].size not in key_sizes() else 8 * keys[0].size
 
 
 def rank_brackets(leads: Sequence[np.ndarray]) -> np.ndarray:

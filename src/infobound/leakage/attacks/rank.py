@@ -16,7 +16,7 @@ from infobound.data.targets.keys import KeyPart, fixed_value, only_key_part
 from infobound.data.targets.parser import parse
 from infobound.errors import DataError
 from infobound.leakage.attacks.experiments import Outcomes, Plan, evidence_for
-from infobound.leakage.attacks.full_key import FullKey, rank_brackets
+from infobound.leakage.attacks.full_key import FullKey, key_bits, rank_brackets
 from infobound.leakage.attacks.results import ByteRank, KeyRank
 from infobound.leakage.attacks.success import round_counts, success_band, traces_needed
 from infobound.leakage.budget import Budget
@@ -260,7 +260,9 @@ def _plan(parts: Sequence[KeyPart], longest: int, experiments: int, seed: int) -
     return Plan(experiments, counts, seed, ranked * (len(guesses) > 1), coarse)
 
 
-def _full_key(best: dict[str, _Attacked], plan: Plan, spare: float, success: float) -> FullKey | None:
+def _full_key(
+    best: dict[str, _Attacked], plan: Plan, spare: float, success: float, bits: int | None
+) -> FullKey | None:
     if len(best) < 2:
         return None
     ranks, outcomes, beat_chance = zip(*best.values(), strict=True)
@@ -272,6 +274,7 @@ def _full_key(best: dict[str, _Attacked], plan: Plan, spare: float, success: flo
         rank_brackets([each.leads for each in outcomes]),
         rates[plan.counts.searchsorted(plan.ranked_counts)],
         needed._replace(repeatable=needed.repeatable and all(beat_chance)),
+        bits,
     )
 
 
@@ -306,7 +309,7 @@ def attack(
     asked = {"max_traces": max_traces, "experiments": experiments, "success": success, "seed": seed}
     return KeyRank(
         results=tuple(ranks),
-        full_key=_full_key(best, plan, depends.effective_rows, success),
+        full_key=_full_key(best, plan, depends.effective_rows, success, key_bits(attacked.fields)),
         diagnostics=(
             *(each.doubt for each in setting.attackers if each.doubt),
             *(found(Kind.WRONG_KEY, rank.target) for rank in ranks if rank.outranked),

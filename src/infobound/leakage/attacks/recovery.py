@@ -16,7 +16,7 @@ class Recovery(NamedTuple):
     @classmethod
     def of_key(cls, key: FullKey, how: str) -> "Recovery":
         assert key.traces_measured is not None
-        return cls(key.traces_measured, "the key" if key.bits >= 128 else key.name, how)
+        return cls(key.traces_measured, key.what, how)
 
     @classmethod
     def of_parts(cls, found: Mapping[str, int], attacked: int, how: str) -> "Recovery | None":

@@ -263,7 +263,7 @@ class KeyRank(Result):
         prediction = (
             ""
             if predicted is None
-            else f" Its PI predicts {predicted:,.1f} traces, an estimate that can overstate security."
+            else f" Its PI predicts {predicted:,.1f} traces, an estimate that errs either way."
         )
         how = f"in {rate} of attacks from {needed}, by the model {hardest.model}"
         return f"{opening} is recovered {how}.{prediction}{caveat}"

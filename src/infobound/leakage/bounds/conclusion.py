@@ -14,7 +14,7 @@ from infobound.leakage.bounds.rows import ModelBounds, Summary
 from infobound.leakage.bounds.summary import Outcome
 from infobound.leakage.bounds.upper import SUCCESS
 from infobound.leakage.profiling.gathering import Campaign
-from infobound.leakage.wording import sentence
+from infobound.leakage.wording import clause, sentence
 from infobound.results import Limit
 from infobound.results.rounding import rounded_down, rounded_up
 
@@ -39,6 +39,10 @@ def summarise(
     limited = [each for each in found if each.bounds.upper is not None]
     loosest = max(limited, key=lambda each: each.bounds.upper.value if each.bounds.upper else 0, default=None)
     upper = None if loosest is None else loosest.bounds.upper
+    missed = [each.bounds.sensitivity for each in found if each.bounds.sensitivity]
+    sensitivity = None
+    if top.bounds.lower.value == 0 and len(missed) == len(found):
+        sensitivity = max(missed, key=lambda limit: limit.value)
     if top.bounds.lower.value > 0:
         sentences = [
             _leaks(entries, found, top),
@@ -54,13 +58,31 @@ def summarise(
         sentences = [f"Inconclusive: no leak of {what} was shown at {100 * confidence:.3g}% confidence."]
         sentences += [
             *_doubts(found),
-            *_limit(campaign, found, None, loosest),
+            *(_unlimited(found, sensitivity) if top.whole else _limit(campaign, found, None, loosest)),
             "" if top.bounds.doubt else _untested(campaign, entries, pairs),
         ]
     counts = [each.bounds.attack_traces for each in found if each.bounds.attack_traces]
-    traces = min(counts, key=lambda limit: limit.value, default=None)
+    traces = min(counts, key=lambda limit: limit.value, default=None) if len(counts) == len(found) else None
     text = " ".join(filter(None, sentences))
-    return top.furthest, Summary(top.bounds.target, top.bounds.model, top.bounds.lower, upper, traces, text)
+    return top.furthest, Summary(
+        top.bounds.target, top.bounds.model, top.bounds.lower, upper, traces, sensitivity, text
+    )
+
+
+def sensitivity_in_words(limit: Limit) -> str:
+    return (
+        f"The search was sensitive to {_at_most(limit.value)} bit a trace only where a leak is unmasked and at a fixed "
+        "time. A device with masking, shuffling, delays or jitter can leak far more unseen."
+    )
+
+
+def _unlimited(found: Sequence[Outcome], sensitivity: Limit | None) -> list[str]:
+    """What stands in place of an upper limit where no leak was shown."""
+    signs = [
+        each for outcome in found for each in outcome.findings if each.kind == findings.Kind.UNEQUAL_NOISE
+    ]
+    hint = f"But {clause(signs[0])}." if signs else sensitivity_in_words(sensitivity) if sensitivity else ""
+    return ["That sets no upper limit.", hint]
 
 
 def with_training_leak(tested: Bounds, training: Bounds) -> Bounds:
@@ -120,8 +142,7 @@ def _limit(
 
 
 def _is_withdrawn(outcome: Outcome) -> bool:
-    why = outcome.whole.finding if outcome.whole else None
-    return why is not None and why.kind not in findings.OBSTACLES
+    return outcome.whole is not None and outcome.whole.refuted
 
 
 def _whole_trace(campaign: Campaign, limited: Sequence[Outcome], targets: int) -> str:
@@ -147,7 +168,8 @@ def _whole_trace(campaign: Campaign, limited: Sequence[Outcome], targets: int) -
             f" An attack through {through} that cannot predict that noise then needs at least {min(counts):,} traces "
             f"to find its key part with {SUCCESS:.0%} success."
         )
-    return text
+    blind = dict.fromkeys(each.whole.method.blind_to for each in limited if each.whole)
+    return f"{text} That excludes chosen inputs, and whatever {' and '.join(blind)} hide."
 
 
 def _family_limit(campaign: Campaign, top: Outcome | None, loosest: Outcome, upper: Limit) -> str:

@@ -186,6 +186,7 @@ def _measured(capture: Capture, shared: Profiling, options: Options, given: Pred
         targets=tuple(each.bounds for each in found),
         summary=summary,
         snr=_snr_chart(campaign),
+        blind_to=" and ".join(dict.fromkeys(each.whole.method.blind_to for each in found if each.whole)),
         diagnostics=tuple(finding for each in found for finding in each.findings),
         settings=settings | {"pairs_searched": len(campaign.candidates) if searched else None},
         notes=campaign.notes_with(

@@ -29,6 +29,7 @@ class Bounds(Result):
     targets: tuple[TargetBounds, ...]
     summary: Summary
     snr: LineChart | None
+    blind_to: str = ""  # What can hide a leak from the upper limits.
 
     @property
     def lower(self) -> Limit:
@@ -43,12 +44,14 @@ class Bounds(Result):
         return self.summary.attack_traces
 
     @property
+    def sensitivity(self) -> Limit | None:
+        return self.summary.sensitivity
+
+    @property
     def limited(self) -> list[TargetBounds]:
         """The targets whose limit on the whole trace lies below their entropy."""
         return [
-            each
-            for each in self.targets
-            if each.attack_traces and each.upper and each.upper.value < each.entropy
+            each for each in self.targets if self.blind_to and each.upper and each.upper.value < each.entropy
         ]
 
     def __getitem__(self, key: int | str | tuple[str, str]) -> ModelBounds:
@@ -77,9 +80,12 @@ class Bounds(Result):
             best=rows[self.best],
             diagnostics=(why, *self.diagnostics),
             targets=tuple(
-                replace(each, upper=None, attack_traces=None, no_upper=reason) for each in self.targets
+                replace(each, upper=None, attack_traces=None, sensitivity=None, no_upper=reason)
+                for each in self.targets
             ),
-            summary=replace(self.summary, upper=None, attack_traces=None, sentence=sentence),
+            summary=replace(
+                self.summary, upper=None, attack_traces=None, sensitivity=None, sentence=sentence
+            ),
         )
 
     def records(self) -> list[dict[str, Any]]:

@@ -44,6 +44,7 @@ class TargetBounds:
     """The interval on one target, in bits, allowing for all targets and models. `model` gave its lower end.
 
     attack_traces: the fewest traces with which any attack through the target finds its key part 90% of the time.
+    sensitivity: where it shows no leak, how large an unprotected one the search could have missed.
     doubt: why no leak may be claimed, whatever the models found.
     no_upper: why the upper limit is only the entropy.
     """
@@ -54,6 +55,7 @@ class TargetBounds:
     lower: Limit
     upper: Limit | None
     attack_traces: Limit | None
+    sensitivity: Limit | None
     doubt: str | None
     no_upper: str | None
 
@@ -67,4 +69,5 @@ class Summary:
     lower: Limit
     upper: Limit | None
     attack_traces: Limit | None
+    sensitivity: Limit | None
     sentence: str

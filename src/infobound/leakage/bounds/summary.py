@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+from infobound.checks import DIAGNOSTIC_LEVEL
 from infobound.leakage.bounds.evidence import Evidence, Options
 from infobound.leakage.bounds.rows import ModelBounds, TargetBounds
 from infobound.leakage.bounds.upper import Upper, lowest_limits
@@ -66,6 +68,36 @@ def _drift(campaign: Campaign, source: Evidence, lower: float, budget: Budget) -
     return None if holds else found(Kind.DRIFT, source.bounds.target)
 
 
+class _Leak(NamedTuple):
+    source: Evidence
+    furthest: Evidence
+    lower: float
+    counted: bool
+    doubt: Finding | None
+
+
+def _leak(campaign: Campaign, entries: Sequence[Evidence], budget: Budget) -> _Leak:
+    """The best lower limit of one target that is its own."""
+    lowers = {entry: entry.lower(budget.miss) for entry in entries}
+    ranked = sorted(entries, key=lambda entry: (-lowers[entry], -entry.bounds.pi.value))
+    counted = _counted(ranked)
+    source = (counted or ranked)[0]
+    drift = _drift(campaign, source, lowers[source], budget) if counted else None
+    lower = lowers[source] if counted and not drift else 0.0
+    doubt = None if lower else voiding(Claim.LEAK, [*(entry.credit.doubt for entry in ranked), drift])
+    if doubt and doubt.kind == Kind.ALTERNATING and not lowers[source]:
+        doubt = None
+    return _Leak(source, ranked[0], lower, bool(counted) and not drift, doubt)
+
+
+def _is_shown(campaign: Campaign, leak: _Leak) -> bool:
+    """Beside a leak that holds for all targets at once, another's may be shown without its size."""
+    if leak.lower or not leak.counted or leak.source.bounds.pi.value <= 0:
+        return leak.lower > 0
+    pieces, depends = leak.source.assessed.held_out.pieces, campaign.capture.scored_dependence
+    return tells_labels_within(pieces, depends, Budget(DIAGNOSTIC_LEVEL))
+
+
 def outcomes(
     campaign: Campaign,
     entries: Sequence[Evidence],
@@ -78,22 +110,18 @@ def outcomes(
     by_target = [
         [entry for entry in entries if entry.target == target] for target in range(len(campaign.studies))
     ]
-    wholes = (
-        lowest_limits(methods, campaign.whole, by_target, below, above)
-        if methods
-        else [None] * len(by_target)
+    leaks = [_leak(campaign, own, below) for own in by_target]
+    shown = (
+        [_is_shown(campaign, leak) for leak in leaks]
+        if any(leak.lower for leak in leaks)
+        else [False] * len(leaks)
     )
+    wholes: Sequence[Upper | None] = [None] * len(leaks)
+    if methods:
+        wholes = lowest_limits(methods, campaign.whole, by_target, shown, below, above)
     each = []
-    for study, own, whole in zip(campaign.studies, by_target, wholes, strict=True):
-        lowers = {entry: entry.lower(below.miss) for entry in own}
-        ranked = sorted(own, key=lambda entry: (-lowers[entry], -entry.bounds.pi.value))
-        counted = _counted(ranked)
-        source = (counted or ranked)[0]
-        drift = _drift(campaign, source, lowers[source], below) if counted else None
-        lower = replace(source.bounds.lower, value=lowers[source] if counted and not drift else 0.0)
-        doubt = (
-            None if lower.value else voiding(Claim.LEAK, [*(entry.credit.doubt for entry in ranked), drift])
-        )
+    for study, own, leak, whole in zip(campaign.studies, by_target, leaks, wholes, strict=True):
+        source, lower, doubt = leak.source, replace(leak.source.bounds.lower, value=leak.lower), leak.doubt
         upper = traces = family = None
         if whole is not None:
             upper = whole.limit(above, options.confidence)
@@ -107,10 +135,13 @@ def outcomes(
             lower=lower,
             upper=upper,
             attack_traces=traces,
+            sensitivity=None if whole is None or doubt else whole.sensitivity(above, options.confidence),
             doubt=clause(doubt),
             no_upper=None if whole is None else clause(whole.finding),
         )
-        each.append(Outcome(bounds, source, ranked[0], lowers[ranked[0]], doubt, whole, family))
+        each.append(
+            Outcome(bounds, source, leak.furthest, leak.furthest.lower(below.miss), doubt, whole, family)
+        )
     return each
 
 

@@ -1,6 +1,7 @@
 """A target's upper limit on all samples, and the least traces that follow from it."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -30,11 +31,26 @@ class Upper:
     tries: int
 
     @property
+    def refuted(self) -> bool:
+        return self.cap.finding is not None and not _is_obstacle(self.cap)
+
+    def without(self, why: Finding) -> "Upper":
+        return replace(self, cap=replace(self.cap, finding=why))
+
+    @property
     def finding(self) -> Finding | None:
         return self.cap.finding and replace(self.cap.finding, target=self.study.target.name)
 
     def bits(self, budget: Budget) -> float:
         return math.inf if self.cap.finding else self.cap.bits(budget.split(self.tries))
+
+    def sensitivity(self, budget: Budget, level: float) -> Limit | None:
+        """Where no leak was shown, what the limit would have been. That is how much the search could have missed."""
+        if self.cap.finding is None or self.cap.finding.kind != Kind.NO_LEAK:
+            return None
+        bits = self.cap.bits(budget.split(self.tries))
+        covers = f"only {self.method.scope}, and no leak that {self.method.blind_to} hide"
+        return Limit(bits, "confidence", covers, level) if bits < self.study.prior.entropy else None
 
     def limit(self, budget: Budget, level: float) -> Limit:
         """At worst the entropy, or an upper limit on that where the prior is estimated."""
@@ -55,7 +71,7 @@ class Upper:
             key_parts(self.study.target, self.method.campaign.data.fields),
             self.study.prior.entropy,
         )
-        if len(parts) > 1:
+        if len(parts) > 1 or self.cap.finding:
             return None
         guesses, key = (parts[0].guesses, str(parts[0].leaf)) if parts else (BYTE_GUESSES, "a key byte")
         if guesses * SUCCESS <= 1:
@@ -63,7 +79,7 @@ class Upper:
         most = max(upper.value, min(entropy, upper.value / max(1 - self.cap.known_noise, 1e-9)))
         covers = f"every attack that finds {key} through this target with {SUCCESS:.0%} success"
         if upper.value < entropy:
-            covers += ", if the upper limit holds and the attacker can predict no more of the noise"
+            covers += ", if the upper limit holds, the inputs are not chosen, and the attacker can predict no more of the noise"
         return replace(upper, value=math.ceil(information_needed(SUCCESS, guesses) / most), covers=covers)
 
 
@@ -80,23 +96,40 @@ def _checked(upper: Upper, entries: Sequence[Evidence], lower: Budget, budget: B
         elif reached > upper.bits(budget):
             reasons.append(found(Kind.EXCEEDED, model=entry.bounds.model))
     reason = voiding(Claim.LIMIT, [None if _is_obstacle(upper.cap) else upper.cap.finding, *reasons])
-    return upper if reason is None else replace(upper, cap=replace(upper.cap, finding=reason))
+    return upper if reason is None else upper.without(reason)
+
+
+def _family(study: Study) -> str:
+    return re.sub(r"\[\d+\]", "", study.target.expression or "")
 
 
 def lowest_limits(
     methods: Sequence[UpperLimit],
     studies: Sequence[Study],
     entries: Sequence[Sequence[Evidence]],
+    shown: Sequence[bool],
     lower: Budget,
     budget: Budget,
 ) -> list[Upper]:
-    """For each study, with its `entries`. `lower` is the budget of each of those, and `budget` that of its limit."""
-    chosen = []
-    for study, own, *caps in zip(studies, entries, *(each.caps(studies) for each in methods), strict=True):
-        tries = max(1, sum(not _is_obstacle(cap) for cap in caps))
+    """For each study, with its `entries`. `lower` is the budget of each of those, and `budget` that of its limit.
+
+    A good countermeasure makes traces look just like noise, so a limit needs its target's leak to be `shown`.
+    What refutes an assumption for one byte refutes it for its family, which the same code handles.
+    """
+    caps = [method.caps(studies) for method in methods]
+    tries = [max(1, sum(not _is_obstacle(cap) for cap in own)) for own in zip(*caps, strict=True)]
+    candidates = []
+    for method, own in zip(methods, caps, strict=True):
         uppers = [
-            _checked(Upper(study, method, cap, tries), own, lower, budget)
-            for method, cap in zip(methods, caps, strict=True)
+            _checked(Upper(study, method, cap, count), evidence, lower, budget)
+            for study, cap, count, evidence in zip(studies, own, tries, entries, strict=True)
         ]
-        chosen.append(min(uppers, key=lambda upper: (upper.bits(budget), _is_obstacle(upper.cap))))
-    return chosen
+        reasons = {_family(each.study): each.cap.finding for each in uppers if each.refuted}
+        for place, upper in enumerate(uppers):
+            why = reasons.get(_family(upper.study)) or (None if shown[place] else found(Kind.NO_LEAK))
+            uppers[place] = upper.without(why) if why and not upper.cap.finding else upper
+        candidates.append(uppers)
+    return [
+        min(own, key=lambda upper: (upper.bits(budget), not upper.refuted, upper.cap.bits(budget)))
+        for own in zip(*candidates, strict=True)
+    ]

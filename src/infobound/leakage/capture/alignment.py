@@ -17,7 +17,7 @@ from infobound.data.labels import Target, with_weights
 from infobound.data.matrix import Matrix
 from infobound.data.quality.inputs import public_bytes
 from infobound.data.ranges import describe_samples, parse_rows
-from infobound.data.targets.usual import USUAL_WORDS
+from infobound.data.targets.usual import usual_words
 from infobound.errors import DataError
 from infobound.statistics.class_sums.summation import ClassSums
 from infobound.statistics.moments import Moments
@@ -137,7 +137,7 @@ def _timing(targets: Sequence[Target], shifts: np.ndarray) -> tuple[float, str |
 
 def _usual_targets(data: Dataset) -> list[Target]:
     targets: list[Target] = []
-    for word in USUAL_WORDS:
+    for word in usual_words(data.fields):
         with contextlib.suppress(DataError):  # A field is missing, or holds something else.
             targets += data.evaluate(f"{word.name}={word.on(data.fields)}")
     return targets

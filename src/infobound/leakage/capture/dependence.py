@@ -7,7 +7,15 @@ import numpy as np
 from infobound.data.dataset import Dataset
 from infobound.data.labels import Target
 from infobound.data.quality.inputs import first_with_input
-from infobound.data.quality.runs import LEAST_UNITS, STRETCHES, Trend, in_blocks, label_runs, stretch_count
+from infobound.data.quality.runs import (
+    LEAST_UNITS,
+    STRETCHES,
+    Trend,
+    alternates,
+    in_blocks,
+    label_runs,
+    stretch_count,
+)
 from infobound.leakage.findings import Kind, found
 from infobound.results.findings import Finding
 from infobound.statistics.subsets import five_groups
@@ -19,7 +27,7 @@ class Dependence:
 
     units: for each row, its unit, counted from 0 in order of appearance; None where each row is its own.
     in_order: whether neighbours may be alike, and so belong in one batch.
-    doubts: for each target, why the units are too few to claim a leak; or None.
+    doubts: for each target, why the order of the rows or their inputs allow no claim of a leak; or None.
     """
 
     rows: int
@@ -82,8 +90,10 @@ class Dependence:
         return dealt
 
 
-def _few_blocks(target: Target, test: Target | None) -> Finding | None:
+def _confounded(target: Target, test: Target | None) -> Finding | None:
     """Test traces in a random order would expose a model that had learnt the drift."""
+    if alternates(target) and (test is None or alternates(test)):
+        return found(Kind.ALTERNATING, target.name)
     blocks = in_blocks(target)
     return (
         found(Kind.FEW_BLOCKS, target.name, blocks=blocks)
@@ -100,7 +110,7 @@ def dependence(data: Dataset, test: Dataset | None = None, independent: bool = F
     first, notes = first_with_input(data), []
     inputs = len(data) if first is None else int(np.count_nonzero(first == np.arange(len(first))))
     doubts = [
-        None if independent else _few_blocks(target, other)
+        None if independent else _confounded(target, other)
         for target, other in zip(data.targets, others, strict=True)
     ]
     if first is not None:

@@ -4,9 +4,10 @@ import bisect
 import math
 from dataclasses import dataclass, replace
 
+from infobound.leakage.budget import USUAL
 from infobound.leakage.findings import Kind
 from infobound.leakage.limits.base import Cap
-from infobound.leakage.limits.whole_trace.limit import USUAL, FirstOrder
+from infobound.leakage.limits.whole_trace.limit import FirstOrder
 from infobound.leakage.limits.whole_trace.wilks import Wilks, rows_needed
 from infobound.leakage.wording import clause
 from infobound.results import LN2, Estimate

@@ -4,10 +4,11 @@ import math
 from dataclasses import replace
 from statistics import NormalDist
 
+from infobound.leakage.budget import USUAL
 from infobound.leakage.curve.gap_law import GapLaw, constant_from_folds, fit_gap_law
 from infobound.leakage.curve.narrowing import Narrowing, narrowing
 from infobound.leakage.findings import Claim, Kind, found, voiding
-from infobound.leakage.limits.whole_trace.limit import USUAL, WholeTrace
+from infobound.leakage.limits.whole_trace.limit import WholeTrace
 from infobound.leakage.profiling.credit import Fit, credits
 from infobound.leakage.profiling.gathering import Campaign
 from infobound.leakage.profiling.validation import assess_together

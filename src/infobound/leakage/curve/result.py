@@ -154,7 +154,7 @@ class LearningCurve(Result):
         return "No leak shows yet, so no number of traces can be called enough."
 
     def _interval(self) -> str:
-        if (found := self.narrowing) is None:
+        if (found := self.narrowing) is None or not self.leak:
             return ""
         if found.traces is None:
             return f"More traces would not narrow the whole-trace interval: {found.reason}."

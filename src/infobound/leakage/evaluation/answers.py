@@ -1,34 +1,25 @@
-"""A certifier's questions, answered in plain words."""
+"""A certifier's questions, each answered in one or two plain sentences."""
 
 import functools
 import math
 from collections.abc import Sequence
 
 from infobound.leakage.attacks.cpa.result import Correlations
+from infobound.leakage.attacks.recovery import Recovery
 from infobound.leakage.attacks.results import KeyRank
 from infobound.leakage.bounds.conclusion import UNSEEN_BY_PAIRS
 from infobound.leakage.bounds.result import Bounds
 from infobound.leakage.bounds.rows import TargetBounds
 from infobound.leakage.detection.ttest.result import TTest
-from infobound.leakage.findings import Kind, any_of
-from infobound.leakage.wording import sentence
+from infobound.leakage.findings import Claim, Kind, any_of, voiding
+from infobound.leakage.wording import clause, sentence
 from infobound.models.templates import pairs
 from infobound.results import Limit
 from infobound.results.rounding import rounded_down, rounded_up
 
 Attack = KeyRank | Correlations | None
-
-_at_least = functools.partial(rounded_down, digits=3, decimals=2)
-_at_most = functools.partial(rounded_up, digits=3, decimals=2)
-
-
-def leaks(bounds: Bounds | None, ttest: TTest | None, attack: Attack) -> bool:
-    return bool(
-        (bounds and bounds.lower.value > 0)
-        or (ttest and ttest.leaks)
-        or (attack and attack.recovery())
-        or wrong_key(bounds, attack)
-    )
+_at_least = functools.partial(rounded_down, digits=2, decimals=0)
+_at_most = functools.partial(rounded_up, digits=2, decimals=0)
 
 
 def wrong_key(bounds: Bounds | None, attack: Attack) -> bool:
@@ -37,7 +28,26 @@ def wrong_key(bounds: Bounds | None, attack: Attack) -> bool:
     return doubted or (attack is not None and attack.contradicts_key)
 
 
-def verdict(bounds: Bounds | None, ttest: TTest | None, attack: Attack) -> str:
+def _leaking(bounds: Bounds | None) -> list[TargetBounds]:
+    return [each for each in bounds.targets if each.lower.value > 0] if bounds else []
+
+
+def _broken(attack: Attack) -> Recovery | None:
+    return None if attack is None else attack.recovery()
+
+
+def leaks(bounds: Bounds | None, ttest: TTest | None, attack: Attack) -> bool:
+    return bool(_leaking(bounds) or (ttest and ttest.leaks) or _broken(attack) or wrong_key(bounds, attack))
+
+
+def _doubt(bounds: Bounds | None, ttest: TTest | None) -> str | None:
+    return clause(
+        voiding(Claim.LEAK, (each for part in (bounds, ttest) if part for each in part.diagnostics))
+    )
+
+
+def verdict(bounds: Bounds | None, ttest: TTest | None, attack: Attack, keyed: bool) -> str:
+    """keyed: whether a target that reads the key was shown to leak."""
     if wrong_key(bounds, attack):
         return (
             "The stated key is probably wrong: another fits the traces better, so nothing here shows security. "
@@ -49,140 +59,113 @@ def verdict(bounds: Bounds | None, ttest: TTest | None, attack: Attack) -> str:
                 "Inconclusive: the traces depend on the plaintext or ciphertext, and with so few keys that cannot "
                 "be told from a leak of the key. Measure with random keys, or try other targets."
             )
-        return "Inconclusive: no leak was shown. That does not show that the device is secure."
+        why = _doubt(bounds, ttest) or "no leak was shown"
+        return f"Inconclusive: {why}. That does not show that the device is secure."
     if attack is not None and (broken := attack.recovery()):
         text = (
             f"The device leaks, and {broken.traces:,} traces were enough to find {broken.what}, {broken.how}."
         )
         key = attack.full_key
-        if (
-            key is not None
-            and key.searchable is not None
-            and (fewer := key.counts[key.searchable]) < broken.traces
-        ):
-            text += f" With a search of 2^{math.ceil(key.log2_rank_bracket[1, key.searchable])} keys, {fewer:,} were."
+        if key is not None and key.searchable is not None and key.counts[key.searchable] < broken.traces:
+            search, fewer = math.ceil(key.log2_rank_bracket[1, key.searchable]), key.counts[key.searchable]
+            text += f" In half of the attacks, {fewer:,} left at most 2^{search} candidates for it."
         return text
     if attack is None:
         return "The device leaks. No key was attacked."
-    return "The device leaks. These traces did not give the key, but more of them may."
-
-
-def _leaking(bounds: Bounds) -> list[TargetBounds]:
-    return [each for each in bounds.targets if each.lower.value > 0]
+    if keyed:
+        return "The device leaks. These traces did not give the key, but more of them may."
+    return (
+        "The device leaks, but no value that depends on the key was shown to. "
+        "The plaintext or ciphertext itself may be what leaks, or the key's leak may be hidden."
+    )
 
 
 def whether(
     bounds: Bounds | None, ttest: TTest | None, attack: Attack, tried: Sequence[str], confidence: float
 ) -> str:
     if wrong_key(bounds, attack):
-        return "Yes, but under another key than the stated one. Nothing can be said of these targets until it is right."
-    sentences = ["Yes." if leaks(bounds, ttest, attack) else "None was shown."]
-    if bounds is not None:
-        leaking, count = _leaking(bounds), len(bounds.targets)
-        if not leaking and attack is not None and attack.recovery():
-            return "Yes: an attack found the key, or a part of it. The traces are too few to say how much they leak."
-        if count == 1:
-            sentences.append(
-                f"The target {bounds.targets[0].target} " + ("leaks" if leaking else "shows no leak")
+        return "Yes, but under another key than the stated one."
+    level, leaking = f"at {100 * confidence:g}% confidence", _leaking(bounds)
+    differ = ttest is not None and ttest.leaks
+    if bounds is not None and leaking:
+        count, verb = len(bounds.targets), "leaks" if len(leaking) == 1 else "leak"
+        which = " and ".join(tried) if len(tried) < 3 else f"{tried[0]} and {len(tried) - 1} more families"
+        what = leaking[0].target if count == 1 else f"{len(leaking)} of {count} targets ({which})"
+        remarks = [sentence(each) for each in bounds.diagnostics if not each.voids]
+        if bounds.summary.model == "pairs":
+            remarks.append(
+                "The leak is of a higher order, as with a mask, and was found without knowing any."
             )
-        else:
-            verb = "leaks" if len(leaking) == 1 else "leak"
-            sentences.append(f"Of {count} targets ({' and '.join(tried)}), {len(leaking)} {verb}")
-        sentences[-1] += f", at {100 * confidence:g}% confidence for all that was tried."
-        if bounds.summary.model == "pairs" and leaking:
-            sentences.append(
-                "The leak is of the second order, as with a mask. Finding it took no knowledge of masks."
-            )
-        if doubt := next((each.doubt for each in bounds.targets if each.doubt), None):
-            doubted = sum(each.doubt is not None for each in bounds.targets)
-            sentences.append(
-                "No leak can be claimed" + f" for {doubted} of them" * (count > 1) + f": {doubt}."
-            )
-        sentences += [
-            sentence(each) for each in bounds.diagnostics if each.kind in (Kind.SMALL_TEST, Kind.TEST_DEFEATS)
-        ]
-    if ttest is not None:
-        sentences.append(
-            f"The t-test finds {'a' if ttest.leaks else 'no'} difference between the two groups of traces."
+        remarks += ["The two groups of the t-test differ too."] * differ
+        return " ".join([f"Yes: {what} {verb}, {level}.", *remarks[:1]])
+    if _broken(attack):
+        return "Yes: an attack found the key, or a part of it."
+    if differ:
+        return f"Yes: the two groups of the t-test differ, {level}." + " No target was shown to leak." * bool(
+            bounds
         )
-    return " ".join(sentences)
+    where = f" in {' or '.join(tried)}" if tried else ""
+    doubt = _doubt(bounds, ttest)
+    return f"None was shown{where}, {level}." + (f" No leak can be claimed: {doubt}." if doubt else "")
 
 
-def _no_limit(bounds: Bounds) -> str:
-    """Why the leakiest target, or else some other, has no upper limit."""
-    ordered = sorted(bounds.targets, key=lambda each: -each.lower.value)
-    if bounds.attack_traces is None and not any(each.no_upper for each in ordered):
-        return "these models give none on the whole trace"
-    return next((each.no_upper for each in ordered if each.no_upper), "it is no lower than the entropy")
-
-
-def how_much(bounds: Bounds | None, confidence: float) -> str:
+def how_much(bounds: Bounds | None) -> str:
     if bounds is None:
         return "Not measured: that needs the key, or labels."
-    count, limited, sentences = len(bounds.targets), bounds.limited, []
-    if leaking := _leaking(bounds):
-        top = max(leaking, key=lambda each: each.lower.value)
-        which = f", for the leakiest target, {top.target}" * (count > 1)
-        sentences.append(
-            f"At least {_at_least(top.lower.value)} bit a trace, of {top.entropy:.3g} possible{which}."
-        )
-    if limited:
-        most = max(each.upper.value for each in limited if each.upper)
-        which = "each of these" if len(limited) == count else f"{len(limited)} of the"
-        sentences.append(
-            f"If the leak is first-order, at most {_at_most(most)} bit"
-            + f" for {which} targets" * (count > 1)
-            + "."
-        )
-    if sentences:
-        limits = "These are confidence limits" if len(sentences) > 1 else "This is a confidence limit"
-        sentences.append(f"{limits} at {100 * confidence:g}%.")
-    if len(limited) < count:
-        sentences.append(
-            f"There is no useful upper limit{' for the others' * bool(limited)}: {_no_limit(bounds)}."
-        )
-    return " ".join(sentences)
+    if not (leaking := _leaking(bounds)):
+        return "Not known. With no leak shown, nothing here limits it."
+    top = max(leaking, key=lambda each: each.lower.value)
+    which = f", in the leakiest target, {top.target}" * (len(bounds.targets) > 1)
+    least = f"At least {_at_least(top.lower.value)} bit a trace, of {top.entropy:.3g} possible{which}."
+    if unlimited := [each for each in leaking if each not in bounds.limited]:
+        why = unlimited[0].no_upper or "these models give none below the entropy"
+        return f"{least} There is no upper limit: {why}."
+    most = _at_most(max(each.upper.value for each in leaking if each.upper))
+    which = " in any of those shown to leak" * (len(bounds.targets) > 1)
+    return f"{least} At most {most} bit{which}, unless {bounds.blind_to} hide more."
 
 
 def key_found(attack: Attack) -> str:
     if attack is None:
         return "No key was attacked: that needs a target which reads one key part."
-    return attack.conclusion
+    if broken := attack.recovery():
+        return f"{broken.traces:,} traces gave {broken.what}, {broken.how}."
+    if (key := attack.full_key) is not None and key.searchable is not None:
+        return f"Nearly: {key.what} is within reach of a search. {key.remaining()}"
+    return "Not by the attack that was tried. A better attack or more traces may find it."
 
 
-def least_traces(limit: Limit | None, confidence: float) -> str:
-    if limit is None:
-        return "Not known. That takes an upper limit on the leak of every target, and of the byte behind a weight."
+def least_traces(limit: Limit | None, bounds: Bounds | None) -> str:
+    if limit is None or bounds is None:
+        why = (
+            "has no upper limit"
+            if _leaking(bounds)
+            else "was not shown, and a hidden one can give the key quickly"
+        )
+        return f"Not known, since the leak {why}."
     return (
-        f"At least {limit.value:,.0f} trace{'s' * (limit.value > 1)} to find a key part with 90% success through one "
-        f"of these targets, if the leak is first-order. This is a confidence limit at {100 * confidence:g}%. "
-        "For a byte's Hamming weight, it covers all that the byte leaks. "
-        "Another intermediate value may give the key sooner."
+        f"At least {limit.value:,.0f} trace{'s' * (limit.value > 1)} for a key part, through the targets shown to leak "
+        f"and with random inputs. Chosen inputs, other values, and leaks behind {bounds.blind_to} may take fewer."
     )
 
 
 def assumed(bounds: Bounds | None, independent: bool) -> str:
-    sentences = ["An attacker has the same device, probe and set-up."]
-    if bounds is not None:
-        sentences.append(
-            "The stated inputs and key are right, and there are enough traces for the statistics to hold."
-        )
-        if bounds.settings["shares"]:
-            sentences.append("The attacker knows the masks while profiling.")
-        if bounds.limited:
-            sentences.append(
-                "For the upper limit and the least traces, the noise is Gaussian, the same for all values, "
-                "and beyond an attacker's prediction."
-            )
     order = "independent, as stated" if independent else "in the order of their capture"
-    sentences.append(f"The rows are {order}.")
-    return " ".join(sentences)
+    items = ["An attacker has the same device, probe and set-up.", f"The rows are {order}."]
+    if bounds is not None:
+        items += ["The attacker knows the masks while profiling."] * bool(bounds.settings["shares"])
+        items += ["For the upper limits, the noise is Gaussian and the same for all values."] * bool(
+            bounds.limited
+        )
+    return "\n".join(items)
 
 
 def untested(bounds: Bounds | None, ttest: TTest | None, passed_over: Sequence[str]) -> str:
     items = ["other intermediate values, and attacks that combine several"]
     if passed_over:
-        items.append(f"{' and '.join(passed_over)}, beyond an SNR that showed little or nothing")
+        items.append(
+            f"{len(passed_over)} more families of targets, beyond a search that found no rival peak in them"
+        )
     if ttest is None:
         items.append("a fixed against a random input, since the capture has no such groups")
     if bounds is not None:

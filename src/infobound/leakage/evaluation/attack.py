@@ -1,6 +1,7 @@
 """The attack on the key that an evaluation's traces allow, and the least that any attack needs."""
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,6 +10,8 @@ import numpy as np
 from infobound.data.dataset import Dataset
 from infobound.data.labels import Target
 from infobound.data.targets.keys import key_parts
+from infobound.data.targets.parser import parse
+from infobound.data.targets.tree import Node, Operation
 from infobound.leakage.attacks.cpa.job import cpa
 from infobound.leakage.attacks.cpa.result import Correlations
 from infobound.leakage.attacks.rank import Attacker, Setting, attack, same_keys
@@ -29,15 +32,27 @@ ATTACK_BITS = 300  # Attacks end once the weakest target has leaked so much, whi
 
 
 def attack_key(run: Measured, budget: Budget) -> KeyRank | Correlations | None:
+    """The attack on the round key that falls soonest. Two rounds' parts make no one key."""
+    rounds: dict[tuple[str, int | None], list[Outcome]] = {}
+    for each in run.found:
+        if len(parts := key_parts(each.source.assessed.study.target, run.campaign.data.fields)) == 1:
+            rounds.setdefault((parts[0].leaf.field, parts[0].leaf.round), []).append(each)
+    leaking = [own for own in rounds.values() if any(each.bounds.lower.value for each in own)]
+    tried = leaking or list(rounds.values())
+    return min(
+        (_attack_round(run, own, budget.split(len(tried))) for own in tried), key=_effort, default=None
+    )
+
+
+def _effort(attack: KeyRank | Correlations) -> tuple[bool, bool, float]:
+    broken = attack.recovery()
+    whole = broken is not None and attack.full_key is not None and attack.full_key.traces_measured is not None
+    return not attack.contradicts_key, not whole, broken.traces if broken else math.inf
+
+
+def _attack_round(run: Measured, keyed: Sequence[Outcome], budget: Budget) -> KeyRank | Correlations:
     """The models behind the bounds, on traces that they have not seen. If those share their key, correlation."""
     campaign, shared = run.campaign, run.shared
-    keyed = [
-        each
-        for each in run.found
-        if len(key_parts(each.source.assessed.study.target, campaign.data.fields)) == 1
-    ]
-    if not keyed:
-        return None
     profiled, attacked = campaign.data, campaign.test
     if attacked is None:
         folds = keyed[0].source.assessed.held_out.folds
@@ -46,7 +61,13 @@ def attack_key(run: Measured, budget: Budget) -> KeyRank | Correlations | None:
         profiled, attacked = profiled.take(as_rows(~last)), profiled.take(as_rows(last))
     profiled, attacked = (_only(each, keyed) for each in (profiled, attacked))
     if same_keys(profiled, attacked):
-        capture = campaign.capture.with_data(lambda data: _only(data, keyed))
+        # A guess of a target without an S-box ties with its complement.
+        unlike = [
+            each
+            for each in keyed
+            if _has_table(parse(each.source.assessed.study.target.expression or "", campaign.data.fields)[0])
+        ]
+        capture = campaign.capture.with_data(lambda data: _only(data, unlike or keyed))
         return replace(_correlate(capture, shared, budget), withheld=True)
     attackers = [_attacker(place, each) for place, each in enumerate(keyed)]
     settings = {"data": profiled.describe(), "test": attacked.describe()}
@@ -78,6 +99,10 @@ def _correlate(capture: Capture, shared: Profiling, budget: Budget) -> Correlati
     return max(attempt(each_bit), by_weight, key=_parts_found)
 
 
+def _has_table(node: Node) -> bool:
+    return isinstance(node, Operation) and (node.table is not None or any(map(_has_table, node.operands)))
+
+
 def _width(word: Target) -> int:
     """Its bits; or 0 for stored labels, and for values that are no word."""
     bits = mean_bases(word.observed[0]).get("bits") if word.expression else None
@@ -89,19 +114,35 @@ def _parts_found(result: Correlations) -> int:
 
 
 def least_traces(run: Measured) -> Limit | None:
-    """What an attack through any one target needs, if all have limits. For a weight, that is through its word."""
-    if len(run.bounds.limited) < len(run.bounds.targets):
-        return None
+    """What an attack on a key part needs through the targets that leak, if all of those have limits.
+
+    A weight stands for its word, all of whose leak an attacker may use. The targets of one key part add up.
+    """
     campaign, options = run.campaign, run.options
-    words = [word_study(study, campaign.data) for study in campaign.whole]
-    limits = [
-        each.attack_traces for each, word in zip(run.bounds.targets, words, strict=True) if word is None
-    ]
-    studies, budget = list(filter(None, words)), options.budget.end.split(len(words))
-    for upper in lowest_limits(run.limits, studies, [()] * len(studies), budget, budget) if studies else ():
-        limit = upper.limit(budget, options.confidence)
-        limits.append(upper.attack_traces(limit) if limit.value < upper.study.prior.entropy else None)
-    return min(filter(None, limits), key=lambda limit: limit.value) if all(limits) else None
+    leaking = [place for place, each in enumerate(run.bounds.targets) if each.lower.value > 0]
+    if not leaking or any(run.bounds.targets[place] not in run.bounds.limited for place in leaking):
+        return None
+    limits = {place: run.bounds.targets[place].attack_traces for place in leaking}
+    words = {place: word for place in leaking if (word := word_study(campaign.whole[place], campaign.data))}
+    studies, budget = list(words.values()), options.budget.end.split(len(run.found))
+    uppers = (
+        lowest_limits(run.limits, studies, [()] * len(words), [True] * len(words), budget, budget)
+        if words
+        else ()
+    )
+    for place, upper in zip(words, uppers, strict=True):
+        limits[place] = upper.attack_traces(upper.limit(budget, options.confidence))
+    by_part: dict[object, list[Limit]] = {}
+    for place, limit in limits.items():
+        if limit is None:
+            return None
+        parts = key_parts(campaign.studies[place].target, campaign.data.fields)
+        by_part.setdefault(parts[0].leaf if parts else place, []).append(limit)
+    joined = (
+        replace(own[0], value=max(1, int(1 / sum(1 / each.value for each in own) + 1e-9)))
+        for own in by_part.values()
+    )
+    return min(joined, key=lambda limit: limit.value)
 
 
 def _only(data: Dataset, keyed: Sequence[Outcome]) -> Dataset:

@@ -6,8 +6,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from infobound.data.dataset import Dataset, require_dataset
 from infobound.data.quality.findings import data_findings
 from infobound.data.quality.marks import Marked
@@ -15,6 +13,7 @@ from infobound.data.quality.masks import mask_advice
 from infobound.data.quality.survey import survey
 from infobound.data.quality.withholding import without_key
 from infobound.data.ranges import Samples, named_samples
+from infobound.data.targets.keys import key_parts
 from infobound.errors import DataError
 from infobound.leakage.attacks.cpa.job import cpa
 from infobound.leakage.attacks.cpa.result import Correlations
@@ -25,19 +24,20 @@ from infobound.leakage.capture.alignment import Align
 from infobound.leakage.capture.prepared import Capture, as_given, prepare, with_test
 from infobound.leakage.curve.job import learning_curve
 from infobound.leakage.curve.result import LearningCurve
-from infobound.leakage.detection.snr import SignalToNoise, snr
+from infobound.leakage.detection.snr import snr
 from infobound.leakage.detection.ttest.groups import with_groups
 from infobound.leakage.detection.ttest.job import ttest
 from infobound.leakage.detection.ttest.result import TTest
 from infobound.leakage.evaluation.answers import wrong_key
 from infobound.leakage.evaluation.attack import attack_key, least_traces
 from infobound.leakage.evaluation.checksums import checksums
+from infobound.leakage.evaluation.choice import choose
 from infobound.leakage.evaluation.result import Evaluation
 from infobound.leakage.evaluation.targets import Family, families, obstacle, with_targets
-from infobound.leakage.evaluation.weights import as_they_leak
 from infobound.leakage.findings import Kind, found
 from infobound.leakage.profiling.options import Poi, Profiling
 from infobound.leakage.profiling.shares import named_shares
+from infobound.models.registry import model_named
 from infobound.runtime.parallel import single_threaded_blas
 
 CURVE_SIZES = 8
@@ -99,14 +99,13 @@ def evaluate(
         findings = [*findings, "The test traces were not used: that needs their key, or their labels."]
     if not usual and recovery is None:
         raise DataError(f"There is nothing to evaluate. {obstacle(capture.screened)}")
-    signal, chosen, runs = None, usual, []
+    signal, chosen, passed_over, runs = None, usual, list[Family](), []
     if usual:
         tried = sum(len(each.targets) * (1 + (each.words is not None)) for each in usual)
-        usual = as_they_leak(usual, capture, columns, budget.split(tried))
-        signal = snr(capture.with_data(partial(with_targets, usual)), samples=samples)
-        chosen = _leaking(usual, signal)
+        chosen, passed_over, _ = choose(usual, capture, columns, budget.split(tried))
         capture = capture.with_data(partial(with_targets, chosen))
-        shared = Profiling(models, samples=samples, poi=poi, shares=shares, seed=seed)
+        signal = snr(capture, samples=samples)
+        shared = Profiling(models, samples=samples, poi=poi, shares=shares, seed=seed, baselines=False)
         plans = [(capture, shared), *_with_known_shares(capture, shared)]
         # Whichever families the traces single out, each has only its own part of the chance of a miss.
         each_plan = budget.split(tried / len(capture.targets)).split(len(plans))
@@ -125,7 +124,13 @@ def evaluate(
             each for part in (detection, *bounds[:1], attack) if part for each in part.diagnostics
         ),
         tried=tuple(family.name for family in chosen),
-        passed_over=tuple(family.name for family in usual if family not in chosen),
+        passed_over=tuple(family.name for family in passed_over),
+        keyed=best is not None
+        and any(
+            each.bounds.lower.value
+            and key_parts(each.source.assessed.study.target, best.campaign.data.fields)
+            for each in best.found
+        ),
         snr=signal,
         ttest=detection,
         bounds=bounds[0] if bounds else None,
@@ -162,7 +167,7 @@ def _prepared(data: Dataset, align: Align, independent: bool, marked: Marked) ->
     """Screening spares far traces that are a class's leak, so it is shown every target that may be tried."""
     own, grouped = len(data.targets), _grouped(data)
     data = with_test(data, None)
-    tried = [target for family in families(data) for target in family.targets][own:]
+    tried = [target for family in families(data) if family.main for target in family.targets]
     tried += grouped.targets if grouped is not None and len(grouped) == len(data) else ()
     capture = Capture.of(data.replace(targets=(*data.targets, *tried)), align, independent, marked)
     return replace(capture, given=data).with_data(lambda kept: kept.replace(targets=kept.targets[:own]))
@@ -193,18 +198,6 @@ def _without_key(capture: Capture, samples: Samples, budget: Budget) -> tuple[Co
     )
 
 
-def _leaking(tried: Sequence[Family], signal: SignalToNoise) -> list[Family]:
-    """The families in which the SNR shows nearly as many leaks as in any, and the data's own labels."""
-    leaks = np.array([record["leaks"] for record in signal.records()])
-    counts = [own.sum() for own in np.split(leaks, np.cumsum([len(each.targets) for each in tried])[:-1])]
-    usual = max((count for family, count in zip(tried, counts, strict=True) if family.definition), default=0)
-    return [
-        family
-        for family, count in zip(tried, counts, strict=True)
-        if not family.definition or 4 * count >= usual
-    ]
-
-
 def _with_known_shares(capture: Capture, shared: Profiling) -> list[tuple[Capture, Profiling]]:
     """The value that the file's masks hide, where the traces leak its shares."""
     data = capture.data
@@ -224,9 +217,7 @@ def _curve(run: Measured) -> LearningCurve | None:
     source, shared, data = run.top.source, run.shared, run.campaign.data
     model = source.bounds.fitted.clone()
     if model.tags.chooses_samples and len(data) * len(run.campaign.candidates) ** 2 > CURVE_OPERATIONS:
-        model = next(
-            (row.fitted.clone() for row in run.bounds.results if not row.fitted.tags.chooses_samples), model
-        )
+        model = model if shared.shares or model.tags.order != 1 else model_named("pooled")
 
     def only_it(data: Dataset) -> Dataset:
         return data.replace(targets=(data.targets[source.target],), test=data.test and only_it(data.test))

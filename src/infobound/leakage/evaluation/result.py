@@ -5,6 +5,7 @@ from typing import Any
 
 from infobound.leakage.attacks.cpa.result import Correlations
 from infobound.leakage.attacks.results import KeyRank
+from infobound.leakage.bounds.conclusion import sensitivity_in_words
 from infobound.leakage.bounds.result import Bounds
 from infobound.leakage.bounds.view import target_bars, target_table
 from infobound.leakage.curve.result import LearningCurve
@@ -21,7 +22,8 @@ class Evaluation(Result):
     """Each job's result, or None where the data did not allow that job. `parts` lists those that there are.
 
     findings: what looks wrong in the data.
-    tried, passed_over: the families of targets that were bounded, and those whose SNR showed nothing beside them.
+    tried, passed_over: the families of targets that were bounded, and those with no peak to rival theirs.
+    keyed: whether a target that reads the key was shown to leak.
     bounds, other_bounds: the run that showed the most; and another, where masks were known.
     attack: profiled, or by correlation where all traces have one key. It withholds the key.
     attack_traces: the fewest traces that any attack through one of the targets, or the byte behind a weight, needs.
@@ -33,6 +35,7 @@ class Evaluation(Result):
     findings: tuple[str, ...]
     tried: tuple[str, ...]
     passed_over: tuple[str, ...]
+    keyed: bool
     snr: SignalToNoise | None
     ttest: TTest | None
     bounds: Bounds | None
@@ -51,6 +54,11 @@ class Evaluation(Result):
         """Whether a leak was shown. False is inconclusive, never secure."""
         return answers.leaks(self.bounds, self.ttest, self.attack)
 
+    @property
+    def sensitivity(self) -> Limit | None:
+        """Where no leak was shown, how large an unprotected one could have been missed. It is no sign of security."""
+        return self.bounds.sensitivity if self.bounds and not self.leaks else None
+
     def records(self) -> list[dict[str, Any]]:
         return [plain(each) for each in (self.bounds.targets if self.bounds else ())]
 
@@ -60,6 +68,7 @@ class Evaluation(Result):
             "leaks": self.leaks,
             "traces_to_break": broken and broken.traces,
             "attack_traces": self.attack_traces,
+            "sensitivity": self.sensitivity,
             "findings": self.findings,
         }
         return super().to_dict() | {
@@ -80,17 +89,22 @@ class Evaluation(Result):
                 "Does it leak?",
                 answers.whether(bounds, self.ttest, self.attack, self.tried, self.settings["confidence"]),
             ),
-            ("How much?", void or answers.how_much(bounds, self.settings["confidence"])),
-            ("Was the key found?", answers.key_found(self.attack)),
+            ("How much?", void or answers.how_much(bounds)),
+            ("Was the key found?", void or answers.key_found(self.attack)),
             (
                 "What does an attack need?",
-                void or answers.least_traces(self.attack_traces, self.settings["confidence"]),
+                void or answers.least_traces(self.attack_traces, bounds),
+            ),
+            *(
+                [("How sensitive was the search?", text)]
+                if (text := self.sensitivity and sensitivity_in_words(self.sensitivity))
+                else []
             ),
             ("What was assumed?", answers.assumed(bounds, self.settings["independent"])),
             ("What was not tested?", answers.untested(bounds, self.ttest, self.passed_over)),
             *([("What looks wrong?", "\n".join(self.findings))] if self.findings else []),
         ]
-        verdict = answers.verdict(bounds, self.ttest, self.attack)
+        verdict = answers.verdict(bounds, self.ttest, self.attack, self.keyed)
         bounds = None if void else bounds
         several = bounds is not None and len(bounds.targets) > 1
         tables = (

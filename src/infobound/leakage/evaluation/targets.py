@@ -1,11 +1,12 @@
 """What to evaluate, where the user has not said."""
 
 import contextlib
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from infobound.data.dataset import Dataset
 from infobound.data.labels import Target
-from infobound.data.targets.usual import USUAL_WORDS, Word
+from infobound.data.targets.usual import Word, usual_words
 from infobound.errors import DataError
 
 
@@ -13,7 +14,7 @@ from infobound.errors import DataError
 class Family:
     """Targets that are tried together, in the training and the test traces.
 
-    words: for a usual family of Hamming weights, the bytes themselves.
+    words: for a usual family of Hamming weights, the bytes themselves. main: see `Word`.
     """
 
     name: str
@@ -21,12 +22,24 @@ class Family:
     test_targets: tuple[Target, ...]
     definition: str | None = None
     words: "Family | None" = None
+    main: bool = False
+
+    def only(self, places: Sequence[int]) -> "Family":
+        targets, tests = (
+            tuple(each[place] for place in places if each) for each in (self.targets, self.test_targets)
+        )
+        return replace(self, targets=targets, test_targets=tests)
 
 
 def _usual(usual: Word, data: Dataset, test: Dataset | None) -> Family:
     def family(text: str, words: Family | None) -> Family:
         return Family(
-            usual.description, data.evaluate(text), () if test is None else test.evaluate(text), text, words
+            usual.description,
+            data.evaluate(text),
+            () if test is None else test.evaluate(text),
+            text,
+            words,
+            usual.main,
         )
 
     word = usual.on(data.fields)
@@ -46,16 +59,17 @@ def families(data: Dataset) -> list[Family]:
     found, test = [], data.test
     if data.targets:
         found.append(Family("the given targets", data.targets, () if test is None else test.targets))
-    for word in USUAL_WORDS if takes_usual(data) else ():
+    usual = []
+    for word in usual_words(data.fields) if takes_usual(data) else ():
         with contextlib.suppress(DataError):  # A field is missing, or holds something else.
-            found.append(_usual(word, data, test))
-    return found
+            usual.append(_usual(word, data, test))
+    return found + usual * any(family.main for family in usual)
 
 
 def obstacle(data: Dataset) -> str:
     """Why there is no family, and what would give one."""
-    for word in USUAL_WORDS:
-        if {"key", word.public} <= data.fields.keys():
+    for word in usual_words(data.fields):
+        if word.main and "key" in data.fields:
             try:
                 _usual(word, data, None)
             except DataError as error:

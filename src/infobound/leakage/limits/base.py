@@ -32,10 +32,12 @@ class UpperLimit(ABC):
     """A way to limit what any model learns from all the samples of a campaign.
 
     assumption: as a clause that can follow "If". scope: what it then covers, as a noun.
+    blind_to: in a lab's words, what can hide a leak from it.
     """
 
     assumption: ClassVar[str]
     scope: ClassVar[str]
+    blind_to: ClassVar[str] = "departures from its assumption"
 
     def __init__(self, campaign: Campaign) -> None:
         self.campaign = campaign

@@ -14,6 +14,7 @@ from infobound.leakage.keys.attribution import MOST_TERMS, Attribution
 from infobound.leakage.profiling.gathering import Campaign, Study
 from infobound.models.base import Model
 from infobound.results.findings import Finding
+from infobound.statistics.bases import mean_bases
 from infobound.statistics.snr import snr_table
 
 MULTIPLIED = 7  # So many samples have about `MOST_TERMS` products.
@@ -60,7 +61,9 @@ def credits(campaign: Campaign, target: int, fits: Sequence[Fit], budget: Budget
         net_of_bits = fit.own_part and public is not None and public.terms.shape[1] == len(public.terms)
         if doubt and doubt.kind == Kind.ONLY_PUBLIC and net_of_bits and not found.beyond_bits:
             doubt = None
-        return Credit(doubt, found.bits_leak or found.leak != "own")
+        return Credit(
+            doubt, found.bits_leak or found.leak != "own" or "bits" in mean_bases(fit.study.prior.classes)
+        )
 
     return list(map(credit, fits, terms))
 

@@ -11,7 +11,7 @@ from infobound.data.dataset import Dataset, is_constant
 from infobound.data.labels import Target, name_classes
 from infobound.data.matrix import Index, Matrix, as_positions
 from infobound.data.priors import Prior
-from infobound.data.quality.drift import drift
+from infobound.data.quality.drift import drift, keys_differ
 from infobound.data.quality.runs import STRETCHES, Trend
 from infobound.data.ranges import format_indices
 from infobound.data.targets.keys import fixed_key
@@ -142,7 +142,11 @@ def gather(selection: Selection, notes: Sequence[str]) -> Campaign:
     ]
 
     notes = [*capture.notes, *notes]
-    if test_x is not None and (remark := drift(_some_rows(x), _some_rows(test_x))):
+    if (
+        test
+        and test_x
+        and (remark := drift(_some_rows(x), _some_rows(test_x), keys_differ(data.fields, test.fields)))
+    ):
         notes.append(remark)
     notes += _label_notes(data, studies)
     settings = capture.settings() | {

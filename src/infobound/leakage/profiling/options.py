@@ -48,6 +48,7 @@ class Profiling:
     align: Align = "auto"
     independent: bool = False
     seed: int = 0
+    baselines: bool = True  # Whether the default models include those that are only there for comparison.
 
     @property
     def textbook(self) -> bool:
@@ -57,6 +58,8 @@ class Profiling:
     def default_models(self, classes: int, rows: int) -> list[str]:
         if classes > MAX_FREE_CLASSES:
             return ["bits"]
+        if not self.baselines and not self.shares and rows >= LEAST_ROWS:
+            return ["auto"]
         return ["pooled", "mlp"] if self.shares else ["auto"] * (rows >= LEAST_ROWS) + ["pooled", "lr1"]
 
     def default_attackers(self, classes: int, rows: int) -> list[str]:

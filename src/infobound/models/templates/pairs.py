@@ -17,7 +17,7 @@ from infobound.models.templates.auto.model import AutoTemplates
 from infobound.models.templates.self_tuning import SelfTuning
 from infobound.runtime.parallel import ordered_map, spans
 from infobound.runtime.progress import track
-from infobound.statistics.bases import mean_bases
+from infobound.statistics.bases import class_weights
 from infobound.statistics.labelled import Labelled
 from infobound.statistics.subsets import GROUPS, as_rows
 
@@ -131,13 +131,6 @@ def _standardised(x: Matrix) -> tuple[np.ndarray, np.ndarray]:
     return origin + mean, values
 
 
-def _weights(traces: Labelled) -> np.ndarray:
-    """Each class's Hamming weight, or its value where it is a weight already."""
-    bases = mean_bases(traces.classes)
-    basis = bases.get("weight", bases.get("value"))
-    return np.arange(len(traces.classes), dtype=float) if basis is None else basis[:, 0]
-
-
 def _residuals(values: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """One group's traces less their class means, so that no first-order leak shows; and its centred weights.
 
@@ -155,7 +148,7 @@ def _search(
     values: np.ndarray, traces: Labelled, groups: np.ndarray, members: np.ndarray
 ) -> list[np.ndarray]:
     """For each subset of the groups, the pairs that stand out on its own rows, best first."""
-    samples, weights = values.shape[1], _weights(traces)
+    samples, weights = values.shape[1], class_weights(traces.classes)
     if len(values) < LEAST_ROWS:
         return [np.empty((0, 2), np.intp) for _ in members]
     parts = [

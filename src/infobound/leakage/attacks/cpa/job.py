@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,13 +10,13 @@ from infobound.checks import whole
 from infobound.data.dataset import Dataset
 from infobound.data.matrix import Index, Matrix, as_positions
 from infobound.data.ranges import Samples, format_indices, named_samples
-from infobound.data.targets.usual import USUAL_WORDS
+from infobound.data.targets.usual import attacked_words
 from infobound.errors import DataError
 from infobound.leakage.attacks.cpa.correlation import Attack, correlate, peaks_of
 from infobound.leakage.attacks.cpa.master_key import master_key
 from infobound.leakage.attacks.cpa.result import Correlations, PartGuess
 from infobound.leakage.attacks.cpa.verdict import Judge, Verdict, leads_over, log_likelihoods, ranks_of
-from infobound.leakage.attacks.full_key import FullKey, rank_brackets
+from infobound.leakage.attacks.full_key import FullKey, key_bits, rank_brackets
 from infobound.leakage.attacks.success import SEPARATE, round_counts, traces_needed
 from infobound.leakage.budget import Budget
 from infobound.leakage.capture.alignment import Align
@@ -70,7 +71,9 @@ def _checked(part: PartGuess, proven: int | None) -> PartGuess:
     return replace(part, verdict="input") if part.found else part
 
 
-def _full_key(x: Matrix, attacks: Sequence[Attack], counts: np.ndarray, experiments: int) -> FullKey | None:
+def _full_key(
+    x: Matrix, attacks: Sequence[Attack], counts: np.ndarray, experiments: int, bits: int | None
+) -> FullKey | None:
     """From the attack on all rows, and from shorter ones on separate rows. Each part takes its strongest target."""
     ordered = sorted(attacks, key=lambda attack: np.abs(attack.peaks[-1]).max())
     strongest = {attack.hypotheses.aim.part.leaf: attack for attack in ordered}
@@ -108,7 +111,7 @@ def _full_key(x: Matrix, attacks: Sequence[Attack], counts: np.ndarray, experime
     rates = np.nanmean(wins, axis=0)
     parts = {str(attack.hypotheses.aim.part.leaf): attack.guesses for attack in attacks}
     needed = traces_needed(counts, rates, SUCCESS, np.isfinite(wins).sum(axis=0), len(x))
-    return FullKey.of(parts, counts, brackets, rates, needed)
+    return FullKey.of(parts, counts, brackets, rates, needed, bits)
 
 
 def _candidates(data: Dataset, target: str | Sequence[str] | None) -> list[list[Aim]]:
@@ -119,11 +122,7 @@ def _candidates(data: Dataset, target: str | Sequence[str] | None) -> list[list[
     if own:
         aims = aims_of(data, [each.expression or "" for each in own])
         return [[Aim(each.name, aim.part, aim.known) for each, aim in zip(own, aims, strict=True)]]
-    usual = [
-        f"hw({word.on(data.fields)})"
-        for word in USUAL_WORDS
-        if word.public in data.fields and data.fields[word.public][0].size == 16
-    ]
+    usual = [f"hw({word.on(data.fields)})" for word in attacked_words(data.fields)]
     if not usual:
         raise DataError(
             'Correlation needs a target that reads one key part, such as --target "hw(sbox(plaintext ^ key))". '
@@ -132,20 +131,36 @@ def _candidates(data: Dataset, target: str | Sequence[str] | None) -> list[list[
     return [aims_of(data, [text]) for text in usual]
 
 
-def _attack_all(
-    data: Dataset, columns: Index, candidates: Sequence[Sequence[Aim]], curves: bool
-) -> tuple[list[Attack], np.ndarray]:
-    """The attacks of the candidate whose typical part correlates best, and the counts of traces that they record."""
+class _Outcome(NamedTuple):
+    """The attacks on one candidate, the counts of traces that they record, and each one's verdict and best guess."""
+
+    attacks: list[Attack]
+    counts: np.ndarray
+    verdicts: list[tuple[Verdict, int]]
+
+    @property
+    def found(self) -> int:
+        return sum(verdict == "found" for verdict, _ in self.verdicts)
+
+    @property
+    def typical_peak(self) -> float:
+        return float(np.median([np.abs(attack.peaks[-1]).max() for attack in self.attacks]))
+
+
+def _best_candidate(
+    data: Dataset, columns: Index, candidates: Sequence[Sequence[Aim]], judge: Judge, curves: bool
+) -> _Outcome:
+    """They are tried in turn, until one gives all its key parts."""
     if len(data) < LEAST_TRACES:
         raise DataError(f"Correlation needs at least {LEAST_TRACES} traces, not {len(data)}.")
-    x = data.x.take_columns(columns)
-    outcomes: list[tuple[list[Attack], np.ndarray]] = []
+    x, outcomes = data.x.take_columns(columns), []
     for aims in candidates:
-        staged = curves and any(aim.known for aim in aims)
-        counts = round_counts(LEAST_TRACES if staged else len(x), len(x))
-        targets = [Hypotheses.of(aim, data.fields) for aim in aims]
-        outcomes.append((correlate(x, targets, counts, "Correlating"), counts))
-    return max(outcomes, key=lambda each: float(np.median([np.abs(one.peaks[-1]).max() for one in each[0]])))
+        counts = round_counts(LEAST_TRACES if curves and any(aim.known for aim in aims) else len(x), len(x))
+        attacks = correlate(x, [Hypotheses.of(aim, data.fields) for aim in aims], counts, "Correlating")
+        outcomes.append(_Outcome(attacks, counts, judge.verdicts(attacks, x)))
+        if outcomes[-1].found == len(aims):
+            break
+    return max(outcomes, key=lambda each: (each.found, each.typical_peak))
 
 
 @single_threaded_blas
@@ -197,20 +212,17 @@ def cpa(
     data = data.with_data(by_inputs) if isinstance(data, Capture) else by_inputs(as_given(data))
     capture, numbers = prepare(data, align=align, independent=independent), as_positions(columns)
     data, depends = capture.data, capture.dependence
-    attacks, counts = _attack_all(data, columns, candidates, experiments > 0)
     # The key test counts each input once, so inputs that come in blocks leave no doubt.
     doubt = next((each for each in depends.doubts if each and each.kind == Kind.FEW_INPUTS), None)
     judge = Judge(depends.effective_rows, guesses, len(columns), budget)
-    verdicts = judge.verdicts(attacks, data.x.take_columns(columns))
+    attacks, counts, verdicts = _best_candidate(data, columns, candidates, judge, experiments > 0)
     results = tuple(
         _guess(attack, judge, "noise" if doubt else verdict, best, counts, numbers)
         for attack, (verdict, best) in zip(attacks, verdicts, strict=True)
     )
     notes = list(capture.notes)
     if len(candidates) > 1:
-        notes.append(
-            f"With no target given, {len(candidates)} usual leakages of AES were tried, and the best is shown."
-        )
+        notes.append("With no target given, the usual leakages of AES were tried, and the best is shown.")
     leaves = [attack.hypotheses.aim.part.leaf for attack in attacks]
     ordered = sorted(
         zip(leaves, results, strict=True), key=lambda one: (one[1].found, abs(one[1].correlation))
@@ -227,7 +239,11 @@ def cpa(
         diagnostics=() if doubt is None else (doubt,),
         key=key,
         full_key=_full_key(
-            data.x.take_columns(columns), attacks, counts, max(1, experiments) if len(counts) > 1 else 1
+            data.x.take_columns(columns),
+            attacks,
+            counts,
+            max(1, experiments) if len(counts) > 1 else 1,
+            key_bits(data.fields),
         ),
         settings=capture.settings()
         | {"samples": format_indices(columns), "experiments": experiments, "confidence": confidence},

@@ -7,12 +7,11 @@ import numpy as np
 from infobound.data.targets.ciphers import aes
 from infobound.data.targets.evaluation import Fields
 from infobound.data.targets.tree import Input
-
-CHECKED_ROWS = 8
+from infobound.data.targets.usual import CHECKED_ROWS, encrypts
 
 
 def master_key(guesses: Mapping[Input, int], fields: Fields) -> bytes | None:
-    """The key that these guesses spell if they are a whole round key, and it encrypts as the device did."""
+    """The key that these guesses spell if they are a whole round key, and it encrypts or decrypts as the device did."""
     sources = {(leaf.field, leaf.round, leaf.schedule) for leaf in guesses}
     by_index = {leaf.index: guess for leaf, guess in guesses.items()}
     if len(sources) != 1 or by_index.keys() != set(range(16)) or max(by_index.values()) > 255:
@@ -22,8 +21,7 @@ def master_key(guesses: Mapping[Input, int], fields: Fields) -> bytes | None:
         return None
     round_key = np.array([by_index[index] for index in range(16)], np.uint8)
     key = aes.first_key(round_key, 10 if field == "last_key" else number or 0)
-    blocks = [fields[name][:CHECKED_ROWS] for name in ("plaintext", "ciphertext") if name in fields]
-    if len(blocks) < 2 or any(block.shape[1:] != (16,) or block.dtype.kind not in "iu" for block in blocks):
-        return None
-    confirmed = bool((aes.encrypt(blocks[0].astype(np.uint8), key) == blocks[1]).all(axis=1).any())
-    return key.tobytes() if confirmed else None
+    keys = np.tile(key, (CHECKED_ROWS, 1))
+    return (
+        key.tobytes() if encrypts(fields, keys, "plaintext") or encrypts(fields, keys, "ciphertext") else None
+    )

@@ -121,6 +121,8 @@ class Correlations(Result):
         if self.key is not None:
             return Recovery(rows, "the key", ONE_ATTACK)
         found = {part.key_part: part.first_from or rows for part in self.results if part.found}
+        if key is not None and len(found) == len(key.parts) and not self.contradicts_key:
+            return Recovery(rows, key.what, ONE_ATTACK)
         return Recovery.of_parts(found, len({part.key_part for part in self.results}), ONE_ATTACK)
 
     def _spelled(self, part: PartGuess) -> str:
@@ -200,7 +202,7 @@ class Correlations(Result):
             stated = self._against_the_truth()
             if self.contradicts_key:
                 stated = " The stated key is another, so the ranks are those of a wrong key."
-            return f"{found} It turns a plaintext of the data into its ciphertext.{stated}"
+            return f"{found} An encryption confirms it.{stated}"
         if self.doubt is not None:
             return f"Inconclusive: {self.doubt}."
         # Each part keeps its strongest target that found something.

@@ -194,6 +194,8 @@ def ttest(
         ]
         timing = max((test.max_t for test in each_order if test.leaks), default=None)
     doubt = depends.doubts[0]
+    if doubt and findings.Claim.LIMIT not in doubt.voids and not any(test.over_threshold for test in results):
+        doubt = None  # With no difference, it does not matter what else could cause one.
     if not (doubt or timing or any(test.leaks for test in results)) and any(
         test.drifting for test in results
     ):

@@ -7,16 +7,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import lapack
 
+from infobound.checks import DIAGNOSTIC_LEVEL
 from infobound.data.labels import with_weights
 from infobound.data.matrix import Matrix
 from infobound.data.quality.inputs import public_bytes
-from infobound.leakage.budget import Budget
+from infobound.leakage.budget import USUAL, Budget
 from infobound.leakage.findings import Kind, found
 from infobound.leakage.limits.base import Cap, UpperLimit
+from infobound.leakage.limits.whole_trace.covariance import chance_of_covariances, rows_for
 from infobound.leakage.limits.whole_trace.lattice import Neighbours
 from infobound.leakage.limits.whole_trace.noise import (
     KnownInputs,
-    information_in_variances,
     noise_shape,
     tails,
 )
@@ -33,12 +34,10 @@ from infobound.statistics.labelled import Labelled
 
 REDUNDANT = 1e-11
 FLOAT32_PIVOT = 1e-3  # Where the other samples leave less of one's variance, float32 products are too coarse.
-NOISE_ROWS, NOISE_VALUES = 50_000, 1 << 22
+NOISE_ROWS, NOISE_VALUES = 50_000, 1 << 23
 KNOWN_ROWS = 8192
 LATTICE_VALUES = 1 << 19
 LEAKIEST = 8
-NEGLIGIBLE = 0.05  # Of the limit.
-USUAL = Budget(0.025)  # What refutes a limit does not depend on the level that was asked for.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,6 +103,7 @@ class _Total:
 class WholeTrace(UpperLimit):
     assumption = "the leak is first-order, in Gaussian noise that all classes share"
     scope = "first-order leakage in Gaussian noise that all classes share"
+    blind_to = "masking, shuffling, delays or jitter"
 
     _total: _Total | None = None
 
@@ -136,7 +136,7 @@ class WholeTrace(UpperLimit):
         if not total.sound:
             del total
             total = _Total(len(x), mean, group_grams(x, np.zeros(len(x), np.uint8), 1, exact=True))
-        count = min(len(x), NOISE_ROWS, max(1000, NOISE_VALUES // x.shape[1]))
+        count = min(len(x), NOISE_ROWS, max(1400, NOISE_VALUES // x.shape[1]))
         self._total, self._some = total, np.arange(count) * len(x) // count
         self._standard = total.standard((x.take(self._some).read() - total.grams.origin) * total.grams.scale)
         self._known = KnownInputs(public_bytes(self.campaign.data, self._some[:KNOWN_ROWS]))
@@ -169,16 +169,19 @@ class WholeTrace(UpperLimit):
             return cap
         direction = between.T @ axes[:, -1:] / np.sqrt(max(correlations[-1], 1e-12))
         codes, leakiest = traces.codes[self._some], np.argsort(counts @ means**2)[-1:]
-        if reason := self._refutation(codes, counts, means, white, direction, usual):
+        if reason := self._refutation(codes, counts, means, white, direction, traces.classes):
             return replace(cap, finding=reason)
         leaks = np.hstack([self._white @ direction, self._standard[:, leakiest]])
-        if (fine := self._fine_information(leaks, with_weights(codes, traces.classes))) > usual:
+        if (fine := self._fine_information(leaks[:, 1:], with_weights(codes, traces.classes))) > usual:
             return replace(cap, finding=found(Kind.FEW_LEVELS, bits=fine))
         noise = leaks - np.hstack([white @ direction, means[:, leakiest]])[codes]
         return replace(cap, known_noise=self._known.explained(noise))
 
     def _fine_information(self, leaks: np.ndarray, labels: list[np.ndarray]) -> float:
-        """Every sample is tried on some rows, and the columns of `leaks` on all that are held."""
+        """Every sample is tried on some rows, and the columns of `leaks` on all that are held.
+
+        No fitted direction is among them, since it would tell these labels apart by overfitting.
+        """
         tried = (self._neighbours, self._few), (Neighbours(leaks, 16), slice(None))
         return max(neighbours.information(codes[rows]) for neighbours, rows in tried for codes in labels)
 
@@ -189,7 +192,7 @@ class WholeTrace(UpperLimit):
         means: np.ndarray,
         white: np.ndarray,
         direction: np.ndarray,
-        limit: float,
+        classes: np.ndarray,
     ) -> Finding | None:
         """The noise is tested in the samples, in their uncorrelated parts, and along the leak's main `direction`."""
         plain, whitened, along = (
@@ -206,7 +209,9 @@ class WholeTrace(UpperLimit):
         for shape, weights in (whitened, np.ones(len(signal))), (along, np.ones(1)), (plain, leakiest):
             if reason := tails(shape, weights):
                 return reason
-        extra = max(information_in_variances(shape, shape is whitened) for shape in (plain, whitened, along))
-        if extra > NEGLIGIBLE * limit:
-            return found(Kind.UNEQUAL_NOISE, bits=extra)
+        some = slice(None, None, len(codes) // rows_for(len(signal)) + 1)
+        leak = np.hstack([self._white @ direction, self._standard[:, leakiest > 0][:, :LEAKIEST]])
+        spaces = (self._standard[some], codes[some]), (self._white[some], codes[some]), (leak, codes)
+        if any(chance_of_covariances(*space, classes) < DIAGNOSTIC_LEVEL / len(spaces) for space in spaces):
+            return found(Kind.UNEQUAL_NOISE)
         return None

@@ -1,14 +1,13 @@
-"""Whether some rows plainly refute that the noise is Gaussian, and the same in every class."""
+"""Whether some rows plainly refute that the noise is Gaussian."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtri, digamma
+from scipy.special import chdtri
 
 from infobound.checks import DIAGNOSTIC_LEVEL
 from infobound.leakage.findings import Kind, found
-from infobound.results import LN2
 from infobound.results.findings import Finding
 from infobound.runtime.jit import jit_sums
 from infobound.statistics.bases import inverse_root
@@ -20,27 +19,25 @@ SKEWED = 0.35  # So does this much skew.
 
 
 class Shape(NamedTuple):
-    """Of each column's noise: skew, excess kurtosis, and Bartlett's statistic for equal variances by class."""
+    """Of each column's noise: its skew and its excess kurtosis."""
 
     skew: np.ndarray
     kurtosis: np.ndarray
-    bartlett: np.ndarray
     rows: int
-    freedom: int
 
 
 @jit_sums
 def _powers(
     values: np.ndarray, means: np.ndarray, codes: np.ndarray, gains: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    squares, cubes, fourths = np.zeros(means.shape), np.zeros(means.shape[1]), np.zeros(means.shape[1])
+    squares, cubes, fourths = np.zeros(means.shape[1]), np.zeros(means.shape[1]), np.zeros(means.shape[1])
     for row in range(len(values)):
-        line, mean, own, gain = values[row], means[codes[row]], squares[codes[row]], gains[codes[row]]
+        line, mean, gain = values[row], means[codes[row]], gains[codes[row]]
         for column in range(len(fourths)):
             noise = gain * (line[column] - mean[column])
             square = noise * noise
             cubes[column] += square * noise
-            own[column] += square
+            squares[column] += square
             fourths[column] += square * square
     return squares, cubes, fourths
 
@@ -51,20 +48,11 @@ def noise_shape(values: np.ndarray, codes: np.ndarray, means: np.ndarray, counts
     squares, cubes, fourths = _powers(values, np.ascontiguousarray(means), codes, np.sqrt(gains))
     seen = np.bincount(codes, minlength=len(counts)) * (counts > 1)
     rows = max(int(seen.sum()), 1)
-    variance = squares.sum(axis=0) / rows
+    variance = squares / rows
     noisy = variance > 1e-10
     kurtosis = np.where(noisy, fourths / rows / np.where(noisy, variance, 1) ** 2 - 3, 0)
     skew = np.where(noisy, cubes / rows / np.where(noisy, variance, 1) ** 1.5, 0)
-    some = seen >= 4
-    halves = (seen[some] - (seen[some] / counts[some]) ** 2) / 2
-    if some.sum() < 2:
-        return Shape(skew, kurtosis, np.zeros(len(variance)), rows, 1)
-    variances = np.maximum(squares[some] / seen[some, None], 1e-6 * variance + 1e-300)
-    statistic = 2 * (halves.sum() * np.log(halves @ variances / halves.sum()) - halves @ np.log(variances))
-    shortfalls = [2 * np.sum(each * (np.log(each) - digamma(each))) for each in (halves, halves.sum())]
-    freedom = len(halves) - 1
-    statistic *= freedom / (shortfalls[0] - shortfalls[1]) / (1 + np.maximum(kurtosis, 0) / 2)
-    return Shape(skew, kurtosis, statistic * noisy, rows, freedom)
+    return Shape(skew, kurtosis, rows)
 
 
 def tails(shape: Shape, weights: np.ndarray) -> Finding | None:
@@ -80,17 +68,6 @@ def tails(shape: Shape, weights: np.ndarray) -> Finding | None:
     if squared - chance > max(SKEWED**2, chance * DEVIATIONS**2 * math.sqrt(weights @ weights)):
         return found(Kind.SKEWED, skew=math.sqrt(squared - chance))
     return None
-
-
-def information_in_variances(shape: Shape, independent: bool) -> float:
-    """In bits, so far as it is beyond chance. Only `independent` columns add up."""
-    excess, columns = shape.bartlett - shape.freedom, len(shape.bartlett)
-    clear = excess[shape.bartlett > chdtri(shape.freedom, DIAGNOSTIC_LEVEL / columns)]
-    total = clear.max(initial=0)
-    if independent:
-        diffuse = excess.sum() > (DEVIATIONS + 1) * math.sqrt(2 * shape.freedom * columns) + 10
-        total = max(clear.sum(), excess.sum() * diffuse)
-    return float(total) / (2 * shape.rows * LN2)
 
 
 class KnownInputs:

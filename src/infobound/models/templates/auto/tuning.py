@@ -12,7 +12,7 @@ from infobound.errors import DataError
 from infobound.models.templates.auto.pool import Pooling, Seen
 from infobound.models.templates.auto.search import MAX_SAMPLES, Family, best_setting, refit, trials
 from infobound.runtime.parallel import ordered_map
-from infobound.statistics.bases import Bases, best_with_neighbours, mean_bases
+from infobound.statistics.bases import FREE, Bases, best_with_neighbours, mean_bases
 from infobound.statistics.class_sums.summation import ClassSums
 from infobound.statistics.grams import MAX_WIDTH
 from infobound.statistics.group_sums import GroupSums, group_sums
@@ -159,9 +159,12 @@ def tune_all(targets: Sequence[Labelled], folds: bool) -> list[list[list[Tuned]]
 
     def tune(job: tuple[GroupSums, np.ndarray, np.ndarray | None, np.ndarray]) -> list[Tuned]:
         sums, terms, allowed, numbers = job
-        pooling = Pooling(
-            sums, mean_bases(sums.traces.classes), as_positions(sums.traces.x.column_numbers), terms
-        )
+        bases = mean_bases(sums.traces.classes)
+        if (
+            len(terms) and "bits" in bases
+        ):  # A free mean for each word would follow any leak of the public input.
+            bases.pop(FREE, None)
+        pooling = Pooling(sums, bases, as_positions(sums.traces.x.column_numbers), terms)
         return _tune(pooling, plan, size, allowed, numbers)
 
     tuned: list[list[Tuned]] = []

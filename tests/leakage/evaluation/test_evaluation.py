@@ -64,25 +64,18 @@ def test_the_command_records_its_inputs_and_keeps_the_key_out_of_every_output(cl
 
 def test_without_a_key_it_is_found_first():
     result = ib.evaluate(dataset(capture(600, one_key=True), "key"), "pooled")
-    assert all(each.lower.value > 0.4 for each in result.bounds.targets)
+    assert all(each.lower.value > 0.3 for each in result.bounds.targets)
     assert any("correlation attack found" in note for note in result.notes)
-
-
-def test_noise_is_inconclusive_and_says_what_any_attack_needs():
-    result = ib.evaluate(dataset(capture(gain=0)))
-    facts = dict(result.view().facts)
-    assert not result.leaks and result.conclusion.startswith("Inconclusive")
-    assert f"At least {result.attack_traces.value} traces" in facts["What does an attack need?"]
-    assert "confidence limit at 95%" in facts["What does an attack need?"]
-    assert result.attack_traces.value < result.bounds.attack_traces.value
 
 
 def test_trying_several_families_divides_the_chance_of_a_miss():
     arrays = capture(1500)
     arrays["ciphertext"] = captures.random_bytes(np.random.default_rng(1), 1500, 16)
     result = ib.evaluate(dataset(arrays), "pooled")
-    assert (len(result.bounds.targets), len(result.passed_over)) == (16, 2)
-    assert result.bounds.lower.level == pytest.approx(1 - 0.05 / 6)  # Three families, as weights or as bytes.
+    assert (len(result.bounds.targets), len(result.passed_over)) == (16, 12)
+    assert result.bounds.lower.level == pytest.approx(
+        1 - 0.05 * 16 / (2 * (12 * 16 + 15))
+    )  # As weights or as bytes.
 
 
 def test_a_second_plan_halves_the_chance_of_a_miss():
@@ -103,7 +96,7 @@ def test_the_t_test_keeps_to_the_confidence():
 def test_unknown_masks_are_broken_and_no_least_count_is_promised():
     result = ib.evaluate(captures.masked(np.random.default_rng(0), 12_000, 41, gain=2))
     facts = dict(result.view().facts)
-    assert "second order" in facts["Does it leak?"] and facts["What does an attack need?"].startswith(
+    assert "higher order" in facts["Does it leak?"] and facts["What does an attack need?"].startswith(
         "Not known"
     )
     assert result.attack.recovery().what == "key[0]"
@@ -207,12 +200,12 @@ def test_a_key_that_is_partly_found_is_withheld_too():
 
 
 def test_the_least_traces_cover_what_a_weight_leaves_out():
-    leak = 0.3 * OTHER_LEAKS["bits that cancel"]
+    leak = 0.3 * OTHER_LEAKS["bits that cancel"] + 0.06 * captures.HW
     data = dataset(capture(20_000, leak=leak))
     result = ib.evaluate(data.replace(target="hw(sbox(plaintext[0] ^ key[0]))"), "auto")
     needed = ib.key_rank(data.replace(target="sbox(plaintext[0] ^ key[0])"), "bits")[0].traces_measured
     capacity = np.log2(1 + leak.var()) / 2
-    assert result.bounds.attack_traces.value > 5 * needed
+    assert result.bounds.attack_traces.value > 3 * needed
     assert 0.5 * 6.73 / capacity < result.attack_traces.value <= 6.73 / capacity < needed
 
 

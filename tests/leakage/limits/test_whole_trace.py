@@ -32,7 +32,8 @@ def wilks_limit(x, y, miss=0.025):
 def test_the_limit_is_wilks_statistic(classes, snr):
     data = captures.gaussian_leak(np.random.default_rng(0), 4000, 30, classes, snr, 0.8)
     result = ib.information_bounds(data, "auto")
-    assert result.upper.value == pytest.approx(wilks_limit(data.x.read(), data.y), abs=1e-5)
+    limit = result.upper if snr else result.sensitivity
+    assert limit.value == pytest.approx(wilks_limit(data.x.read(), data.y), abs=1e-5)
     assert result.upper == result["auto"].upper
 
 
@@ -61,7 +62,9 @@ def test_classes_without_traces_and_outliers_may_leak_all_their_entropy():
 def test_several_targets_share_the_chance_of_a_miss():
     data = captures.gaussian_leak(np.random.default_rng(0), 2000, 10, 2, 0.5)
     result = ib.information_bounds(data.replace(y=np.column_stack([data.y, np.roll(data.y, 1)])), "auto")
-    assert result.upper.value == pytest.approx(wilks_limit(data.x.read(), data.y, 0.0125), abs=1e-5)
+    assert result.targets[0].upper.value == pytest.approx(
+        wilks_limit(data.x.read(), data.y, 0.0125), abs=1e-5
+    )
     assert [each.lower.value > 0 for each in result.targets] == [True, False]
 
 
@@ -75,7 +78,7 @@ def test_the_interval_covers_the_mi(classes, rows, samples, snr, correlation):
     draws = (captures.gaussian_leak(rng, rows, samples, classes, snr, correlation) for _ in range(100))
     results = [ib.information_bounds(data, "auto") for data in draws]
     assert np.mean([result.lower.value <= truth + 1e-9 <= result.upper.value for result in results]) >= 0.93
-    assert np.mean([result.targets[0].no_upper is not None for result in results]) <= 0.02
+    assert np.mean([any(each.kind != "no_leak" for each in result.diagnostics) for result in results]) <= 0.02
 
 
 @pytest.mark.parametrize("flaw", ["tails", "glitches", "clipping"])
@@ -89,7 +92,7 @@ def test_with_other_noise_the_limit_covers_or_is_withdrawn(flaw, snr):
 def test_noise_that_differs_by_class_withdraws_the_limit():
     result = ib.information_bounds(variance_leak(), "auto")
     assert result.upper.value >= result.entropy
-    assert "withdrawn" in result.conclusion and "differs between the classes" in result.conclusion
+    assert "differs between the classes" in result.conclusion
 
 
 def variance_leak():

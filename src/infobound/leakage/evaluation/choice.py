@@ -1,0 +1,114 @@
+"""Which families of targets a device leaks, and whether by their Hamming weights or by something else of them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from infobound.checks import DIAGNOSTIC_LEVEL
+from infobound.data.matrix import Index, as_positions
+from infobound.data.targets.keys import key_inputs
+from infobound.data.targets.parser import parse
+from infobound.data.targets.tree import Input
+from infobound.leakage.budget import Budget
+from infobound.leakage.capture.prepared import Capture
+from infobound.leakage.evaluation.targets import Family
+from infobound.statistics.bases import mean_bases, orthonormal
+from infobound.statistics.moments import Moments
+from infobound.statistics.snr import best_samples, noise_level
+
+BYTE = 256
+TESTED_SAMPLES = 4
+WORD_SHARE = 0.5  # A byte has far more classes than its weight, so its signal counts for this much.
+RIVAL = 0.25  # A leak of one function of a key byte shows about 3% as strongly in the others.
+
+
+class Choice(NamedTuple):
+    """The `families` to bound, each as weights or as bytes. `signal` sums the peaks that the key's bytes show."""
+
+    families: list[Family]
+    passed_over: list[Family]
+    signal: float
+
+
+class _Peak(NamedTuple):
+    """The share of a sample's variance that one byte of a family explains, at the best of these `samples`."""
+
+    signal: float
+    family: Family
+    word: int
+    samples: np.ndarray
+
+
+def choose(tried: Sequence[Family], capture: Capture, columns: Index, budget: Budget) -> Choice:
+    """A family is kept if, for some byte of the key, its peak rivals that of any family."""
+    owners = [family for family in tried if family.words for _ in family.targets]
+    if not owners:
+        return Choice(list(tried), [], 0)
+    words = tuple(word for family in tried if family.words for word in family.words.targets)
+    capture = capture.with_data(lambda data: data.replace(targets=words, test=None))
+    best: dict[Input, float] = {}
+    rivals: dict[str | None, _Peak] = {}  # By expression, since some bytes of two families are the same.
+    for peak in sorted(_peaks(capture, owners, columns), key=lambda peak: -peak.signal):
+        text = words[peak.word].expression
+        leaves = key_inputs(parse(text or "", capture.data.fields)[0])
+        if text not in rivals and peak.signal > RIVAL * min(best.get(leaf, 0) for leaf in leaves):
+            tested = capture.key_test(peak.word, peak.samples[:, None], len(columns), budget)
+            if tested is None or tested.leak == "own":
+                rivals[text], best = peak, dict.fromkeys(leaves, peak.signal) | best
+
+    def signal(form: Family | None) -> float:
+        return sum(peak.signal for peak in rivals.values() if peak.family is form)
+
+    totals = {family: signal(family) + signal(family.words) for family in tried if family.words}
+    # Without a peak of theirs, the main families' leak may still be masked, or spread too thinly for one sample.
+    unseen = not any(total for family, total in totals.items() if family.main)
+    chosen, passed_over = [], []
+    for family in tried:
+        form = family.words if family.words and signal(family.words) > signal(family) else family
+        if family.words is None or (family.main and unseen) or 0 < totals[family] == max(totals.values()):
+            chosen.append(form)
+        elif totals[family]:
+            own = [
+                peak.word - owners.index(family) for peak in rivals.values() if owners[peak.word] is family
+            ]
+            chosen.append(form.only(sorted(own)))
+        else:
+            passed_over.append(family)
+    return Choice(chosen, passed_over, sum(best.values()))
+
+
+def _peaks(capture: Capture, owners: Sequence[Family], columns: Index) -> list[_Peak]:
+    labels, tests = [(word.values, BYTE) for word in capture.targets], len(owners) * len(columns)
+    strips = capture.sums(columns).visit(
+        labels, None, lambda _, sums: _signals(sums, tests), "Leakage models"
+    )
+    peaks = []
+    for word, family in enumerate(owners):
+        assert family.words is not None
+        weight, bits, free = np.concatenate([by_word[word] for (by_word,) in strips], axis=1)
+        # Free means cannot tell a byte from a function of it, nor under few keys from the public input.
+        whole = WORD_SHARE * (np.maximum(bits, free) if family.main and not capture.few_keys[word] else bits)
+        form, signal = (family.words, whole) if whole.max() > weight.max() else (family, weight)
+        samples = as_positions(columns)[best_samples(signal, TESTED_SAMPLES)]
+        peaks.append(_Peak(float(signal.max()), form, word, samples))
+    return peaks
+
+
+def _signals(moments: Moments, tests: int) -> np.ndarray:
+    """The share of each sample's variance, beyond chance, that the weight explains; the bits; and the byte."""
+    shares, variances = moments.counts / moments.count, moments.variances()
+    scale = np.divide(1, variances, np.zeros_like(variances), where=variances > 0)
+    bases = [
+        basis for name, basis in mean_bases(np.arange(BYTE)).items() if name != "value" and basis is not None
+    ]
+    functions = np.hstack([orthonormal(basis, shares) for basis in bases]).T / moments.count
+    weight, *bits = np.square(functions @ moments.sums) * scale
+    explained = weight, sum(bits), moments.between_classes() / moments.count * scale
+    chance = (
+        noise_level(moments.count, classes, tests, DIAGNOSTIC_LEVEL)
+        for classes in (2, 9, moments.classes_seen)
+    )
+    return np.array(
+        [each - 1 + 1 / (1 + level) for each, level in zip(explained, chance, strict=True)], np.float32
+    ).clip(0)

@@ -1,0 +1,146 @@
+"""No number on the first page promises security that is not there."""
+
+import numpy as np
+import pytest
+from oracles import devices
+from oracles.captures import HW, KEY, SBOX, WEIGHT, random_bytes
+
+import infobound as ib
+
+# The weight's information and the traces that its key byte needs, where the best attack is known.
+TRUTHS = {
+    "three_hidden_shares": (0.4, 22),
+    "one_delay": (0.29, 41),
+    "oversampled_shares": (0.105, 109),
+    "shuffled": (0.12, 93),
+    "overwritten_plaintext": (0, 18),
+}
+
+
+def rng(seed=0):
+    return np.random.default_rng(seed)
+
+
+def page(result):
+    return dict(result.view().facts)
+
+
+def flatters(upper, least, truth):
+    return upper.value < truth[0] or (least is not None and least.value > truth[1])
+
+
+@pytest.mark.study
+@pytest.mark.parametrize("name", TRUTHS)
+def test_a_protected_device_is_not_flattered(name):
+    draws = [getattr(devices, name)(rng(seed)).replace(target=WEIGHT) for seed in range(40)]
+    results = map(ib.information_bounds, draws)
+    assert sum(flatters(each.upper, each.attack_traces, TRUTHS[name]) for each in results) <= 1
+
+
+def test_without_a_leak_there_is_a_sensitivity_and_no_limit():
+    data = devices.with_outputs(rng(), rng(1).normal(size=(3000, 10)), random_bytes(rng(2), 3000))
+    bounds, result = ib.information_bounds(data.replace(target=WEIGHT)), ib.evaluate(data)
+    assert (bounds.upper.value, bounds["auto"].upper.value) == (bounds.entropy, bounds.entropy)
+    assert bounds.attack_traces is result.attack_traces is None and 0 < bounds.sensitivity.value < 0.03
+    assert result.to_dict()["summary"]["sensitivity"]["value"] == result.sensitivity.value
+    assert not result.leaks and "far more unseen" in page(result)["How sensitive was the search?"]
+    assert not any(word in repr(result) + bounds.conclusion for word in ("at most", "At most 0", "at least"))
+
+
+def test_a_byte_without_a_leak_has_no_limit_beside_one_with():
+    outputs = random_bytes(rng(), 2000, 2)
+    data = devices.with_outputs(rng(1), devices.weights_of(rng(2), outputs[:, :1]), outputs)
+    result = ib.evaluate(data)
+    leaking, silent = result.bounds.targets
+    assert leaking.upper.value < 1 and (silent.upper.value, silent.attack_traces) == (silent.entropy, None)
+    assert (
+        result.bounds.attack_traces is None
+        and "masking, shuffling, delays or jitter" in page(result)["How much?"]
+    )
+    assert "Chosen inputs" in page(result)["What does an attack need?"]
+
+
+def test_shuffling_withdraws_the_limit_of_its_whole_family():
+    data = devices.shuffled(rng(), 6000, 4)
+    plain = devices.weights_of(
+        rng(1), data.evaluate("sbox(plaintext[0] ^ key[0]) ^ key[0]")[0].values[:, None]
+    )
+    targets = ["hw(sbox(plaintext ^ key))", "hw(sbox(plaintext[0] ^ key[0]) ^ key[0])"]
+    result = ib.information_bounds(data.replace(x=np.c_[data.x, plain], target=targets), "auto")
+    assert [each.upper.value < each.entropy for each in result.targets] == [False] * 4 + [True]
+    assert all(each.lower.value > 0 for each in result.targets) and "shuffling" in result.targets[0].no_upper
+
+
+@pytest.mark.parametrize(
+    ("name", "leak"),
+    [
+        ("first_overwrite", lambda p, k: SBOX[p ^ k] ^ p),
+        ("first_lookup", lambda p, k: SBOX[p ^ k] ^ p ^ k),
+        ("first_addition", lambda p, k: p ^ k),
+        ("first_next", lambda p, k: SBOX[p ^ k][:, 1:] ^ SBOX[p ^ k][:, :-1]),
+    ],
+)
+def test_it_looks_where_devices_leak(name, leak):
+    plaintext, key = random_bytes(rng(), 2, 1500, 2)
+    data = ib.Dataset(
+        devices.weights_of(rng(1), leak(plaintext, key)), fields={"plaintext": plaintext, "key": key}
+    )
+    result = ib.evaluate(data)
+    assert result.bounds.summary.target.startswith(name) and 0.65 < result.bounds.lower.value < 0.792
+    assert result.attack_traces is None or result.attack_traces.value < 9
+
+
+def test_a_strong_last_round_is_not_passed_over_for_a_faint_first():
+    result = ib.evaluate(devices.strong_last_round(rng(), 2500))
+    assert result.bounds.summary.target.startswith("last_sbox") and result.bounds.lower.value > 1.4
+    assert result.attack.recovery().traces < 10
+
+
+@pytest.mark.parametrize(("size", "left"), [(24, 64), (32, 128)])
+def test_a_longer_key_is_not_called_found(size, left):
+    result = ib.evaluate(devices.first_round(rng(), random_bytes(rng(1), size)), "pooled")
+    assert f"({left} bits remain)" in result.conclusion and "find the key" not in result.conclusion
+
+
+def test_a_decryption_gives_its_key():
+    data = devices.decryption(rng())
+    assert ib.evaluate(data, "pooled").attack.recovery().what == "the key"
+    blind = {name: data.fields[name] for name in ("plaintext", "ciphertext")}
+    assert ib.cpa(data.replace(fields=blind)).key == KEY.tobytes()
+
+
+def test_more_traces_are_not_advised_where_only_the_plaintext_leaks():
+    plaintext, fixed = random_bytes(rng(), 1000, 1), rng(1).random(1000) < 0.5
+    plaintext[fixed] = 0
+    fields = {"plaintext": plaintext, "key": random_bytes(rng(2), 1000, 1)}
+    result = ib.evaluate(ib.Dataset(devices.weights_of(rng(3), plaintext), fields=fields))
+    assert result.leaks and "plaintext or ciphertext itself" in result.conclusion
+
+
+def test_a_change_to_one_key_is_no_drift():
+    plaintext, key = random_bytes(rng(), 2, 2000, 2)
+    key[1600:] = 255
+    x = np.c_[devices.weights_of(rng(1), SBOX[plaintext ^ key]), HW[key] + rng(2).normal(size=key.shape)]
+    data = ib.Dataset(x, fields={"plaintext": plaintext, "key": key})
+    whole = ib.evaluate(data, "pooled")
+    apart = ib.evaluate(data.take(slice(1600)), "pooled", test=data.take(slice(1600, None)))
+    assert "rift" not in repr(whole) + repr(apart) and "other keys" in " ".join(apart.findings)
+    assert "Drift" in " ".join(
+        ib.evaluate(data.replace(x=x + np.linspace(0, 3, 2000)[:, None]), "pooled").findings
+    )
+
+
+def test_plain_noise_keeps_to_no_levels():
+    data = ib.Dataset(rng().normal(size=(4000, 400)), rng(1).integers(2, size=4000))
+    assert [each.kind for each in ib.information_bounds(data, "auto").diagnostics] == ["no_leak"]
+
+
+@pytest.mark.parametrize("lost", [0, 50])
+def test_groups_that_alternate_cannot_be_told_from_the_scope(lost):
+    y = np.arange(4000) % 2
+    data = ib.Dataset(rng().normal(size=(4000, 10)) + 0.2 * y[:, None], y)
+    data = data.take(np.sort(rng(1).permutation(4000)[lost:]))
+    for result in ib.ttest(data), ib.snr(data), ib.evaluate(data):
+        assert "even and odd" in result.conclusion and "nconclusive" in result.conclusion
+    assert ib.ttest(data, independent=True).leaks
+    assert "even and odd" not in ib.ttest(data.replace(x=rng(2).normal(size=(len(data), 3)))).conclusion
