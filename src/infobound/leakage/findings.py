@@ -29,6 +29,7 @@ class Kind(StrEnum):
     CONSTANT = auto()
     MASKED = auto()
     NO_LEAK = auto()
+    OUT_OF_LINE = auto()
     # What refutes the assumption of one.
     HEAVY_TAILS = auto()
     LIGHT_TAILS = auto()
@@ -51,6 +52,7 @@ OBSTACLES = (
     Kind.CONSTANT,
     Kind.MASKED,
     Kind.NO_LEAK,
+    Kind.OUT_OF_LINE,
 )
 _VOIDS: dict[Kind, tuple[Claim, ...]] = {
     **dict.fromkeys(_BOTH, (Claim.LEAK, Claim.LIMIT)),

@@ -34,6 +34,10 @@ CLAUSES: dict[str, str] = {
     Kind.CONSTANT: "every sample is constant",
     Kind.MASKED: "a masked leak is not first-order",
     Kind.NO_LEAK: "no leak was shown, and a well hidden one looks the same",
+    Kind.OUT_OF_LINE: (
+        "the traces are out of line, by shifts, jitter or delays, and no one view of them holds all that they leak. "
+        "For a limit on one view alone, give --align shift or --align warp"
+    ),
     Kind.HEAVY_TAILS: "the noise has heavy tails, as from jitter, delays or glitches (excess kurtosis {kurtosis:.2g})",
     Kind.LIGHT_TAILS: (
         "the noise has light tails, as from clipping or interference (excess kurtosis {kurtosis:.2g})"

@@ -12,8 +12,8 @@ samples_option = click.option("--samples", metavar="A:B,C", help="Use these samp
 align_option = click.option(
     "--align",
     default="auto",
-    metavar="auto|none|A:B",
-    help="Align the traces on a window.  [default: auto, only where they are clearly shifted]",
+    metavar="auto|none|shift|warp|A:B",
+    help="Undo shifts, also jitter and delays, or the shifts of a window.  [default: auto, what the traces call for]",
 )
 independent_option = click.option(
     "--independent",

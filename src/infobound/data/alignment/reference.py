@@ -1,6 +1,5 @@
-"""The typical shape of some windows of a trace, and the shift at which each trace fits it best."""
+"""The typical shape of a window of a trace, and the shift at which each trace fits it best."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -40,62 +39,46 @@ def sliding_distances(rows: np.ndarray, shape: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Reference:
-    """`shapes` is windows x samples, and they begin at `starts`. Shifts of up to `reach` either way are tried."""
+    """The `shape` of a window from `start` on. Shifts of up to `reach` either way are tried."""
 
-    starts: Sequence[int]
-    shapes: np.ndarray
+    start: int
+    shape: np.ndarray
     reach: int
 
     @classmethod
-    def of(
-        cls, rows: np.ndarray, shifts: np.ndarray, starts: Sequence[int], length: int, reach: int
-    ) -> "Reference":
-        """The mean of rows whose `shifts` are known."""
-        shapes = [window_of(rows, start + shifts, length).mean(axis=0) for start in starts]
-        return cls(starts, np.array(shapes), reach)
+    def fitted(cls, rows: np.ndarray, start: int, length: int, reach: int) -> "Reference":
+        """The mean of some rows, in line with each other and with the row of the median shift.
 
-    def distances(self, rows: np.ndarray) -> np.ndarray:
-        """Windows x rows x shifts, from -reach to reach."""
-        length = self.shapes.shape[1] + 2 * self.reach
-        return np.array(
-            [
-                sliding_distances(window_of(rows, start - self.reach, length), shape)
-                for start, shape in zip(self.starts, self.shapes, strict=True)
-            ]
+        The mean of shifted rows is blurred, so it starts as a single row: a typical one, not a mis-triggered one.
+        """
+        windows = window_of(rows, start, length)
+        reference = cls(
+            start, windows[np.square(windows - np.median(windows, axis=0)).sum(axis=1).argmin()], reach
         )
-
-    def best(self, distances: np.ndarray) -> np.ndarray:
-        """The shifts of least distance, along the last axis. Among equals, the smallest."""
-        sizes = np.abs(np.arange(-self.reach, self.reach + 1))
-        return (distances + 1e-12 * np.square(self.shapes).sum() * sizes).argmin(axis=-1) - self.reach
+        for _ in range(REFINEMENTS):
+            shifts = reference.shifts(rows)
+            shifts -= np.sort(shifts)[len(shifts) // 2]
+            reference = cls(start, window_of(rows, start + shifts, length).mean(axis=0), reach)
+        return reference
 
     def shifts(self, rows: np.ndarray) -> np.ndarray:
-        blocks = spans(len(rows), BLOCK_VALUES // (self.shapes.shape[1] + 2 * self.reach) + 1)
-        shifts = [self.best(self.distances(rows[block]).sum(axis=0)) for block in blocks]
-        return np.concatenate(shifts).astype(np.int16)
+        """Those of least distance. Among equals, the smallest."""
+        length = len(self.shape) + 2 * self.reach
+        ties = 1e-12 * (self.shape @ self.shape) * np.abs(np.arange(-self.reach, self.reach + 1))
+        blocks = (
+            window_of(rows[some], self.start - self.reach, length)
+            for some in spans(len(rows), BLOCK_VALUES // length + 1)
+        )
+        places = [(sliding_distances(block, self.shape) + ties).argmin(axis=1) for block in blocks]
+        return (np.concatenate(places) - self.reach).astype(np.int16)
 
     def _read_shifts(self, x: Matrix) -> np.ndarray:
         return self.shifts(x.read())
 
     def all_shifts(self, x: Matrix) -> np.ndarray:
-        """One pass over the samples within reach of the windows."""
-        first = max(0, self.starts[0] - self.reach)
-        x = x.take_columns(slice(first, self.starts[-1] + self.shapes.shape[1] + self.reach))
-        moved = replace(self, starts=[start - first for start in self.starts])
+        """One pass over the samples within reach of the window."""
+        first = max(0, self.start - self.reach)
+        x = x.take_columns(slice(first, self.start + len(self.shape) + self.reach))
         parts = [x.take(span) for span in spans(len(x), min(x.rows_a_read(), 1024))]
-        return np.concatenate(list(ordered_map(moved._read_shifts, parts, "Aligning", local=not x.stored)))
-
-
-def mutual_shifts(rows: np.ndarray, start: int, length: int, reach: int) -> np.ndarray:
-    """The shifts, of median 0, that bring one window of some rows into line with each other.
-
-    The mean of shifted rows is blurred, so the first reference is a single row: a typical one, not a mis-triggered one.
-    """
-    windows = window_of(rows, start, length)
-    typical = int(np.square(windows - np.median(windows, axis=0)).sum(axis=1).argmin())
-    reference = Reference([start], windows[typical][None], reach)
-    for _ in range(REFINEMENTS):
-        shifts = reference.shifts(rows)
-        shifts -= np.sort(shifts)[len(shifts) // 2]
-        reference = Reference.of(rows, shifts, [start], length, reach)
-    return shifts
+        task = replace(self, start=self.start - first)._read_shifts
+        return np.concatenate(list(ordered_map(task, parts, "Aligning", local=not x.stored)))

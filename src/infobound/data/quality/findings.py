@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from infobound.data.alignment.detection import out_of_line
 from infobound.data.dataset import Dataset, is_constant
 from infobound.data.labels import Target
 from infobound.data.matrix import Matrix, as_positions
@@ -78,6 +79,11 @@ def campaign_findings(data: Dataset, far: np.ndarray) -> list[str]:
         findings.append(
             f"Labels with a trend: the classes' shares in '{moving.name}' change along the capture, so drift could "
             "pass for a leak. The leakage jobs compare the classes within stretches."
+        )
+    if out_of_line([data.x]):
+        findings.append(
+            "Out of line: the traces are shifted, jittered or delayed against each other. The leakage jobs try them "
+            "as captured, shifted and warped."
         )
     if remark := drift_along(data.x.take(one_kind_of_key(data.fields))):
         findings.append(remark)

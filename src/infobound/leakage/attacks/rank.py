@@ -1,5 +1,6 @@
 """The measured rank of each key part, and of the full key, against the number of attack traces."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Unpack
@@ -75,6 +76,7 @@ class Setting:
     attackers: Sequence[Attacker]
     settings: dict[str, Any]
     notes: tuple[str, ...]
+    luck: Budget = LUCK
 
 
 class _Attacked(NamedTuple):
@@ -113,7 +115,14 @@ def _fits(campaign: Campaign, model: Model) -> list[Fit]:
 def _by_profiling(data: Dataset | Capture, options: Profiling) -> Setting:
     if options.test is None and as_given(data).test is None:
         data = data.with_data(_with_last_fifth) if isinstance(data, Capture) else _with_last_fifth(data)
-    campaign = campaign_of(capture_for(data, options), options)
+    job = functools.partial(_profiled, options)
+    return capture_for(data, options).best_view(
+        LUCK, job, lambda setting: sum(each.pi.value for each in setting.attackers)
+    )
+
+
+def _profiled(options: Profiling, capture: Capture, budget: Budget) -> Setting:
+    campaign = campaign_of(capture, options)
     if campaign.test is None:
         raise DataError("The attack traces are copies of the profiling traces. Give others with --test.")
     models = options.models_by_name(options.default_attackers(campaign.classes, len(campaign.data)))
@@ -137,12 +146,12 @@ def _by_profiling(data: Dataset | Capture, options: Profiling) -> Setting:
                     traces,
                     samples,
                     pi,
-                    credits(campaign, target, [fit], LUCK.split(len(campaign.studies)))[0].doubt,
+                    credits(campaign, target, [fit], budget.split(len(campaign.studies)))[0].doubt,
                 )
 
     ordered = sorted(attackers(), key=lambda attacker: attacker.target)
     settings = campaign.settings | {"models": list(map(repr, models.values()))}
-    return Setting(campaign.data, campaign.test, ordered, settings, campaign.notes_with(notes))
+    return Setting(campaign.data, campaign.test, ordered, settings, campaign.notes_with(notes), budget)
 
 
 def _by_predictions(data: Dataset | Capture, options: Profiling, source: Any) -> Setting:
@@ -220,7 +229,7 @@ def _attack_part(
     outcomes, pi = plan.run(evidence.guesses), attacker.pi
     rates, shares = outcomes.wins.mean(axis=0), _key_shares(part, setting.attacked)
     needed = traces_needed(plan.counts, rates, success, plan.attacks, spare)
-    luck = LUCK.split(len(setting.attackers))
+    luck = setting.luck.split(len(setting.attackers))
     beats_chance = needed.traces is not None and tells_labels_within(
         [(attacker.logits, traces)], depends, luck
     )

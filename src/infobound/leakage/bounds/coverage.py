@@ -19,10 +19,11 @@ def used_samples(campaign: Campaign) -> str:
 
 
 def all_samples(campaign: Campaign) -> str:
-    count = len(campaign.candidates)
+    count, view = len(campaign.candidates), campaign.capture.view
+    moved = f" of the {view} traces" * (view != "as captured")
     if count == campaign.data.x.shape[1]:
-        return f"all {count:,} samples" if count > 1 else "the one sample"
-    return f"samples {describe_samples(campaign.candidates)}"
+        return (f"all {count:,} samples" if count > 1 else "the one sample") + moved
+    return f"samples {describe_samples(campaign.candidates)}{moved}"
 
 
 def lower_covers(campaign: Campaign, model: Model, mixed: bool, finite_sample: bool) -> str:

@@ -29,10 +29,12 @@ class Options:
     finite_sample: bool
     mutual_information: float | None
     seed: int
+    views: int = 1
 
     @property
     def budget(self) -> Budget:
-        return Budget.at(self.confidence)
+        """That of one view of the traces."""
+        return Budget.at(self.confidence).split(self.views)
 
 
 @dataclass(frozen=True, eq=False)

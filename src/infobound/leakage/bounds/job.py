@@ -16,8 +16,11 @@ from infobound.leakage.bounds.predictions import best_posteriors, given_evidence
 from infobound.leakage.bounds.result import Bounds
 from infobound.leakage.bounds.run import Run
 from infobound.leakage.bounds.summary import Outcome, outcomes, row_with_limit
+from infobound.leakage.budget import Budget
+from infobound.leakage.capture.alignment import before_and_after
 from infobound.leakage.capture.prepared import Capture, as_given
 from infobound.leakage.detection.snr import snr_chart
+from infobound.leakage.findings import Kind, any_of
 from infobound.leakage.limits import registry
 from infobound.leakage.limits.base import UpperLimit
 from infobound.leakage.profiling import validation
@@ -44,6 +47,12 @@ class Measured:
     found: Sequence[Outcome]
     limits: Sequence[UpperLimit]
     options: Options
+
+    def merit(self) -> tuple[bool, float]:
+        """For the choice of a view: all that its targets were shown to leak."""
+        return any_of(Kind.WRONG_KEY, self.bounds.diagnostics), sum(
+            each.lower.value for each in self.bounds.targets
+        )
 
     @property
     def top(self) -> Outcome:
@@ -81,7 +90,7 @@ def information_bounds(
     prior: "auto", "uniform", "binomial" or "empirical".
     shares: expressions for the shares of a masked target. `poi` then counts for each share.
     reduce: "pca:K" or "lda:K", to project onto K directions inside each fold.
-    align: "auto", "none" or a window of samples. See `align`.
+    align: "auto", "none", "shift", "warp" or a window of samples. See `align`.
     independent: the rows are not in the order of their capture, so blocks of one label are no sign of drift.
     seed: of the models that are given by name, and of the folds of independent rows.
     folds: by default 5, or leave-one-out for templates on fixed samples. "auto" and "pairs" always use 5.
@@ -114,7 +123,9 @@ def information_bounds(
         given = Predictions.read(predictions, shared.test or whole.test or whole)
         shared = replace(shared, models=Given(), poi=None, reduce=None)
         shared = shared if isinstance(data, Capture) else replace(shared, align="none")
-    measured = measure(capture_for(data, shared), shared, options, given)
+    views = capture_for(data, shared).views[: None if given is None else 1]
+    runs = (measure(view, shared, replace(options, views=len(views)), given) for view in views)
+    measured = max(runs, key=Measured.merit)
     if posteriors is not None:
         best = best_posteriors(measured.campaign, measured.found)
         write_posteriors(posteriors, best, measured.bounds.input_files())
@@ -131,7 +142,10 @@ def measure(
         return measured
     # A second look has its own chance of a false leak, so it gets a small one.
     second = replace(
-        options, confidence=options.budget.split(5).confidence, effective=False, hypothetical=False
+        options,
+        confidence=Budget.at(options.confidence).split(5).confidence,
+        effective=False,
+        hypothetical=False,
     )
     try:
         training = _measured(capture.without_test(), shared, second, None).bounds
@@ -186,6 +200,7 @@ def _measured(capture: Capture, shared: Profiling, options: Options, given: Pred
         targets=tuple(each.bounds for each in found),
         summary=summary,
         snr=_snr_chart(campaign),
+        alignment=tuple(before_and_after(campaign.data.x)),
         blind_to=" and ".join(dict.fromkeys(each.whole.method.blind_to for each in found if each.whole)),
         diagnostics=tuple(finding for each in found for finding in each.findings),
         settings=settings | {"pairs_searched": len(campaign.candidates) if searched else None},

@@ -29,6 +29,7 @@ class Bounds(Result):
     targets: tuple[TargetBounds, ...]
     summary: Summary
     snr: LineChart | None
+    alignment: tuple[LineChart, ...] = ()
     blind_to: str = ""  # What can hide a leak from the upper limits.
 
     @property
@@ -96,4 +97,5 @@ class Bounds(Result):
         return super().to_dict() | {"summary": plain(self.summary), "targets": plain(self.targets)}
 
     def view(self) -> View:
-        return bounds_view(self.results, self.targets, self.summary, self.snr, self.settings)
+        view = bounds_view(self.results, self.targets, self.summary, self.snr, self.settings)
+        return replace(view, charts=[*view.charts, *self.alignment])

@@ -116,7 +116,8 @@ def lowest_limits(
     A good countermeasure makes traces look just like noise, so a limit needs its target's leak to be `shown`.
     What refutes an assumption for one byte refutes it for its family, which the same code handles.
     """
-    caps = [method.caps(studies) for method in methods]
+    moving = [Cap(finding=found(Kind.OUT_OF_LINE))] * len(studies)
+    caps = [moving if method.campaign.capture.out_of_line else method.caps(studies) for method in methods]
     tries = [max(1, sum(not _is_obstacle(cap) for cap in own)) for own in zip(*caps, strict=True)]
     candidates = []
     for method, own in zip(methods, caps, strict=True):

@@ -3,22 +3,25 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+from infobound.data.alignment.warped import Warped
 from infobound.data.dataset import Dataset, require_dataset
 from infobound.data.labels import Target
 from infobound.data.matrix import Index
 from infobound.data.quality.marks import Marked
 from infobound.errors import DataError
 from infobound.leakage.budget import Budget
-from infobound.leakage.capture.alignment import Align, aligned
+from infobound.leakage.capture.alignment import Align, View, ViewName, views_of
 from infobound.leakage.capture.dependence import Dependence, dependence
 from infobound.leakage.capture.screening import screen_inputs, screen_traces
 from infobound.leakage.keys.attribution import Attribution, attribute
 from infobound.leakage.keys.public import FewKeys
 from infobound.statistics.kept_sums import KeptSums
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -26,26 +29,47 @@ class Capture:
     """Traces that `prepare` has aligned and screened. Every leakage job takes it in place of a `Dataset`.
 
     `given` is the data as it came, and `screened` what is left of it whatever the targets. `data` and `test` are
-    the rows that the jobs use, with notes on the others.
+    the rows that the jobs use, with notes on the others. `others` are further views that the traces call for.
     """
 
     given: Dataset
     screened: Dataset
     align: Align
     independent: bool
+    view: ViewName = "as captured"
+    others: tuple["Capture", ...] = ()
+    out_of_line: bool = False  # Whether this is one of several views.
     _kept: list[KeptSums] = field(default_factory=list)  # Shared with the captures that derive from this one.
 
     @classmethod
     def of(cls, data: Dataset, align: Align, independent: bool, marked: Marked | None = None) -> "Capture":
         """`marked` is what screening needs of each row, if another pass has taken that."""
-        moved, test = aligned(data, data.test, align)
-        moved, test = screen_traces(moved, test, marked if moved.x is data.x else None)
-        return cls(data, moved.replace(test=test), align, independent)
+        views = views_of(data, align)
+
+        def screened(view: View) -> "Capture":
+            for part in view.data, view.data.test:
+                if part is not None and isinstance(part.x, Warped):
+                    part.x.hold()
+            kept, test = screen_traces(view.data, view.data.test, marked if view.data.x is data.x else None)
+            return cls(data, kept.replace(test=test), align, independent, view.name, (), len(views) > 1)
+
+        first, *others = map(screened, views)
+        return replace(first, others=tuple(others))
+
+    @property
+    def views(self) -> list["Capture"]:
+        return [replace(self, others=()), *self.others] if self.others else [self]
+
+    def best_view(
+        self, budget: Budget, job: Callable[["Capture", Budget], T], merit: Callable[[T], Any]
+    ) -> T:
+        """The job on each view, each with its part of the budget. Among equals, the plainest view wins."""
+        return max((job(view, budget.split(len(self.views))) for view in self.views), key=merit)
 
     def with_data(self, change: Callable[[Dataset], Dataset]) -> "Capture":
         """With other targets or fields, or with fewer rows. No trace is read for that."""
-        changed = change(self.screened)
-        return self if changed is self.screened else replace(self, screened=changed)
+        changed, others = change(self.screened), tuple(other.with_data(change) for other in self.others)
+        return self if changed is self.screened else replace(self, screened=changed, others=others)
 
     def without_test(self) -> "Capture":
         return self.with_data(lambda data: data if data.test is None else data.replace(test=None))
@@ -104,7 +128,12 @@ class Capture:
         return *self.data.notes, *(() if self.test is None else self.test.notes), *self.dependence.notes
 
     def settings(self) -> dict[str, Any]:
-        return {"data": self.data.describe(), "align": str(self.align), "independent": self.independent}
+        return {
+            "data": self.data.describe(),
+            "align": str(self.align),
+            "view": self.view,
+            "independent": self.independent,
+        }
 
 
 def prepare(
@@ -114,7 +143,7 @@ def prepare(
 
     data: traces x samples, with their targets.
     test: held-out traces; by default the data's own.
-    align: "auto", "none" or a window of samples. See `align`.
+    align: "auto", "none", "shift", "warp" or a window of samples. See `align`.
     independent: the rows are not in the order of their capture, so blocks of one label are no sign of drift.
 
     Returns a `Capture`, which every leakage job takes as its data. The jobs prepare a `Dataset` themselves.

@@ -1,7 +1,7 @@
 """TI and PI against the number of profiling traces, and how many traces are enough."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
@@ -153,7 +153,10 @@ def learning_curve(
     )
     chosen = options.models_by_name(options.default_models(classes, len(given)))
     shuffles = {name: _shuffles(repeats, given, model) for name, model in chosen.items()}
-    rng, capture = np.random.default_rng(options.seed), capture_for(data, options)
+    rng, views = np.random.default_rng(options.seed), capture_for(data, options).views
+    capture = (
+        max(views, key=functools.partial(_held_out_information, options, chosen)) if views[1:] else views[0]
+    )
 
     def split(rows: Dependence, has_test: bool) -> Subsets:
         return _prefixes(_choose_sizes(sizes, rows.rows, has_test, classes), rows, rng)
@@ -215,6 +218,14 @@ def learning_curve(
         settings=campaign.settings | settings,
         notes=campaign.notes_with([*notes, *pilot.notes]),
     )
+
+
+def _held_out_information(options: Profiling, models: Mapping[str, Model], view: Capture) -> float:
+    """What the first model reaches on a view of the traces."""
+    campaign = campaign_of(view, options)
+    return _cross_validated(campaign, np.ones(len(view.data), bool), options, next(iter(models.values())))[
+        1
+    ].value
 
 
 def _hides_pairs(campaign: Campaign, first_order: Estimate) -> bool:

@@ -43,7 +43,12 @@ class Pilot:
             fitted = model.clone().learn(traces)
         fits = [Fit(study, fitted), *(Fit(study, part.fitted, True) for part in parts)]
         credit, *of_parts = credits(self._campaign, 0, fits, USUAL)
-        if constant is not None and model.tags.whole_first_order and not voiding(Claim.LIMIT, [credit.doubt]):
+        if (
+            constant is not None
+            and model.tags.whole_first_order
+            and not voiding(Claim.LIMIT, [credit.doubt])
+            and not self._campaign.capture.out_of_line
+        ):
             (cap,) = WholeTrace(self._campaign).caps([study])
             self.narrowing = narrowing(traces, cap, folded, constant, study.prior.entropy, self._width)
         if credit.shared and parts:

@@ -1,5 +1,6 @@
 """Where the traces leak: the signal-to-noise ratio of each sample."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from infobound.data.dataset import Dataset
 from infobound.data.labels import Target
-from infobound.data.matrix import as_positions
+from infobound.data.matrix import Index, as_positions
 from infobound.data.priors import check_classes
 from infobound.data.ranges import Samples, describe_samples, format_indices, named_samples
 from infobound.errors import DataError
@@ -153,13 +154,13 @@ def _own_codes(target: Target) -> np.ndarray:
 
 
 def _doubt(
-    capture: Capture, index: int, columns: np.ndarray, values: np.ndarray, level: float
+    capture: Capture, index: int, columns: np.ndarray, values: np.ndarray, level: float, budget: Budget
 ) -> Finding | None:
     """Why the SNR of these samples, where it passes the noise `level`, is not the target's leak."""
     target, depends, above = capture.targets[index], capture.dependence, np.flatnonzero(values > level)
     if depends.doubts[index] or len(above) == 0:
         return depends.doubts[index]
-    above, budget = above[np.argsort(-values[above])], NOISE.split(len(capture.targets))
+    above, budget = above[np.argsort(-values[above])], budget.split(len(capture.targets))
     # Not only the highest, since drift or the public input may outshine the target.
     places = np.unique(np.geomspace(1, len(above), MOST_TERMS).astype(int)) - 1
     samples = columns[above if len(above) <= MOST_TERMS else above[places]]
@@ -181,7 +182,7 @@ def snr(
 
     data: traces x samples, with one label a trace for each target; or a capture from `prepare`.
     samples: which to measure; by default all.
-    align: "auto", "none", or a window of samples to align on.
+    align: "auto", "none", "shift", "warp" or a window of samples. See `align`.
     independent: the rows are not in the order of their capture, so labels in blocks are no sign of drift.
 
     Returns a `SignalToNoise`, whose `values` is targets x samples.
@@ -193,14 +194,26 @@ def snr(
     """
     as_given(data).require_targets()
     columns = named_samples(samples, as_given(data).x.shape[1])
-    capture, numbers = prepare_alone(data, align, independent), as_positions(columns)
+    return prepare_alone(data, align, independent).best_view(
+        NOISE, functools.partial(snr_of, columns), _merit
+    )
+
+
+def _merit(result: SignalToNoise) -> float:
+    return sum(record["peak"] for record in result.records() if record["leaks"])
+
+
+def snr_of(columns: Index, capture: Capture, budget: Budget) -> SignalToNoise:
+    numbers = as_positions(columns)
     values, rows = capture.sums(columns).snr(_labels(capture.data))[0], int(capture.dependence.effective_rows)
     levels = np.array(
-        [noise_level(rows, len(each.observed[0]), values.size, NOISE.miss) for each in capture.targets]
+        [noise_level(rows, len(each.observed[0]), values.size, budget.miss) for each in capture.targets]
     )
     doubts = list(
         ordered_map(
-            lambda at: _doubt(capture, at, numbers, values[at], levels[at]), range(len(values)), local=True
+            lambda at: _doubt(capture, at, numbers, values[at], levels[at], budget),
+            range(len(values)),
+            local=True,
         )
     )
     return SignalToNoise(

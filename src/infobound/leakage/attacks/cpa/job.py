@@ -142,9 +142,8 @@ class _Outcome(NamedTuple):
     def found(self) -> int:
         return sum(verdict == "found" for verdict, _ in self.verdicts)
 
-    @property
-    def typical_peak(self) -> float:
-        return float(np.median([np.abs(attack.peaks[-1]).max() for attack in self.attacks]))
+    def merit(self) -> tuple[int, float]:
+        return self.found, float(np.median([np.abs(attack.peaks[-1]).max() for attack in self.attacks]))
 
 
 def _best_candidate(
@@ -160,7 +159,7 @@ def _best_candidate(
         outcomes.append(_Outcome(attacks, counts, judge.verdicts(attacks, x)))
         if outcomes[-1].found == len(aims):
             break
-    return max(outcomes, key=lambda each: (each.found, each.typical_peak))
+    return max(outcomes, key=_Outcome.merit)
 
 
 @single_threaded_blas
@@ -185,7 +184,7 @@ def cpa(
     experiments: with a known key, the most attacks on separate traces that measure the full key's success rate.
         With 0, ranks are measured only on all traces, which is quickest.
     confidence: that no guess is called found because of noise.
-    align: "auto", "none", or a window of samples to align on.
+    align: "auto", "none", "shift", "warp" or a window of samples. See `align`.
     independent: the rows are not in the order of their capture, so a run of one input is no sign of dependence.
 
     Returns `Correlations`, with a `PartGuess` for each target.
@@ -210,12 +209,18 @@ def cpa(
         return data.replace(targets=tuple(aim.public_target(data.fields) for aim in public), test=None)
 
     data = data.with_data(by_inputs) if isinstance(data, Capture) else by_inputs(as_given(data))
-    capture, numbers = prepare(data, align=align, independent=independent), as_positions(columns)
-    data, depends = capture.data, capture.dependence
+
+    def attempt(view: Capture, budget: Budget) -> tuple[_Outcome, Capture, Judge]:
+        judge = Judge(view.dependence.effective_rows, guesses, len(columns), budget)
+        return _best_candidate(view.data, columns, candidates, judge, experiments > 0), view, judge
+
+    prepared = prepare(data, align=align, independent=independent)
+    (attacks, counts, verdicts), capture, judge = prepared.best_view(
+        budget, attempt, lambda tried: tried[0].merit()
+    )
+    data, depends, numbers = capture.data, capture.dependence, as_positions(columns)
     # The key test counts each input once, so inputs that come in blocks leave no doubt.
     doubt = next((each for each in depends.doubts if each and each.kind == Kind.FEW_INPUTS), None)
-    judge = Judge(depends.effective_rows, guesses, len(columns), budget)
-    attacks, counts, verdicts = _best_candidate(data, columns, candidates, judge, experiments > 0)
     results = tuple(
         _guess(attack, judge, "noise" if doubt else verdict, best, counts, numbers)
         for attack, (verdict, best) in zip(attacks, verdicts, strict=True)

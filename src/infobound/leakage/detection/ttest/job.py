@@ -1,5 +1,6 @@
 """The t-test: its passes over the traces, its threshold, and which differences count."""
 
+import functools
 import math
 from dataclasses import dataclass, replace
 
@@ -9,7 +10,8 @@ from scipy.special import bdtrc, stdtrit
 from infobound.checks import whole
 from infobound.data.alignment.shifted import Shifted
 from infobound.data.dataset import Dataset
-from infobound.data.matrix import Matrix, as_positions
+from infobound.data.labels import Target
+from infobound.data.matrix import Index, Matrix, as_positions
 from infobound.data.quality.runs import Trend
 from infobound.data.ranges import Samples, format_indices, named_samples
 from infobound.data.transforms import Computed
@@ -147,7 +149,7 @@ def ttest(
     pairs: also test the centred product of every two samples, of at most 5,000.
     samples: which to test; by default all.
     confidence: the least share of runs on noise in which no test at all passes the corrected threshold.
-    align: "auto", "none", or a window of samples to align on.
+    align: "auto", "none", "shift", "warp" or a window of samples. See `align`.
     independent: the rows are not in the order of their capture, so groups in blocks are no sign of drift.
 
     Returns a `TTest`, whose `values` is orders x samples of t, for the first group less the second.
@@ -171,7 +173,23 @@ def ttest(
         given, data = with_groups(data.given), data.without_test().with_data(with_groups)
     else:
         given = data = with_groups(as_given(data))
-    capture = prepare_alone(data, align, independent)
+    job = functools.partial(_ttest, given.targets[0], columns, order, pairs, confidence)
+    return prepare_alone(data, align, independent).best_view(budget, job, _merit)
+
+
+def _merit(result: TTest) -> tuple[bool, bool, float]:
+    return result.leaks, result.doubt is not None, max(test.max_t * test.leaks for test in result.results)
+
+
+def _ttest(
+    given: Target,
+    columns: Index,
+    order: int,
+    pairs: bool,
+    confidence: float,
+    capture: Capture,
+    budget: Budget,
+) -> TTest:
     (target,), numbers, depends = capture.targets, as_positions(columns), capture.dependence
     x, groups = capture.data.x.take_columns(columns), group_codes(target)
     found, tests = univariate(x, groups, order), order * len(columns) + pairs * math.comb(len(columns), 2)
@@ -202,8 +220,8 @@ def ttest(
         doubt = findings.found(findings.Kind.DRIFT, target.name)
     return TTest(
         timing=timing,
-        aligned=isinstance(x, Shifted),
-        left_out=_one_sided(given.targets[0].observed[1], target.observed[1], budget.miss),
+        aligned=capture.view != "as captured" and not capture.out_of_line,
+        left_out=_one_sided(given.observed[1], target.observed[1], budget.miss),
         target=target.name,
         group_sizes=tuple(target.observed[1].tolist()),
         samples=numbers,
