@@ -8,13 +8,14 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
-from scipy.special import ndtri
+from scipy.special import stdtrit
 
 from infobound.checks import DIAGNOSTIC_LEVEL
 from infobound.data.matrix import Matrix
 
 MIN_SAMPLES, MIN_ROWS = 64, 32
 WINDOWS = 16, 64, 256, 1024  # Short ones follow jitter, and long ones see through noise.
+PARTS = 4  # A stretch that is in line would outweigh one that is not.
 PROBE_ROWS, PROBE_BYTES = 256, 64 << 20
 GLANCE_SAMPLES, GLANCE_VALUES = 4096, 1 << 15
 
@@ -46,14 +47,17 @@ def _likeness(first: np.ndarray, second: np.ndarray, length: int) -> tuple[np.nd
 
 
 def _stands_out(gains: np.ndarray) -> bool:
-    return bool(gains.sum() > -ndtri(DIAGNOSTIC_LEVEL) * np.linalg.norm(gains - gains.mean()))
+    level = DIAGNOSTIC_LEVEL / (1 + PARTS)
+    return bool(gains.sum() > -stdtrit(gains.size - 1, level) * np.linalg.norm(gains - gains.mean()))
 
 
 def _are_out_of_line(first: np.ndarray, second: np.ndarray) -> bool:
     """Smooth noise gains a little by a lag, and so does a tone. Both fit a row that runs backwards just as well."""
     for length in (each for each in WINDOWS if 2 * each <= first.shape[1]):
         lying, lagged = _likeness(first, second, length)
-        if _stands_out(lagged - lying) and _stands_out(lagged - _likeness(first, second[:, ::-1], length)[1]):
+        gains = np.array([lagged - lying, lagged - _likeness(first, second[:, ::-1], length)[1]])
+        parts = np.array_split(gains, min(PARTS, gains.shape[2]), axis=2)
+        if any(all(map(_stands_out, each)) for each in (gains, *parts)):
             return True
     return False
 

@@ -51,11 +51,12 @@ def align(data: Dataset, window: Align = "auto") -> Dataset:
     >>> int(np.ptp(ib.align(ib.Dataset(traces)).x.shifts - delays))
     0
     """
-    return views_of(require_dataset(data), window)[-1].data
+    views = views_of(require_dataset(data), window)
+    return next((view.data for view in views[1:] if not out_of_line(_matrices(view.data))), views[-1].data)
 
 
 def views_of(data: Dataset, how: Align) -> list[View]:
-    """The one that was asked for; or for "auto" those that the traces call for, from the plainest on."""
+    """The one that was asked for; or for "auto", where the traces are out of line, all from the plainest on."""
     how = how.strip().lower() if isinstance(how, str) else how
     given = View(
         "warped"
@@ -71,8 +72,7 @@ def views_of(data: Dataset, how: Align) -> list[View]:
         return [_shifted(data, None if how == "shift" else how)]
     if how == "none" or given.name != "as captured" or not out_of_line(_matrices(data)):
         return [given]
-    shifted = _shifted(data, None)
-    return [given, shifted, *([_warped(data)] if out_of_line(_matrices(shifted.data)) else ())]
+    return [given, _shifted(data, None), _warped(data)]
 
 
 def _matrices(data: Dataset) -> list[Matrix]:

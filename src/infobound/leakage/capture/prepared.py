@@ -71,6 +71,9 @@ class Capture:
         changed, others = change(self.screened), tuple(other.with_data(change) for other in self.others)
         return self if changed is self.screened else replace(self, screened=changed, others=others)
 
+    def with_given(self, given: Dataset) -> "Capture":
+        return replace(self, given=given, others=tuple(other.with_given(given) for other in self.others))
+
     def without_test(self) -> "Capture":
         return self.with_data(lambda data: data if data.test is None else data.replace(test=None))
 

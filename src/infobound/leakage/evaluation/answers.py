@@ -41,9 +41,9 @@ def leaks(bounds: Bounds | None, ttest: TTest | None, attack: Attack) -> bool:
 
 
 def _doubt(bounds: Bounds | None, ttest: TTest | None) -> str | None:
-    return clause(
-        voiding(Claim.LEAK, (each for part in (bounds, ttest) if part for each in part.diagnostics))
-    )
+    """What is wrong with a t-test's groups is no reason why other targets showed nothing."""
+    part = bounds or ttest
+    return None if part is None else clause(voiding(Claim.LEAK, part.diagnostics))
 
 
 def verdict(bounds: Bounds | None, ttest: TTest | None, attack: Attack, keyed: bool) -> str:
@@ -168,6 +168,8 @@ def untested(bounds: Bounds | None, ttest: TTest | None, passed_over: Sequence[s
         )
     if ttest is None:
         items.append("a fixed against a random input, since the capture has no such groups")
+    elif not ttest.leaks and (doubt := _doubt(None, ttest)):
+        items.append(f"a fixed against a random input, since {doubt}")
     if bounds is not None:
         rows, columns = bounds.settings["data"]["rows"], bounds.settings["data"]["columns"]
         if (samples := bounds.settings["pairs_searched"]) is None:

@@ -23,14 +23,6 @@ WORD_SHARE = 0.5  # A byte has far more classes than its weight, so its signal c
 RIVAL = 0.25  # A leak of one function of a key byte shows about 3% as strongly in the others.
 
 
-class Choice(NamedTuple):
-    """The `families` to bound, each as weights or as bytes. `signal` sums the peaks that the key's bytes show."""
-
-    families: list[Family]
-    passed_over: list[Family]
-    signal: float
-
-
 class _Peak(NamedTuple):
     """The share of a sample's variance that one byte of a family explains, at the best of these `samples`."""
 
@@ -40,11 +32,16 @@ class _Peak(NamedTuple):
     samples: np.ndarray
 
 
-def choose(tried: Sequence[Family], capture: Capture, columns: Index, budget: Budget) -> Choice:
-    """A family is kept if, for some byte of the key, its peak rivals that of any family."""
+def choose(
+    tried: Sequence[Family], capture: Capture, columns: Index, budget: Budget
+) -> tuple[list[Family], list[Family]]:
+    """The families to bound, each as weights or as bytes, and those passed over.
+
+    A family is kept if, for some byte of the key, its peak rivals that of any family.
+    """
     owners = [family for family in tried if family.words for _ in family.targets]
     if not owners:
-        return Choice(list(tried), [], 0)
+        return list(tried), []
     words = tuple(word for family in tried if family.words for word in family.words.targets)
     capture = capture.with_data(lambda data: data.replace(targets=words, test=None))
     best: dict[Input, float] = {}
@@ -75,7 +72,7 @@ def choose(tried: Sequence[Family], capture: Capture, columns: Index, budget: Bu
             chosen.append(form.only(sorted(own)))
         else:
             passed_over.append(family)
-    return Choice(chosen, passed_over, sum(best.values()))
+    return chosen, passed_over
 
 
 def _peaks(capture: Capture, owners: Sequence[Family], columns: Index) -> list[_Peak]:

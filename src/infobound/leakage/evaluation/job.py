@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from infobound.data.dataset import Dataset, require_dataset
 from infobound.data.quality.findings import data_findings
@@ -75,7 +75,7 @@ def evaluate(
     (True, True)
     """
     budget, given = Budget.at(confidence), data.given if isinstance(data, Capture) else as_given(data)
-    columns = named_samples(samples, given.x.shape[1])
+    named_samples(samples, given.x.shape[1])
     given = given if test is None else given.replace(test=require_dataset(test))
     settings: dict[str, Any] = {"data": given.describe(), "test": given.test and given.test.describe()}
     values, marked = survey(given.x)
@@ -93,29 +93,18 @@ def evaluate(
         usual = families(capture.screened)
     if not usual and detection is not None:
         capture = capture.without_test()
-        usual = [Family("the two groups of the t-test", with_groups(capture.screened).targets, ())]
+        usual = _families(capture.screened)
     if capture.screened.test is None and settings["test"] is not None:
         settings["test"] = None
         findings = [*findings, "The test traces were not used: that needs their key, or their labels."]
     if not usual and recovery is None:
         raise DataError(f"There is nothing to evaluate. {obstacle(capture.screened)}")
-    signal, chosen, passed_over, runs = None, usual, list[Family](), []
-    if usual:
-        tried = sum(len(each.targets) * (1 + (each.words is not None)) for each in usual)
-        chosen, passed_over, _ = choose(usual, capture, columns, budget.split(tried))
-        capture = capture.with_data(partial(with_targets, chosen))
-        signal = snr(capture, samples=samples)
-        shared = Profiling(models, samples=samples, poi=poi, shares=shares, seed=seed, baselines=False)
-        plans = [(capture, shared), *_with_known_shares(capture, shared)]
-        # Whichever families the traces single out, each has only its own part of the chance of a miss.
-        each_plan = budget.split(tried / len(capture.targets)).split(len(plans))
-        runs = [
-            measure(*plan, Options(each_plan.confidence, 5, False, False, False, None, seed))
-            for plan in plans
-        ]
-    best = max(runs, key=lambda run: run.bounds.lower.value, default=None)
+    shared = Profiling(models, samples=samples, poi=poi, shares=shares, seed=seed, baselines=False)
+    trials = (_trial(view, shared, budget, len(capture.views)) for view in capture.views if usual)
+    chosen, passed_over, runs = max(trials, key=lambda trial: trial.runs[0].merit(), default=([], [], []))
+    best = runs[0] if runs else None
     attack = recovery if recovery is not None or best is None else attack_key(best, aside)
-    bounds = [run.bounds for run in sorted(runs, key=lambda run: run is not best)]
+    bounds = [run.bounds for run in runs]
     if void := wrong_key(bounds[0] if bounds else None, attack):
         bounds = [each.without_upper_limits(found(Kind.WRONG_KEY)) for each in bounds]
     evaluation = Evaluation(
@@ -131,7 +120,7 @@ def evaluate(
             and key_parts(each.source.assessed.study.target, best.campaign.data.fields)
             for each in best.found
         ),
-        snr=signal,
+        snr=best and snr(best.campaign.capture, samples=samples),
         ttest=detection,
         bounds=bounds[0] if bounds else None,
         other_bounds=tuple(bounds[1:]),
@@ -147,12 +136,38 @@ def evaluate(
             ),
             "confidence": confidence,
             "align": str(capture.align),
+            "view": next((part.settings["view"] for part in (*bounds, recovery) if part), capture.view),
             "independent": capture.independent,
             "seed": seed,
         },
         notes=capture.screened.notes if best is None else best.bounds.notes,
     )
     return without_key(evaluation, given, given.test, capture.screened)
+
+
+class _Trial(NamedTuple):
+    """The families that one view of the traces singles out, and its runs from the best down."""
+
+    chosen: list[Family]
+    passed_over: list[Family]
+    runs: list[Measured]
+
+
+def _trial(view: Capture, shared: Profiling, budget: Budget, views: int) -> _Trial:
+    usual, columns = _families(view.screened), named_samples(shared.samples, view.screened.x.shape[1])
+    tried = sum(len(each.targets) * (1 + (each.words is not None)) for each in usual)
+    chosen, passed_over = choose(usual, view, columns, budget.split(tried * views))
+    view = view.with_data(partial(with_targets, chosen))
+    plans = [(view, shared), *_with_known_shares(view, shared)]
+    # Whichever families the traces single out, each has only its own part of the chance of a miss.
+    each_plan = budget.split(tried / len(view.targets)).split(len(plans))
+    options = Options(each_plan.confidence, 5, False, False, False, None, shared.seed, views)
+    runs = [measure(*plan, options) for plan in plans]
+    return _Trial(chosen, passed_over, sorted(runs, key=lambda run: -run.bounds.lower.value))
+
+
+def _families(data: Dataset) -> list[Family]:
+    return families(data) or [Family("the two groups of the t-test", with_groups(data).targets, ())]
 
 
 def _grouped(data: Dataset) -> Dataset | None:
@@ -170,14 +185,15 @@ def _prepared(data: Dataset, align: Align, independent: bool, marked: Marked) ->
     tried = [target for family in families(data) if family.main for target in family.targets]
     tried += grouped.targets if grouped is not None and len(grouped) == len(data) else ()
     capture = Capture.of(data.replace(targets=(*data.targets, *tried)), align, independent, marked)
-    return replace(capture, given=data).with_data(lambda kept: kept.replace(targets=kept.targets[:own]))
+    return capture.with_given(data).with_data(lambda kept: kept.replace(targets=kept.targets[:own]))
 
 
 def _ttest(capture: Capture, samples: Samples, budget: Budget) -> TTest | None:
-    given, kept = _grouped(capture.given), _grouped(capture.screened)
-    if given is None or kept is None:
+    given = _grouped(capture.given)
+    if given is None or any(_grouped(view.screened) is None for view in capture.views):
         return None
-    return ttest(replace(capture, given=given, screened=kept), samples=samples, confidence=budget.confidence)
+    grouped = capture.with_given(given).with_data(lambda data: _grouped(data) or data)
+    return ttest(grouped, samples=samples, confidence=budget.confidence)
 
 
 def _without_key(capture: Capture, samples: Samples, budget: Budget) -> tuple[Correlations | None, Capture]:

@@ -16,6 +16,8 @@ from infobound.results import Limit, Result
 from infobound.results.result import plain
 from infobound.results.views import View
 
+VIEWS = {"shifted": ", shifted into line", "warped": ", warped to undo jitter and delays"}
+
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Evaluation(Result):
@@ -83,7 +85,7 @@ class Evaluation(Result):
         void = "Not known until the key is right." if answers.wrong_key(bounds, self.attack) else None
         facts = [
             *self.settings["about"].items(),
-            ("Traces", traces),
+            ("Traces", traces + VIEWS.get(self.settings.get("view", ""), "")),
             *[("Targets", text.replace("=", " = ")) for text in self.settings["targets"]],
             (
                 "Does it leak?",
