@@ -143,7 +143,7 @@ def test_a_prior_that_the_labels_reject_is_not_counted_as_leakage(dpa_v2):
     assert result.prior == "empirical"
     assert any("163 of 256" in note for note in result.notes)
     assert result.lower.value == 0
-    assert result.upper.value < 0.05
+    assert result.sensitivity.value < 0.05
     with pytest.raises(ib.DataError, match="--prior empirical"):
         ib.information_bounds(data, prior="uniform")
 

@@ -9,11 +9,11 @@ from oracles import captures
 from scipy.signal import lfilter
 
 import infobound as ib
+from infobound.data.alignment.detection import out_of_line
 from infobound.data.alignment.reference import sliding_distances
-from infobound.data.alignment.shifted import Shifted
+from infobound.data.alignment.shifted import Shifted, Steadied
 from infobound.data.matrix import Matrix
-from infobound.data.targets.usual import USUAL_WORDS
-from infobound.leakage.capture.alignment import align, aligned
+from infobound.leakage.capture.alignment import align
 
 
 def delayed(x, delays):
@@ -59,7 +59,6 @@ def test_shifts_are_found_exactly(noise, share, most):
     delays = rng.integers(-most, most + 1, len(x)) * (rng.random(len(x)) < share)
     result = align(ib.Dataset(delayed(x, delays)))
     assert np.ptp(result.x.shifts - delays) == 0
-    assert "clearly shifted" in result.notes[0]
     assert align(result) is result
 
 
@@ -85,35 +84,39 @@ def test_traces_that_are_not_shifted_are_left_alone(kind):
             "steady": steady,
             "clock": white + 3 * (time % 8 == 0),
         }.get(kind, hum)
-        assert not isinstance(align(ib.Dataset(x)).x, Shifted), seed
+        assert not out_of_line([Matrix(x)]), seed
+
+
+def test_steadied_rows_equal_a_plain_loop():
+    x, shape, shifts = np.arange(12, dtype=np.uint8).reshape(3, 4), np.array([10, 20, 30, 40.0]), [0, 1, -2]
+    window = Steadied(Matrix(x), np.array(shifts), shape).take([2, 1]).take_columns([3, 0, 1])
+    plain = [[11 - 40, 8 - 30, 9 - 40], [7 - 30, 4 - 10, 5 - 10]]
+    assert window.read().tolist() == pickle.loads(pickle.dumps(window)).read().tolist() == plain
 
 
 def test_test_traces_take_the_training_reference(tmp_path):
     (_, x), (_, other) = capture(), capture(1)
     with h5py.File(tmp_path / "late.h5", "w") as file:
         file["traces"] = delayed(other, np.full(len(other), 30))
-    data, test = aligned(ib.Dataset(x), ib.load(tmp_path / "late.h5"), "auto")
+    data = align(ib.Dataset(x).replace(test=ib.load(tmp_path / "late.h5")))
+    test = data.test
     np.testing.assert_array_equal(data.x[:], x)
     np.testing.assert_array_equal(test.x[:, :570], other[:, :570])
 
 
-def test_a_delay_in_the_middle_is_left_to_a_window():
+def test_a_delay_in_the_middle_is_undone():
     rng, x = capture(samples=1200)
-    delays = rng.integers(-10, 11, len(x))
-    x[:, 200:] = delayed(x, delays)[:, 200:]
-    left = align(ib.Dataset(x))
-    assert not isinstance(left.x, Shifted)
-    assert "--align A:B" in left.notes[0]
-    assert np.ptp(align(ib.Dataset(x), "500:600").x.shifts - delays) == 0
+    delays, late = rng.integers(11, size=len(x)), x.copy()
+    late[:, 200:] = delayed(x, delays)[:, 200:]
+    assert np.ptp(align(ib.Dataset(late), "500:600").x.shifts - delays) == 0
+    assert align(ib.Dataset(late)).x[:].std(axis=0).mean() < 0.31
 
 
 def test_shifts_that_depend_on_the_label_are_leakage():
-    rng, x = capture()
+    rng, x = capture(samples=128)
     y = rng.integers(2, size=len(x))
-    data = ib.Dataset(delayed(x, 6 * y + rng.integers(-5, 6, len(x))), y)
-    assert not isinstance(align(data).x, Shifted)
-    assert "depend on 'y'" in align(data).notes[0]
-    assert "now left out" in align(data, slice(200, 400)).notes[0]
+    result = ib.information_bounds(ib.Dataset(delayed(x, 6 * y + rng.integers(-2, 3, len(x))), y), "auto")
+    assert result.settings["view"] == "as captured" and result.lower.value > 0.8
 
 
 @pytest.mark.parametrize("window", ["fast", "0:2", "500:900", None])
@@ -132,55 +135,51 @@ def jittered(seed, still, moving, rows=1000, share=1):
     return ib.Dataset(x, y)
 
 
-@pytest.mark.parametrize(("still", "moving", "share"), [(1.5, 0, 1), (1.5, 0, 0.2), (1, 1.5, 1)])
-def test_a_leak_that_stays_at_its_time_is_kept(still, moving, share):
+@pytest.mark.parametrize(("still", "moving", "share"), [(1.5, 0, 1), (1.5, 0, 0.2), (0, 1.5, 1)])
+def test_the_view_that_shows_the_leak_wins(still, moving, share):
     data, truth = jittered(0, still, moving, 4000, share), captures.information(2, (still**2 + moving**2) / 4)
     for test in None, jittered(1, still, moving, 4000, share):
         result = ib.information_bounds(data, "auto", test=test)
-        assert 0.8 * truth < result.lower.value < truth < result.upper.value
-        assert result.lower.value > ib.information_bounds(data, "auto", test=test, align="none").lower.value
-        assert "stay in place" in result.notes[0]
+        assert 0.8 * truth < result.lower.value < truth
+        assert (result.settings["view"] == "steadied") == bool(still)
+        assert result.upper.value >= result.entropy and result.attack_traces is None
 
 
-@pytest.mark.parametrize("moving", [0, 0.5, 4])
-def test_no_sample_stays_without_such_a_leak(moving):
-    assert all(type(align(jittered(seed, 0, moving, 400)).x) is Shifted for seed in range(20))
+@pytest.mark.parametrize("job", [ib.snr, ib.ttest, ib.evaluate])
+def test_every_job_names_its_view(job):
+    assert job(jittered(0, 1.5, 0)).settings["view"] == "steadied"
+    assert job(jittered(0, 0, 1.5)).settings["view"] in ("shifted", "warped")
+
+
+def test_each_view_has_its_part_of_the_budget():
+    data, part = jittered(0, 0, 1.5), 1 - 0.05 / 4
+    result = ib.information_bounds(data, "pooled", samples=[30])
+    align = {"shifted": "shift", "warped": "warp"}[result.settings["view"]]
+    alone = ib.information_bounds(data, "pooled", samples=[30], align=align, confidence=part)
+    assert result.lower.value == pytest.approx(alone.lower.value)
+    assert ib.ttest(data, confidence=0.95).results[0].threshold == pytest.approx(
+        ib.ttest(data, align=align, confidence=part).results[0].threshold
+    )
+
+
+def test_a_leak_in_the_variance_that_stays_at_its_time_is_found():
+    rng = np.random.default_rng(1)
+    y, shape = rng.integers(2, size=4000), 4 * np.convolve(rng.normal(size=600), np.hanning(9), "same")
+    shape[280:360] = 0
+    x = rng.normal(size=(4000, 400))
+    x[:, 220] *= 1 + 0.5 * y
+    x += shape[100 + rng.integers(-20, 21, 4000)[:, None] + np.arange(400)]
+    second = ib.ttest(ib.Dataset(x, y), order=2).results[1]
+    assert second.leaks and second.peak == (220,) and second.max_t > 13
 
 
 @pytest.mark.study
-def test_choosing_the_view_by_the_labels_keeps_the_coverage():
-    results = [ib.information_bounds(jittered(seed, 0.4, 0), "auto") for seed in range(40)]
-    truth = captures.information(2, 0.04)
-    assert (
-        0.2 < np.mean(["stay in place" in result.notes[0] for result in results]) < 0.9
-    )  # The hardest case.
-    assert np.mean([result.lower.value <= truth <= result.upper.value for result in results]) >= 0.95
-
-
-def test_any_window_of_pinned_traces_is_the_same_and_travels():
-    data = jittered(0, 1, 1.5)
-    x = align(ib.Dataset(np.round(4 * data.x[:]).astype(np.int16), data.y)).x
-    whole, rows = x.read(), [7, 3, 500]
-    assert whole[x.shifts == 0].tolist() == np.round(4 * data.x[x.shifts == 0]).tolist()
-    for columns in [30], [90], [90, 30, 5]:
-        window = pickle.loads(pickle.dumps(x.take(rows).take_columns(columns)))
-        np.testing.assert_array_equal(window.read(), whole[np.ix_(rows, columns)])
-
-
-@pytest.mark.parametrize("word", USUAL_WORDS, ids=lambda word: word.name)
-def test_a_still_leak_is_found_before_a_target_is_named(word):
-    public, key = captures.random_bytes(np.random.default_rng(0), 2, 1000, 16)
-    x, fields = jittered(0, 0, 0).x[:].copy(), {word.public: public, "key": key}
-    x[:, 90] += ib.Dataset(x, fields=fields).evaluate(f"hw({word.expression})")[3].values
-    assert "stay in place" in align(ib.Dataset(x, fields=fields)).notes[0]
-    other_labels = ib.Dataset(x, np.random.default_rng(1).integers(2, size=1000), fields=fields)
-    assert "stay in place" in aligned(other_labels, None, "auto")[0].notes[0]
-
-
-def test_shifts_that_follow_a_usual_target_are_leakage():
-    plaintext, key = captures.random_bytes(np.random.default_rng(0), 2, 1000, 16)
-    x = delayed(
-        capture(rows=1000)[1], 2 * captures.HW[captures.SBOX[plaintext[:, 3] ^ key[:, 3]]].astype(int)
-    )
-    data = ib.Dataset(x, fields={"plaintext": plaintext, "key": key})
-    assert "shifts depend on 'first_sbox[3]'" in align(data).notes[0]
+@pytest.mark.parametrize(
+    "hiding", [{"jitter": 0.3}, {"delays": 20}, {"jitter": 0.1, "delays": 5, "shares": 2}], ids=str
+)
+def test_hidden_noise_shows_no_leak(hiding):
+    device = ib.Simulation(snr=0, noise_samples=80, aes=True, label="hw", **hiding)
+    draws = [ib.prepare(device.sample(600, seed)) for seed in range(100)]
+    assert all(each.others for each in draws)
+    assert sum(ib.evaluate(each).leaks for each in draws) <= 5
+    assert sum(ib.snr(each).records()[0]["leaks"] for each in draws) <= 3

@@ -73,6 +73,6 @@ def test_sums_that_do_not_fit_give_the_same(monkeypatch):
 
 
 def test_an_evaluation_screens_once(calls):
-    screens, alignments = calls(prepared, "screen_traces"), calls(prepared, "aligned")
+    screens, alignments = calls(prepared, "screen_traces"), calls(prepared, "views_of")
     assert ib.evaluate(flawed(None), "pooled").leaks
     assert len(screens) == len(alignments) == 1

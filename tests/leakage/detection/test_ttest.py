@@ -198,8 +198,8 @@ def test_alignment_hides_no_difference_in_timing(delay):
     y, shape = rng.integers(2, size=6000), rng.normal(size=200)
     starts = 30 + rng.integers(-8, 9, 6000) + delay * y
     x = shape[starts[:, None] + np.arange(128)] + 0.2 * rng.normal(size=(6000, 128))
-    result = ib.ttest(ib.Dataset(x, y), samples="20:108")
-    assert "were aligned" in result.notes[0]
+    assert ib.ttest(ib.Dataset(x, y), samples="20:108").leaks == bool(delay)
+    result = ib.ttest(ib.Dataset(x, y), samples="20:108", align="shift")
     assert result.leaks == ("in the traces' shifts" in result.conclusion) == bool(delay)
 
 

@@ -124,7 +124,9 @@ def test_a_change_to_one_key_is_no_drift():
     data = ib.Dataset(x, fields={"plaintext": plaintext, "key": key})
     whole = ib.evaluate(data, "pooled")
     apart = ib.evaluate(data.take(slice(1600)), "pooled", test=data.take(slice(1600, None)))
-    assert "rift" not in repr(whole) + repr(apart) and "other keys" in " ".join(apart.findings)
+    assert "rift" not in " ".join(
+        [*whole.findings, whole.conclusion, repr(apart)]
+    ) and "other keys" in " ".join(apart.findings)
     assert "Drift" in " ".join(
         ib.evaluate(data.replace(x=x + np.linspace(0, 3, 2000)[:, None]), "pooled").findings
     )

@@ -37,6 +37,11 @@ from infobound.cli.output import seed_option, shows_result
     show_default=True,
     help="Label by the secret, or by its Hamming weight.",
 )
+@click.option(
+    "--jitter", type=float, default=0.0, metavar="CHANCE", help="That a cycle of 4 samples takes 5."
+)
+@click.option("--delays", type=int, default=0, metavar="MOST", help="Idle samples before each leaking one.")
+@click.option("--shuffled", is_flag=True, help="Handle 16 values in a random order, which `order` records.")
 @seed_option
 def command(output: Path, traces: int, seed: int, **device: Any) -> "ib.Result":
     """Write traces whose mutual information is known.

@@ -51,15 +51,34 @@ def _stands_out(gains: np.ndarray) -> bool:
     return bool(gains.sum() > -stdtrit(gains.size - 1, level) * np.linalg.norm(gains - gains.mean()))
 
 
-def _are_out_of_line(first: np.ndarray, second: np.ndarray) -> bool:
-    """Smooth noise gains a little by a lag, and so does a tone. Both fit a row that runs backwards just as well."""
-    for length in (each for each in WINDOWS if 2 * each <= first.shape[1]):
-        lying, lagged = _likeness(first, second, length)
-        gains = np.array([lagged - lying, lagged - _likeness(first, second[:, ::-1], length)[1]])
-        parts = np.array_split(gains, min(PARTS, gains.shape[2]), axis=2)
-        if any(all(map(_stands_out, each)) for each in (gains, *parts)):
+def _parts(gains: np.ndarray) -> list[np.ndarray]:
+    return [gains, *np.array_split(gains, min(PARTS, gains.shape[1]), axis=1)]
+
+
+def _gain(first: np.ndarray, second: np.ndarray, length: int) -> np.ndarray:
+    lying, lagged = _likeness(first, second, length)
+    return lagged - lying
+
+
+def _both_stand_out(gains: np.ndarray, beyond_control: np.ndarray) -> bool:
+    return any(
+        all(map(_stands_out, each)) for each in zip(_parts(gains), _parts(beyond_control), strict=True)
+    )
+
+
+def _are_out_of_line(rows: np.ndarray, others: Sequence[np.ndarray], length: int) -> bool:
+    """Smooth noise gains a little by a lag, and so does a tone. So each gain must also pass that of a control."""
+    within = _gain(rows[1:], rows[:-1], length)
+    for other in others:
+        across = _gain(rows[1 : len(other) + 1], other[: len(within)], length)
+        if _both_stand_out(across, across - within[: len(across)]):
             return True
-    return False
+    if not any(map(_stands_out, _parts(within))):
+        return False
+    # Noise and tones fit a row that runs backwards just as well. What stands still does not, so it is taken off.
+    moving = rows - rows.mean(axis=0)
+    forwards, backwards = (_likeness(moving[1:], moving[:-1, ::step], length)[1] for step in (1, -1))
+    return _both_stand_out(within, forwards - backwards)
 
 
 def out_of_line(sets: Sequence[Matrix]) -> bool:
@@ -76,7 +95,6 @@ def out_of_line(sets: Sequence[Matrix]) -> bool:
         ]
         origin, scale = probes[0].mean(), np.ptp(probes[0]) or 1
         own, *others = (((rows - origin) / scale).astype(np.float32) for rows in probes)
-        pairs = [(own[1:], own[:-1]), *((own[: len(rows)], rows[: len(own)]) for rows in others)]
-        if any(_are_out_of_line(*pair) for pair in pairs):
+        if any(_are_out_of_line(own, others, each) for each in WINDOWS if 2 * each <= length):
             return True
     return False

@@ -74,4 +74,19 @@ class Shifted(Matrix):
         return moved
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Shifted, (self.own_inputs(), self.shifts, self._fill, self.column_numbers)
+        return type(self), (self.own_inputs(), self.shifts, self._fill, self.column_numbers)
+
+
+class Steadied(Shifted):
+    """The rows of `x` in place, less the shape `fill` at their shifts. A leak that keeps its time then stands clear."""
+
+    def __init__(self, x: Matrix, shifts: np.ndarray, fill: np.ndarray, columns: Index | None = None) -> None:
+        super().__init__(x, shifts, fill, columns)
+        self.dtype = np.result_type(x.dtype, np.float32)
+
+    def _fetch(self) -> np.ndarray:
+        values = self.own_inputs().take_columns(self.column_numbers).read().astype(self.dtype, order="C")
+        shifts, columns = self.shifts, as_positions(self.column_numbers)
+        for shift in np.unique(shifts):
+            values[shifts == shift] -= self._fill.take(columns - shift, mode="clip")
+        return values

@@ -83,7 +83,7 @@ def campaign_findings(data: Dataset, far: np.ndarray) -> list[str]:
     if out_of_line([data.x]):
         findings.append(
             "Out of line: the traces are shifted, jittered or delayed against each other. The leakage jobs try them "
-            "as captured, shifted and warped."
+            "as captured and brought into line."
         )
     if remark := drift_along(data.x.take(one_kind_of_key(data.fields))):
         findings.append(remark)

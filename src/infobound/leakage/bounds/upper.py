@@ -79,7 +79,9 @@ class Upper:
         most = max(upper.value, min(entropy, upper.value / max(1 - self.cap.known_noise, 1e-9)))
         covers = f"every attack that finds {key} through this target with {SUCCESS:.0%} success"
         if upper.value < entropy:
-            covers += ", if the upper limit holds, the inputs are not chosen, and the attacker can predict no more of the noise"
+            covers += (
+                ", if the upper limit holds, inputs are not chosen, and no more of the noise can be predicted"
+            )
         return replace(upper, value=math.ceil(information_needed(SUCCESS, guesses) / most), covers=covers)
 
 

@@ -1,4 +1,4 @@
-"""The views of a capture: as it was captured, shifted, or warped. No label takes part, so none can invent a leak."""
+"""The views of a capture: as captured, shifted, warped or steadied. No label takes part, so none invents a leak."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 
 from infobound.data.alignment.detection import out_of_line, spread_rows
 from infobound.data.alignment.reference import Reference
-from infobound.data.alignment.shifted import Shifted
+from infobound.data.alignment.shifted import Shifted, Steadied
 from infobound.data.alignment.warp import Warp
 from infobound.data.alignment.warped import Warped
 from infobound.data.dataset import Dataset, require_dataset
@@ -17,7 +17,7 @@ from infobound.errors import DataError
 from infobound.results.views import LineChart, Series
 
 Align = str | slice | range
-ViewName = Literal["as captured", "shifted", "warped"]
+ViewName = Literal["as captured", "shifted", "warped", "steadied"]
 
 MIN_WINDOW, MAX_WINDOW = 4, 1 << 16
 MAX_SHIFT = 2048
@@ -51,7 +51,7 @@ def align(data: Dataset, window: Align = "auto") -> Dataset:
     >>> int(np.ptp(ib.align(ib.Dataset(traces)).x.shifts - delays))
     0
     """
-    views = views_of(require_dataset(data), window)
+    views = views_of(require_dataset(data), window)[:3]
     return next((view.data for view in views[1:] if not out_of_line(_matrices(view.data))), views[-1].data)
 
 
@@ -69,10 +69,11 @@ def views_of(data: Dataset, how: Align) -> list[View]:
     if how == "warp":
         return [_warped(data)]
     if how not in ("auto", "none"):
-        return [_shifted(data, None if how == "shift" else how)]
+        return [_shifted(data, None if how == "shift" else _window(how, data))]
     if how == "none" or given.name != "as captured" or not out_of_line(_matrices(data)):
         return [given]
-    return [given, _shifted(data, None), _warped(data)]
+    shifted = _shifted(data, None)
+    return [given, shifted, _warped(data), _steadied(data, shifted.data)]
 
 
 def _matrices(data: Dataset) -> list[Matrix]:
@@ -93,7 +94,7 @@ def _warped(data: Dataset) -> View:
     return View("warped", _with(data, [Warped(x, warp) for x in _matrices(data)], note))
 
 
-def _shifted(data: Dataset, window: Align | None) -> View:
+def _shifted(data: Dataset, window: tuple[int, int] | None) -> View:
     sets = _matrices(data)
     width = min(x.shape[1] for x in sets)
     if window is None:
@@ -101,7 +102,7 @@ def _shifted(data: Dataset, window: Align | None) -> View:
         length = min(width - 2 * reach, 2 * MAX_SHIFT)
         start = (width - length) // 2
     else:
-        start, length = _window(window, width)
+        start, length = window
         reach = min(length, width // 2, MAX_SHIFT)
     reference = Reference.fitted(spread_rows(data.x), start, length, reach)
     shifts = [reference.all_shifts(x) for x in sets]
@@ -116,7 +117,18 @@ def _shifted(data: Dataset, window: Align | None) -> View:
     return View("shifted", _with(data, moved, note))
 
 
-def _window(window: Align, width: int) -> tuple[int, int]:
+def _steadied(data: Dataset, shifted: Dataset) -> View:
+    shape = spread_rows(shifted.x).mean(axis=0)
+    moved = [Steadied(x.own_inputs(), x.shifts, shape) for x in _matrices(shifted) if isinstance(x, Shifted)]
+    note = (
+        "The traces are shifted against each other. They were left in place, and the shape that moves was "
+        "subtracted (--align none keeps them as they are)."
+    )
+    return View("steadied", _with(data, moved, note))
+
+
+def _window(window: Align, data: Dataset) -> tuple[int, int]:
+    width = min(x.shape[1] for x in _matrices(data))
     try:
         samples = parse_rows(window, width)
     except DataError:
@@ -154,5 +166,5 @@ def before_and_after(x: Matrix) -> list[LineChart]:
                 for number, row in zip(some.row_numbers, rows.take_columns(samples).read(), strict=True)
             ],
         )
-        for title, rows in (("As captured", some.own_inputs()), ("In line", some))
+        for title, rows in (("As captured", some.own_inputs()), ("As used", some))
     ]

@@ -180,6 +180,10 @@ def untested(bounds: Bounds | None, ttest: TTest | None, passed_over: Sequence[s
             searched = pairs.searched_rows(rows, samples)
             items.append(UNSEEN_BY_PAIRS)
             items += [f"pairs of samples too weak to show in {searched:,} traces"] * (searched < rows)
+        if not _leaking(bounds) and bounds.settings["align"] != "warp":
+            items.append(
+                "jitter and delays that leave no common shape to align on, and shuffling in an unknown order"
+            )
         if bounds.settings["samples"] not in (f"0:{columns}", "0" if columns == 1 else None):
             items.append(f"all but the samples {bounds.settings['samples']}")
     return "\n".join(

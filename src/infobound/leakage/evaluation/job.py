@@ -120,7 +120,7 @@ def evaluate(
             and key_parts(each.source.assessed.study.target, best.campaign.data.fields)
             for each in best.found
         ),
-        snr=best and snr(best.campaign.capture, samples=samples),
+        snr=None if best is None else snr(best.campaign.capture, samples=samples),
         ttest=detection,
         bounds=bounds[0] if bounds else None,
         other_bounds=tuple(bounds[1:]),

@@ -16,7 +16,11 @@ from infobound.results import Limit, Result
 from infobound.results.result import plain
 from infobound.results.views import View
 
-VIEWS = {"shifted": ", shifted into line", "warped": ", warped to undo jitter and delays"}
+VIEWS = {
+    "shifted": ", shifted into line",
+    "warped": ", warped to undo jitter and delays",
+    "steadied": ", less a shape that moves",
+}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

@@ -1,6 +1,7 @@
 """The simulated device: its traces, and their mutual information."""
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -15,11 +16,13 @@ from infobound.data.targets.ciphers.aes import SBOX
 from infobound.errors import DataError
 from infobound.leakage.simulation import exact
 from infobound.leakage.simulation.channel import Channel
+from infobound.leakage.simulation.hiding import INDEX_BITS, SLOTS, Timing, shuffled_levels
 from infobound.results import Estimate
 from infobound.runtime.parallel import ordered_map
 
 MAX_BITS = 16
 MAX_SHARES = 32
+MAX_DELAY = 1000
 MAX_NOISE_SAMPLES = 10_000_000
 MAX_BYTES_IN_MEMORY = 16 << 30
 SNR_RANGE = (1e-9, 1e9)  # Beyond it, float32 traces would round away the signal or the noise.
@@ -45,10 +48,13 @@ class Device:
     key: bytes | str | None = field(default=None, repr=False)
     byte: int = 0
     label: Literal["value", "hw"] = "value"
+    jitter: float = 0.0
+    delays: int = 0
+    shuffled: bool = False
 
     def __post_init__(self) -> None:
         ranges = {"bits": (1, MAX_BITS), "shares": (1, MAX_SHARES), "byte": (0, 15)}
-        ranges |= {"noise_samples": (0, MAX_NOISE_SAMPLES)}
+        ranges |= {"noise_samples": (0, MAX_NOISE_SAMPLES), "delays": (0, MAX_DELAY)}
         ranges |= {} if self.quantise is None else {"quantise": (1, 16)}
         for name, (least, most) in ranges.items():
             object.__setattr__(self, name, whole(name, getattr(self, name), least, most))
@@ -57,6 +63,8 @@ class Device:
                 f"snr must be 0, or a ratio of variances (not decibels) from {SNR_RANGE[0]:g} to "
                 f"{SNR_RANGE[1]:g}, not {self.snr}."
             )
+        if not 0 <= self.jitter <= 1:
+            raise DataError(f"jitter is a chance from 0 to 1, not {self.jitter}.")
         one_of("label", self.label, ("value", "hw"))
         if self.key is not None:
             object.__setattr__(self, "key", _key_bytes(self.key))
@@ -75,13 +83,24 @@ class Device:
 
     @property
     def leaking_samples(self) -> np.ndarray:
-        """The columns that carry the shares, in their order."""
+        """The columns that carry the shares, in their order, before any jitter or delay."""
         count = 1 if self.summed else self.shares
+        count = SLOTS * (count + INDEX_BITS) if self.shuffled else count
         return np.arange(count) + np.arange(1, count + 1) * self.noise_samples // (count + 1)
 
     @property
+    def _timing(self) -> Timing:
+        leaking = self.leaking_samples
+        return Timing(len(leaking) + self.noise_samples, leaking, self.jitter, self.delays)
+
+    @property
     def samples(self) -> int:
-        return len(self.leaking_samples) + self.noise_samples
+        return self._timing.samples
+
+    @property
+    def hiding(self) -> list[str]:
+        used = {"jitter": self.jitter, "random delays": self.delays, "shuffling": self.shuffled}
+        return [name for name, amount in used.items() if amount]
 
     @property
     def law(self) -> Law:
@@ -98,6 +117,7 @@ class Device:
         """Draw traces. For one seed, a shorter sample is the start of a longer one.
 
         The fields are `secret` and `shares`; with AES also `plaintext`, `key` and, if masked, `masks`.
+        If shuffled, `order` has the index of the value in each slot.
         """
         rows = whole("rows", rows, 1)
         if rows * self.row_bytes > MAX_BYTES_IN_MEMORY:
@@ -117,7 +137,7 @@ class Device:
         """The MI between the label and a whole trace, in bits, by quadrature. Quantisation is included.
 
         The error is below 1e-9 bit. Many separate shares at a high SNR are refused: `estimate_information`
-        serves those.
+        serves those. Under jitter, delays or shuffling it is the MI given the timing and order, an upper limit.
         """
         return _mutual_information(self.bits, self.shares, self.summed, self.channel) if self.snr else 0.0
 
@@ -158,28 +178,53 @@ class Device:
 
     def _draw(self, seed: int, traces: bool, span: slice) -> tuple[slice, Arrays]:
         index = span.start // self.block_rows
-        values, states, noise = (
-            np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(index, part))) for part in range(3)
+        streams = (
+            np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(index, part)))
+            for part in itertools.count()
         )
+        values, states, noise = itertools.islice(streams, 3)
         shares = values.integers(1 << self.bits, size=(span.stop - span.start, self.shares), dtype=np.uint16)
         shares = shares.astype(np.uint8 if self.bits <= 8 else np.uint16)
         fields = self._aes_fields(states, shares) if self.aes else {}
         secret = np.bitwise_xor.reduce(shares, axis=1)
         labels = np.bitwise_count(secret) if self.label == "hw" else secret
-        block = {"traces": self._leak(noise, shares)} if traces else {}
+        if self.shuffled:
+            fields["order"] = next(streams).random((len(shares), SLOTS)).argsort(axis=1).astype(np.uint8)
+        block = (
+            {"traces": self._leak(self._levels(shares, fields, streams), noise, streams)} if traces else {}
+        )
         return span, block | {"labels": labels, "secret": secret, "shares": shares} | fields
 
-    def _leak(self, random: np.random.Generator, shares: np.ndarray) -> np.ndarray:
-        channel = self.channel
-        traces = random.standard_normal((len(shares), self.samples), np.float32)
+    def _levels(
+        self, shares: np.ndarray, fields: Arrays, streams: Iterator[np.random.Generator]
+    ) -> np.ndarray:
+        """Rows x leaking samples. The other values of a shuffle have masks of their own, which are not recorded."""
+        if self.shuffled:
+            every = next(streams).integers(1 << self.bits, size=(len(shares), SLOTS, self.shares))
+            if self.aes:
+                every[..., 0] ^= SBOX[fields["plaintext"] ^ fields["key"]] ^ np.bitwise_xor.reduce(
+                    every, axis=2
+                )
+            every[:, self.byte] = shares
+            shares = every
+        weights = np.bitwise_count(shares)
+        weights = weights.sum(axis=-1, keepdims=True) if self.summed else weights
+        return shuffled_levels(weights, fields["order"], self.bits) if self.shuffled else weights
+
+    def _leak(
+        self, levels: np.ndarray, noise: np.random.Generator, streams: Iterator[np.random.Generator]
+    ) -> np.ndarray:
+        channel, timing = self.channel, self._timing
+        traces = noise.standard_normal((len(levels), timing.work), np.float32)
         traces *= np.float32(channel.sigma)
-        resting = np.full(self.samples, channel.top / 2, np.float32)
+        resting = np.full(timing.work, channel.top / 2, np.float32)
         if self.snr:
-            resting[self.leaking_samples] = 0
-            weights = np.bitwise_count(shares)
-            traces[:, self.leaking_samples] += weights.sum(axis=1, keepdims=True) if self.summed else weights
+            resting[timing.leaking] = 0
+            traces[:, timing.leaking] += levels
         traces += resting
-        return channel.convert(traces)
+        return channel.convert(
+            timing.stretched(traces, channel, streams) if self.jitter or self.delays else traces
+        )
 
     def _aes_fields(self, random: np.random.Generator, shares: np.ndarray) -> Arrays:
         """Draw plaintexts and keys, and change the first share so that all XOR to the S-box output."""

@@ -55,6 +55,8 @@ class SimulatedFile(Result):
         amount = f"{self.mi.value:.6g} bit"
         if self.mi_se is not None:
             amount = f"an estimated {self.mi.value:.4g} bit (standard error {self.mi_se:.2g})"
+        if device.hiding:
+            amount = f"at most {amount}"
         masking = f"{device.shares} {'summed' if device.summed else 'separate'} shares"
         recorded = f"{device.quantise}-bit codes" if device.quantise else "float32"
         leaking = ",".join(map(str, device.leaking_samples))
@@ -65,6 +67,7 @@ class SimulatedFile(Result):
                 ("Secret", f"{device.bits} bits, {masking if device.shares > 1 else 'not masked'}"),
                 ("Label", f"{device.expression}, with H(Y) = {self.entropy:.5g} bit"),
                 ("Noise", f"SNR {device.snr:g}, standard deviation {device.channel.sigma:.5g}"),
+                *[("Hiding", ", ".join(device.hiding))] * bool(device.hiding),
                 ("Samples", f"{device.samples:,}, as {recorded}"),
                 ("Leaking", f"sample{'s' * (',' in leaking)} {leaking}" if device.snr else "no sample"),
             ],
@@ -87,6 +90,7 @@ def write_simulation(device: Device, path: PathLike, rows: int, seed: int) -> Si
                 f"{free / 1e9:,.1f} GB free. Write fewer traces, or write them elsewhere."
             )
         covers, notes = "one whole trace of this simulation", []
+        covers += ", for an attacker who knows its timing and order" * bool(device.hiding)
         try:
             mi, se = Limit(device.mutual_information(), "exact", covers), None
         except QuadratureTooLarge:

@@ -21,6 +21,11 @@ class Simulation(Device):
     byte: which of the 16 it is.
     key: 16 bytes or their hex text, which implies `aes`. Without it every trace has its own random key.
     label: "value" for the secret, or "hw" for its Hamming weight. The MI is the same.
+    jitter: the chance that a clock cycle of four samples lasts one sample longer.
+    delays: up to so many idle samples come ahead of each leaking one. With jitter or delays, the noise samples have a
+        shape that all traces share, by which they can be aligned.
+    shuffled: the secret is one of 16 values, with AES the state's bytes, whose order is random. Each slot also leaks
+        the four bits of its index.
 
     >>> device = ib.Simulation(bits=4, shares=2, snr=10)
     >>> round(device.mutual_information(), 4), device.sample(1000).x.shape
