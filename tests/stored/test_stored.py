@@ -115,7 +115,10 @@ def test_a_simulation_loads_with_its_fields_and_its_description(path):
         with h5py.File(path) as file:
             described = json.loads(file.attrs["simulation"])
     device = ib.Simulation(
-        **{name: described[name] for name in ib.Simulation.__dataclass_fields__ if name != "key"}
+        **{
+            name: described[name]
+            for name in ib.Simulation.__dataclass_fields__.keys() & described.keys() - {"key"}
+        }
     )
     data = ib.load(path)
     assert (described["format"], described["rows"]) == (1, len(data))

@@ -80,7 +80,8 @@ class FullKey:
     @property
     def name(self) -> str:
         if self.key_bits is not None and self.bits < self.key_bits:
-            return f"the {self.bits:.4g}-bit part of the key that was attacked ({self.key_bits - self.bits:.4g} bits remain)"
+            left = self.key_bits - self.bits
+            return f"the {self.bits:.4g}-bit part of the key that was attacked ({left:.4g} bits remain)"
         if self.key_bits is None and self.bits == 128:
             return "the 128-bit round key of these 16 parts (all of the key only if that has 128 bits)"
         return f"the {self.bits:.4g}-bit key of these {len(self.parts)} parts"
