@@ -3,6 +3,7 @@ from typing import Any
 import click
 
 import infobound as ib
+from infobound.cli.options.counts import Several
 from infobound.cli.options.data import data_options, load_from_options, pop_data_options
 from infobound.cli.options.leakage import align_option, independent_option, samples_option
 from infobound.cli.output import shows_result
@@ -39,6 +40,14 @@ def _grouped(given: dict[str, Any]) -> Any:
     default=0.99,
     show_default=True,
     help="That noise passes the corrected threshold nowhere.",
+)
+@click.option(
+    "--effect-size",
+    "effect_sizes",
+    metavar="0.04,0.01",
+    type=Several(click.FloatRange(0, min_open=True)),
+    default=(),
+    help="Give the traces needed to find such a difference, in standard deviations.",
 )
 @align_option
 @independent_option

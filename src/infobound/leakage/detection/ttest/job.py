@@ -2,12 +2,13 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import bdtrc, stdtrit
+from scipy.special import bdtrc
 
-from infobound.checks import whole
+from infobound.checks import at_least, whole
 from infobound.data.alignment.shifted import Shifted
 from infobound.data.dataset import Dataset
 from infobound.data.labels import Target
@@ -22,6 +23,7 @@ from infobound.leakage.capture.alignment import Align
 from infobound.leakage.capture.dependence import Dependence
 from infobound.leakage.capture.drift import differs_within, stretch_means
 from infobound.leakage.capture.prepared import Capture, as_given, prepare_alone
+from infobound.leakage.detection.ttest import power
 from infobound.leakage.detection.ttest.groups import group_codes, with_groups
 from infobound.leakage.detection.ttest.pairs import MAX_PAIR_SAMPLES, all_pairs
 from infobound.leakage.detection.ttest.result import CUSTOMARY, OrderTest, TTest
@@ -32,6 +34,7 @@ from infobound.statistics.class_sums.summation import ClassSums
 from infobound.statistics.class_sums.tasks import Wanted
 
 MAX_ORDER = 4
+LEAST_EFFECT = 1e-5
 MOST_CHECKED = (
     1000  # Of the tests over the threshold, so many of the largest are listed for pairs, or checked.
 )
@@ -60,8 +63,12 @@ class _Comparison:
 
     @property
     def threshold(self) -> float:
-        """Student's, on both sides. It is that of the smaller group alone, which is safe whatever the variances."""
-        return -float(stdtrit(stage_sizes(self.groups)[:, -1].min() - 1, self.budget.end.miss))
+        return power.threshold(stage_sizes(self.groups)[:, -1], self.budget)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the traces are independent, and the groups' shares have no clear trend."""
+        return self.dependence.units is None and self.trend.clear_bits <= 0
 
     def growth_of_pair(self, pair: np.ndarray) -> np.ndarray:
         sizes = stage_sizes(self.groups)
@@ -78,11 +85,7 @@ class _Comparison:
     def _needs_check(self, largest: float) -> bool:
         """In a random order of independent traces, drift can add too little to explain a large t."""
         share, least = (t / math.sqrt(len(self.x) + t * t) for t in (largest, self.threshold))
-        return (
-            self.dependence.units is not None
-            or self.trend.clear_bits > 0
-            or share - least < self.trend.correlation
-        )
+        return not self.is_plain or share - least < self.trend.correlation
 
     def _hold_within_stretches(self, tests: np.ndarray, order: int) -> np.ndarray:
         x = self.x.take_columns(tests[0])
@@ -107,6 +110,8 @@ class _Comparison:
             count = len(over)
         peak = np.array(np.unravel_index(sizes.argmax(), t.shape))
         places = samples[np.column_stack(np.unravel_index(over, t.shape))]
+        halves = self.found.halves[:, order - 1]
+        in_both = (halves.min(axis=0) > CUSTOMARY) | (halves.max(axis=0) < -CUSTOMARY)
         return OrderTest(
             order=order,
             pairs=pairs,
@@ -117,6 +122,7 @@ class _Comparison:
             over_threshold=count,
             drifting=passed - count,
             over_customary=int(np.count_nonzero(sizes > CUSTOMARY)),
+            tvla_samples=None if pairs else samples[np.flatnonzero(in_both)],
             leaks=count > 0 and self.dependence.doubts[0] is None,
             growth=self.growth_of_pair(peak) if pairs else self.found.growth[order - 1],
         )
@@ -137,6 +143,7 @@ def ttest(
     *,
     samples: Samples = None,
     confidence: float = 0.99,
+    effect_sizes: float | Sequence[float] = (),
     align: Align = "auto",
     independent: bool = False,
 ) -> TTest:
@@ -149,6 +156,7 @@ def ttest(
     pairs: also test the centred product of every two samples, of at most 5,000.
     samples: which to test; by default all.
     confidence: the least share of runs on noise in which no test at all passes the corrected threshold.
+    effect_sizes: differences of the means, in standard deviations, for which to give `traces_needed`.
     align: "auto", "none", "shift", "warp" or a window of samples. See `align`.
     independent: the rows are not in the order of their capture, so groups in blocks are no sign of drift.
 
@@ -162,7 +170,9 @@ def ttest(
     (False, [7])
     """
     order = whole("order", order, 1, MAX_ORDER)
-    budget = Budget.at(confidence)
+    budget, effects = Budget.at(confidence), np.ravel(effect_sizes).tolist()
+    for effect in effects:
+        at_least(LEAST_EFFECT, effect_sizes=effect)
     columns = named_samples(samples, as_given(data).x.shape[1])
     if pairs and not 2 <= len(columns) <= MAX_PAIR_SAMPLES:
         raise DataError(
@@ -173,7 +183,7 @@ def ttest(
         given, data = with_groups(data.given), data.without_test().with_data(with_groups)
     else:
         given = data = with_groups(as_given(data))
-    job = functools.partial(_ttest, given.targets[0], columns, order, pairs, confidence)
+    job = functools.partial(_ttest, given.targets[0], columns, order, pairs, confidence, effects)
     return prepare_alone(data, align, independent).best_view(budget, job, _merit)
 
 
@@ -187,6 +197,7 @@ def _ttest(
     order: int,
     pairs: bool,
     confidence: float,
+    effects: list[float],
     capture: Capture,
     budget: Budget,
 ) -> TTest:
@@ -214,16 +225,18 @@ def _ttest(
     doubt = depends.doubts[0]
     if doubt and findings.Claim.LIMIT not in doubt.voids and not any(test.over_threshold for test in results):
         doubt = None  # With no difference, it does not matter what else could cause one.
-    if not (doubt or timing or any(test.leaks for test in results)) and any(
-        test.drifting for test in results
-    ):
+    leaks, sizes = timing or any(test.leaks for test in results), target.observed[1]
+    if not (doubt or leaks) and any(test.drifting for test in results):
         doubt = findings.found(findings.Kind.DRIFT, target.name)
+    is_silent = comparison.is_plain and not (doubt or leaks)
     return TTest(
+        sensitivity=power.least_difference(sizes, comparison.budget) if is_silent else None,
+        traces_needed={effect: power.traces_needed(effect, sizes, comparison.budget) for effect in effects},
         timing=timing,
         aligned=capture.view != "as captured" and not capture.out_of_line,
-        left_out=_one_sided(given.observed[1], target.observed[1], budget.miss),
+        left_out=_one_sided(given.observed[1], sizes, budget.miss),
         target=target.name,
-        group_sizes=tuple(target.observed[1].tolist()),
+        group_sizes=tuple(sizes.tolist()),
         samples=numbers,
         values=found.t[0],
         pair_values=pair_values,

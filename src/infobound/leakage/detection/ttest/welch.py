@@ -34,9 +34,10 @@ def welch(counts: np.ndarray, means: np.ndarray, variances: np.ndarray) -> np.nd
 
 
 def stage_sizes(groups: np.ndarray) -> np.ndarray:
-    """2 x stages of the groups' sizes so far. Each stage ends the same share of both, and the last has all rows."""
+    """2 x stages of the groups' sizes so far. Each stage ends the same share of both: one half, and the last all."""
     sizes = np.array([len(groups) - (second := np.count_nonzero(groups)), second])
     shares = np.geomspace(min(1, max(FIRST_STAGE / sizes.min(), 1e-3)), 1, STAGES)
+    shares[np.abs(shares[:-1] - 0.5).argmin()] = 0.5
     return np.unique(np.ceil(np.outer(sizes, shares) - 1e-6).astype(np.int64), axis=1)
 
 
@@ -52,11 +53,13 @@ def stages_of(groups: np.ndarray) -> np.ndarray:
 class Univariate(NamedTuple):
     """t: 2 x orders x samples, as `welch` gives it. growth: orders x stages of the largest |t| so far.
 
+    halves: 2 x orders x samples of t, from the first half of each group and from the second.
     means, deviations: groups x samples. lost: the samples whose powers cancelled too far to be trusted.
     """
 
     t: np.ndarray
     growth: np.ndarray
+    halves: np.ndarray
     means: np.ndarray
     deviations: np.ndarray
     lost: np.ndarray
@@ -76,8 +79,11 @@ def _estimated_spread(central: list[np.ndarray], power: int) -> np.ndarray:
 
 def _from_sums(sums: np.ndarray, origins: np.ndarray, sizes: np.ndarray) -> Univariate:
     """`sums` is powers x groups x stages x samples, about each group's origin. `sizes` is groups x stages."""
-    counts, order = sizes[..., None], len(sums) // 2
-    for stage in range(1, sums.shape[2]):
+    # The second half goes in front of the stages, to be tested like one of them.
+    half, order = int((2 * sizes >= sizes[:, -1:]).all(axis=0).argmax()) + 1, len(sums) // 2
+    counts = np.c_[sizes[:, -1] - sizes[:, half - 1], sizes][..., None]
+    sums = np.concatenate([sums[:, :, half:].sum(axis=2, keepdims=True), sums], axis=2)
+    for stage in range(2, sums.shape[2]):
         sums[:, :, stage] += sums[:, :, stage - 1]
     if not np.isfinite(sums[-1, :, -1]).all():
         raise DataError("The data holds values too large for the powers of a t-test. Scale it down.")
@@ -104,9 +110,10 @@ def _from_sums(sums: np.ndarray, origins: np.ndarray, sizes: np.ndarray) -> Univ
             true_spread = np.fmax(spread[:, -1], _estimated_spread(central, power))
             tests[-1][1, -1] = welch(counts[:, -1], means[:, -1], true_spread)[1]
     lost = (about_origin[:, -1] > MOST_CANCELLATION ** (1 / order) * variance[:, -1]).any(axis=0)
-    growth = np.array([np.abs(t[0]).max(axis=1, where=~lost, initial=0) for t in tests])
+    growth = np.array([np.abs(t[0, 1:]).max(axis=1, where=~lost, initial=0) for t in tests])
     final = np.stack([t[:, -1] for t in tests], axis=1)
-    return Univariate(final, growth, origins + mean[:, -1], np.sqrt(variance[:, -1]), lost)
+    halves = np.stack([t[0, [half, 0]] for t in tests], axis=1)
+    return Univariate(final, growth, halves, origins + mean[:, -1], np.sqrt(variance[:, -1]), lost)
 
 
 def _powers(moments: Moments) -> np.ndarray:
@@ -125,7 +132,9 @@ def univariate(x: Matrix, groups: np.ndarray, order: int) -> Univariate:
     strips = [
         table[0][0] for table in ClassSums(x, [cells], [sizes.size], wanted=wanted).run(finish, "t-test")
     ]
-    t, _, means, deviations, lost = (np.concatenate(parts, axis=-1) for parts in zip(*strips, strict=True))
+    t, _, halves, means, deviations, lost = (
+        np.concatenate(parts, axis=-1) for parts in zip(*strips, strict=True)
+    )
     growth = np.max([strip.growth for strip in strips], axis=0)
     # Where the groups lie far apart, no one origin suits both. Each then gets a pass about its own mean.
     for span in spans(int(lost.sum()), 4096):
@@ -138,9 +147,6 @@ def univariate(x: Matrix, groups: np.ndarray, order: int) -> Univariate:
             )
             sums.append(task.run(_powers, "t-test")[0][0][0])
         again = _from_sums(np.stack(sums, axis=1), means[:, columns], sizes)
-        t[..., columns], deviations[:, columns], growth = (
-            again.t,
-            again.deviations,
-            np.maximum(growth, again.growth),
-        )
-    return Univariate(t, growth, means, deviations, lost)
+        t[..., columns], halves[..., columns] = again.t, again.halves
+        deviations[:, columns], growth = again.deviations, np.maximum(growth, again.growth)
+    return Univariate(t, growth, halves, means, deviations, lost)
