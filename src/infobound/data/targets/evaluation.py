@@ -6,7 +6,7 @@ import numpy as np
 
 from infobound.data.labels import MAX_CLASSES, Target, clean_labels
 from infobound.data.targets.ciphers.registry import layouts, schedules
-from infobound.data.targets.laws import implied_law
+from infobound.data.targets.laws import implied_laws
 from infobound.data.targets.parser import parse, split_name
 from infobound.data.targets.tree import MAX_BITS, Input, Node, below, evaluate, inputs_of
 from infobound.errors import DataError
@@ -123,9 +123,8 @@ def evaluate_targets(text: str, fields: Fields) -> list[Target]:
             collected.append(narrowed(block.labels(node), node))
     sources = {(leaf.field, leaf.schedule): leaf for node in nodes for leaf in inputs_of(node)}
     sizes = {source: input_size(leaf, fields) for source, leaf in sources.items()}
-    targets = []
-    for name, node in zip(names, nodes, strict=True):
-        values = narrowed(np.concatenate(parts.pop(0)), node)
-        law = implied_law(node, {leaf: sizes[leaf.field, leaf.schedule] for leaf in inputs_of(node)})
-        targets.append(Target(name, values, law, str(node)))
-    return targets
+    laws = implied_laws(nodes, lambda leaf: sizes[leaf.field, leaf.schedule])
+    return [
+        Target(name, narrowed(np.concatenate(parts.pop(0)), node), law, str(node))
+        for name, node, law in zip(names, nodes, laws, strict=True)
+    ]

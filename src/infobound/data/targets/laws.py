@@ -1,7 +1,7 @@
 """The law that an expression implies when its inputs are independent and uniformly random."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import numpy as np
 
@@ -16,6 +16,22 @@ Distribution = tuple[np.ndarray, np.ndarray]  # Sorted values and their probabil
 
 class _TooManyStatesError(Exception):
     pass
+
+
+def implied_laws(nodes: Sequence[Node], size_of: Callable[[Input], int | None]) -> list[Law | None]:
+    """Those that differ only in which inputs they read, as the bytes of a state do, are worked out once."""
+
+    def shape(node: Node, leaves: tuple[Input, ...]) -> Hashable:
+        if isinstance(node, Operation):
+            return node.name, *(shape(operand, leaves) for operand in node.operands)
+        return (leaves.index(node), size_of(node)) if isinstance(node, Input) else node
+
+    shapes = [shape(node, inputs_of(node)) for node in nodes]
+    laws = {
+        key: implied_law(node, {leaf: size_of(leaf) for leaf in inputs_of(node)})
+        for key, node in dict(zip(shapes, nodes, strict=True)).items()
+    }
+    return [laws[key] for key in shapes]
 
 
 def implied_law(node: Node, sizes: Mapping[Input, int | None]) -> Law | None:

@@ -68,7 +68,7 @@ def verdict(bounds: Bounds | None, ttest: TTest | None, attack: Attack, keyed: b
         key = attack.full_key
         if key is not None and key.searchable is not None and key.counts[key.searchable] < broken.traces:
             search, fewer = math.ceil(key.log2_rank_bracket[1, key.searchable]), key.counts[key.searchable]
-            text += f" In half of the attacks, {fewer:,} left at most 2^{search} candidates for it."
+            text += f" With a search of about 2^{search} candidates, {fewer:,} were."
         return text
     if attack is None:
         return "The device leaks. No key was attacked."

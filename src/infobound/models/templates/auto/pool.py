@@ -48,13 +48,6 @@ class Seen(NamedTuple):
     public_samples: np.ndarray
     public_terms: np.ndarray
 
-    def take(self, samples: np.ndarray) -> "Seen":
-        return self._replace(
-            means=self.means[:, samples],
-            covariance=self.covariance[samples[:, None], samples],
-            public_samples=self.public_samples[:, samples],
-        )
-
     def effects(self, basis: np.ndarray | None) -> Effects:
         """The regression of the samples on the basis, jointly with the public terms."""
         if basis is None:
@@ -97,14 +90,35 @@ def _centre(products: np.ndarray, rows: int, own: np.ndarray, mean: np.ndarray, 
 
 @dataclass(frozen=True, eq=False)
 class Pool:
-    """`samples` by falling promise, with their means and inverse deviations in the units of the sums."""
+    """The best samples by falling promise, and then the public bits, with their means and inverse deviations.
 
-    samples: np.ndarray
+    sets: which groups it is trained on, and then each of the other groups that may judge it.
+    """
+
+    pooling: "Pooling"
+    columns: np.ndarray
     mean: np.ndarray
     scale: np.ndarray
-    bit_means: np.ndarray
-    training: Seen
-    others: Sequence[Seen]
+    sets: np.ndarray
+
+    @property
+    def size(self) -> int:
+        return len(self.columns) - len(self.pooling.terms)
+
+    def seen(self, places: np.ndarray, judges: bool = True) -> list[Seen]:
+        """Some of its samples, as the training groups and each judge see them."""
+        sums, size, sets = self.pooling.sums, len(places), self.sets[: None if judges else 1]
+        places = np.append(places, np.arange(self.size, len(self.columns)))
+        columns, mean, scale, seen = self.columns[places], self.mean[places], self.scale[places], []
+        by_group = sums.sums.take(columns, axis=2)
+        for groups, products in zip(sets, sums.grams.products(sums.places[columns], sets), strict=True):
+            counts, totals = groups @ sums.counts, by_group[groups].sum(axis=0)
+            rows = max(int(counts.sum()), 1)
+            _centre(products, rows, totals.sum(axis=0) / rows, mean, scale)
+            means = (totals - np.outer(counts, mean)) * (scale / rows)
+            covariance = np.ascontiguousarray(products[:size, :size])
+            seen.append(self.pooling.seen(counts, means, covariance, products[size:], size))
+        return seen
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,26 +154,14 @@ class Pooling:
 
         public = sums.grams.lines(sums.places[bits], sums.places, members) / rows - np.outer(mean[bits], mean)
         means = (totals - np.outer(counts, mean)) * (scale / rows)
-        scores = self._seen(counts, means, np.empty((0, 0)), public * scale, sums.samples).scores(self.bases)
+        scores = self.seen(counts, means, np.empty((0, 0)), public * scale, sums.samples).scores(self.bases)
         samples = best_with_neighbours(np.where(usable[: sums.samples], scores, -np.inf), self.numbers, size)
 
-        columns, size = np.append(samples, bits), len(samples)
-        mean, scale, seen = mean[columns], scale[columns], []
+        columns = np.append(samples, bits)
         sets = np.vstack([members, np.eye(len(members), dtype=bool)[list(others)]])
-        for groups, products in zip(sets, sums.grams.products(sums.places[columns], sets), strict=True):
-            counts = groups @ sums.counts
-            totals = np.sum(
-                [sums.sums[group].take(columns, axis=1) for group in np.flatnonzero(groups)], axis=0
-            )
-            rows = max(int(counts.sum()), 1)
-            _centre(products, rows, totals.sum(axis=0) / rows, mean, scale)
-            means = (totals - np.outer(counts, mean)) * (scale / rows)
-            seen.append(
-                self._seen(counts, means, np.ascontiguousarray(products[:size, :size]), products[size:], size)
-            )
-        return Pool(samples, mean[:size], scale[:size], mean[size:], seen[0], seen[1:])
+        return Pool(self, columns, mean[columns], scale[columns], sets)
 
-    def _seen(
+    def seen(
         self, counts: np.ndarray, means: np.ndarray, covariance: np.ndarray, public: np.ndarray, size: int
     ) -> Seen:
         """The columns of `means` and of `public`, the bits' covariances, are `size` samples and then the bits."""

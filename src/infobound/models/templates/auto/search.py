@@ -1,6 +1,6 @@
 """Ridge discriminants on some groups of rows, and how they fare on others. All follows from sums: no trace is read."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,9 +13,9 @@ from infobound.statistics.cholesky import factorise, solve
 
 MAX_RANK = 16
 RIDGES = (1.0, 0.1, 0.01, 1e-4)
-# Each group of sizes is solved at once, at the cost of its largest.
-DENSE_SIZES = ((1, 4, 16, 32, 64, 128), (256, 384), (640,), (1024,))
-SPARSE_SIZES = ((2, 4, 8, 16, 32, 48, 64, 96, 128, 192),)
+# Each group of sizes is solved at once, at the cost of its largest. The next is tried while the gain still rises.
+DENSE_SIZES = ((1, 4, 16, 32, 64, 128, 256), (384, 512), (768, 1024))
+SPARSE_SIZES = (2, 4, 8, 16, 32, 48, 64, 96, 128, 192)
 MAX_SAMPLES = DENSE_SIZES[-1][-1]
 GREEDY_RIDGE = 1e-3
 LEARNING_SAMPLES, LEARNING_RIDGE = 96, 0.01
@@ -31,6 +31,10 @@ class Family(NamedTuple):
     basis: str
     forward: bool
     ridge: float
+    sizes: tuple[int, ...]
+
+
+Trials = dict[Family, np.ndarray]  # The judges x the parts of a `Fit` x sizes x directions.
 
 
 class Fit(NamedTuple):
@@ -124,61 +128,77 @@ def _forward(training: Seen, effects: Effects, size: int) -> np.ndarray:
     return greedy_order(training.covariance, slopes, GREEDY_RIDGE, min(size, len(training.covariance)))
 
 
-def _tiers(family: Family, most: int) -> Iterator[np.ndarray]:
-    for sizes in SPARSE_SIZES if family.forward else DENSE_SIZES:
-        yield np.unique(np.minimum(sizes, most))
-        if sizes[-1] >= most:
-            return
+def stages(most: int) -> list[np.ndarray]:
+    """The groups of dense sizes that a pool of `most` samples allows."""
+    count = 1 + sum(sizes[-1] < most for sizes in DENSE_SIZES[:-1])
+    return [np.unique(np.minimum(sizes, most)) for sizes in DENSE_SIZES[:count]]
 
 
-def _try(others: Sequence[Seen], effects: Effects, factor: np.ndarray, family: Family) -> np.ndarray:
-    tiers = [
-        (sizes, _discriminants(effects, factor, family.ridge, sizes)) for sizes in _tiers(family, len(factor))
-    ]
-    return np.array(
-        [
-            np.hstack([each.fit_to(seen).reshape(len(Fit._fields), len(sizes), -1) for sizes, each in tiers])
-            for seen in others
-        ]
-    )
+def _try(judges: Sequence[Seen], effects: Effects, factor: np.ndarray, family: Family) -> np.ndarray:
+    sizes = np.array(family.sizes)
+    found = _discriminants(effects, factor, family.ridge, sizes)
+    return np.array([found.fit_to(seen).reshape(len(Fit._fields), len(sizes), -1) for seen in judges])
 
 
-def trials(pool: Pool, bases: Bases) -> dict[Family, np.ndarray]:
-    """For each family, the pool's other groups x the parts of a `Fit` x sizes x directions."""
-    found, factors = {}, {ridge: _factor(pool.training.covariance, ridge) for ridge in RIDGES}
+def dense_trials(pool: Pool, bases: Bases, sizes: np.ndarray) -> Trials:
+    training, *judges = pool.seen(np.arange(sizes[-1]))
+    found, factors = {}, {ridge: _factor(training.covariance, ridge) for ridge in RIDGES}
     for name, basis in bases.items():
-        effects = _effects(pool.training, basis)
+        effects = _effects(training, basis)
         for ridge, factor in factors.items():
-            family = Family(name, False, ridge)
-            found[family] = _try(pool.others, effects, factor, family)
-        order = _forward(pool.training, effects, SPARSE_SIZES[-1][-1])
-        training, *others = (seen.take(order) for seen in (pool.training, *pool.others))
+            family = Family(name, False, ridge, tuple(sizes.tolist()))
+            found[family] = _try(judges, effects, factor, family)
+    return found
+
+
+def forward_trials(pool: Pool, bases: Bases) -> Trials:
+    (whole,), sizes, found = (
+        pool.seen(np.arange(pool.size), False),
+        np.unique(np.minimum(SPARSE_SIZES, pool.size)),
+        {},
+    )
+    for name, basis in bases.items():
+        effects = _effects(whole, basis)
+        order = _forward(whole, effects, int(sizes[-1]))
+        training, *judges = pool.seen(order)
         for ridge in RIDGES[1:]:
-            family = Family(name, True, ridge)
-            found[family] = _try(others, effects.take(order), _factor(training.covariance, ridge), family)
+            family = Family(name, True, ridge, tuple(sizes.tolist()))
+            found[family] = _try(judges, effects.take(order), _factor(training.covariance, ridge), family)
     return found
 
 
 @dataclass(frozen=True, eq=False)
 class Setting:
-    """The best trial. For each direction kept: its `slopes` on fresh rows, and how many times noisier it was there."""
+    """The best trial. For each direction kept: its `slopes` on fresh rows, and how many times noisier it was there.
+
+    rising: whether the most samples in the order of their signal did better than any fewer, by more than chance.
+    """
 
     family: Family
     size: int
     slopes: np.ndarray
     inflation: np.ndarray
+    rising: bool
 
 
-def best_setting(fits: dict[Family, np.ndarray], most: int) -> Setting:
-    """From the sums of `trials` over the groups that may judge, on pools of `most` samples."""
+def best_setting(fits: dict[Family, np.ndarray], bases: Bases) -> Setting:
+    """From the sums of the trials over the groups that may judge."""
     totals = {family: Fit(*parts).gains().cumsum(axis=1) for family, parts in fits.items()}
     # In float32, so that equal families tie, and the simplest wins.
-    family = max(totals, key=lambda family: np.float32(totals[family].max()))
+    simplest = sorted(totals, key=lambda family: (list(bases).index(family.basis), family.forward))
+    family = max(simplest, key=lambda family: np.float32(totals[family].max()))
     place, last = np.unravel_index(totals[family].astype(np.float32).argmax(), totals[family].shape)
     fit = Fit(*fits[family][:, place, : last + 1])
-    size = int(np.concatenate(list(_tiers(family, most)))[place])
+    dense = sorted(
+        (size, gain)
+        for each in totals
+        if not each.forward
+        for size, gain in zip(each.sizes, totals[each].max(axis=1).tolist(), strict=True)
+    )
+    most, best = dense[-1]
+    rising = best > max([0, *(gain for size, gain in dense if size < most)]) + 1 / max(1, fit.rows[0])
     inflation = fit.noise() / np.maximum(fit.trained_noise / np.maximum(fit.rows, 1), LEAST_NOISE)
-    return Setting(family, size, fit.slope().clip(0, 1), inflation)
+    return Setting(family, family.sizes[place], fit.slope().clip(0, 1), inflation, rising)
 
 
 def refit(
@@ -189,10 +209,12 @@ def refit(
     Returns the positions in the pool, and in units of the noise: directions x those samples, x class centres,
     and x what each public bit adds to them.
     """
-    family, training = setting.family, pool.training
+    family = setting.family
+    needed = pool.size if family.forward else min(pool.size, max(setting.size, LEARNING_SAMPLES))
+    (training,) = pool.seen(np.arange(needed), False)
     effects = _effects(training, bases[family.basis])
     order = _forward(training, effects, setting.size) if family.forward else np.arange(setting.size)
-    training, effects = training.take(order), effects.take(order)
+    (training,), effects = pool.seen(order, False), effects.take(order)
     factor = _factor(training.covariance, family.ridge)
     found = _discriminants(effects, factor, family.ridge, np.array([setting.size]))
     rank = len(setting.slopes)

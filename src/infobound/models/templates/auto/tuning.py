@@ -9,8 +9,17 @@ import numpy as np
 
 from infobound.data.matrix import as_positions
 from infobound.errors import DataError
-from infobound.models.templates.auto.pool import Pooling, Seen
-from infobound.models.templates.auto.search import MAX_SAMPLES, Family, best_setting, refit, trials
+from infobound.models.templates.auto.pool import Pool, Pooling, Seen
+from infobound.models.templates.auto.search import (
+    MAX_SAMPLES,
+    Family,
+    Setting,
+    best_setting,
+    dense_trials,
+    forward_trials,
+    refit,
+    stages,
+)
 from infobound.runtime.parallel import ordered_map
 from infobound.statistics.bases import FREE, Bases, best_with_neighbours, mean_bases
 from infobound.statistics.class_sums.summation import ClassSums
@@ -65,20 +74,11 @@ def _pool_size(rows: int, samples: int) -> int:
     return max(1, min(MAX_SAMPLES, samples, rows // 2))
 
 
-def _tune(
-    pooling: Pooling, plan: _Plan, size: int, allowed: np.ndarray | None, numbers: np.ndarray
-) -> list[Tuned]:
-    """`allowed` is the plan's sets x samples, if they were shortlisted. `numbers` are the samples' positions."""
-    members, grams = plan.members, pooling.sums.grams
+def _settings(pools: Sequence[Pool], bases: Bases, plan: _Plan) -> list[Setting]:
+    """Each model's, from the trials' pools. Only its own judges say whether it goes on to more samples."""
+    attempts = list(ordered_map(lambda pool: forward_trials(pool, bases), pools, local=True))
 
-    def attempt(index: int) -> dict[Family, np.ndarray]:
-        mine = None if allowed is None else allowed[index]
-        return trials(pooling.pool(members[index], size, mine, plan.trials[index]), pooling.bases)
-
-    attempts = list(ordered_map(attempt, range(len(plan.trials)), local=True))
-
-    def finish(index: int) -> Tuned:
-        left_out = set(plan.models[index - len(plan.trials)])
+    def judged(left_out: set[int]) -> Setting:
         judges = [
             (attempt, place)
             for attempt, groups in zip(attempts, plan.trials, strict=True)
@@ -89,18 +89,44 @@ def _tune(
             family: np.sum([attempt[family][place] for attempt, place in judges], axis=0)
             for family in attempts[0]
         }
-        setting = best_setting(fits, size)
-        pool = pooling.pool(members[index], size, None if allowed is None else allowed[index])
+        return best_setting(fits, bases)
+
+    settings: dict[tuple[int, ...], Setting] = {}
+    for sizes in stages(pools[0].size):
+        if not (going_on := [each for each in plan.models if each not in settings or settings[each].rising]):
+            break
+        larger = ordered_map(functools.partial(dense_trials, bases=bases, sizes=sizes), pools, local=True)
+        attempts = [attempt | more for attempt, more in zip(attempts, larger, strict=True)]
+        settings |= {each: judged(set(each)) for each in going_on}
+    return list(settings.values())
+
+
+def _tune(
+    pooling: Pooling, plan: _Plan, size: int, allowed: np.ndarray | None, numbers: np.ndarray
+) -> list[Tuned]:
+    """`allowed` is the plan's sets x samples, if they were shortlisted. `numbers` are the samples' positions."""
+    members, grams, count = plan.members, pooling.sums.grams, len(plan.trials)
+    pools = [
+        pooling.pool(
+            own, size, None if allowed is None else allowed[at], plan.trials[at] if at < count else ()
+        )
+        for at, own in enumerate(members)
+    ]
+    settings = _settings(pools[:count], pooling.bases, plan)
+
+    def finish(index: int) -> Tuned:
+        pool, setting = pools[index], settings[index - count]
         order, weights, centres, public = refit(
             pool, pooling.bases, setting, members[0].sum() / members[index].sum()
         )
-        samples = pool.samples[order]
+        samples = pool.columns[order]
         mean = grams.origin[samples] + pool.mean[order] / grams.scale[samples]
         weights *= pool.scale[order] * grams.scale[samples]
-        public = np.column_stack([public, -public @ pool.bit_means])
-        return Tuned(setting.family, numbers[samples], mean, weights, centres, public, pool.training.rows)
+        public = np.column_stack([public, -public @ pool.mean[pool.size :]])
+        rows = int((members[index] @ pooling.sums.counts).sum())
+        return Tuned(setting.family, numbers[samples], mean, weights, centres, public, rows)
 
-    return list(ordered_map(finish, range(len(plan.trials), len(members)), local=True))
+    return list(ordered_map(finish, range(count, len(members)), local=True))
 
 
 def _scores(bases: Bases, moments: Moments) -> np.ndarray:
