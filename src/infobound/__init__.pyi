@@ -48,7 +48,7 @@ from .models.registry import model_named as model_named
 from .models.share_wise import ShareWise as ShareWise
 from .models.templates.auto.model import AutoTemplates as AutoTemplates
 from .models.templates.gaussian import GaussianTemplates as GaussianTemplates
-from .models.templates.pairs import PairTemplates as PairTemplates
+from .models.templates.pairs.model import PairTemplates as PairTemplates
 from .report.page import write_report as write_report
 from .report.plots import plot_results as plot_results
 from .report.tables import write_csv as write_csv

@@ -47,7 +47,7 @@ CLAUSES: dict[str, str] = {
     Kind.FEW_LEVELS: (
         "the noise keeps to a few levels, between which a sample leaks about {bits:.2g} bit or more"
     ),
-    Kind.SECOND_ORDER: "pairs of samples leak together, so the leak is not only first-order",
+    Kind.SECOND_ORDER: "two or three samples leak together, so the leak is not only first-order",
     Kind.EXCEEDED: "{model} reaches more than it allows",
     Kind.SMALL_TEST: "the training capture leaks, and the test traces are too few to confirm it",
     Kind.TEST_DEFEATS: (

@@ -64,7 +64,7 @@ class Tags:
 
     @property
     def only_products(self) -> bool:
-        return self.chooses_samples and self.order == 2
+        return self.chooses_samples and self.order in (2, 3)
 
 
 class Model(Storable, ABC):
@@ -161,7 +161,10 @@ class Model(Storable, ABC):
         return None
 
     def main_terms(self) -> np.ndarray | None:
-        """Terms x factors of the samples that it rests on, most important first, if it chose them itself."""
+        """Terms x factors of the samples that it rests on, most important first, if it chose them itself.
+
+        Where a factor is the mean of several samples, those lie along a third axis.
+        """
         return None
 
     def choices(self) -> dict[str, Any]:

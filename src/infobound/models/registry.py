@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 # Each class, and the names that its `named` takes.
 MODELS = {
     "infobound.models.templates.auto.model:AutoTemplates": ("auto",),
-    "infobound.models.templates.pairs:PairTemplates": ("pairs",),
+    "infobound.models.templates.pairs.model:PairTemplates": ("pairs",),
     "infobound.models.templates.gaussian:GaussianTemplates": ("pooled", "gaussian", "diagonal", "bits"),
     "infobound.models.logistic.regression:LogisticRegression": ("lr1", "lr2", "lrK"),
     "infobound.models.mlp:MLP": ("mlp[:200x100]",),

@@ -15,10 +15,9 @@ from infobound.leakage.bounds.summary import Outcome
 from infobound.leakage.bounds.upper import SUCCESS
 from infobound.leakage.profiling.gathering import Campaign
 from infobound.leakage.wording import clause, sentence
+from infobound.models.templates.pairs import scope
 from infobound.results import Limit
 from infobound.results.rounding import rounded_down, rounded_up
-
-UNSEEN_BY_PAIRS = "masked leakage that does not follow the Hamming weight or is of the third order or above"
 
 _at_least = functools.partial(rounded_down, digits=3, decimals=2)
 _at_most = functools.partial(rounded_up, digits=3, decimals=2)
@@ -237,7 +236,7 @@ def _untested(campaign: Campaign, entries: Sequence[Evidence], pairs: str | None
     models = [entry.bounds.fitted for entry in entries]
     order = "leakage of a higher order than these models learnt"
     if pairs:
-        order = UNSEEN_BY_PAIRS
+        order = ", ".join(scope.unseen(len(campaign.data), len(campaign.candidates)))
     elif all(model.tags.order == 1 for model in models):
         order = "higher-order leakage, as from masking"
     used = min(len(set(study.final_samples)) for study in campaign.studies)

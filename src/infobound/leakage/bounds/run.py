@@ -9,7 +9,8 @@ from infobound.leakage.profiling.credit import Fit, credits
 from infobound.leakage.profiling.gathering import Campaign
 from infobound.leakage.profiling.validation import Assessed
 from infobound.models.base import Model
-from infobound.models.templates import pairs
+from infobound.models.templates.pairs import scope
+from infobound.models.templates.pairs.model import PairTemplates
 from infobound.runtime.parallel import ordered_map
 
 
@@ -67,7 +68,7 @@ class Run:
         strong = {
             entry.target
             for entry in self.entries
-            if entry.bounds.lower.value > pairs.STRONG * entry.bounds.entropy
+            if entry.bounds.lower.value > scope.STRONG * entry.bounds.entropy
             and not (entry.credit.shared and entry.bounds.fitted.own_part())
         }
         searched = {entry.target for entry in self.entries if entry.tags.whole_first_order}
@@ -76,18 +77,16 @@ class Run:
     def search_pairs(self, targets: Sequence[int]) -> str | None:
         """Add the model of pairs where it finds any. Returns what was searched, in words."""
         rows, samples = len(self.campaign.data), len(self.campaign.candidates)
-        if samples > pairs.MAX_SAMPLES:
-            self.notes.append(
-                f"Masked leakage was not searched for: that takes {pairs.MAX_SAMPLES:,} samples at most (--samples)."
-            )
-        if samples > pairs.MAX_SAMPLES or rows < pairs.LEAST_ROWS:
+        if rows < scope.LEAST_ROWS:
             return None
-        model, studies = pairs.PairTemplates(), self.campaign.whole
+        model, studies = PairTemplates(), self.campaign.whole
         learnt = validation.learn_together([studies[target] for target in targets], model)
         if found := {
-            target: fits for target, fits in zip(targets, learnt, strict=True) if fits[-1].choices()["pairs"]
+            target: fits
+            for target, fits in zip(targets, learnt, strict=True)
+            if "block" in fits[-1].choices()
         }:
             assessed = validation.assess_learnt([studies[target] for target in found], list(found.values()))
             self._add("pairs", list(found), assessed)
             self.weigh()
-        return f"the pairs of these {samples:,} samples, searched on {pairs.searched_rows(rows, samples):,} traces"
+        return scope.searched(rows, samples)

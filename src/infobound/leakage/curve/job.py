@@ -20,7 +20,8 @@ from infobound.leakage.profiling.options import Profiling, ProfilingKeywords
 from infobound.leakage.profiling.pipeline import campaign_of, capture_for
 from infobound.leakage.wording import clause
 from infobound.models.base import Model
-from infobound.models.templates import pairs
+from infobound.models.templates.pairs import scope
+from infobound.models.templates.pairs.model import PairTemplates
 from infobound.results import Estimate
 from infobound.runtime.parallel import single_threaded_blas
 from infobound.runtime.progress import track, track_unequal
@@ -174,7 +175,7 @@ def learning_curve(
             runs[name].append([[(each.value, each.se) for each in pair] for pair in points])
             if shuffle == 0 and models is None and name == "auto" and _hides_pairs(campaign, points[-1][1]):
                 chosen["pairs"], runs["pairs"], failures["pairs"], shuffles["pairs"] = (
-                    pairs.PairTemplates(),
+                    PairTemplates(),
                     [],
                     [],
                     1,
@@ -230,11 +231,10 @@ def _held_out_information(options: Profiling, models: Mapping[str, Model], view:
 
 def _hides_pairs(campaign: Campaign, first_order: Estimate) -> bool:
     """Whether a search finds masked leakage beside a weak first-order PI. That needs a curve of its own."""
-    if first_order.value > pairs.STRONG * campaign.studies[0].prior.entropy:
+    if first_order.value > scope.STRONG * campaign.studies[0].prior.entropy:
         return False
-    model = pairs.PairTemplates()
-    searchable = len(campaign.candidates) <= pairs.MAX_SAMPLES and len(campaign.data) >= pairs.LEAST_ROWS
-    return searchable and len(model.learn(_study(campaign, model).train).main_terms()) > 0
+    model = PairTemplates()
+    return len(model.learn(_study(campaign, model).train).main_terms()) > 0
 
 
 def _shuffles(repeats: int | None, data: Dataset, model: Model) -> int:

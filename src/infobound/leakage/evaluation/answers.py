@@ -7,13 +7,12 @@ from collections.abc import Sequence
 from infobound.leakage.attacks.cpa.result import Correlations
 from infobound.leakage.attacks.recovery import Recovery
 from infobound.leakage.attacks.results import KeyRank
-from infobound.leakage.bounds.conclusion import UNSEEN_BY_PAIRS
 from infobound.leakage.bounds.result import Bounds
 from infobound.leakage.bounds.rows import TargetBounds
 from infobound.leakage.detection.ttest.result import TTest
 from infobound.leakage.findings import Claim, Kind, any_of, voiding
 from infobound.leakage.wording import clause, sentence
-from infobound.models.templates import pairs
+from infobound.models.templates.pairs import scope
 from infobound.results import Limit
 from infobound.results.rounding import rounded_down, rounded_up
 
@@ -93,8 +92,10 @@ def whether(
         what = leaking[0].target if count == 1 else f"{len(leaking)} of {count} targets ({which})"
         remarks = [sentence(each) for each in bounds.diagnostics if not each.voids]
         if bounds.summary.model == "pairs":
+            block = bounds.best.choices.get("block", 1)
+            within = f", in means over {block:,} samples" * (block > 1)
             remarks.append(
-                "The leak is of a higher order, as with a mask, and was found without knowing any."
+                f"The leak is of a higher order, as with a mask, and was found without knowing any{within}."
             )
         remarks += ["The two groups of the t-test differ too."] * differ
         return " ".join([f"Yes: {what} {verb}, {level}.", *remarks[:1]])
@@ -177,9 +178,7 @@ def untested(bounds: Bounds | None, ttest: TTest | None, passed_over: Sequence[s
                 "masked leakage" if not bounds.settings["shares"] else "shares other than those named"
             )
         else:
-            searched = pairs.searched_rows(rows, samples)
-            items.append(UNSEEN_BY_PAIRS)
-            items += [f"pairs of samples too weak to show in {searched:,} traces"] * (searched < rows)
+            items += scope.unseen(rows, samples)
         if not _leaking(bounds) and bounds.settings["align"] != "warp":
             items.append(
                 "jitter and delays that leave no common shape to align on, and shuffling in an unknown order"

@@ -1,5 +1,6 @@
 """Which families of targets a device leaks, and whether by their Hamming weights or by something else of them."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from infobound.data.targets.tree import Input
 from infobound.leakage.budget import Budget
 from infobound.leakage.capture.prepared import Capture
 from infobound.leakage.evaluation.targets import Family
+from infobound.models.templates.pairs.search import hidden_beyond_weight
 from infobound.statistics.bases import mean_bases, orthonormal
 from infobound.statistics.moments import Moments
 from infobound.statistics.snr import best_samples, noise_level
@@ -60,9 +62,11 @@ def choose(
     totals = {family: signal(family) + signal(family.words) for family in tried if family.words}
     # Without a peak of theirs, the main families' leak may still be masked, or spread too thinly for one sample.
     unseen = not any(total for family, total in totals.items() if family.main)
+    added = _with_added_shares(capture, owners, columns) if unseen else set()
     chosen, passed_over = [], []
     for family in tried:
-        form = family.words if family.words and signal(family.words) > signal(family) else family
+        as_words = family.words and (family in added or signal(family.words) > signal(family))
+        form = family.words if family.words and as_words else family
         if family.words is None or (family.main and unseen) or 0 < totals[family] == max(totals.values()):
             chosen.append(form)
         elif totals[family]:
@@ -73,6 +77,18 @@ def choose(
         else:
             passed_over.append(family)
     return chosen, passed_over
+
+
+def _with_added_shares(capture: Capture, owners: Sequence[Family], columns: Index) -> set[Family]:
+    """The main families of which pairs of samples leak the bytes, and hardly their weights."""
+    places, data = [place for place, family in enumerate(owners) if family.main], capture.data
+    inputs = [few.words(few.fields) if (few := capture.few_keys[place]) else None for place in places]
+    hidden = hidden_beyond_weight(
+        data.x.take_columns(columns),
+        [capture.targets[place].values for place in places],
+        [np.empty((len(data), 0), np.uint8) if each is None else each for each in inputs],
+    )
+    return {owners[place] for place in itertools.compress(places, hidden)}
 
 
 def _peaks(capture: Capture, owners: Sequence[Family], columns: Index) -> list[_Peak]:

@@ -22,6 +22,7 @@ from infobound.leakage.findings import Kind, found
 from infobound.leakage.keys.hypotheses import MOST_BITS, Hypotheses
 from infobound.results.findings import Finding
 from infobound.runtime.parallel import spans
+from infobound.statistics.blocks import block_means, tiling
 
 Leak = Literal["another key", "public", "none", "own"]  # The gravest first.
 
@@ -205,11 +206,12 @@ def key_test(
 def attribute(
     parts: Sequence[Hypotheses], x: Matrix, terms: np.ndarray, searched: float, budget: Budget, repeats: float
 ) -> Attribution:
-    """The key test of the centred products in terms x factors of samples. Every key part has to pass it."""
+    """The key test of the centred products in a model's `main_terms`. Every key part has to pass it."""
     if not parts or len(terms) == 0:
         return Attribution("none")
-    columns, places = np.unique(terms, return_inverse=True)
-    values = x.take(slice(len(parts[0]))).take_columns(columns).read().astype(np.float64)
-    values = (values - values.mean(axis=0))[:, places.reshape(terms.shape)].prod(axis=2)
+    factors, places = np.unique(terms.reshape(len(terms) * terms.shape[1], -1), axis=0, return_inverse=True)
+    x, blocks = x.take(slice(len(parts[0]))).take_columns(factors), tiling(factors.size, factors.shape[1])
+    values = np.vstack([block_means(x.take(span).read(), blocks) for span in spans(len(x), x.rows_a_read())])
+    values = (values - values.mean(axis=0))[:, places.reshape(terms.shape[:2])].prod(axis=2)
     each = [key_test(part, values, searched, budget, repeats) for part in parts]
     return min(each, key=lambda one: get_args(Leak).index(one.leak))

@@ -1,7 +1,6 @@
 """Whether what a model finds is the target's leak, or an artefact of the campaign."""
 
 import itertools
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -45,7 +44,7 @@ def credits(campaign: Campaign, target: int, fits: Sequence[Fit], budget: Budget
         return [Credit()] * len(fits)
 
     def test(terms: np.ndarray) -> Attribution:
-        searched = math.comb(len(campaign.candidates) + terms.shape[1] - 1, terms.shape[1])
+        searched = len(campaign.candidates) ** terms.shape[1]
         return capture.key_test(target, terms, searched, budget) or Attribution("none")
 
     terms = [_terms(fit) for fit in fits]

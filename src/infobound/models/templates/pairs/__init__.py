@@ -1,0 +1,1 @@
+"""The attacker on unknown masks: a search for products of samples that leak, and templates on those."""
