@@ -1,10 +1,12 @@
 """Means over blocks of samples, which gather a leak that is spread over many. Blocks are rows of start and stop."""
 
 import functools
+from collections.abc import Iterator
 
 import numpy as np
 
 from infobound.data.matrix import Matrix
+from infobound.data.transforms import Computed
 from infobound.runtime.jit import jit_sums, read_only
 from infobound.runtime.parallel import ordered_map, spans
 from infobound.statistics.class_sums.summation import typical_row
@@ -57,16 +59,27 @@ def narrowed(x: Matrix, blocks: np.ndarray) -> tuple[Matrix, np.ndarray]:
     return x if len(covered) == x.shape[1] else x.take_columns(covered), covered.searchsorted(blocks)
 
 
+def gathered_means(x: Matrix, blocks: np.ndarray) -> Matrix:
+    """Rows x blocks, for a job of many passes."""
+    if (np.diff(blocks) == 1).all():
+        whole = np.array_equal(blocks[:, 0], np.arange(x.shape[1]))
+        return (x if whole else x.take_columns(blocks[:, 0])).gathered()
+    x, blocks = narrowed(x, blocks)
+    return Computed(
+        x, np.empty((len(x), 0)), lambda values, _: block_means(values, blocks), len(blocks)
+    ).gathered()
+
+
 def _read(blocks: np.ndarray, origin: np.ndarray, x: Matrix) -> np.ndarray:
     with np.errstate(over="ignore"):
         return block_means(x.read_finite(), blocks, origin, np.float32)
 
 
-def _pieces(x: Matrix, blocks: np.ndarray, rows: int) -> tuple[list[slice], "map[np.ndarray]"]:
+def _pieces(x: Matrix, blocks: np.ndarray, rows: int) -> tuple[list[slice], Iterator[np.ndarray]]:
     x, blocks = narrowed(x, blocks)
     origin, pieces = block_means(typical_row(x)[None], blocks)[0], spans(len(x), min(rows, x.rows_a_read()))
     task = functools.partial(_read, blocks, origin)
-    return pieces, map(np.asarray, ordered_map(task, [x.take(span) for span in pieces], local=not x.stored))
+    return pieces, ordered_map(task, [x.take(span) for span in pieces], local=not x.stored)
 
 
 def spread_out(rows: int, count: int) -> np.ndarray:

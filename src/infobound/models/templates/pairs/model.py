@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from infobound.data.matrix import Matrix
-from infobound.data.transforms import Computed, Transformed
+from infobound.data.transforms import Transformed
 from infobound.models.base import Model
 from infobound.models.storage import entries
 from infobound.models.templates.auto.model import AutoTemplates
@@ -18,11 +18,15 @@ from infobound.models.templates.pairs.search import ABSENT, Found, search, thres
 from infobound.models.templates.self_tuning import SelfTuning
 from infobound.runtime.parallel import ordered_map
 from infobound.runtime.progress import track
-from infobound.statistics.blocks import block_means, by_loudness, narrowed, spread_out, standardised
+from infobound.statistics.blocks import block_means, by_loudness, gathered_means, spread_out, standardised
 from infobound.statistics.class_sums.summation import class_moments
 from infobound.statistics.class_sums.tasks import Wanted
 from infobound.statistics.labelled import Labelled
 from infobound.statistics.subsets import GROUPS, as_rows
+
+LINEAR_WITHIN = (
+    2  # Deviations of a product. With 1 or 2.5, added shares showed more, and Boolean ones as much.
+)
 
 
 class PairTemplates(SelfTuning, stored_as="PairTemplates"):
@@ -39,11 +43,12 @@ class PairTemplates(SelfTuning, stored_as="PairTemplates"):
     """
 
     order = 3
-    stored = Model.stored | entries("lengths_", "mean_", "fitted_", pairs_="starts_")
+    stored = Model.stored | entries("lengths_", "mean_", "scale_", "fitted_", pairs_="starts_")
 
     starts_: np.ndarray  # Terms x factors.
     lengths_: np.ndarray  # 0 for the third factor of a pair.
     mean_: np.ndarray
+    scale_: np.ndarray
     fitted_: Model | None
 
     @classmethod
@@ -58,7 +63,7 @@ class PairTemplates(SelfTuning, stored_as="PairTemplates"):
         groups, members = targets[0].groups(), ~np.eye(GROUPS + 1, GROUPS, dtype=bool)[0 if folds else -1 :]
         found = _terms(targets, groups, members)
         blocks = _distinct(np.vstack([terms for each in found for terms in each]))[0]
-        means = _gathered_means(targets[0].x, blocks) if len(blocks) else targets[0].x
+        means = gathered_means(targets[0].x, blocks) if len(blocks) else targets[0].x
         return [
             [
                 self._on(traces, terms, blocks, means, inside[groups])
@@ -81,7 +86,11 @@ class PairTemplates(SelfTuning, stored_as="PairTemplates"):
             own = replace(traces, x=means.take_columns(columns), public=None).take(as_rows(rows))
             moments = class_moments(own, Wanted())
             model.mean_ = (moments.origin + moments.mean)[places]
-            products = Transformed(own.x, functools.partial(_products, places, model.mean_), len(terms))
+            deviations = np.append(np.sqrt(moments.variances()), 1)[places]
+            model.scale_ = 1 / np.maximum(LINEAR_WITHIN * deviations.prod(axis=1), 1e-300)
+            products = Transformed(
+                own.x, functools.partial(_products, places, model.mean_, model.scale_), len(terms)
+            )
             model.fitted_ = AutoTemplates().learn(replace(own, x=products.gathered()))
         return model
 
@@ -104,7 +113,8 @@ class PairTemplates(SelfTuning, stored_as="PairTemplates"):
         if self.fitted_ is None:
             return np.tile(np.log(self.prior_), (len(x), 1))
         blocks, places = _distinct(np.stack([self.starts_, self.starts_ + self._lengths], axis=2))
-        return self.fitted_.logits(_products(places, self.mean_, block_means(Matrix(x).read(), blocks)))
+        means = block_means(Matrix(x).read(), blocks)
+        return self.fitted_.logits(_products(places, self.mean_, getattr(self, "scale_", None), means))
 
 
 def _distinct(terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -116,19 +126,15 @@ def _distinct(terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.column_stack(np.divmod(distinct, 1 << 32)), places
 
 
-def _products(places: np.ndarray, mean: np.ndarray, means: np.ndarray) -> np.ndarray:
+def _products(
+    places: np.ndarray, mean: np.ndarray, scale: np.ndarray | None, means: np.ndarray
+) -> np.ndarray:
+    """Templates expect Gaussian noise, so the products' long tails are drawn in."""
     products = means.take(places[:, 0], axis=1) - mean[:, 0]
     for own, centre in zip(places.T[1:], mean.T[1:], strict=True):
         if (present := own != ABSENT).any():
             np.multiply(products, means.take(own, axis=1) - centre, out=products, where=present)
-    return products
-
-
-def _gathered_means(x: Matrix, blocks: np.ndarray) -> Matrix:
-    x, blocks = narrowed(x, blocks)
-    return Computed(
-        x, np.empty((len(x), 0)), lambda values, _: block_means(values, blocks), len(blocks)
-    ).gathered()
+    return products if scale is None else np.arcsinh(products * scale)
 
 
 def _terms(targets: Sequence[Labelled], groups: np.ndarray, members: np.ndarray) -> list[list[np.ndarray]]:
@@ -136,7 +142,9 @@ def _terms(targets: Sequence[Labelled], groups: np.ndarray, members: np.ndarray)
     if len(groups) < LEAST_ROWS:
         return [[np.empty((0, 3, 2), np.intp) for _ in members] for _ in targets]
     by_target = zip(*_searches(targets, groups, members), strict=True)
-    return [[_without_echoes(Found.best(found).terms) for found in zip(*own, strict=True)] for own in by_target]
+    return [
+        [_without_echoes(Found.best(found).terms) for found in zip(*own, strict=True)] for own in by_target
+    ]
 
 
 def _without_echoes(terms: np.ndarray) -> np.ndarray:
