@@ -49,7 +49,7 @@ def scalib_pairs(x, groups):
 def scalib_cpa(x, plaintext):
     attack = Cpa(256, Cpa.Xor)
     attack.fit_u(x, plaintext.astype(np.uint16))
-    return attack.get_correlation(np.tile(WEIGHTS[None, :, None], (16, 1, x.shape[1])))
+    return attack.get_correlation(np.tile(WEIGHTS[None, :, None], (plaintext.shape[1], 1, x.shape[1])))
 
 
 def shape_text(x):
@@ -81,6 +81,28 @@ def cpa_rows(x, plaintext):
     attacks = f"{result.full_key.attacks.sum()} sets of correlations; the peer gives one"
     yield Row(
         "The same with a known key, and its rank against the traces", ours, "SCALib", theirs, remark=attacks
+    )
+
+
+def second_order_row(rows, samples=200):
+    """The peer is given its products, and is not timed for making them."""
+    rng = np.random.default_rng(0)
+    plaintext, mask = rng.integers(256, size=(2, rows, 1), dtype=np.uint8)
+    x = (20 * rng.standard_normal((rows, samples), np.float32)).astype(np.int16)
+    x[:, [3, -3]] += 20 * np.bitwise_count(np.hstack([mask, SBOX[plaintext ^ KEY[1]] ^ mask]))
+    ours, result = measure(lambda: ib.cpa(ib.Dataset(x, fields={"plaintext": plaintext}), TARGET, order=2))
+    centred, peer, theirs = (x - x.mean(axis=0)).astype(np.float32), [], 0
+    for pairs in np.array_split(result.pairs, 8):  # All of them would take 4 GB.
+        products = np.empty((rows, len(pairs)), np.int16)
+        for start in range(0, rows, 2000):
+            some = centred[start : start + 2000]
+            products[start : start + 2000] = np.rint(some[:, pairs[:, 0]] * some[:, pairs[:, 1]] / 2)
+        seconds, values = best_time(lambda products=products: scalib_cpa(products, plaintext), 1)
+        peer, theirs = [*peer, values[0]], theirs + seconds
+    np.testing.assert_allclose(result[0].values, np.hstack(peer), atol=0.01)
+    assert result[0].found and result.best_guesses == [KEY[1]]
+    return Row(
+        f"Second-order CPA, one byte, {shape_text(x)}", ours, "SCALib on ready-made products", theirs, 10
     )
 
 
@@ -132,6 +154,7 @@ def rows(quick):
         yield ttest_row(x, groups, order, goal)
     yield pairs_row(np.ascontiguousarray(x[:, -300:]), groups)
     yield from cpa_rows(x, plaintext)
+    yield second_order_row(*((3000, 40) if quick else (100_000,)))
     yield from map(rank_row, [2] if quick else [0.5, 1.5, 2.2])
     yield from program_rows(x, plaintext, groups)
 

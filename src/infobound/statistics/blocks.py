@@ -1,7 +1,7 @@
 """Means over blocks of samples, which gather a leak that is spread over many. Blocks are rows of start and stop."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -18,6 +18,11 @@ LOUDNESS_ROWS, LOUDNESS_VALUES = 2048, 1 << 26
 def block_lengths(samples: int) -> list[int]:
     """1, 8, 64 and so on, while two blocks fit."""
     return [1, *(RATIO**power for power in range(1, 12) if 2 * RATIO**power <= samples)]
+
+
+def spelled_lengths(lengths: Iterable[int]) -> str:
+    *others, last = (f"{length:,}" for length in lengths)
+    return f"{', '.join(others)} or {last}" if others else last
 
 
 def tiling(samples: int, length: int) -> np.ndarray:

@@ -13,9 +13,11 @@ TARGETS = "hw(sbox(plaintext ^ key))", "hw(sbox(plaintext[0] ^ key[0]) ^ plainte
 def answers(data):
     test = ib.ttest(data.replace(target="plaintext[0] & 1"), 3, pairs=True)
     attacks = [ib.cpa(data, target, experiments=2) for target in TARGETS]
+    masked = ib.cpa(data, TARGETS[0], order=2, samples=slice(20, 40), experiments=0)
     assert ("were aligned" in str(test.notes)) == (data.x.shape[1] > 64)
     assert all(part.found for attack in attacks for part in attack.results)
-    return [test.values, test.pair_values, *(part.values for attack in attacks for part in attack.results)]
+    parts = [part for attack in (*attacks, masked) for part in attack.results]
+    return [test.values, test.pair_values, *(part.values for part in parts)]
 
 
 @pytest.mark.parametrize("shifted", [False, True])
@@ -30,6 +32,7 @@ def test_the_answers_do_not_depend_on_where_the_traces_are(tmp_path, monkeypatch
     expected = answers(ib.Dataset(x.astype(np.int16), fields=fields))
     for module in "data.matrix", "statistics.class_sums.summation", "statistics.labelled":
         monkeypatch.setattr(f"infobound.{module}.CHUNK_BYTES", 1 << 16)
+    monkeypatch.setattr("infobound.leakage.attacks.cpa.products.TASK_VALUES", 1 << 15)
     data = ib.load(tmp_path / "traces.h5", fields=fields)
     here = answers(data)
     with (

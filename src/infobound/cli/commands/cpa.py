@@ -11,6 +11,14 @@ from infobound.cli.output import shows_result
 @click.command("cpa")
 @shows_result
 @data_options()
+@click.option(
+    "--order",
+    type=click.Choice(["auto", "1", "2"]),
+    default="auto",
+    show_default=True,
+    callback=lambda _context, _option, value: value if value == "auto" else int(value),
+    help="2 correlates with the product of every two samples, against a mask. auto tries that briefly if 1 fails.",
+)
 @samples_option
 @click.option(
     "--experiments",

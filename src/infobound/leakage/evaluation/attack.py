@@ -14,6 +14,7 @@ from infobound.data.targets.parser import parse
 from infobound.data.targets.tree import Node, Operation
 from infobound.leakage.attacks.cpa.job import cpa
 from infobound.leakage.attacks.cpa.result import Correlations
+from infobound.leakage.attacks.cpa.search import Order
 from infobound.leakage.attacks.rank import Attacker, Setting, attack, same_keys
 from infobound.leakage.attacks.results import KeyRank
 from infobound.leakage.bounds.job import Measured
@@ -68,7 +69,9 @@ def _attack_round(run: Measured, keyed: Sequence[Outcome], budget: Budget) -> Ke
             if _has_table(parse(each.source.assessed.study.target.expression or "", campaign.data.fields)[0])
         ]
         capture = campaign.capture.with_data(lambda data: _only(data, unlike or keyed))
-        return replace(_correlate(capture, shared, budget), withheld=True)
+        # Where the search for unknown masks found no product, a correlation will hardly find one.
+        masked = any(row.fitted.tags.only_products for row in run.bounds.results)
+        return replace(_correlate(capture, shared, budget, "auto" if masked else 1), withheld=True)
     attackers = [_attacker(place, each) for place, each in enumerate(keyed)]
     settings = {"data": profiled.describe(), "test": attacked.describe()}
     settings |= {name: campaign.settings[name] for name in ("prior", "independent")}
@@ -79,7 +82,7 @@ def _attack_round(run: Measured, keyed: Sequence[Outcome], budget: Budget) -> Ke
     )
 
 
-def _correlate(capture: Capture, shared: Profiling, budget: Budget) -> Correlations:
+def _correlate(capture: Capture, shared: Profiling, budget: Budget, order: Order) -> Correlations:
     """Words are attacked by their weights. Bits that leak with unlike signs cancel in those, so each is tried next."""
     data, attempt = (
         capture.data,
@@ -87,16 +90,16 @@ def _correlate(capture: Capture, shared: Profiling, budget: Budget) -> Correlati
     )
     words = [word_of(target, data) or target for target in data.targets]
     if not all(0 < _width(word) <= 8 for word in words):
-        return attempt()
-    by_weight = attempt([f"hw({word.expression})" for word in words])
+        return attempt(order=order)
+    by_weight = attempt([f"hw({word.expression})" for word in words], order=order)
     # A leak of another kind shows as peaks that fit no guess, or in the target's being a word and not its weight.
-    if not any(
-        part.rank != 1 if part.found else part.verdict == "input" or word is target
+    if by_weight.order == 2 or not any(
+        part.rank != 1 or part.regressed if part.found else part.verdict == "input" or word is target
         for part, word, target in zip(by_weight.results, words, data.targets, strict=True)
     ):
         return by_weight
     each_bit = [f"({word.expression}) >> {bit} & 1" for word in words for bit in range(_width(word))]
-    return max(attempt(each_bit), by_weight, key=_parts_found)
+    return max(attempt(each_bit, order=1), by_weight, key=_parts_found)
 
 
 def _has_table(node: Node) -> bool:

@@ -2,11 +2,13 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from infobound.data.counting import count_codes
 from infobound.data.matrix import Matrix
+from infobound.leakage.attacks.cpa.products import Products
 from infobound.leakage.attacks.cpa.standardising import standardising
 from infobound.leakage.attacks.cpa.walsh import early_peaks
 from infobound.leakage.keys.hypotheses import Hypotheses, Term
@@ -79,7 +81,10 @@ class Attack:
     places: at the last count, their samples.
     envelope: at the last count, each sample's greatest size among the guesses.
     strips: all its correlations, by the first sample of each strip, while they are held.
+    bits: how many the last count regressed on, or else 0.
     """
+
+    bits = 0
 
     def __init__(self, hypotheses: Hypotheses, stages: int, samples: int) -> None:
         self.hypotheses, self.guesses = hypotheses, hypotheses.aim.part.guesses
@@ -116,6 +121,13 @@ class _Panel:
         if term == 0:
             self.measured[:, strip] += total, moments.squares - step * (2 * total + moments.count * step)
         self.add(strip, np.dot(self.terms[term].table.T, centred))
+
+    def add_strip(self, term: int, moments: Moments, strip: slice) -> None:
+        """The same from the moments of all strips."""
+        origin, sums, squares = (each[..., strip] for each in (moments.origin, moments.sums, moments.squares))
+        self.add_cells(
+            term, strip, replace(moments, origin=origin, sums=np.ascontiguousarray(sums), squares=squares)
+        )
 
     def add_predictions(self, rows: slice) -> None:
         if len(self.terms) == 1:
@@ -197,8 +209,16 @@ def _add_directly(
 def _add_by_cells(x: Matrix, rows: slice, panels: Sequence[_Panel], label: str | None) -> None:
     owners = [(panel, number) for panel in panels for number in range(len(panel.terms))]
     terms = [term for panel in panels for term in panel.terms]
-    sums = ClassSums(x, [read_only(term.codes[rows]) for term in terms], [len(term.table) for term in terms])
-    sums.visit(lambda at, strip, moments: owners[at][0].add_cells(owners[at][1], strip, moments), label)
+    codes, cells = [read_only(term.codes[rows]) for term in terms], [len(term.table) for term in terms]
+    if isinstance(x, Products):
+        for (panel, number), own, count in zip(owners, codes, cells, strict=True):
+            for moments in x.class_sums(own, count, label):
+                add = functools.partial(panel.add_strip, number, moments)
+                list(ordered_map(add, strips_of(x.shape[1], sum(cells)), local=True))
+    else:
+        ClassSums(x, codes, cells).visit(
+            lambda at, strip, moments: owners[at][0].add_cells(owners[at][1], strip, moments), label
+        )
     list(ordered_map(lambda panel: panel.add_predictions(rows), panels, local=True))
 
 
@@ -223,6 +243,8 @@ def _correlate_together(
     terms = [_terms(attack, x.shape[1]) for attack in attacks]
     cells = [sum(len(term.table) for term in own) for own in terms]
     width = max(16, PANEL_VALUES // (1 if all(cells) else 4) // sum(each.guesses for each in attacks))
+    if isinstance(x, Products):  # Their class sums are held whole.
+        width = max(16, PANEL_VALUES // 4 // max(*cells, attacks[0].guesses))
     for columns in spans(x.shape[1], width):
         own = x.take_columns(columns)
         origin = typical_row(own)
@@ -275,7 +297,8 @@ def _after(
     counts = counts[len(early[0]) :]
     attacks = [Attack(each, len(counts), x.shape[1]) for each in targets]
     keep = x.shape[1] * sum(each.guesses for each in targets) <= PANEL_VALUES
-    for some in spans(len(attacks), max(1, PASS_GUESSES // max(each.guesses for each in targets))):
+    together = 1 if isinstance(x, Products) else PASS_GUESSES // max(each.guesses for each in targets)
+    for some in spans(len(attacks), max(1, together)):
         _correlate_together(x, attacks[some], counts, label, keep)
     for attack, peaks in zip(attacks, early, strict=True):
         attack.peaks = np.vstack([peaks, attack.peaks])

@@ -2,41 +2,61 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from infobound.checks import whole
 from infobound.data.dataset import Dataset
-from infobound.data.matrix import Index, Matrix, as_positions
+from infobound.data.matrix import Matrix, as_positions
 from infobound.data.ranges import Samples, format_indices, named_samples
 from infobound.data.targets.usual import attacked_words
 from infobound.errors import DataError
-from infobound.leakage.attacks.cpa.correlation import Attack, correlate, peaks_of
+from infobound.leakage.attacks.cpa.correlation import Attack, peaks_of
 from infobound.leakage.attacks.cpa.master_key import master_key
+from infobound.leakage.attacks.cpa.products import Products
 from infobound.leakage.attacks.cpa.result import Correlations, PartGuess
-from infobound.leakage.attacks.cpa.verdict import Judge, Verdict, leads_over, log_likelihoods, ranks_of
+from infobound.leakage.attacks.cpa.search import LEAST_TRACES, Candidate, Order, Outcome, Search
+from infobound.leakage.attacks.cpa.verdict import Verdict, leads_over, log_likelihoods, ranks_of
 from infobound.leakage.attacks.full_key import FullKey, key_bits, rank_brackets
-from infobound.leakage.attacks.success import SEPARATE, round_counts, traces_needed
+from infobound.leakage.attacks.success import SEPARATE, traces_needed
 from infobound.leakage.budget import Budget
 from infobound.leakage.capture.alignment import Align
 from infobound.leakage.capture.prepared import Capture, as_given, prepare
 from infobound.leakage.findings import Kind
-from infobound.leakage.keys.hypotheses import Aim, Hypotheses, aims_of
+from infobound.leakage.keys.hypotheses import Aim, aims_of
 from infobound.leakage.wording import clause
 from infobound.runtime.parallel import single_threaded_blas
 from infobound.runtime.progress import track
 
 MAX_GUESSES = 1 << 20
 MAX_EXPERIMENTS = 1000
-LEAST_TRACES = 10
 SUCCESS = 0.9
 CHEAP_CORRELATIONS = 1 << 21  # Guesses x samples.
 
 
+def _columns(outcome: Outcome, numbers: np.ndarray) -> np.ndarray:
+    """Columns x factors of the samples that were correlated. A block has the number of its first."""
+    if isinstance(outcome.x, Products) and outcome.blocks is not None:
+        return numbers[outcome.blocks[:, 0]][outcome.x.pairs]
+    return numbers[:, None]
+
+
+def _envelope(attack: Attack, outcome: Outcome, samples: int) -> np.ndarray:
+    """A pair's counts for each of its samples."""
+    if not isinstance(outcome.x, Products) or outcome.blocks is None:
+        return attack.envelope
+    by_block, envelope = np.zeros(len(outcome.blocks), np.float32), np.zeros(samples, np.float32)
+    for factor in outcome.x.pairs.T:
+        np.maximum.at(by_block, factor, attack.envelope)
+    for (start, stop), top in zip(outcome.blocks, by_block, strict=True):
+        envelope[start:stop] = envelope[start:stop].clip(top)
+    return envelope
+
+
 def _guess(
-    attack: Attack, judge: Judge, verdict: Verdict, best: int, counts: np.ndarray, samples: np.ndarray
+    attack: Attack, outcome: Outcome, verdict: Verdict, best: int, columns: np.ndarray, samples: int
 ) -> PartGuess:
+    counts, (sample, *paired) = outcome.counts, columns[attack.places[best]].tolist()
     hypotheses, peaks = attack.hypotheses, attack.peaks[-1]
     second = next(int(guess) for guess in np.argsort(-np.abs(peaks), kind="stable") if guess != best)
     ranks = None if hypotheses.truth is None else ranks_of(attack.peaks, hypotheses.truth)
@@ -48,10 +68,12 @@ def _guess(
         key_part=str(hypotheses.aim.part.leaf),
         best_guess=best,
         correlation=float(peaks[best]),
-        sample=int(samples[attack.places[best]]),
+        sample=sample,
+        paired_with=paired[0] if paired else None,
+        regressed=attack.bits > 0,
         runner_up=second,
         runner_up_correlation=float(peaks[second]),
-        p_value=judge.chance(float(peaks[best])),
+        p_value=outcome.judge.chance(float(peaks[best]), attack.bits),
         verdict=verdict,
         relative=hypotheses.relative,
         true_guess=hypotheses.truth,
@@ -59,7 +81,7 @@ def _guess(
         ranks=ranks,
         first_from=first_from,
         peaks=peaks,
-        envelope=attack.envelope,
+        envelope=_envelope(attack, outcome, samples),
         strips=tuple(strip for _, strip in sorted(attack.strips.items())),
     )
 
@@ -114,52 +136,24 @@ def _full_key(
     return FullKey.of(parts, counts, brackets, rates, needed, bits)
 
 
-def _candidates(data: Dataset, target: str | Sequence[str] | None) -> list[list[Aim]]:
+def _candidates(data: Dataset, target: str | Sequence[str] | None) -> list[Candidate]:
     """The targets that were asked for; or else each usual leakage of AES that the fields allow."""
     if target:
-        return [aims_of(data, [target] if isinstance(target, str) else target)]
+        return [Candidate(aims_of(data, [target] if isinstance(target, str) else target))]
     own = [each for each in data.targets if each.expression]
     if own:
         aims = aims_of(data, [each.expression or "" for each in own])
-        return [[Aim(each.name, aim.part, aim.known) for each, aim in zip(own, aims, strict=True)]]
-    usual = [f"hw({word.on(data.fields)})" for word in attacked_words(data.fields)]
+        return [Candidate([Aim(each.name, aim.part, aim.known) for each, aim in zip(own, aims, strict=True)])]
+    usual = attacked_words(data.fields)
     if not usual:
         raise DataError(
             'Correlation needs a target that reads one key part, such as --target "hw(sbox(plaintext ^ key))". '
             "The data need not have the key. Without a target, it needs a 16-byte plaintext or ciphertext of AES."
         )
-    return [aims_of(data, [text]) for text in usual]
-
-
-class _Outcome(NamedTuple):
-    """The attacks on one candidate, the counts of traces that they record, and each one's verdict and best guess."""
-
-    attacks: list[Attack]
-    counts: np.ndarray
-    verdicts: list[tuple[Verdict, int]]
-
-    @property
-    def found(self) -> int:
-        return sum(verdict == "found" for verdict, _ in self.verdicts)
-
-    def merit(self) -> tuple[int, float]:
-        return self.found, float(np.median([np.abs(attack.peaks[-1]).max() for attack in self.attacks]))
-
-
-def _best_candidate(
-    data: Dataset, columns: Index, candidates: Sequence[Sequence[Aim]], judge: Judge, curves: bool
-) -> _Outcome:
-    """They are tried in turn, until one gives all its key parts."""
-    if len(data) < LEAST_TRACES:
-        raise DataError(f"Correlation needs at least {LEAST_TRACES} traces, not {len(data)}.")
-    x, outcomes = data.x.take_columns(columns), []
-    for aims in candidates:
-        counts = round_counts(LEAST_TRACES if curves and any(aim.known for aim in aims) else len(x), len(x))
-        attacks = correlate(x, [Hypotheses.of(aim, data.fields) for aim in aims], counts, "Correlating")
-        outcomes.append(_Outcome(attacks, counts, judge.verdicts(attacks, x)))
-        if outcomes[-1].found == len(aims):
-            break
-    return max(outcomes, key=_Outcome.merit)
+    return [
+        Candidate(aims_of(data, [f"hw({word.on(data.fields)})"]), word.name.endswith("sbox"))
+        for word in usual
+    ]
 
 
 @single_threaded_blas
@@ -167,6 +161,7 @@ def cpa(
     data: Dataset | Capture,
     target: str | Sequence[str] | None = None,
     *,
+    order: Order = "auto",
     samples: Samples = None,
     experiments: int = 10,
     confidence: float = 0.99,
@@ -180,6 +175,8 @@ def cpa(
     data: traces x samples, with the public inputs as fields; or a capture from `prepare`.
     target: expressions that each read one key part, and whose value the device leaks. The key's field may be
         missing. By default the data's own targets; or else the usual leakages of AES are tried, and the best is kept.
+    order: 1 correlates with the samples, and 2 with the centred product of every two, which breaks a mask. "auto"
+        goes on to a short attack of the second order, unless the first gives half of the key parts.
     samples: which to correlate; by default all.
     experiments: with a known key, the most attacks on separate traces that measure the full key's success rate.
         With 0, ranks are measured only on all traces, which is quickest.
@@ -195,39 +192,48 @@ def cpa(
     ('0x2b', True)
     """
     experiments = whole("experiments", experiments, 0, MAX_EXPERIMENTS)
+    if isinstance(order, bool) or order not in ("auto", 1, 2):
+        raise DataError(f'order must be 1, 2 or "auto", not {order!r}.')
     budget = Budget.at(confidence)
     columns = named_samples(samples, as_given(data).x.shape[1])
     candidates = _candidates(as_given(data), target)
-    guesses = sum(aim.part.guesses for aims in candidates for aim in aims)
+    guesses = sum(aim.part.guesses for candidate in candidates for aim in candidate.aims)
     if guesses > MAX_GUESSES:
         raise DataError(
             f"The targets have {guesses:,} guesses in all; the limit is {MAX_GUESSES:,}. Take fewer at once."
         )
-    public = {aim.operands[0]: aim for aim in candidates[0]}.values()
+    public = {aim.operands[0]: aim for aim in candidates[0].aims}.values()
 
     def by_inputs(data: Dataset) -> Dataset:
         return data.replace(targets=tuple(aim.public_target(data.fields) for aim in public), test=None)
 
     data = data.with_data(by_inputs) if isinstance(data, Capture) else by_inputs(as_given(data))
 
-    def attempt(view: Capture, budget: Budget) -> tuple[_Outcome, Capture, Judge]:
-        judge = Judge(view.dependence.effective_rows, guesses, len(columns), budget)
-        return _best_candidate(view.data, columns, candidates, judge, experiments > 0), view, judge
+    def attempt(view: Capture, budget: Budget) -> tuple[Outcome, int | None, Capture]:
+        x, rows = view.data.x.take_columns(columns), view.dependence.effective_rows
+        if len(x) < LEAST_TRACES:
+            raise DataError(f"Correlation needs at least {LEAST_TRACES} traces, not {len(x)}.")
+        return *Search(x, view.data.fields, candidates, rows, experiments > 0).run(order, budget), view
 
     prepared = prepare(data, align=align, independent=independent)
-    (attacks, counts, verdicts), capture, judge = prepared.best_view(
-        budget, attempt, lambda tried: tried[0].merit()
-    )
+    outcome, multiplied, capture = prepared.best_view(budget, attempt, lambda tried: tried[0].merit())
+    attacks, counts, verdicts = outcome.attacks, outcome.counts, outcome.verdicts
     data, depends, numbers = capture.data, capture.dependence, as_positions(columns)
     # The key test counts each input once, so inputs that come in blocks leave no doubt.
     doubt = next((each for each in depends.doubts if each and each.kind == Kind.FEW_INPUTS), None)
+    correlated = _columns(outcome, numbers)
     results = tuple(
-        _guess(attack, judge, "noise" if doubt else verdict, best, counts, numbers)
+        _guess(attack, outcome, "noise" if doubt else verdict, best, correlated, len(numbers))
         for attack, (verdict, best) in zip(attacks, verdicts, strict=True)
     )
     notes = list(capture.notes)
     if len(candidates) > 1:
         notes.append("With no target given, the usual leakages of AES were tried, and the best is shown.")
+    if names := [each.key_part for each in results if each.regressed]:
+        notes.append(
+            f"The bits leak unequally, so a regression on them found {', '.join(names)}. "
+            "The correlation shown there is the multiple one, which has a higher threshold."
+        )
     leaves = [attack.hypotheses.aim.part.leaf for attack in attacks]
     ordered = sorted(
         zip(leaves, results, strict=True), key=lambda one: (one[1].found, abs(one[1].correlation))
@@ -239,18 +245,26 @@ def cpa(
         results=results,
         samples=numbers,
         counts=counts,
-        threshold=judge.threshold,
+        threshold=outcome.judge.threshold,
+        pairs=None if outcome.blocks is None else correlated,
+        block=1 if outcome.blocks is None else int(np.ptp(outcome.blocks[0])),
+        multiplied=multiplied and min(multiplied, len(numbers)),
         doubt=clause(doubt),
         diagnostics=() if doubt is None else (doubt,),
         key=key,
         full_key=_full_key(
-            data.x.take_columns(columns),
+            outcome.x,
             attacks,
             counts,
             max(1, experiments) if len(counts) > 1 else 1,
             key_bits(data.fields),
         ),
         settings=capture.settings()
-        | {"samples": format_indices(columns), "experiments": experiments, "confidence": confidence},
+        | {
+            "samples": format_indices(columns),
+            "order": order,
+            "experiments": experiments,
+            "confidence": confidence,
+        },
         notes=tuple(notes),
     )

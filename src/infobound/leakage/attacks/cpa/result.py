@@ -12,6 +12,7 @@ from infobound.leakage.detection.charts import over_samples
 from infobound.results import Result
 from infobound.results.result import plain
 from infobound.results.views import Chart, Column, LineChart, Series, Table, View
+from infobound.statistics.blocks import block_lengths, spelled_lengths
 
 VERDICTS = {
     "found": "found",
@@ -33,6 +34,8 @@ class PartGuess:
 
     best_guess: the first, unless the key test singles out another behind what the public input leaks.
     correlation, sample: the best guess's peak, with its sign.
+    paired_with: at the second order, the other sample of that product.
+    regressed: its figures are the multiple correlations with the bits of the target's word.
     p_value: a bound on the chance that noise gives such a peak to any guess, sample and target of the run.
     verdict: "found"; "noise" if the peak is not significant; "close" if the best guess is not clearly ahead of the
         others; "input" if another leak of the public input can explain the peak.
@@ -47,6 +50,8 @@ class PartGuess:
     best_guess: int
     correlation: float
     sample: int
+    paired_with: int | None
+    regressed: bool
     runner_up: int
     runner_up_correlation: float
     p_value: float
@@ -70,7 +75,7 @@ class PartGuess:
 
     @property
     def values(self) -> np.ndarray | None:
-        """Guesses x samples of Pearson's correlation; None where a run had too many to keep (see docs/attacks.md)."""
+        """Guesses x samples, or `pairs`, of Pearson's correlation; None where a run had too many to keep."""
         return np.hstack(self.strips) if self.strips else None
 
     def spelled(self, guess: int) -> str:
@@ -84,6 +89,9 @@ class Correlations(Result):
     """`results` has one `PartGuess` for each target.
 
     threshold: the size of correlation that noise stays under, at the run's confidence.
+    pairs, block: at the second order, pairs x 2 of the samples whose products were correlated. Each starts a block
+        of so many, of which the mean was taken.
+    multiplied: if the second order was tried, on how many samples at most, and as many blocks of each length.
     doubt: why no guess can be told from an artefact of the capture, if so.
     key: the AES-128 key that the best guesses give, if it turns a plaintext of the data into its ciphertext.
     full_key: with a known key of several parts, its rank against the number of traces.
@@ -97,6 +105,9 @@ class Correlations(Result):
     samples: np.ndarray
     counts: np.ndarray
     threshold: float
+    pairs: np.ndarray | None
+    block: int
+    multiplied: int | None
     doubt: str | None
     key: bytes | None
     full_key: FullKey | None
@@ -104,6 +115,10 @@ class Correlations(Result):
 
     def __getitem__(self, index: int) -> PartGuess:
         return self.results[index]
+
+    @property
+    def order(self) -> int:
+        return 1 if self.pairs is None else 2
 
     @property
     def best_guesses(self) -> list[int]:
@@ -136,6 +151,7 @@ class Correlations(Result):
             if field.name not in ("true_guess", "envelope", "strips")
         ]
         shared = {"threshold": self.threshold, "counts": self.counts, "guarantee": "estimate"}
+        shared |= {"order": self.order, "block": self.block}
         shared |= dict.fromkeys(("best_guess", "runner_up", "peaks") if self.withheld else ())
         return [{name: getattr(part, name) for name in [*names, "found"]} | shared for part in self.results]
 
@@ -152,7 +168,7 @@ class Correlations(Result):
                 part.key_part,
                 self._spelled(part),
                 part.correlation,
-                str(part.sample),
+                str(part.sample) + f" and {part.paired_with}" * (part.paired_with is not None),
                 abs(part.runner_up_correlation),
                 VERDICTS[part.verdict],
                 None if part.rank is None else int(part.rank) if part.rank % 1 == 0 else part.rank,
@@ -170,6 +186,7 @@ class Correlations(Result):
                 f"{self.threshold:.4f}, which noise passes anywhere in at most {level} of runs",
             ),
         ]
+        facts += [("Second order", f"Tried on {self._multiplied()}")] if self.multiplied else []
         tables = [Table("Guesses", columns[: len(rows[0])], rows)]
         tables += [self.full_key.table()] if self.full_key else []
         return View("Correlation power analysis", self._conclusion(), facts, (), tables, self._charts())
@@ -194,8 +211,18 @@ class Correlations(Result):
             charts += [self.full_key.chart()] if self.full_key else []
         return charts
 
+    def _multiplied(self) -> str:
+        count, lengths = len(self.samples), block_lengths(len(self.samples))[1:]
+        which = "all" if self.multiplied == count else f"the {self.multiplied:,} loudest"
+        if not lengths:
+            return f"the pairs of {which} samples"
+        blocks = "all" if -(-count // lengths[0]) <= (self.multiplied or 0) else "as many"
+        return f"the pairs of {which} samples, and of {blocks} means over {spelled_lengths(lengths)} samples"
+
     def _conclusion(self) -> str:
         traces = f"{self.counts[-1]:,} traces"
+        if self.order == 2:
+            traces += " at the second order" + f", in means over {self.block:,} samples" * (self.block > 1)
         if self.key is not None:
             spelled = "" if self.withheld else f": {self.key.hex()}"
             found = f"The key is recovered from {traces}, without profiling{spelled}."
@@ -231,9 +258,15 @@ class Correlations(Result):
                 why = "the peaks fit no guess: the input leaks, but not through this target"
             elif "close" in verdicts:
                 why = "the traces correlate with the target, but no guess is clearly ahead of the others"
+            tried, masked = "", "masked leakage"
+            if self.multiplied:
+                tried, masked = f" The second order was tried on {self._multiplied()}.", "higher orders"
+                masked = masked if self.multiplied == len(self.samples) else f"other pairs, {masked}"
+            first = "the first order, " * (self.settings["order"] == 2)
             return (
-                f"Inconclusive: {traces} give no key part, since {why}. That does not show that the device is secure: "
-                "more traces, other targets, profiled attacks and masked leakage were not tested."
+                f"Inconclusive: {self.counts[-1]:,} traces give no key part, since {why}.{tried} That does not show "
+                f"that the device is secure: {first}{masked}, more traces, other targets and profiled attacks were "
+                "not tested."
             )
         which = f"{len(found)} of {len(parts)} key parts" if len(parts) > 1 else parts[0].key_part
         which += " are" if len(found) > 1 else " is"

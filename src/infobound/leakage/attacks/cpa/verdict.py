@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
+from scipy.special import betainc, stdtrit
 
 from infobound.data.matrix import Matrix
 from infobound.leakage.attacks.cpa.correlation import Attack
@@ -50,11 +50,11 @@ class Judge:
         t = -stdtrit(self.rows - 2, self.budget.end.split(self.guesses * self.samples).miss)
         return float(t / math.sqrt(t * t + self.rows - 2)) if self.rows > 3 else 1.0
 
-    def chance(self, correlation: float) -> float:
-        """That noise gives as large a correlation anywhere, by Bonferroni's bound."""
-        freedom = max(1, self.rows - 2)
-        t = abs(correlation) * math.sqrt(freedom / max(1 - correlation**2, 1e-12))
-        return min(1.0, float(2 * self.guesses * self.samples * stdtr(freedom, -t)))
+    def chance(self, correlation: float, bits: int = 0) -> float:
+        """That noise gives as large a correlation anywhere, by Bonferroni's bound. That on `bits` is a multiple one."""
+        terms = max(1, bits)
+        tail = betainc(max(1, self.rows - 1 - terms) / 2, terms / 2, max(1 - correlation**2, 1e-12))
+        return min(1.0, float(self.guesses * self.samples * tail))
 
     def verdicts(self, attacks: Sequence[Attack], x: Matrix) -> list[tuple[Verdict, int]]:
         """With the best guesses. Each peak that noise cannot explain takes the key test, which reads `x` there."""
@@ -79,4 +79,4 @@ class Judge:
         return list(ordered_map(verdict, attacks, local=True))
 
     def _is_significant(self, attack: Attack) -> bool:
-        return self.chance(float(attack.peaks[-1, attack.best])) <= self.budget.miss
+        return self.chance(float(attack.peaks[-1, attack.best]), attack.bits) <= self.budget.miss

@@ -18,7 +18,7 @@ LEAST_VARIANCE = 1e-5  # Of the mean square of a product. Less would be rounding
 
 
 @jit
-def _standardise(
+def standardise_rows(
     values: np.ndarray, rows: np.ndarray, mean: np.ndarray, scale: np.ndarray, plain: np.ndarray, squared: np.ndarray
 ) -> None:  # fmt: skip
     for place in range(len(rows)):
@@ -42,7 +42,7 @@ def _sum_products(
     for group, mean in enumerate(means):
         rows = np.flatnonzero(groups == group)
         for span in spans(len(rows), BLOCK_ROWS):
-            _standardise(values, rows[span], read_only(mean), read_only(scale), *powers)
+            standardise_rows(values, rows[span], read_only(mean), read_only(scale), *powers)
             for total, power in zip(sums[:, group], powers, strict=True):
                 block = power[: span.stop - span.start]
                 total += np.dot(block[:, left].T, block[:, right])

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from infobound.statistics.blocks import block_lengths
+from infobound.statistics.blocks import block_lengths, spelled_lengths
 
 STRONG = 0.25  # Of the entropy. Below this much first-order leakage, a mask may be hiding more.
 LEAST_ROWS, MOST_ROWS = 200, 200_000
@@ -42,18 +42,14 @@ def levels(rows: int, samples: int) -> list[Level]:
     return list(map(Level, lengths, counts, kept, [single] + [blocked] * len(lengths)))
 
 
-def _listed(levels: list[Level]) -> str:
-    *others, last = (f"{level.length:,}" for level in levels)
-    return f"{', '.join(others)} or {last}" if others else last
-
-
 def searched(rows: int, samples: int) -> str:
     """In words."""
     single, *blocks = levels(rows, samples)
     which = "these" if single.kept == samples else f"the {single.kept} loudest of these"
     text = f"the pairs of {which} {samples:,} samples, searched on {single.rows:,} traces"
     if blocks:
-        text += f"; in the pairs of means over {_listed(blocks)} samples, on {blocks[0].rows:,}"
+        lengths = spelled_lengths(each.length for each in blocks)
+        text += f"; in the pairs of means over {lengths} samples, on {blocks[0].rows:,}"
     among = "" if samples <= SHORTLIST else f" of the {SHORTLIST} loudest"
     return f"{text}; or in the triples{among}, on {single.shortlist_rows:,}"
 
