@@ -71,9 +71,12 @@ def test_forked_workers(traces, expected):
         ),
     ],
 )
-def test_products_through_torch(traces, expected, device):
+def test_products_through_torch(device):
+    x = np.random.default_rng(0).normal(size=(400, 20))
+    data, threat = ib.Dataset(x, np.arange(400) % 2), ib.Threat("l2", 2.5)
+    expected = ib.loss_floor(data, threat).cross_entropy
     with ib.computing(device=device):
-        assert answers(traces) == pytest.approx(expected, abs=1e-6)
+        assert ib.loss_floor(data, threat).cross_entropy == expected > 0
 
 
 def test_a_window_on_a_file_travels_without_its_values(traces):

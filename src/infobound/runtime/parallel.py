@@ -62,7 +62,7 @@ def computing(threads: int | None = None, cluster: Any = None, device: str | Non
 
     threads: how many local threads; all cores by default.
     cluster: a Dask client, a Dask scheduler's address, or a `concurrent.futures.Executor` that can send closures.
-    device: a torch device, such as "cuda", for the matrix products and for training.
+    device: a torch device, such as "cuda", for the matrix products of a floor, and for networks.
 
     >>> traces = ib.Simulation(bits=2, snr=4).sample(2000)
     >>> with ib.computing(threads=1):

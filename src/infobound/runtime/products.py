@@ -20,33 +20,23 @@ def torch_device(name: str | None = None) -> Any:
         raise DataError(f"The device '{name}' cannot be used: {str(error).splitlines()[0]}") from error
 
 
-def _blas_product(left: np.ndarray, right: np.ndarray, out: np.ndarray | None) -> np.ndarray:
+def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """OpenBLAS copies its factors only above a million multiplications. A thin product is quicker in bands."""
     band = 16
     long_sums = right.flags.f_contiguous and right.shape[1] < min(64, len(right))
-    if (
-        long_sums
-        and right.size * band <= 1e6 < right.size * len(left)
-        and len(left) % band == 0
-        and out is None
-    ):
+    if long_sums and right.size * band <= 1e6 < right.size * len(left) and len(left) % band == 0:
         return np.matmul(left.reshape(-1, band, len(right)), right).reshape(len(left), -1)
-    if out is None and len(left) * right.shape[1] <= 500:
+    if len(left) * right.shape[1] <= 500:
         return np.dot(left, right)  # For so small a result matmul keeps the GIL, however long the sums.
-    return np.matmul(left, right, out=out)
+    return left @ right
 
 
-def product(left: np.ndarray, right: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-    """`left @ right`, rounded no worse than the operands' own precision implies."""
+def large_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """One that repays its way to the chosen device and back. It is rounded no worse than its operands imply."""
     if resources().device is None:
-        return _blas_product(left, right, out)
+        return product(left, right)
     import torch
 
-    device = torch_device()
     # Float64 cannot be lowered to TF32 by a caller's settings, which would void our error bounds.
-    factors = (torch.tensor(side, device=device).double() for side in (left, right))
-    if out is None:
-        out = np.empty((left.shape[0], right.shape[1]), np.result_type(left, right))
-    target = torch.from_numpy(out)
-    target.copy_(torch.matmul(*factors).to(target.dtype))
-    return out
+    factors = (torch.tensor(side, device=torch_device()).double() for side in (left, right))
+    return np.asarray(torch.matmul(*factors).cpu().numpy(), np.result_type(left, right))

@@ -62,6 +62,12 @@ def test_shifts_are_found_exactly(noise, share, most):
     assert align(result) is result
 
 
+def test_a_window_may_lie_past_what_a_shift_can_count():
+    rng, x = capture(rows=40, samples=80_000)
+    delays = rng.integers(-50, 51, len(x))
+    assert np.ptp(align(ib.Dataset(delayed(x, delays)), "shift").x.shifts - delays) == 0
+
+
 def test_a_clock_makes_no_false_peaks_in_measured_traces(sca101):
     x = np.load(sca101 / "lab3_3_traces.npy")[:400]
     steady = ib.Dataset(x)

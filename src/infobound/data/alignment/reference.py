@@ -56,7 +56,7 @@ class Reference:
             start, windows[np.square(windows - np.median(windows, axis=0)).sum(axis=1).argmin()], reach
         )
         for _ in range(REFINEMENTS):
-            shifts = reference.shifts(rows)
+            shifts = reference.shifts(rows).astype(np.intp)
             shifts -= np.sort(shifts)[len(shifts) // 2]
             reference = cls(start, window_of(rows, start + shifts, length).mean(axis=0), reach)
         return reference

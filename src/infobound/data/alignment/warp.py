@@ -13,7 +13,7 @@ from infobound.runtime.parallel import ordered_map, spans
 
 MAX_REACH = 512
 SEGMENT, AHEAD = 1024, 192  # A path is settled a segment at a time, so its lag may build up without limit.
-REFINEMENTS = 5
+REFINEMENTS, FIRST_VALUES = 5, 1 << 20
 # On measured traces with jitter, pauses and added noise, halving or doubling any of these moved the PI by under 3%.
 PRICES = np.array(
     [0.5, 10, 25], np.float32
@@ -105,14 +105,12 @@ class Warp:
     @classmethod
     def fitted(cls, rows: np.ndarray) -> "Warp":
         """To some rows. Their own means are taken off if that fits better, as under a wandering offset."""
-        each = [cls._fitted(rows, origin) for origin in (float(rows.mean()), None)]
+        start = rows[:, : 4 * SEGMENT]
+        each = [cls._fitted(start, origin) for origin in (float(rows.mean()), None)]
         warp = max(each, key=lambda warp: float(np.median(warp.weights)))
-        return replace(
-            warp,
-            usual_costs=np.quantile(
-                warp._paths(rows, warp.band)[1], 0.95 ** (1 / max(1, rows.shape[1] // SEGMENT)), axis=0
-            ),
-        )
+        warp = warp if start.shape == rows.shape else cls._fitted(rows, warp.origin)
+        usual = 0.95 ** (1 / max(1, rows.shape[1] // SEGMENT))
+        return replace(warp, usual_costs=np.quantile(warp._paths(rows, warp.band)[1], usual, axis=0))
 
     @classmethod
     def _fitted(cls, rows: np.ndarray, origin: float | None) -> "Warp":
@@ -124,11 +122,11 @@ class Warp:
         warp = replace(
             warp, shape=centred[np.square(centred - np.median(centred, axis=0)).sum(axis=1).argmin()]
         )
-        for _ in range(REFINEMENTS):
-            blocks = [rows[some] for some in spans(len(rows), LANES)]
-            warp = warp._refined(
-                centred, _retimed(np.vstack(list(ordered_map(warp.lags, blocks, local=True))))
-            )
+        # The first round tries every lag, so it takes few of long rows.
+        for count in max(LANES, FIRST_VALUES // width), *[len(rows)] * (REFINEMENTS - 1):
+            blocks = [rows[some] for some in spans(min(count, len(rows)), LANES)]
+            lags = np.vstack(list(ordered_map(warp.lags, blocks, local=True)))
+            warp = warp._refined(centred[:count], _retimed(lags))
         return warp
 
     def _refined(self, centred: np.ndarray, lags: np.ndarray) -> "Warp":

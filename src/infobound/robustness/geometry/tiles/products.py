@@ -12,7 +12,7 @@ from infobound.robustness.geometry.tiles.compiled import ROUNDING, CompiledFrame
 from infobound.robustness.geometry.tiles.frame import Frame, Tile
 from infobound.robustness.points import Points
 from infobound.runtime.parallel import single_threaded_blas
-from infobound.runtime.products import product
+from infobound.runtime.products import large_product
 
 DIRECTIONS = 48
 WIDTHS = range(6 * DIRECTIONS, 100_000)
@@ -67,7 +67,7 @@ class ProductFrame(CompiledFrame):
         return values, bounds, np.empty(0)
 
     def rough(self, tile: Tile, limits: np.ndarray) -> np.ndarray:
-        return product(tile.left.values, tile.right.values.T)
+        return large_product(tile.left.values, tile.right.values.T)
 
 
 def _squared_distances(rows: np.ndarray) -> np.ndarray:
