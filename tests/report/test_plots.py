@@ -10,9 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import infobound as ib
-from infobound.report.charts import STRETCHES, extremes
 from infobound.report.plots import chart_svg
-from infobound.results.views import Gallery, HeatMap, IntervalChart, LineChart, Series
+from infobound.results.views import STRETCHES, Gallery, HeatMap, IntervalChart, LineChart, Series, extremes
 
 LINE = LineChart("Line", "x", "y", [Series("a", [1, 2, 3], [3, 1, 2])])
 

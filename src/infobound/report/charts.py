@@ -11,10 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import SubFigure
 
 from infobound.report.text import format_cell, shorten, visible
-from infobound.results.views import Chart, Gallery, HeatMap, IntervalChart, LineChart, Series
+from infobound.results.views import Chart, Gallery, HeatMap, IntervalChart, LineChart, Series, extremes
 
-WIDTH = 6.6  # Inches.
-INK, MUTED, GRID = "#1c2430", "#5b6675", "#e3e7ec"
+WIDTH, SMALL = 6.6, (4.2, 2.8)  # Inches.
+INK, MUTED, FAINT, GRID = "#1c2430", "#5b6675", "#a0a8b3", "#e3e7ec"
 # The first six are Okabe and Ito's, which stay apart under colour blindness.
 COLOURS = (
     *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#5d3a9b", "#444444"),
@@ -22,7 +22,6 @@ COLOURS = (
 )
 MARKED_POINTS = 20  # Lines through so few points show where they are.
 DENSE_POINTS = 4000  # Past this, a chart's lines are lighter as pixels than as paths.
-STRETCHES = 1500  # More than a chart has pixels across.
 LEGEND_CHARACTERS = 92
 LEGEND_ENTRIES = 40
 NUMBERED_CELLS = 12
@@ -84,14 +83,14 @@ def _legend_names(chart: LineChart) -> tuple[str, dict[str, str]]:
     return families.pop(), {label: name for label, (_, name) in zip(labels, short, strict=True)}
 
 
-def _legend_columns(labels: Sequence[str]) -> int:
-    most = max(1, LEGEND_CHARACTERS // (max(map(len, labels), default=0) + 7))
+def _legend_columns(labels: Sequence[str], width: float = WIDTH) -> int:
+    most = max(1, int(LEGEND_CHARACTERS * width / WIDTH) // (max(map(len, labels), default=0) + 7))
     rows = max(1, math.ceil(len(labels) / most))
     return max(1, math.ceil(len(labels) / rows))
 
 
 def _legend(panel: SubFigure, handles: dict[str, Any], title: str = "") -> None:
-    columns = _legend_columns(list(handles))
+    columns = _legend_columns(list(handles), panel.bbox.width / panel.dpi)
     style: dict[str, Any] = {"frameon": False, "fontsize": 9, "columnspacing": 1.2, "handletextpad": 0.5}
     legend = panel.legend(
         handles.values(), ["label"] * len(handles), loc="outside lower center", ncols=columns, **style
@@ -101,18 +100,6 @@ def _legend(panel: SubFigure, handles: dict[str, Any], title: str = "") -> None:
     # Set afterwards, since matplotlib drops a label that starts with an underscore.
     for text, label in zip(legend.get_texts(), handles, strict=True):
         text.set_text(literal(label))
-
-
-def extremes(values: np.ndarray) -> np.ndarray:
-    """The positions to draw: each stretch's lowest and highest value, so that no peak is lost."""
-    if len(values) <= 2 * STRETCHES:
-        return np.arange(len(values))
-    size = math.ceil(len(values) / STRETCHES)
-    stretches = np.pad(values, (0, -len(values) % size), mode="edge").reshape(-1, size)
-    gaps = ~np.isfinite(stretches)
-    picks = (np.where(gaps, np.inf, stretches).argmin(1), np.where(gaps, -np.inf, stretches).argmax(1))
-    starts = size * np.arange(len(stretches))
-    return np.unique(np.concatenate([[0, len(values) - 1], starts + picks[0], starts + picks[1]]))
 
 
 def _draw_series(axes: Axes, series: Series, colour: str, dense: bool, sparse: bool) -> Any:
@@ -133,6 +120,12 @@ def _draw_series(axes: Axes, series: Series, colour: str, dense: bool, sparse: b
         marked = len(x) == 1 or (sparse and not (dashed and len(x) == 2))
         style |= {"linestyle": "--" if dashed else "-", "linewidth": 0.9 if len(x) > 300 else 1.5}
         style |= {"marker": "o" if marked else "", "markerfacecolor": "white" if dashed else colour}
+    for place, (name, *point) in enumerate(zip(series.names, x, y, strict=False)):
+        above = place % 2 == 0  # Neighbours take turns, so that their names stay apart.
+        offset: dict[str, Any] = {"xytext": (0, 6 if above else -12), "textcoords": "offset points"}
+        axes.annotate(
+            literal(name, 24), tuple(point), ha="center", size=8, weight="bold", color=colour, **offset
+        )
     return axes.plot(x[kept], y[kept], **style)[0]
 
 
@@ -164,8 +157,8 @@ def _draw_lines(chart: LineChart, panel: SubFigure) -> None:
         marks_many = series.style == "points" and len(colours) >= len(COLOURS)
         fresh = INK if marks_many else COLOURS[len(colours) % len(COLOURS)]
         if series.label.endswith("threshold"):  # A guide, which should not pass for one more curve.
-            fresh = "#a0a8b3" if INK in colours.values() else INK
-        colour = colours.setdefault(series.group or series.label, fresh)
+            fresh = FAINT if INK in colours.values() else INK
+        colour = FAINT if series.style == "faint" else colours.setdefault(series.group or series.label, fresh)
         handles.setdefault(series.label, _draw_series(axes, series, colour, dense, sparse))
     _scale(axes.xaxis, [series.x for series in chart.series], chart.log_x)
     _scale(axes.yaxis, [series.y for series in chart.series], chart.log_y)

@@ -85,13 +85,18 @@ def _section(result: Result, leader: View | None = None) -> dict[str, Any]:
         for name, entry in settings.items()
         if isinstance(entry, Mapping) and "fingerprint" in entry
     }
+    opening, others = (
+        drawable(replace(view, charts=each))
+        for each in (view.charts[: view.opening], view.charts[view.opening :])
+    )
     return {
         "view": view,
         "tables": [text.with_short_names(table) for table in view.tables],
-        "intervals": any(isinstance(chart, IntervalChart) for chart in view.charts[:1]),
+        "intervals": any(isinstance(chart, IntervalChart) for chart in others[:1]),
         "notes": result.notes,
         "version": result.version,
-        "figures": [_figure(chart) for chart in drawable(view)],
+        "figures": [_figure(chart) for chart in others],
+        "opening": [_figure(chart, small=True) for chart in opening],
         "sources": sources,
         "settings": {
             name: _setting(value)
@@ -119,12 +124,16 @@ def _setting(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def _figure(chart: Chart) -> dict[str, Any]:
+def _figure(chart: Chart, small: bool = False) -> dict[str, Any]:
     if isinstance(chart, Gallery):
         return {"title": chart.title, "rows": chart.rows}
     from infobound.report.plots import chart_svg
 
-    return {"title": chart.title, "uri": _data_uri("svg+xml", chart_svg(chart)), "alt": _alt_text(chart)}
+    return {
+        "title": chart.title,
+        "uri": _data_uri("svg+xml", chart_svg(chart, small)),
+        "alt": _alt_text(chart),
+    }
 
 
 def _alt_text(chart: LineChart | IntervalChart | HeatMap) -> str:

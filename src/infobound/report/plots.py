@@ -85,11 +85,11 @@ def plot_results(results: Result | Iterable[Result], path: PathLike | None = Non
     return figure
 
 
-def chart_svg(chart: Chart) -> bytes:
+def chart_svg(chart: Chart, small: bool = False) -> bytes:
     """One chart without its title. Its text stays text, which the browser sets in any script."""
     with _settings({"svg.fonttype": "none"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        return _encode(_figure([chart], titled=False), "svg")
+        return _encode(_figure([chart], titled=False, small=small), "svg")
 
 
 @contextmanager
@@ -98,9 +98,13 @@ def _settings(extra: dict[Any, Any] | None = None) -> Iterator[None]:
         yield
 
 
-def _figure(shown: Sequence[Chart], titled: bool) -> Figure:
+def _figure(shown: Sequence[Chart], titled: bool, small: bool = False) -> Figure:
     heights = [charts.height(chart) + TITLE_HEIGHT * titled for chart in shown]
-    figure = ResultFigure(figsize=(charts.WIDTH, sum(heights)), layout="constrained", facecolor="white")
+    figure = ResultFigure(
+        figsize=charts.SMALL if small else (charts.WIDTH, sum(heights)),
+        layout="constrained",
+        facecolor="white",
+    )
     grid = figure.add_gridspec(len(shown), height_ratios=heights)
     for index, chart in enumerate(shown):
         panel = figure.add_subfigure(grid[index])

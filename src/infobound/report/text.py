@@ -46,7 +46,7 @@ def passages(text: str) -> list[tuple[str, bool]]:
     return found
 
 
-def format_cell(cell: Cell, decimals: int | None = None, side: Side | None = None) -> str:
+def format_cell(cell: Cell, decimals: int | None = None, side: Side | None = None, digits: int = 6) -> str:
     """A value too small for its decimals shows in scientific form, so that only zero reads as zero."""
     if isinstance(cell, str):
         return visible(cell)
@@ -58,16 +58,16 @@ def format_cell(cell: Cell, decimals: int | None = None, side: Side | None = Non
     places = None if abs(value) >= 1e15 else decimals
     tiny = places is not None and value != 0 and not round(value, places)
     if side and value and math.isfinite(value):
-        by_digits = (1 if tiny else 5) - math.floor(math.log10(abs(value)))
+        by_digits = (1 if tiny else digits - 1) - math.floor(math.log10(abs(value)))
         kept = by_digits if places is None or tiny else places
         value = float(outwards(value, kept, 1 if side == "upper" else -1))
-    return f"{value:,.6g}" if places is None else f"{value:.1e}" if tiny else f"{value:,.{places}f}"
+    return f"{value:,.{digits}g}" if places is None else f"{value:.1e}" if tiny else f"{value:,.{places}f}"
 
 
 def format_rows(table: Table) -> list[list[str]]:
     return [
         [
-            format_cell(cell, column.decimals, column.side)
+            format_cell(cell, column.decimals, column.side, column.digits)
             for cell, column in zip(row, table.columns, strict=True)
         ]
         for row in table.rows

@@ -173,8 +173,11 @@ for _kind, _hook in _HOOKS.items():
 
 def _is_consistent(part: Any) -> bool:
     match part:
-        case views.Column(decimals=int(decimals)):
-            return type(decimals) is int and 0 <= decimals <= 20
+        case views.Column(decimals=decimals, digits=digits):
+            return all(
+                type(each) is int and 0 <= each <= 20
+                for each in (0 if decimals is None else decimals, digits)
+            )
         case views.Table(columns=columns, rows=rows):
             return bool(columns) and all(len(row) == len(columns) for row in rows)
         case views.Series(x=x, y=y, low=low, high=high):

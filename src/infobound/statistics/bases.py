@@ -52,10 +52,14 @@ def surprise(explained: np.ndarray, freedom: int, rows: int) -> np.ndarray:
 
 def best_with_neighbours(scores: np.ndarray, numbers: np.ndarray, size: int) -> np.ndarray:
     """The positions of `size` samples by falling score. `numbers` are their places in the trace."""
-    order = np.argsort(-scores.astype(np.float32), kind="stable")  # Rounding noise breaks no ties.
-    if len(order) <= size:
-        return order
-    best = numbers[order[: size // NEIGHBOURED]]
-    wanted = np.isin(numbers[order], (best[:, None] + np.arange(-1, 2)).ravel()) & np.isfinite(scores[order])
+    costs = -scores.astype(np.float32)  # Rounding noise breaks no ties.
+    if len(costs) <= size:
+        return np.argsort(costs, kind="stable")
+    top = np.flatnonzero(costs <= np.partition(costs, size)[size])
+    best = numbers[top[np.argsort(costs[top], kind="stable")[: size // NEIGHBOURED]]]
+    beside = np.isin(numbers, (best[:, None] + np.arange(-1, 2)).ravel()) & np.isfinite(scores)
+    order = np.union1d(top, np.flatnonzero(beside))
+    order = order[np.argsort(costs[order], kind="stable")]
+    wanted = beside[order]
     wanted[np.flatnonzero(~wanted)[: max(0, size - np.count_nonzero(wanted))]] = True
     return order[wanted][:size]

@@ -60,7 +60,10 @@ def _by_class_ranges(x: Matrix, codes: np.ndarray, subsets: Subsets) -> np.ndarr
 
 def best_samples(snr: np.ndarray, count: int) -> np.ndarray:
     """The positions of the `count` highest values, in rising order. Rounding noise breaks no ties."""
-    return np.sort(np.argsort(-snr.astype(np.float32), kind="stable")[:count])
+    costs = -snr.astype(np.float32)
+    last = min(count, len(costs) - 1)
+    top = np.flatnonzero(~(costs > np.partition(costs, last)[last]))
+    return np.sort(top[np.argsort(costs[top], kind="stable")[:count]])
 
 
 def noise_level(rows: int, classes: int, tests: int, level: float = 0.05) -> float:

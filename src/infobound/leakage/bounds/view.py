@@ -129,9 +129,9 @@ def _choices(choices: Mapping[str, Any]) -> str:
 def target_table(targets: Sequence[TargetBounds]) -> Table:
     columns = [
         Column("Target"),
-        Column("At least", 5, "lower"),
-        Column("At most", 5, "upper"),
-        Column("H(Y)", 5),
+        Column("At least", side="lower", digits=3),
+        Column("At most", side="upper", digits=3),
+        Column("H(Y)", side="upper", digits=3),
     ]
     columns += [Column("Model"), Column("Attack traces, at least")]
     rows: list[list[Cell]] = [

@@ -17,7 +17,7 @@ from infobound.leakage.budget import Budget
 from infobound.leakage.capture.alignment import Align
 from infobound.leakage.capture.drift import differs_within
 from infobound.leakage.capture.prepared import Capture, as_given, prepare_alone
-from infobound.leakage.detection.charts import five_digits, over_samples
+from infobound.leakage.detection.charts import families_of, five_digits, over_samples
 from infobound.leakage.findings import Kind, found
 from infobound.leakage.keys.attribution import MOST_TERMS
 from infobound.leakage.wording import clause
@@ -37,8 +37,13 @@ def snr_chart(
     marked: Sequence[np.ndarray],
     mark: str,
 ) -> LineChart:
-    """One curve a target over the `samples`, with points at the `marked` positions."""
-    series = over_samples(names, samples, curves)
+    """The highest curve of each family of targets over the `samples`, with points at the `marked` positions."""
+    families = families_of(names)
+    labels = (
+        name if len(own) == 1 else f"{name}, the highest of {len(own)}" for name, own in families.items()
+    )
+    highest = (functools.reduce(np.maximum, (curves[place] for place in own)) for own in families.values())
+    series = over_samples(labels, samples, highest)
     heights = np.concatenate([curve[chosen] for curve, chosen in zip(curves, marked, strict=True)])
     series.append(Series(mark, samples[np.concatenate(marked)], five_digits(heights), style="points"))
     return LineChart("Signal-to-noise ratio", "Sample", "SNR", series)

@@ -6,22 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from infobound.checks import DIAGNOSTIC_LEVEL
-from infobound.data.matrix import Index, as_positions
+from infobound.data.matrix import Index
 from infobound.data.targets.keys import key_inputs
 from infobound.data.targets.parser import parse
 from infobound.data.targets.tree import Input
 from infobound.leakage.budget import Budget
 from infobound.leakage.capture.prepared import Capture
+from infobound.leakage.evaluation.peaks import peaks
 from infobound.leakage.evaluation.targets import Family
 from infobound.models.templates.pairs.search import hidden_beyond_weight
-from infobound.statistics.bases import mean_bases, orthonormal
-from infobound.statistics.moments import Moments
-from infobound.statistics.snr import best_samples, noise_level
 
-BYTE = 256
-TESTED_SAMPLES = 4
-WORD_SHARE = 0.5  # A byte has far more classes than its weight, so its signal counts for this much.
 RIVAL = 0.25  # A leak of one function of a key byte shows about 3% as strongly in the others.
 
 
@@ -92,36 +86,9 @@ def _with_added_shares(capture: Capture, owners: Sequence[Family], columns: Inde
 
 
 def _peaks(capture: Capture, owners: Sequence[Family], columns: Index) -> list[_Peak]:
-    labels, tests = [(word.values, BYTE) for word in capture.targets], len(owners) * len(columns)
-    strips = capture.sums(columns).visit(
-        labels, None, lambda _, sums: _signals(sums, tests), "Leakage models"
-    )
-    peaks = []
-    for word, family in enumerate(owners):
-        assert family.words is not None
-        weight, bits, free = np.concatenate([by_word[word] for (by_word,) in strips], axis=1)
-        # Free means cannot tell a byte from a function of it, nor under few keys from the public input.
-        whole = WORD_SHARE * (np.maximum(bits, free) if family.main and not capture.few_keys[word] else bits)
-        form, signal = (family.words, whole) if whole.max() > weight.max() else (family, weight)
-        samples = as_positions(columns)[best_samples(signal, TESTED_SAMPLES)]
-        peaks.append(_Peak(float(signal.max()), form, word, samples))
-    return peaks
-
-
-def _signals(moments: Moments, tests: int) -> np.ndarray:
-    """The share of each sample's variance, beyond chance, that the weight explains; the bits; and the byte."""
-    shares, variances = moments.counts / moments.count, moments.variances()
-    scale = np.divide(1, variances, np.zeros_like(variances), where=variances > 0)
-    bases = [
-        basis for name, basis in mean_bases(np.arange(BYTE)).items() if name != "value" and basis is not None
+    # Free means cannot tell a byte from a function of it, nor under few keys from the public input.
+    free = [family.main and not capture.few_keys[word] for word, family in enumerate(owners)]
+    return [
+        _Peak(peak.signal, family if peak.by_weight else family.words or family, word, peak.samples)
+        for word, (family, peak) in enumerate(zip(owners, peaks(capture, columns, free), strict=True))
     ]
-    functions = np.hstack([orthonormal(basis, shares) for basis in bases]).T / moments.count
-    weight, *bits = np.square(functions @ moments.sums) * scale
-    explained = weight, sum(bits), moments.between_classes() / moments.count * scale
-    chance = (
-        noise_level(moments.count, classes, tests, DIAGNOSTIC_LEVEL)
-        for classes in (2, 9, moments.classes_seen)
-    )
-    return np.array(
-        [each - 1 + 1 / (1 + level) for each, level in zip(explained, chance, strict=True)], np.float32
-    ).clip(0)

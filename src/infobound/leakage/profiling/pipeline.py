@@ -28,6 +28,12 @@ def campaign_of(capture: Capture, options: Profiling, split: Split = unsplit) ->
     many = len(candidates) > min(MOST_UNCHOSEN, len(capture.data) / (4 * classes))
     if options.models is None and options.poi is None and many:
         options = replace(options, poi="auto")
+    if (
+        options.models is None
+        and options.poi == "auto"
+        and options.default_models(classes, len(capture.data)) == ["auto"]
+    ):
+        options = replace(options, poi=None)  # That model chooses its own samples.
     return gather(select(capture, options, candidates, split), notes)
 
 

@@ -15,11 +15,13 @@ from infobound.leakage.capture.dependence import Dependence
 from infobound.leakage.capture.prepared import Capture
 from infobound.leakage.profiling.options import Poi, Profiling
 from infobound.leakage.profiling.shares import named_shares
+from infobound.runtime.parallel import spans
 from infobound.statistics.kept_sums import KeptSums
 from infobound.statistics.snr import best_samples, significant_samples
 from infobound.statistics.subsets import Subsets
 
 DEFAULT_POI = 10
+MOST_RATIOS = 1 << 24
 
 # From the training rows' dependence, and whether there are test rows, to the subsets that each choose their own
 # samples.
@@ -90,11 +92,14 @@ def _poi_count(poi: Poi, candidates: int, spare_rows: int) -> int | None:
 
 
 def _pick_best(sums: KeptSums, choices: list[Choice], subsets: Subsets, poi: int) -> list[Choice]:
-    table = sums.snr([(choice.codes, len(choice.prior.classes)) for choice in choices], subsets)
-    return [
-        replace(choice, picks=[best_samples(snr, poi) for snr in snrs], snr=snrs[-1])
-        for choice, snrs in zip(choices, table.swapaxes(0, 1), strict=True)
-    ]
+    picked = []
+    for some in spans(len(choices), max(1, MOST_RATIOS // (len(subsets.members) * sums.x.shape[1]))):
+        table = sums.snr([(choice.codes, len(choice.prior.classes)) for choice in choices[some]], subsets)
+        picked += [
+            replace(choice, picks=[best_samples(snr, poi) for snr in snrs], snr=snrs[-1].copy())
+            for choice, snrs in zip(choices[some], table.swapaxes(0, 1), strict=True)
+        ]
+    return picked
 
 
 def _pick_for_shares(sums: KeptSums, choices: list[Choice], subsets: Subsets, poi: int) -> list[Choice]:

@@ -20,7 +20,7 @@ from infobound.models.templates.auto.search import (
     refit,
     stages,
 )
-from infobound.runtime.parallel import ordered_map
+from infobound.runtime.parallel import ordered_map, spans
 from infobound.statistics.bases import FREE, Bases, best_with_neighbours, mean_bases
 from infobound.statistics.class_sums.summation import ClassSums
 from infobound.statistics.grams import MAX_WIDTH
@@ -134,22 +134,22 @@ def _scores(bases: Bases, moments: Moments) -> np.ndarray:
     variances, rows, none = moments.variances(), max(moments.count, 1), np.empty((0, 0))
     scale = np.divide(1, np.sqrt(variances), out=np.zeros_like(variances), where=variances > 0)
     means = (moments.sums - np.outer(moments.counts, moments.mean)) * (scale / rows)
-    return Seen(rows, moments.counts / rows, means, none, none, none, none).scores(bases)
+    return Seen(rows, moments.counts / rows, means, none, none, none, none).scores(bases).astype(np.float32)
 
 
 def _shortlists(targets: Sequence[Labelled], groups: np.ndarray, plan: _Plan, size: int) -> list[np.ndarray]:
     """For each target, the plan's sets x their own best `size` samples."""
     x, lists = targets[0].x, {}
-    numbers = as_positions(x.column_numbers)
+    numbers, subsets = as_positions(x.column_numbers), Subsets(groups, plan.members)
     for classes in dict.fromkeys(tuple(traces.classes.tolist()) for traces in targets):
-        alike = [traces for traces in targets if tuple(traces.classes.tolist()) == classes]
-        codes, subsets = [traces.codes for traces in alike], Subsets(groups, plan.members)
-        finish = functools.partial(_scores, mean_bases(alike[0].classes))
-        scores = np.concatenate(
-            ClassSums(x, codes, [len(classes)] * len(alike), subsets).run(finish, "SNR"), -1
-        )
-        for traces, own in zip(alike, scores.swapaxes(0, 1), strict=True):
-            lists[traces] = np.array([best_with_neighbours(each, numbers, size) for each in own])
+        every = [traces for traces in targets if tuple(traces.classes.tolist()) == classes]
+        finish = functools.partial(_scores, mean_bases(every[0].classes))
+        for some in spans(len(every), max(1, MAX_SUMS // (len(plan.members) * len(numbers)))):
+            codes = [traces.codes for traces in every[some]]
+            strips = ClassSums(x, codes, [len(classes)] * len(codes), subsets).run(finish, "SNR")
+            for place, traces in enumerate(every[some]):
+                scores = (np.concatenate([each[place] for each in own]) for own in zip(*strips, strict=True))
+                lists[traces] = np.array([best_with_neighbours(each, numbers, size) for each in scores])
     return [lists[traces] for traces in targets]
 
 
@@ -181,7 +181,8 @@ def tune_all(targets: Sequence[Labelled], folds: bool) -> list[list[list[Tuned]]
     if samples > min(width, 8 * size):
         size = max(1, min(size, SHORTLIST, width // len(plan.members)))
         lists = _shortlists(targets, targets[0].groups(), plan, size)
-        parts = list(_within_width(lists, width))
+        # Targets share a pass only where reading costs more than the products of each other's samples.
+        parts = list(_within_width(lists, 0 if targets[0].x.resident else width))
 
     def tune(job: tuple[GroupSums, np.ndarray, np.ndarray | None, np.ndarray]) -> list[Tuned]:
         sums, terms, allowed, numbers = job
