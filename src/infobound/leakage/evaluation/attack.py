@@ -69,8 +69,8 @@ def _attack_round(run: Measured, keyed: Sequence[Outcome], budget: Budget) -> Ke
             if _has_table(parse(each.source.assessed.study.target.expression or "", campaign.data.fields)[0])
         ]
         capture = campaign.capture.with_data(lambda data: _only(data, unlike or keyed))
-        # Where the search for unknown masks found no product, a correlation will hardly find one.
-        masked = any(row.fitted.tags.only_products for row in run.bounds.results)
+        # Where the search for unknown masks showed no leak, a correlation will hardly find the key.
+        masked = any(row.fitted.tags.only_products and row.lower.value for row in run.bounds.results)
         return replace(_correlate(capture, shared, budget, "auto" if masked else 1), withheld=True)
     attackers = [_attacker(place, each) for place, each in enumerate(keyed)]
     settings = {"data": profiled.describe(), "test": attacked.describe()}

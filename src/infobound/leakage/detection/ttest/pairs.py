@@ -7,7 +7,7 @@ import numpy as np
 
 from infobound.data.matrix import Matrix
 from infobound.leakage.detection.ttest.welch import welch
-from infobound.runtime.jit import jit, read_only
+from infobound.runtime.jit import jit, prefetch, read_only
 from infobound.runtime.parallel import ordered_map, spans
 from infobound.statistics.labelled import task_spans
 
@@ -22,6 +22,8 @@ def standardise_rows(
     values: np.ndarray, rows: np.ndarray, mean: np.ndarray, scale: np.ndarray, plain: np.ndarray, squared: np.ndarray
 ) -> None:  # fmt: skip
     for place in range(len(rows)):
+        for column in range(0, len(mean), 64 // values.itemsize):
+            prefetch(values, rows[min(place + 4, len(rows) - 1)] * len(mean) + column)
         source, first, second = values[rows[place]], plain[place], squared[place]
         for column in range(len(mean)):
             value = (source[column] - mean[column]) * scale[column]

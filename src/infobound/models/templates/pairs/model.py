@@ -99,10 +99,11 @@ class PairTemplates(SelfTuning, stored_as="PairTemplates"):
         return np.broadcast_to(getattr(self, "lengths_", 1), self.starts_.shape)  # Files may have none.
 
     def main_terms(self) -> np.ndarray:
-        """Those with as many factors as the best. The samples of a shorter block repeat."""
-        factors = np.count_nonzero(self._lengths, axis=1)
-        alike = np.s_[factors == factors[:1], : factors[:1].max(initial=2), None]
-        return self.starts_[alike] + np.arange(self._lengths[alike].max(initial=1)) % self._lengths[alike]
+        """Those that have as many factors as the best, and blocks as long."""
+        if not len(self.starts_):
+            return self.starts_
+        best = self._lengths[0]
+        return self.starts_[(self._lengths == best).all(axis=1)][:, best > 0, None] + np.arange(best[0])
 
     def choices(self) -> dict[str, Any]:
         triples = int(np.count_nonzero(self._lengths[:, 2:]))
