@@ -109,6 +109,14 @@ def test_a_decryption_gives_its_key():
     assert ib.cpa(data.replace(fields=blind)).key == KEY.tobytes()
 
 
+def test_a_part_that_takes_most_of_the_attack_traces_still_counts_as_found():
+    outputs = random_bytes(rng(), 8000, 2)
+    data = devices.with_outputs(rng(1), devices.weights_of(rng(2), outputs[:, :1], gain=0.14), outputs)
+    result = ib.evaluate(data)
+    assert not result.attack[0].repeatable and result.attack.recovery().what == "1 of the 2 key parts"
+    assert "key[0] from about" in result.attack.conclusion and "success rate" in result.conclusion
+
+
 def test_more_traces_are_not_advised_where_only_the_plaintext_leaks():
     plaintext, fixed = random_bytes(rng(), 1000, 1), rng(1).random(1000) < 0.5
     plaintext[fixed] = 0

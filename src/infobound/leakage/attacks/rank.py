@@ -253,6 +253,7 @@ def _attack_part(
         if pi.value > 2 * pi.se
         else None,
         same_key=_favoured(part, setting.profiled, shares),
+        clearly_first=beats_chance,
         repeatable=needed.repeatable and beats_chance,
         outranked=fits_better is not None,
         fits_better=fits_better,

@@ -13,6 +13,7 @@ from infobound.results.result import plain
 from infobound.results.views import Column, LineChart, Series, Table, View
 
 MAX_BANDS = 4
+ROUGHLY = "in attacks that share too many traces to measure a success rate"
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,8 +26,8 @@ class ByteRank:
         that allows for the luck of the attack traces. Its upper end is None beyond the longest attack.
     traces_predicted: Fano's bound with PI in place of the MI. A real attack can need fewer.
     same_key: profiling and attack share one key or a few, so the rank is no evidence of key recovery.
-    repeatable: that count is at most an eighth of the attack traces, since longer attacks share too much of their
-        luck; and the model tells those traces' labels better than chance.
+    clearly_first: that rate was reached, and the model tells the attack traces' labels better than chance.
+    repeatable: that count is also at most an eighth of those traces, since longer attacks share too much luck.
     fits_better, outranked: another value of the part that the key test prefers to the stated one; and whether any is.
     doubt: why the way of capturing allows no claim, if so.
     """
@@ -46,6 +47,7 @@ class ByteRank:
     traces_range: tuple[int | None, int | None]
     traces_predicted: float | None
     same_key: bool
+    clearly_first: bool
     repeatable: bool
     outranked: bool
     fits_better: int | None
@@ -87,8 +89,11 @@ class KeyRank(Result):
             if key.repeatable:
                 return Recovery.of_key(key, how)
             if key.clearly_first:
-                return Recovery.of_key(key, "in attacks that share too many traces to measure a success rate")
-        found = {part: rank.traces_measured or 0 for part, rank in self._quickest().items()}
+                return Recovery.of_key(key, ROUGHLY)
+        ranks = self._quickest()
+        if len(first := self._quickest(roughly=True)) > len(ranks):
+            ranks, how = first, ROUGHLY
+        found = {part: rank.traces_measured or 0 for part, rank in ranks.items()}
         return Recovery.of_parts(found, len({rank.key_byte for rank in self.results}), how)
 
     def records(self) -> list[dict[str, Any]]:
@@ -223,9 +228,10 @@ class KeyRank(Result):
         }
         return ", ".join([f"{part} = {value}" for part, value in values.items()][:16])
 
-    def _quickest(self) -> dict[str, ByteRank]:
-        """Each recovered part's quickest attack."""
-        recovered = (rank for rank in self.results if rank.recovered)
+    def _quickest(self, roughly: bool = False) -> dict[str, ByteRank]:
+        """Each recovered part's quickest attack. `roughly` also takes those without a measured success rate."""
+        sound = (rank for rank in self.results if not rank.same_key and rank.doubt is None)
+        recovered = (rank for rank in sound if (rank.clearly_first if roughly else rank.repeatable))
         return {
             rank.key_byte: rank for rank in sorted(recovered, key=lambda rank: -(rank.traces_measured or 0))
         }
@@ -242,14 +248,26 @@ class KeyRank(Result):
         reached = [
             rank for rank in self.results if rank.traces_measured and not (rank.same_key or rank.doubt)
         ]
-        caveat = ""
-        if unconfirmed := list(dict.fromkeys(rank.key_byte for rank in reached if rank.key_byte not in best)):
-            caveat = (
-                f" Ranked first, but only within the luck of the attack traces: {', '.join(unconfirmed)}. "
+        first = self._quickest(roughly=True)
+        lucky = list(dict.fromkeys(rank.key_byte for rank in reached if rank.key_byte not in first))
+        rough = [
+            f"{part} from about {rank.traces_measured:,}" for part, rank in first.items() if part not in best
+        ]
+        caveat = (
+            f" Ranked first, with too few attack traces to measure a success rate: {', '.join(rough)}."
+            * bool(rough)
+        )
+        if lucky:
+            caveat += (
+                f" Ranked first, but only within the luck of the attack traces: {', '.join(lucky)}. "
                 "All attacks share that luck, so confirm it with more attack traces."
             )
-        if not best and unconfirmed:
-            return f"Inconclusive: the attack traces are too few to measure a success rate of {rate}.{caveat}"
+        if not best and caveat:
+            return (
+                caveat.lstrip()
+                if rough
+                else f"Inconclusive: the attack traces are too few to measure a success rate of {rate}.{caveat}"
+            )
         if not best:
             return (
                 f"Inconclusive: no attack reached a success rate of {rate} within {largest:,} traces. "
