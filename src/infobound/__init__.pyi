@@ -39,6 +39,7 @@ from .leakage.simulation.files import SimulatedFile as SimulatedFile
 from .leakage.simulation.simulator import Simulation as Simulation
 from .models.adapters import as_model as as_model
 from .models.base import Model as Model
+from .models.combined.model import Combined as Combined
 from .models.histogram.empirical import Histogram as Histogram
 from .models.logistic.regression import LogisticRegression as LogisticRegression
 from .models.mlp import MLP as MLP

@@ -3,26 +3,13 @@ import pytest
 from scipy.special import log_softmax, logsumexp
 
 import infobound as ib
-from infobound.models.sharing import TRUSTED_PROBABILITY, Sharing, cyclic_convolve, sharing_of
+from infobound.models.sharing import Sharing, scheme_of, sharing_of
 from infobound.statistics.labelled import Labelled
 
 
 def direct(first, second):
     values = np.arange(first.shape[1])
     return logsumexp(first[:, None, :] + second[:, (values[:, None] - values) % len(values)], axis=2)
-
-
-@pytest.mark.parametrize("size", [1, 30, 2000])
-@pytest.mark.parametrize("modulus", [2, 16, 17, 257])
-def test_cyclic_convolution_is_exact_far_below_rounding_level(size, modulus):
-    first, second = log_softmax(size * np.random.default_rng(0).normal(size=(2, 20, modulus)), axis=2)
-    np.testing.assert_allclose(cyclic_convolve(first, second), direct(first, second), atol=1e-5)
-
-
-def test_a_large_modulus_keeps_a_floor():
-    first, second = log_softmax(2000 * np.random.default_rng(0).normal(size=(2, 2, 1021)), axis=2)
-    floored = np.maximum(direct(first, second), np.log(TRUSTED_PROBABILITY))
-    np.testing.assert_allclose(cyclic_convolve(first, second), floored, atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -59,7 +46,9 @@ def test_modular_shares_come_near_the_true_posterior(target, sign, tmp_path):
 
     classes = np.unique(data.y)
     uniform = np.full(len(classes), 1 / len(classes))
-    model = ib.ShareWise().learn(Labelled(data.x, data.y.astype(np.uint16), uniform, classes, shares=shares))
+    model = ib.ShareWise().learn(
+        Labelled(data.x, data.y.astype(np.uint16), uniform, classes, scheme=scheme_of(shares, data.y))
+    )
     model.save(tmp_path / "model.npz")
     np.testing.assert_array_equal(
         ib.load_model(tmp_path / "model.npz").predict_proba(x[:9]), model.predict_proba(x[:9])

@@ -41,11 +41,6 @@ def left_out_scores(x, y, prior, covariance):
     return scores(np.array(refits), y, prior)
 
 
-def xor_convolution(first, second):
-    values = np.arange(first.shape[1])
-    return np.column_stack([logsumexp(first + second[:, values ^ value], axis=1) for value in values])
-
-
 def gaussian_classes(rng, rows, samples, classes, separation=1.0):
     """Balanced classes with correlated noise."""
     y = rng.permutation(np.arange(rows) % classes)

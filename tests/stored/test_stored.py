@@ -134,3 +134,9 @@ def test_a_certificate_of_format_2_proves_what_it_did(name, result):
     assert [row["cross_entropy"] for row in checked] == pytest.approx(
         [row["cross_entropy"] for row in floors]
     )
+
+
+@samples("share_wise/*.npz")
+def test_a_share_wise_model_predicts_as_it_did(path):
+    expected = json.loads(path.with_name("posteriors.json").read_text())[path.stem]
+    np.testing.assert_allclose(ib.load_model(path).predict_proba([[0.5, -0.25]])[0], expected, rtol=1e-6)

@@ -41,6 +41,8 @@ class Kind(StrEnum):
     # The test traces show no leak, but the training traces do.
     SMALL_TEST = auto()
     TEST_DEFEATS = auto()
+    # A field of masks that no model read.
+    UNUSED_MASK = auto()
 
 
 _BOTH = Kind.FEW_BLOCKS, Kind.FEW_INPUTS, Kind.WRONG_KEY  # The labels may not mean what they say.
@@ -57,7 +59,7 @@ OBSTACLES = (
 _VOIDS: dict[Kind, tuple[Claim, ...]] = {
     **dict.fromkeys(_BOTH, (Claim.LEAK, Claim.LIMIT)),
     **dict.fromkeys((Kind.DRIFT, Kind.ALTERNATING, Kind.ONLY_PUBLIC), (Claim.LEAK,)),
-    **dict.fromkeys((Kind.SMALL_TEST, Kind.TEST_DEFEATS), ()),
+    **dict.fromkeys((Kind.SMALL_TEST, Kind.TEST_DEFEATS, Kind.UNUSED_MASK), ()),
 }
 
 

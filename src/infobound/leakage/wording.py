@@ -32,7 +32,7 @@ CLAUSES: dict[str, str] = {
     Kind.TOO_MANY_SAMPLES: "it takes {most:,} samples at most. A window of {window:,} (--samples) would do",
     Kind.TOO_MANY_CLASSES: "it takes at most {classes:,} classes",
     Kind.CONSTANT: "every sample is constant",
-    Kind.MASKED: "a masked leak is not first-order",
+    Kind.MASKED: "a leak through shares, several intermediates or a shuffle is not first-order in the target",
     Kind.NO_LEAK: "no leak was shown, and a well hidden one looks the same",
     Kind.OUT_OF_LINE: (
         "the traces are out of line, by shifts, jitter or delays, and no one view of them holds all that they leak. "
@@ -53,6 +53,10 @@ CLAUSES: dict[str, str] = {
     Kind.TEST_DEFEATS: (
         "the training capture leaks, but the test capture defeats the models. That is no sign of security: check "
         "that both share their alignment, gain, key and labels"
+    ),
+    Kind.UNUSED_MASK: (
+        "the field '{field}' went unused: no value was seen to leak under it. If it masks one in another way than by "
+        "XOR or a sum, or with more than two other masks, name that value with --intermediate"
     ),
 }
 

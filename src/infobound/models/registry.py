@@ -23,6 +23,7 @@ MODELS = {
     "infobound.models.mlp:MLP": ("mlp[:200x100]",),
     "infobound.models.histogram.empirical:Histogram": ("histogram[:BINS]",),
     "infobound.models.reduction:Reduced": (),
+    "infobound.models.combined.model:Combined": (),
     "infobound.models.share_wise:ShareWise": (),
 }
 _FAULTS = (

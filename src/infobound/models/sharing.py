@@ -1,20 +1,15 @@
-"""How shares make up a secret, and the posterior of that secret from theirs."""
+"""How shares make up a secret, as their values show it."""
 
-import functools
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.fft import irfft, next_fast_len, rfft
-from scipy.linalg import hadamard
 
+from infobound.data.targets.scheme import Scheme
+from infobound.data.targets.tree import Input, Node, Operation
 from infobound.errors import DataError
-from infobound.runtime.jit import jit
 
-# The transforms are exact to about 1e-16, so probabilities above this keep six digits.
-TRUSTED_PROBABILITY = 1e-10
-MOST_TERMS = 1 << 18  # Of the direct sums for one trace of modular shares.
 MOST_SIGNED = 4
 SAMPLE_ROWS = 32
 
@@ -37,15 +32,14 @@ class Sharing(NamedTuple):
         )
         return np.bitwise_count(secret) if self.by_weight else secret
 
-    def combine(self, posteriors: Iterable[np.ndarray]) -> np.ndarray:
-        """Rows x values of the secret's log-probabilities, from each share's."""
-        if not self.modulus:
-            return functools.reduce(xor_convolve, posteriors)
-        negated = -np.arange(self.modulus) % self.modulus
-        signed = (
-            each if sign > 0 else each[:, negated] for each, sign in zip(posteriors, self.signs, strict=True)
-        )
-        return functools.reduce(cyclic_convolve, signed)
+    def target(self, shares: Sequence[Node]) -> Node:
+        secret: Node = 0 if self.modulus else shares[0]
+        for share, sign in zip(shares, self.signs, strict=False):
+            secret = Operation("+" if sign > 0 else "-", (secret, share))
+        for share in () if self.modulus else shares[1:]:
+            secret = Operation("^", (secret, share))
+        secret = Operation("%", (secret, self.modulus)) if self.modulus else secret
+        return Operation("hw", (secret,)) if self.by_weight else secret
 
 
 def _modular_sharings(shares: np.ndarray, labels: np.ndarray) -> Iterator[Sharing]:
@@ -71,68 +65,18 @@ def sharing_of(shares: np.ndarray, labels: np.ndarray, name: str = "The target")
     )
 
 
-def _transformed(by_value: np.ndarray) -> np.ndarray:
-    """The Walsh-Hadamard transform of values x rows, as one small product for each half of the bits."""
-    size, rows = by_value.shape
-    high = 1 << size.bit_length() // 2
-    halfway = hadamard(high, float) @ by_value.reshape(high, -1)
-    return (hadamard(size // high, float) @ halfway.reshape(high, -1, rows)).reshape(size, rows)
+def share_inputs(count: int) -> list[Input]:
+    return [Input("share", index) for index in range(count)]
 
 
-@jit
-def _recompute(
-    first: np.ndarray, second: np.ndarray, rows: np.ndarray, values: np.ndarray, cyclic: bool
-) -> np.ndarray:
-    """Single entries of the convolution, summed directly in the log domain."""
-    results, terms = np.empty(len(rows)), np.empty(first.shape[1])
-    for entry in range(len(rows)):
-        left, right, value = first[rows[entry]], second[rows[entry]], values[entry]
-        top, total = -np.inf, 0.0
-        for share in range(len(left)):
-            terms[share] = (
-                left[share] + right[value - share if cyclic else value ^ share]
-            )  # Below 0 wraps around.
-            top = max(top, terms[share])
-        for share in range(len(left)):
-            term = terms[share] - top
-            if term > -40:
-                total += np.exp(term)
-        results[entry] = top + np.log(total)
-    return results
-
-
-def _mended(
-    combined: np.ndarray,
-    doubtful: tuple[np.ndarray, ...],
-    first: np.ndarray,
-    second: np.ndarray,
-    cyclic: bool,
-) -> np.ndarray:
-    """The logarithms of a transform's rows x values, with the `doubtful` entries summed directly."""
-    result = np.log(np.maximum(combined, TRUSTED_PROBABILITY, out=combined), out=combined)
-    rows, places = np.unique(doubtful[0], return_inverse=True)
-    sides = (np.ascontiguousarray(side[rows]) for side in (first, second))
-    result[doubtful] = _recompute(*sides, places, np.ascontiguousarray(doubtful[1]), cyclic)
-    return result
-
-
-def xor_convolve(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The log-probabilities of a XOR b, from rows x 2^n log-probabilities of independent a and b."""
-    left, right = (_transformed(np.exp(np.ascontiguousarray(side.T))) for side in (first, second))
-    combined = _transformed(left * right) / len(left)
-    values, rows = np.divmod(np.flatnonzero(combined < TRUSTED_PROBABILITY), len(first))
-    return _mended(combined.T, (rows, values), first, second, False)
-
-
-def cyclic_convolve(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The log-probabilities of (a + b) % q, from rows x q log-probabilities of independent a and b.
-
-    Above 512 values, a trace can have too many unlikely ones to sum directly. Those then keep a floor of 1e-10.
-    """
-    modulus = first.shape[1]
-    size = modulus if modulus.bit_count() == 1 else next_fast_len(2 * modulus, real=True)  # A prime is slow.
-    unwrapped = irfft(rfft(np.exp(first), size) * rfft(np.exp(second), size), size)
-    combined = unwrapped if size == modulus else unwrapped[:, :modulus] + unwrapped[:, modulus : 2 * modulus]
-    doubtful = combined < TRUSTED_PROBABILITY
-    doubtful[doubtful.sum(axis=1) * modulus > MOST_TERMS] = False
-    return _mended(combined, np.nonzero(doubtful), first, second, True)
+def scheme_of(shares: np.ndarray, labels: np.ndarray, name: str = "The target") -> Scheme:
+    """Each share is an unknown of its own that leaks, whatever it was computed from."""
+    sharing, inputs = sharing_of(shares, labels, name), share_inputs(shares.shape[1])
+    values = range(sharing.modulus or 1 << max(1, int(shares.max()).bit_length()))
+    return Scheme(
+        sharing.target(inputs),
+        dict.fromkeys(inputs),
+        dict.fromkeys(inputs, values),
+        frozenset(),
+        {"share": shares},
+    )

@@ -8,6 +8,7 @@ import numpy as np
 
 from infobound.data.counting import count_codes
 from infobound.data.matrix import CHUNK_BYTES, Matrix
+from infobound.data.targets.scheme import Scheme
 from infobound.runtime.parallel import even_spans, ordered_map, spans
 from infobound.statistics.subsets import five_groups
 
@@ -38,7 +39,7 @@ class Labelled:
     prior: the probability of each class, which serves in Bayes' rule and in the score.
     classes: the label that each code stands for.
     reweighted: whether the class counts depart from the prior, so that fits and means must weigh the rows.
-    shares: rows x shares of a masked value, where they are known.
+    scheme: the intermediates behind the labels, where a model is to combine those.
     public: what the target reads beside the key, where few keys tie it to the labels.
     batches: each row's batch, of which there are at most 256. Rows of different batches are independent.
     """
@@ -48,7 +49,7 @@ class Labelled:
     prior: np.ndarray
     classes: np.ndarray
     reweighted: bool = False
-    shares: np.ndarray | None = None
+    scheme: Scheme | None = None
     public: Public | None = None
     batches: np.ndarray | None = None
 
@@ -60,7 +61,7 @@ class Labelled:
             self,
             x=self.x.take(rows),
             codes=self.codes[rows],
-            shares=None if self.shares is None else self.shares[rows],
+            scheme=None if self.scheme is None else self.scheme.take(rows),
             public=None if self.public is None else replace(self.public, words=self.public.words[rows]),
             batches=None if self.batches is None else self.batches[rows],
         )

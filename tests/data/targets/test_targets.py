@@ -165,7 +165,7 @@ def test_fields_of_any_type():
         ("hw(m - 300)", "negative"),
         ("key[16]", "0:16"),
         ("key[0:17]", "0:16"),
-        ("key[m]", "whole number"),
+        ("key[m]", "positions 0:16"),
         ("key ^ plaintext[:3]", "16 values a row"),
         ("plaintxt[0]", "Did you mean 'plaintext'"),
         ("sobx(m)", "Did you mean 'sbox'"),

@@ -3,24 +3,14 @@ import json
 import numpy as np
 import pytest
 from oracles import profiling
-from scipy.special import log_softmax
 from sklearn.dummy import DummyClassifier
 
 import infobound as ib
 from infobound.data.targets.ciphers.aes import SBOX
 from infobound.leakage.theorems import information_needed
-from infobound.models.sharing import xor_convolve
 
 PROFILING = ib.Simulation(aes=True, snr=1, label="hw")
 FIXED = ib.Simulation(aes=True, snr=1, label="hw", key="c0" * 16)
-
-
-@pytest.mark.parametrize("size", [1, 30, 2000])
-def test_xor_convolution_is_exact_far_below_rounding_level(size):
-    first, second = log_softmax(size * np.random.default_rng(0).normal(size=(2, 50, 16)), axis=2)
-    np.testing.assert_allclose(
-        xor_convolve(first, second), profiling.xor_convolution(first, second), atol=1e-5
-    )
 
 
 @pytest.mark.study

@@ -9,7 +9,7 @@ from infobound.cli.options.leakage import (
     independent_option,
     models_option,
     samples_option,
-    shares_option,
+    scheme_options,
 )
 from infobound.cli.output import seed_option, shows_result, withholds_keys
 
@@ -33,7 +33,7 @@ def _entries(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> d
     help="An entry of your own for the first page, such as the device or the probe. Repeatable.",
 )
 @samples_option
-@shares_option
+@scheme_options
 @models_option("auto")
 @align_option
 @independent_option

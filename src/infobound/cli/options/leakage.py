@@ -20,12 +20,30 @@ independent_option = click.option(
     is_flag=True,
     help="The rows are not in the order of their capture, so blocks of one label are no sign of drift.",
 )
-shares_option = click.option(
-    "--share",
-    "shares",
-    multiple=True,
-    metavar="EXPR",
-    help="A share of the target, Boolean or modular. Repeat it for each.",
+_SCHEME_OPTIONS = (
+    click.option(
+        "--share",
+        "shares",
+        multiple=True,
+        metavar="EXPR",
+        help="A share of the target, Boolean or modular. Repeat it for each.",
+    ),
+    click.option(
+        "--intermediate",
+        "intermediates",
+        multiple=True,
+        metavar="EXPR",
+        help="A value that leaks, to profile and combine with the others. Repeatable.",
+    ),
+    click.option(
+        "--public",
+        multiple=True,
+        metavar="FIELD",
+        help="A field that the attacker knows, beside plaintexts, ciphertexts and nonces. Repeatable.",
+    ),
+    click.option(
+        "--shuffled-by", metavar="FIELD", help="The order of the operations, which only profiling reads."
+    ),
 )
 predictions_option = click.option(
     "--predictions",
@@ -35,6 +53,12 @@ predictions_option = click.option(
 posteriors_option = click.option(
     "--posteriors", metavar="FILE.npz", help="Save the held-out posteriors, as for a factor-graph tool."
 )
+
+
+def scheme_options(job: Callable[..., Any]) -> Callable[..., Any]:
+    for option in reversed(_SCHEME_OPTIONS):
+        job = option(job)
+    return job
 
 
 def takes_profiling(job: Callable[..., Any]) -> Callable[..., Any]:
@@ -53,7 +77,7 @@ def takes_profiling(job: Callable[..., Any]) -> Callable[..., Any]:
         default="auto",
         help="The law of the labels.  [default: what the target implies, if the labels agree]",
     )
-    @shares_option
+    @scheme_options
     @click.option("--reduce", metavar="pca:K|lda:K", help="Project the samples onto K directions first.")
     @align_option
     @independent_option

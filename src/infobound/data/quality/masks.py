@@ -1,7 +1,8 @@
 """Which of a file's masks hides a target, as its traces show it."""
 
 import ast
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +18,9 @@ from infobound.runtime.parallel import spans
 LEVEL = 1e-3  # The chance that any share of one search passes for leaking when none does.
 MAX_MASKS = 64
 ROWS = 1000, 10_000  # Fewer of long traces, so that advice stays quick.
-VALUES = 10**8
+VALUES = 5 * 10**7
 STRIP = 2048
+BATCH = 64
 
 
 class Advice(NamedTuple):
@@ -33,34 +35,38 @@ class Advice(NamedTuple):
         return shell.join(word for share in self.shares for word in ("--share", share))
 
 
-def _first_rows(data: Dataset) -> Dataset:
+def first_rows(data: Dataset) -> Dataset:
     return data.take(slice(0, int(np.clip(VALUES // data.x.shape[1], *ROWS))))
 
 
 def _bit_basis(values: np.ndarray) -> np.ndarray:
-    """Orthonormal columns that span the centred bits of the values."""
-    codes = values.astype(np.int64)
-    bits = (codes[:, None] >> np.arange(max(int(codes.max()).bit_length(), 1)) & 1).astype(np.float64)
-    basis, sizes, _ = np.linalg.svd(bits - bits.mean(axis=0), full_matrices=False)
-    return basis[:, sizes > 1e-6].astype(np.float32)
+    """Orthonormal rows that span the centred bits of the values."""
+    shifts = np.arange(max(int(values.max()).bit_length(), 1), dtype=np.uint8)
+    bits = (values >> shifts[:, None] & 1).astype(np.float32)
+    bits -= bits.mean(axis=1, keepdims=True)
+    variances, axes = np.linalg.eigh(bits @ bits.T)
+    return (axes[:, variances > 0.1] / np.sqrt(variances[variances > 0.1])).T @ bits
 
 
-def _strengths(sample: Dataset, shares: Sequence[np.ndarray], searches: int = 1) -> np.ndarray:
+def strengths(sample: Dataset, shares: Iterable[np.ndarray], searches: int = 1) -> np.ndarray:
     """The most of any sample's variance that each share's bits explain, or 0 where chance explains as much."""
     from scipy.special import betaincc
 
-    bases = [_bit_basis(share[: len(sample)]) for share in shares]
-    sizes = np.array([basis.shape[1] for basis in bases])
-    every, owners = np.hstack(bases).T, np.repeat(np.eye(len(bases), dtype=np.float32), sizes, axis=1)
-    best = np.zeros(len(bases))
-    for strip in spans(sample.x.shape[1], STRIP):
-        x = np.nan_to_num(sample.x.take_columns(strip).read().astype(np.float64), posinf=0, neginf=0)
-        x -= x.mean(axis=0)
-        x /= np.maximum(np.linalg.norm(x, axis=0), 1e-300)
-        best = np.maximum(best, (owners @ (every @ x.astype(np.float32)) ** 2).max(axis=1))
+    x = np.empty(sample.x.shape, np.float32)
+    for strip in spans(x.shape[1], STRIP):
+        values = np.nan_to_num(sample.x.take_columns(strip).read().astype(np.float64), posinf=0, neginf=0)
+        values -= values.mean(axis=0)
+        x[:, strip] = values / np.maximum(np.linalg.norm(values, axis=0), 1e-300)
+    found, waiting = [], iter(shares)
+    while bases := [_bit_basis(share[: len(x)]) for share in itertools.islice(waiting, BATCH)]:
+        explained = np.split(
+            np.square(np.vstack(bases) @ x), np.cumsum(list(map(len, bases[:-1])), dtype=int)
+        )
+        found += [(own.sum(axis=0).max(), len(own)) for own in explained]
+    best, sizes = np.reshape(found, (-1, 2)).T
     # Without leakage, the R squared of a Gaussian sample has a beta law.
-    chances = betaincc(sizes / 2, (len(sample) - 1 - sizes) / 2, np.minimum(best, 1))
-    return np.where(chances * sample.x.shape[1] * len(bases) * searches < LEVEL, best, 0)
+    chances = betaincc(sizes / 2, (len(x) - 1 - sizes) / 2, np.minimum(best, 1))
+    return np.where(chances * x.shape[1] * len(best) * searches < LEVEL, best, 0)
 
 
 def _values(data: Dataset, expression: str) -> list[Target]:
@@ -101,19 +107,19 @@ def mask_advice(data: Dataset, target: Target | None) -> Advice | None:
         return Advice("The data holds the shares.", secret, [f"shares[{share}]" for share in range(count)])
     if "masks" not in data.fields or is_constant(data.fields["masks"]):
         return None
-    sample = _first_rows(data)
+    sample = first_rows(data)
     masks = [mask for mask in _values(sample, "masks")[:MAX_MASKS] if not is_constant(mask.values)]
     values = _masked_values(sample, target)
     if not (masks and values):
         return None
-    own = _strengths(sample, [mask.values for mask in masks])
+    own = strengths(sample, [mask.values for mask in masks])
     leaking = [mask for mask, strength in zip(masks, own, strict=True) if strength]
     if not leaking:
         return Advice(
             f"The data holds masks, but none of them shows a leak in the first {len(sample):,} traces."
         )
     for value in values:
-        masked = _strengths(sample, [value.values ^ mask.values for mask in leaking], len(values))
+        masked = strengths(sample, [value.values ^ mask.values for mask in leaking], len(values))
         if masked.any():
             mask = leaking[int(np.argmax(masked * own[own > 0]))].name
             hidden = f"({value.name}) ^ {mask}" if "|" in value.name else f"{value.name} ^ {mask}"
@@ -129,9 +135,9 @@ def hint_at_shares(data: Dataset, target: Target, named: Sequence[Target] = ()) 
     """What to add to an inconclusive result: the `named` shares that do not leak, and those that do."""
     sentences = []
     if named:
-        sample = _first_rows(data)
-        strengths = _strengths(sample, [share.values for share in named])
-        if not (silent := [share for share, strength in zip(named, strengths, strict=True) if not strength]):
+        sample = first_rows(data)
+        shown = strengths(sample, [share.values for share in named])
+        if not (silent := [share for share, strength in zip(named, shown, strict=True) if not strength]):
             return ""
         verb = "share {} does" if len(silent) == 1 else "shares {} do"
         sentences.append(

@@ -36,13 +36,23 @@ class Rows:
     def read(self, leaf: Input) -> np.ndarray:
         values = self.fields[leaf.field][self.rows]
         values = values.reshape(len(values), -1)
-        if not leaf.schedule:
+        if leaf.schedule:
+            values = self._words(leaf, values)
+        if leaf.by is None:
             return self._integers(values[:, leaf.index or 0], str(leaf))
+        columns = self.read(leaf.by)
+        if not 0 <= columns.min() <= columns.max() < values.shape[1]:
+            raise DataError(
+                f"'{leaf.by}' is not always among the positions 0:{values.shape[1]} of what it indexes."
+            )
+        return self._integers(values[np.arange(len(values)), columns], str(leaf))
+
+    def _words(self, leaf: Input, values: np.ndarray) -> np.ndarray:
         if (source := (leaf.schedule, leaf.field)) not in self._schedules:
             blocks = below(256, self._integers(values, leaf.field), leaf.schedule)
             words = _derived(leaf, blocks[:1] if (blocks == blocks[0]).all() else blocks)
             self._schedules[source] = np.broadcast_to(words, (len(blocks), *words.shape[1:]))
-        return self._integers(self._schedules[source][:, leaf.round or 0, leaf.index], str(leaf))
+        return self._schedules[source][:, leaf.round or 0]
 
     def _integers(self, values: np.ndarray, name: str) -> np.ndarray:
         if values.dtype.kind == "b" or values.dtype == np.uint8:

@@ -48,7 +48,7 @@ def key_parts(target: Target, fields: Fields) -> tuple[KeyPart, ...]:
     if target.expression is None:
         return ()
     (node,) = parse(target.expression, fields)
-    return tuple(_key_part(node, leaf, fields) for leaf in key_inputs(node))
+    return tuple(key_part(node, leaf, fields) for leaf in key_inputs(node))
 
 
 def only_key_part(node: Node, fields: Fields, blank: Collection[str] = ()) -> KeyPart:
@@ -59,7 +59,7 @@ def only_key_part(node: Node, fields: Fields, blank: Collection[str] = ()) -> Ke
             "An attack needs a target that reads exactly one key byte or other key part, such as "
             f"'sbox(plaintext[0] ^ key[0])', but '{node}' reads {len(leaves)}. Give it with --target."
         )
-    part = _key_part(node, leaves[0], fields, leaves[0].field in blank and not leaves[0].schedule)
+    part = key_part(node, leaves[0], fields, leaves[0].field in blank and not leaves[0].schedule)
     if not 2 <= part.guesses <= MAX_CLASSES:
         raise DataError(
             f"{part.leaf} has {part.guesses:,} possible values in '{node}', but an attack takes 2 to {MAX_CLASSES:,}."
@@ -67,7 +67,7 @@ def only_key_part(node: Node, fields: Fields, blank: Collection[str] = ()) -> Ke
     return part
 
 
-def _key_part(node: Node, leaf: Input, fields: Fields, unknown: bool = False) -> KeyPart:
+def key_part(node: Node, leaf: Input, fields: Fields, unknown: bool = False) -> KeyPart:
     """As many guesses as the target can tell apart: the size of an S-box, a modulus, or else the word's own."""
     uses = set(_uses(node, leaf, 0, False))
     size, modular = next(iter(uses)) if len(uses) == 1 else (max(uses)[0] * (min(uses)[0] > 0), False)
@@ -76,6 +76,8 @@ def _key_part(node: Node, leaf: Input, fields: Fields, unknown: bool = False) ->
     # One key's value says little about its width, so the inputs that it meets count too.
     sizes = [input_size(each, fields) for each in ([leaf] if leaf.schedule else _partners(node, leaf))]
     own = 1 << (max(each or 1 << 32 for each in sizes) - 1).bit_length()
+    if node == leaf and sizes[0] and not unknown:  # A key of residues, which is itself the target.
+        own = sizes[0]
     return KeyPart(node, leaf, size, True) if 0 < size <= own else KeyPart(node, leaf, own)
 
 
@@ -116,6 +118,12 @@ def fixed_key(target: Target, fields: Fields) -> tuple[int, ...] | None:
     leaves = key_inputs(parse(target.expression, fields)[0]) if target.expression else []
     values = [value for leaf in leaves if (value := fixed_value(leaf, fields)) is not None]
     return tuple(values) if values and len(values) == len(leaves) else None
+
+
+def is_fixed_key(target: Target, fields: Fields) -> bool:
+    """Whether the target is the same in every trace, because it reads nothing but a fixed key."""
+    leaves = inputs_of(parse(target.expression, fields)[0]) if target.expression else ()
+    return len(leaves) == len(fixed_key(target, fields) or ()) > 0
 
 
 def labels_under_guesses(part: KeyPart, fields: Fields) -> np.ndarray:

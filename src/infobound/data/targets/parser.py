@@ -8,6 +8,7 @@ import difflib
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -154,6 +155,8 @@ class _Expander:
                 return self._field(name)
             case ast.BinOp(left, operator, right) if type(operator) in _OPERATORS:
                 return self._combine(_OPERATORS[type(operator)], left, right)
+            case ast.Subscript(source, ast.Name() | ast.Subscript() as index):
+                return _indexed(self.expand(source), self.expand(index), ast.unparse(node))
             case ast.Subscript(source, index):
                 return _pick(self.expand(source), index, ast.unparse(source))
             case ast.Call(ast.Name(name), arguments, []):
@@ -251,6 +254,20 @@ class _Expander:
                 f"The table '{name}' has {len(table):,} entries; a table has 2 to {MAX_CLASSES:,}."
             )
         return table.astype(np.uint8 if table.min() >= 0 and table.max() < 256 else np.int64)
+
+
+def _indexed(nodes: Sequence[Node], indices: Sequence[Node], written: str) -> Sequence[Node]:
+    first, inputs = nodes[0], [index for index in indices if isinstance(index, Input)]
+    if not (
+        isinstance(first, Input)
+        and len(inputs) == len(indices)
+        and list(nodes) == [replace(first, index=place) for place in range(len(nodes))]
+    ):
+        raise DataError(
+            f"'{written}' is not allowed: a field can index only a whole field or round key, as in "
+            "sbox(plaintext[order[3]] ^ key[order[3]])."
+        )
+    return [replace(first, index=None, by=index) for index in inputs]
 
 
 def _pick(nodes: Sequence[Node], index: ast.expr, source: str) -> Sequence[Node]:

@@ -1,7 +1,7 @@
 """An expression that gives one integer a row, and its arithmetic. Nothing wraps around."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,17 +12,26 @@ MAX_BITS = 62  # Two such values can be added in int64.
 
 @dataclass(frozen=True)
 class Input:
-    """One column of a field; or one word that `schedule` derives from it, of a `round` key or of a layout."""
+    """One column of a field; or one word that `schedule` derives from it, of a `round` key or of a layout.
+
+    by: in place of an `index`, the input that gives each row's.
+    """
 
     field: str
     index: int | None = None
     round: int | None = None
     schedule: str = ""
+    by: "Input | None" = None
+
+    @property
+    def fields(self) -> set[str]:
+        return {self.field, *(self.by.fields if self.by else ())}
 
     def __str__(self) -> str:
         arguments = self.field if self.round is None else f"{self.field}, {self.round}"
         source = f"{self.schedule}({arguments})" if self.schedule else self.field
-        return source if self.index is None else f"{source}[{self.index}]"
+        index = self.by or self.index
+        return source if index is None else f"{source}[{index}]"
 
 
 @dataclass(frozen=True)
@@ -54,6 +63,16 @@ def inputs_of(node: Node) -> tuple[Input, ...]:
     if isinstance(node, Operation):
         return tuple(dict.fromkeys(leaf for operand in node.operands for leaf in inputs_of(operand)))
     return (node,) if isinstance(node, Input) else ()
+
+
+def has_table(node: Node) -> bool:
+    return isinstance(node, Operation) and (node.table is not None or any(map(has_table, node.operands)))
+
+
+def substituted(node: Node, changes: Mapping[Input, Input]) -> Node:
+    if isinstance(node, Operation):
+        return replace(node, operands=tuple(substituted(operand, changes) for operand in node.operands))
+    return changes.get(node, node) if isinstance(node, Input) else node
 
 
 def _bits(values: np.ndarray) -> int:
@@ -122,3 +141,10 @@ def evaluate(node: Node, read: Callable[[Input], np.ndarray]) -> np.ndarray:
     if isinstance(node, Input):
         return read(node)
     return np.array([node], np.uint8 if 0 <= node < 256 else np.int64)
+
+
+def evaluate_from(node: Node, known: dict[Node, np.ndarray]) -> np.ndarray:
+    """The values of `node` from those of some inputs or operations. What it computes joins the `known`."""
+    if isinstance(node, Operation) and node not in known:
+        known[node] = apply(node, *(evaluate_from(operand, known) for operand in node.operands))
+    return evaluate(node, known.__getitem__) if isinstance(node, int) else known[node]

@@ -7,7 +7,6 @@ import numpy as np
 
 from infobound.data.targets.evaluation import Fields
 from infobound.data.targets.keys import KeyPart, labels_under_guesses
-from infobound.data.targets.tree import inputs_of
 from infobound.runtime.jit import jit
 from infobound.runtime.parallel import ordered_map, spans
 from infobound.statistics.bases import mean_bases
@@ -41,9 +40,7 @@ def evidence_for(logits: Logits, traces: Labelled, part: KeyPart, fields: Fields
         ratios = np.zeros((span.stop - span.start, len(classes) + 1), np.float32)
         block = logits(traces.x.take(span).read_finite(), traces.codes[span])
         ratios[:, :-1] = log_softmax(block) - np.log(traces.prior)
-        guessed = labels_under_guesses(
-            part, {leaf.field: fields[leaf.field][span] for leaf in inputs_of(part.node)}
-        )
+        guessed = labels_under_guesses(part, {name: values[span] for name, values in fields.items()})
         places = columns.take(np.subtract(guessed, below, dtype=np.int64), mode="clip")
         evidence[span] = np.take_along_axis(ratios, places, 1)
         expected[span] = np.exp(ratios[:, :-1]) @ functions
@@ -106,6 +103,9 @@ class Plan:
     ranked: int
     ranked_counts: np.ndarray
 
+    def order(self, attack: int, rows: int) -> np.ndarray:
+        return np.random.default_rng([self.seed, attack]).choice(rows, self.counts[-1], replace=False)
+
     def run(self, evidence: np.ndarray) -> Outcomes:
         leads = np.empty((self.ranked, len(self.ranked_counts), evidence.shape[1]), np.float32)
         slots = np.where(
@@ -114,9 +114,7 @@ class Plan:
         nowhere = np.empty((0, 0), np.float32)
 
         def attack(number: int) -> np.ndarray:
-            order = np.random.default_rng([self.seed, number]).choice(
-                len(evidence), self.counts[-1], replace=False
-            )
+            order = self.order(number, len(evidence))
             return _attack(
                 evidence, order, self.counts, slots, leads[number] if number < self.ranked else nowhere
             )

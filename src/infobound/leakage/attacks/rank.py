@@ -13,11 +13,12 @@ from infobound.data.labels import Target
 from infobound.data.priors import choose_prior
 from infobound.data.quality.runs import STRETCHES
 from infobound.data.targets.evaluation import Rows
-from infobound.data.targets.keys import KeyPart, fixed_value, only_key_part
+from infobound.data.targets.keys import KeyPart, fixed_value, is_fixed_key, only_key_part
 from infobound.data.targets.parser import parse
 from infobound.errors import DataError
 from infobound.leakage.attacks.experiments import Outcomes, Plan, evidence_for
 from infobound.leakage.attacks.full_key import FullKey, key_bits, rank_brackets
+from infobound.leakage.attacks.joint import GraphAttacks
 from infobound.leakage.attacks.results import ByteRank, KeyRank
 from infobound.leakage.attacks.success import round_counts, success_band, traces_needed
 from infobound.leakage.budget import Budget
@@ -94,6 +95,14 @@ def _key_part(data: Dataset, target: Target) -> KeyPart:
     return only_key_part(parse(target.expression, data.fields)[0], data.fields)
 
 
+def _key_parts(profiled: Dataset | None, attacked: Dataset) -> list[KeyPart]:
+    """One key does not show how many there are, so the profiling traces count too."""
+    return [
+        max((_key_part(data, target) for data in (attacked, profiled) if data), key=lambda part: part.guesses)
+        for target in attacked.targets
+    ]
+
+
 def _with_last_fifth(data: Dataset) -> Dataset:
     cut = len(data) * 4 // 5
     note = f"With no attack traces given, the last {len(data) - cut:,} rows are attacked."
@@ -115,13 +124,13 @@ def _fits(campaign: Campaign, model: Model) -> list[Fit]:
 def _by_profiling(data: Dataset | Capture, options: Profiling) -> Setting:
     if options.test is None and as_given(data).test is None:
         data = data.with_data(_with_last_fifth) if isinstance(data, Capture) else _with_last_fifth(data)
-    job = functools.partial(_profiled, options)
+    job = functools.partial(profiled_setting, options)
     return capture_for(data, options).best_view(
         LUCK, job, lambda setting: sum(each.pi.value for each in setting.attackers)
     )
 
 
-def _profiled(options: Profiling, capture: Capture, budget: Budget) -> Setting:
+def profiled_setting(options: Profiling, capture: Capture, budget: Budget) -> Setting:
     campaign = campaign_of(capture, options)
     if campaign.test is None:
         raise DataError("The attack traces are copies of the profiling traces. Give others with --test.")
@@ -155,8 +164,10 @@ def _profiled(options: Profiling, capture: Capture, budget: Budget) -> Setting:
 
 
 def _by_predictions(data: Dataset | Capture, options: Profiling, source: Any) -> Setting:
-    if options.models is not None or options.shares:
-        raise DataError("Predictions take the place of a model. Leave out --model and --share.")
+    if options.models is not None or options.combines:
+        raise DataError(
+            "Predictions take the place of a model. Leave out --model, and what it would combine."
+        )
     independent = data.independent if isinstance(data, Capture) else options.independent
     data = with_test(data.given if isinstance(data, Capture) else data, options.test)
     test, predictions = data.test, Predictions.read(source, data.test or data)
@@ -218,7 +229,13 @@ def _better_key(setting: Setting, part: KeyPart, expected: np.ndarray) -> int | 
 
 
 def _attack_part(
-    setting: Setting, attacker: Attacker, part: KeyPart, plan: Plan, depends: Dependence, success: float
+    setting: Setting,
+    attacker: Attacker,
+    part: KeyPart,
+    plan: Plan,
+    depends: Dependence,
+    success: float,
+    graphs: GraphAttacks,
 ) -> _Attacked:
     """On the first rows, of which this is the dependence."""
     traces = replace(attacker.traces.take(slice(depends.rows)), batches=depends.batches(STRETCHES, 0))
@@ -226,14 +243,18 @@ def _attack_part(
         evidence_for(attacker.logits, traces, part, setting.attacked.fields),
         depends.effective_rows,
     )
-    outcomes, pi = plan.run(evidence.guesses), attacker.pi
+    outcomes, pi = graphs.outcomes(attacker.logits, part, evidence.guesses), attacker.pi
     rates, shares = outcomes.wins.mean(axis=0), _key_shares(part, setting.attacked)
     needed = traces_needed(plan.counts, rates, success, plan.attacks, spare)
     luck = setting.luck.split(len(setting.attackers))
-    beats_chance = needed.traces is not None and tells_labels_within(
-        [(attacker.logits, traces)], depends, luck
+    # With one label there is no other to compare with, but a blind model favours that one only by luck.
+    fixed = is_fixed_key(setting.attacked.targets[attacker.target], setting.attacked.fields)
+    beats_chance = needed.traces is not None and (
+        1 / part.guesses < luck.miss
+        if fixed
+        else tells_labels_within([(attacker.logits, traces)], depends, luck)
     )
-    fits_better = None if attacker.doubt else _better_key(setting, part, evidence.expected)
+    fits_better = None if attacker.doubt or fixed else _better_key(setting, part, evidence.expected)
     rank = ByteRank(
         target=setting.attacked.targets[attacker.target].name,
         key_byte=str(part.leaf),
@@ -290,8 +311,9 @@ def _full_key(
 
 def same_keys(profiled: Dataset, attacked: Dataset) -> bool:
     """Whether the two share the keys of their targets, so that a profiled attack would be no evidence."""
-    parts = [_key_part(attacked, target) for target in attacked.targets]
-    return all(_favoured(part, profiled, _key_shares(part, attacked)) for part in parts)
+    return all(
+        _favoured(part, profiled, _key_shares(part, attacked)) for part in _key_parts(profiled, attacked)
+    )
 
 
 def attack(
@@ -302,17 +324,26 @@ def attack(
     success: float = 0.9,
 ) -> KeyRank:
     attacked, notes = setting.attacked, setting.notes
-    parts = [_key_part(attacked, target) for target in attacked.targets]
+    parts = _key_parts(setting.profiled, attacked)
     rows = min(len(attacked), MAX_ATTACK_TRACES, MAX_EVIDENCE // max(part.guesses for part in parts))
     if rows < len(attacked):
         notes += (f"The attacks draw on the first {rows:,} of the {len(attacked):,} attack traces.",)
     depends = dependence(attacked.take(slice(rows)), None, setting.settings["independent"])
     plan = _plan(parts, min(rows, max_traces or rows), experiments, seed)
 
+    graphs = GraphAttacks(
+        [
+            (each.logits, each.traces, parts[each.target])
+            for each in setting.attackers
+            if each.pi.value > 2 * each.pi.se
+        ],
+        attacked.take(slice(rows)).fields,
+        plan,
+    )
     ranks: list[ByteRank] = []
     best: dict[str, _Attacked] = {}  # For each key part, the attack of the highest PI.
     for attacker in track(setting.attackers, "Attacking", len(setting.attackers)):
-        done = _attack_part(setting, attacker, parts[attacker.target], plan, depends, success)
+        done = _attack_part(setting, attacker, parts[attacker.target], plan, depends, success, graphs)
         ranks.append(rank := done.rank)
         if rank.key_byte not in best or rank.pi.value > best[rank.key_byte].rank.pi.value:
             best[rank.key_byte] = done
@@ -325,7 +356,7 @@ def attack(
             *(found(Kind.WRONG_KEY, rank.target) for rank in ranks if rank.outranked),
         ),
         settings=setting.settings | asked,
-        notes=notes,
+        notes=(*notes, *graphs.notes),
     )
 
 

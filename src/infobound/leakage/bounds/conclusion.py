@@ -49,7 +49,10 @@ def summarise(
             _beside(top),
         ]
         sentences.append(
-            _worth_of_masks([entry.bounds for entry in entries if entry.target == top.source.target])
+            _worth_of_combining(
+                [entry.bounds for entry in entries if entry.target == top.source.target],
+                bool(campaign.settings["shares"]),
+            )
         )
         sentences += _doubts(found)
     else:
@@ -202,7 +205,7 @@ def _beside(top: Outcome) -> str:
             f"With what the plaintext or ciphertext may leak by itself, {top.furthest.bounds.model} reaches "
             f"{_at_least(top.reached)} bit. Under so few keys the target gets no credit for that."
         )
-    if top.source.credit.shared and not top.source.bounds.fitted.tags.chooses_samples:
+    if top.source.credit.shared and (top.source.tags.needs_shares or not top.source.tags.chooses_samples):
         return "Under so few keys, that may include what the plaintext or ciphertext leaks by itself."
     return ""
 
@@ -219,15 +222,20 @@ def _doubts(found: Sequence[Outcome]) -> list[str]:
     return [f"No leak can be claimed{which}: {doubted[0].doubt}."]
 
 
-def _worth_of_masks(models: Sequence[ModelBounds]) -> str:
+def _worth_of_combining(models: Sequence[ModelBounds], shares: bool) -> str:
     knowing = [entry for entry in models if entry.fitted.tags.needs_shares]
     direct = [entry for entry in models if not entry.fitted.tags.needs_shares]
     if not knowing or not direct:
         return ""
     informed, blind = (max(group, key=lambda entry: entry.pi.value) for group in (knowing, direct))
+    what, how = (
+        ("Knowing the masks while profiling", "share by share")
+        if shares
+        else ("Combining what leaks", "that way")
+    )
     return (
-        f"Knowing the masks while profiling is worth an estimated {informed.pi.value - max(0, blind.pi.value):.3g} "
-        f"bit: the PI is {informed.pi.value:.3g} share by share, "
+        f"{what} is worth an estimated {informed.pi.value - max(0, blind.pi.value):.3g} "
+        f"bit: the PI is {informed.pi.value:.3g} {how}, "
         f"and at best {blind.pi.value:.3g} directly ({blind.model})."
     )
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from infobound.leakage.bounds import intervals
+from infobound.leakage.bounds.additions import additions
 from infobound.leakage.bounds.coverage import lower_covers, upper_covers
 from infobound.leakage.bounds.effective import effective_information
 from infobound.leakage.bounds.rows import ModelBounds
@@ -117,6 +118,7 @@ def weigh(
         ehi_bias=None if binning is None else _bias_limit(binning.cells, train),
         regret=None if known is None else Estimate(known - pi.value, pi.se),
         choices=fitted.choices(),
+        adds=None if campaign.settings["shares"] else additions(held_out),
         fitted=fitted,
     )
     degree = None if options.finite_sample or floored else fitted.tags.logit_degree

@@ -26,7 +26,7 @@ from infobound.leakage.limits.base import UpperLimit
 from infobound.leakage.profiling import validation
 from infobound.leakage.profiling.gathering import Campaign
 from infobound.leakage.profiling.options import Profiling, ProfilingKeywords
-from infobound.leakage.profiling.pipeline import campaign_of, capture_for
+from infobound.leakage.profiling.pipeline import campaign_of, capture_for, for_information
 from infobound.leakage.profiling.posteriors import write_posteriors
 from infobound.leakage.profiling.predictions import Given, Predictions
 from infobound.models.base import Model
@@ -38,10 +38,12 @@ from infobound.runtime.parallel import single_threaded_blas
 class Measured:
     """The result, and what is behind it, for a job that goes on with the same fits.
 
+    capture: as it was given, with test traces that the campaign may have set aside.
     limits: the ways of limiting the whole trace, which can take other labels too.
     """
 
     bounds: Bounds
+    capture: Capture
     campaign: Campaign
     shared: Profiling
     found: Sequence[Outcome]
@@ -89,6 +91,9 @@ def information_bounds(
     poi: give the models that do not choose their own samples so many of the best by SNR, chosen inside each fold.
     prior: "auto", "uniform", "binomial" or "empirical".
     shares: expressions for the shares of a masked target. `poi` then counts for each share.
+    intermediates: expressions for values that leak. The model "combined" profiles each, and joins their evidence.
+    public: the fields that an attacker knows, beside plaintexts, ciphertexts and nonces.
+    shuffled_by: the field that gives the order of the operations, which only profiling reads.
     reduce: "pca:K" or "lda:K", to project onto K directions inside each fold.
     align: "auto", "none", "shift", "warp" or a window of samples. See `align`.
     independent: the rows are not in the order of their capture, so blocks of one label are no sign of drift.
@@ -117,8 +122,10 @@ def information_bounds(
     if posteriors is not None:
         check_output(posteriors, as_given(data).files)
     if predictions is not None:
-        if models is not None or shared.shares:
-            raise DataError("Predictions stand in for the models, so give no models or shares with them.")
+        if models is not None or shared.combines:
+            raise DataError(
+                "Predictions stand in for the models, so give no models, shares or intermediates with them."
+            )
         whole = data.given if isinstance(data, Capture) else as_given(data)
         given = Predictions.read(predictions, shared.test or whole.test or whole)
         shared = replace(shared, models=Given(), poi=None, reduce=None)
@@ -135,7 +142,8 @@ def information_bounds(
 def measure(
     capture: Capture, shared: Profiling, options: Options, given: Predictions | None = None
 ) -> Measured:
-    measured = _measured(capture, shared, options, given)
+    measured = _measured(capture if given else for_information(capture), shared, options, given)
+    measured = replace(measured, capture=capture)
     bounds = measured.bounds
     tested = measured.campaign.test is not None and not options.finite_sample and given is None
     if not tested or bounds.lower.value > 0 or any(each.doubt for each in measured.found):
@@ -208,7 +216,7 @@ def _measured(capture: Capture, shared: Profiling, options: Options, given: Pred
             [*(note for row in rows.values() for note in row.fitted.notes_), *run.notes]
         ),
     )
-    return Measured(bounds, campaign, shared, found, limits, options)
+    return Measured(bounds, capture, campaign, shared, found, limits, options)
 
 
 def _snr_chart(campaign: Campaign) -> Any:

@@ -17,6 +17,7 @@ class ModelBounds:
     hi, effective_pi, regret: estimates, where they were asked for. HI is no bound.
     ehi, ehi_bias: the histogram's empirical HI, and the most by which it exceeds the MI on average.
     choices: what a model that tunes itself chose on all training traces.
+    adds: for each intermediate that it combines, how far the PI falls without that one.
     """
 
     target: str
@@ -36,6 +37,7 @@ class ModelBounds:
     ehi_bias: Limit | None
     regret: Estimate | None
     choices: dict[str, Any]
+    adds: dict[str, Estimate] | None
     fitted: Model
 
 

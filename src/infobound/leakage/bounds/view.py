@@ -42,7 +42,7 @@ def bounds_view(
     settings: Mapping[str, Any],
 ) -> View:
     several = len(targets) > 1
-    tables = [target_table(targets)] * several + [_models(rows, several)]
+    tables = [target_table(targets)] * several + [_models(rows, several), *addition_tables(rows, summary)]
     charts: list[Chart] = [target_bars(rows, targets), *([] if snr is None else [snr])]
     facts = _facts(rows, settings, several)
     return View("Leakage bounds", summary.sentence, facts, _limits(rows, summary, several), tables, charts)
@@ -105,6 +105,8 @@ def _facts(rows: Sequence[ModelBounds], settings: Mapping[str, Any], several: bo
             facts.append((f"Model {row.model}", "chose " + _choices(row.choices)))
     if settings["shares"] and not several:
         facts.append(("Shares", ", ".join(settings["shares"])))
+    if settings["shuffled_by"]:
+        facts.append(("Shuffled by", f"{settings['shuffled_by']}, which only profiling reads"))
     facts.append(("Prior", settings["prior"] + ("" if several else f", H(Y) = {first.entropy:.5f} bit")))
     methods = {row.model: row.pi_method for row in rows}
     alike = len(set(methods.values())) == 1
@@ -149,6 +151,20 @@ def target_table(targets: Sequence[TargetBounds]) -> Table:
     return Table(
         "Each target, allowing for all (bit a trace)", columns[:count], [row[:count] for row in rows]
     )
+
+
+def addition_tables(rows: Sequence[ModelBounds], summary: Summary) -> list[Table]:
+    """For the leakiest target."""
+    columns = [Column("Intermediate"), Column("PI lost without it", 5), Column("se", 5)]
+    return [
+        Table(
+            f"What each intermediate adds to {row.target} (bit a trace, estimates)",
+            columns,
+            [[name, each.value, each.se] for name, each in row.adds.items()],
+        )
+        for row in rows
+        if row.adds and row.target == summary.target
+    ]
 
 
 def _models(rows: Sequence[ModelBounds], several: bool) -> Table:

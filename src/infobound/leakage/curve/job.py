@@ -17,7 +17,7 @@ from infobound.leakage.curve.result import LearningCurve, ModelCurve
 from infobound.leakage.profiling import validation
 from infobound.leakage.profiling.gathering import Campaign, Study
 from infobound.leakage.profiling.options import Profiling, ProfilingKeywords
-from infobound.leakage.profiling.pipeline import campaign_of, capture_for
+from infobound.leakage.profiling.pipeline import campaign_of, capture_for, for_information
 from infobound.leakage.wording import clause
 from infobound.models.base import Model
 from infobound.models.templates.pairs import scope
@@ -97,7 +97,7 @@ def _points(
             if subset < len(scorable):
                 train = study.narrowed(study.train if rows.all() else study.train.take(rows), subset)
                 fitted = fit(train)
-                piece = [(fitted.plain_logits(), study.narrowed(test, subset))]
+                piece = [fitted.applied_to(study.narrowed(test, subset))]
                 yield (
                     fitted.training_scores(train).estimate(),
                     campaign.pi(validation.HeldOut.of("held out", piece).scores),
@@ -154,7 +154,7 @@ def learning_curve(
     )
     chosen = options.models_by_name(options.default_models(classes, len(given)))
     shuffles = {name: _shuffles(repeats, given, model) for name, model in chosen.items()}
-    rng, views = np.random.default_rng(options.seed), capture_for(data, options).views
+    rng, views = np.random.default_rng(options.seed), for_information(capture_for(data, options)).views
     capture = (
         max(views, key=functools.partial(_held_out_information, options, chosen)) if views[1:] else views[0]
     )

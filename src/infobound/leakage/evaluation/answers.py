@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 from collections.abc import Sequence
 
 from infobound.leakage.attacks.cpa.result import Correlations
@@ -126,6 +127,18 @@ def how_much(bounds: Bounds | None) -> str:
     return f"{least} At most {most} bit{which}, unless {bounds.blind_to} hide more."
 
 
+def combined(bounds: Bounds | None) -> str:
+    """What the model behind the bounds profiled. Values that differ only in their positions are named once."""
+    if bounds is None:
+        return ""
+    shapes: dict[str, list[str]] = {}
+    for text in (*bounds.settings["shares"], *bounds.settings["intermediates"]):
+        shapes.setdefault(re.sub(r"\[\d+\]", "", text), []).append(text)
+    lines = [first + f", and {len(others)} more like it" * bool(others) for first, *others in shapes.values()]
+    order = bounds.settings["shuffled_by"]
+    return "\n".join(lines + [f"Every slot of the order in '{order}'"] * bool(order))
+
+
 def key_found(attack: Attack) -> str:
     if attack is None:
         return "No key was attacked: that needs a target which reads one key part."
@@ -155,6 +168,12 @@ def assumed(bounds: Bounds | None, independent: bool) -> str:
     items = ["An attacker has the same device, probe and set-up.", f"The rows are {order}."]
     if bounds is not None:
         items += ["The attacker knows the masks while profiling."] * bool(bounds.settings["shares"])
+        items += [
+            "The attacker knows every field while profiling, and in the attack only the public ones."
+        ] * bool(bounds.settings["intermediates"])
+        items += ["The attacker knows the order of the operations while profiling."] * bool(
+            bounds.settings["shuffled_by"]
+        )
         items += ["For the upper limits, the noise is Gaussian and the same for all values."] * bool(
             bounds.limited
         )
@@ -162,7 +181,8 @@ def assumed(bounds: Bounds | None, independent: bool) -> str:
 
 
 def untested(bounds: Bounds | None, ttest: TTest | None, passed_over: Sequence[str]) -> str:
-    items = ["other intermediate values, and attacks that combine several"]
+    combined = bounds is not None and bounds.settings["intermediates"]
+    items = ["other intermediate values" + ", and attacks that combine several" * (not combined)]
     if passed_over:
         items.append(
             f"{len(passed_over)} more families of targets, beyond a search that found no rival peak in them"
@@ -175,7 +195,7 @@ def untested(bounds: Bounds | None, ttest: TTest | None, passed_over: Sequence[s
         rows, columns = bounds.settings["data"]["rows"], bounds.settings["data"]["columns"]
         if (samples := bounds.settings["pairs_searched"]) is None:
             items.append(
-                "masked leakage" if not bounds.settings["shares"] else "shares other than those named"
+                "shares other than those named" if combined or bounds.settings["shares"] else "masked leakage"
             )
         else:
             items += scope.unseen(rows, samples)

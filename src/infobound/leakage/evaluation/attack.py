@@ -11,11 +11,11 @@ from infobound.data.dataset import Dataset
 from infobound.data.labels import Target
 from infobound.data.targets.keys import key_parts
 from infobound.data.targets.parser import parse
-from infobound.data.targets.tree import Node, Operation
+from infobound.data.targets.tree import has_table
 from infobound.leakage.attacks.cpa.job import cpa
 from infobound.leakage.attacks.cpa.result import Correlations
 from infobound.leakage.attacks.cpa.search import Order
-from infobound.leakage.attacks.rank import Attacker, Setting, attack, same_keys
+from infobound.leakage.attacks.rank import LUCK, Attacker, Setting, attack, profiled_setting, same_keys
 from infobound.leakage.attacks.results import KeyRank
 from infobound.leakage.bounds.job import Measured
 from infobound.leakage.bounds.summary import Outcome
@@ -24,6 +24,7 @@ from infobound.leakage.bounds.words import word_of, word_study
 from infobound.leakage.budget import Budget
 from infobound.leakage.capture.prepared import Capture
 from infobound.leakage.profiling.options import Profiling
+from infobound.leakage.profiling.selection import attacks_fixed_target
 from infobound.results import Limit
 from infobound.statistics.bases import mean_bases
 from infobound.statistics.subsets import as_rows
@@ -55,6 +56,14 @@ def _attack_round(run: Measured, keyed: Sequence[Outcome], budget: Budget) -> Ke
     """The models behind the bounds, on traces that they have not seen. If those share their key, correlation."""
     campaign, shared = run.campaign, run.shared
     profiled, attacked = campaign.data, campaign.test
+    if attacks_fixed_target(run.capture):
+        model = keyed[0].source.bounds.fitted.clone()
+        capture = run.capture.with_data(
+            lambda data: _only(data, keyed).replace(test=_only(data.test or data, keyed))
+        )
+        return _profiled_attack(
+            profiled_setting(replace(shared, models=model), capture, LUCK), keyed, shared.seed
+        )
     if attacked is None:
         folds = keyed[0].source.assessed.held_out.folds
         assert folds is not None
@@ -66,20 +75,23 @@ def _attack_round(run: Measured, keyed: Sequence[Outcome], budget: Budget) -> Ke
         unlike = [
             each
             for each in keyed
-            if _has_table(parse(each.source.assessed.study.target.expression or "", campaign.data.fields)[0])
+            if has_table(parse(each.source.assessed.study.target.expression or "", campaign.data.fields)[0])
         ]
         capture = campaign.capture.with_data(lambda data: _only(data, unlike or keyed))
         # Where the search for unknown masks showed no leak, a correlation will hardly find the key.
-        masked = any(row.fitted.tags.only_products and row.lower.value for row in run.bounds.results)
+        shown = [row.fitted.tags for row in run.bounds.results if row.lower.value]
+        masked = any(tags.only_products or tags.needs_shares for tags in shown)
         return replace(_correlate(capture, shared, budget, "auto" if masked else 1), withheld=True)
     attackers = [_attacker(place, each) for place, each in enumerate(keyed)]
     settings = {"data": profiled.describe(), "test": attacked.describe()}
     settings |= {name: campaign.settings[name] for name in ("prior", "independent")}
+    return _profiled_attack(Setting(profiled, attacked, attackers, settings, ()), keyed, shared.seed)
+
+
+def _profiled_attack(setting: Setting, keyed: Sequence[Outcome], seed: int) -> KeyRank:
     weakest = min(each.bounds.lower.value for each in keyed)
     longest = max(SHORTEST_ATTACK, int(ATTACK_BITS / weakest)) if weakest else None
-    return replace(
-        attack(Setting(profiled, attacked, attackers, settings, ()), shared.seed, longest), withheld=True
-    )
+    return replace(attack(setting, seed, longest), withheld=True)
 
 
 def _correlate(capture: Capture, shared: Profiling, budget: Budget, order: Order) -> Correlations:
@@ -100,10 +112,6 @@ def _correlate(capture: Capture, shared: Profiling, budget: Budget, order: Order
         return by_weight
     each_bit = [f"({word.expression}) >> {bit} & 1" for word in words for bit in range(_width(word))]
     return max(attempt(each_bit, order=1), by_weight, key=_parts_found)
-
-
-def _has_table(node: Node) -> bool:
-    return isinstance(node, Operation) and (node.table is not None or any(map(_has_table, node.operands)))
 
 
 def _width(word: Target) -> int:

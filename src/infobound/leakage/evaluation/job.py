@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from infobound.data.dataset import Dataset, require_dataset
 from infobound.data.quality.findings import data_findings
 from infobound.data.quality.marks import Marked
-from infobound.data.quality.masks import mask_advice
 from infobound.data.quality.survey import survey
 from infobound.data.quality.withholding import without_key
 from infobound.data.ranges import Samples, named_samples
@@ -33,10 +32,12 @@ from infobound.leakage.evaluation.attack import attack_key, least_traces
 from infobound.leakage.evaluation.checksums import checksums
 from infobound.leakage.evaluation.choice import choose
 from infobound.leakage.evaluation.result import Evaluation
+from infobound.leakage.evaluation.schemes import Plan, found_plans, unused_masks
 from infobound.leakage.evaluation.targets import Family, families, obstacle, with_targets
 from infobound.leakage.findings import Kind, found
 from infobound.leakage.profiling.options import Poi, Profiling
-from infobound.leakage.profiling.shares import named_shares
+from infobound.leakage.profiling.schemes import named_shares
+from infobound.leakage.wording import sentence
 from infobound.models.registry import model_named
 from infobound.runtime.parallel import single_threaded_blas
 
@@ -55,6 +56,9 @@ def evaluate(
     samples: Samples = None,
     poi: Poi = "auto",
     shares: Sequence[str] | None = None,
+    intermediates: Sequence[str] | None = None,
+    public: Sequence[str] | None = None,
+    shuffled_by: str | None = None,
     align: Align = "auto",
     independent: bool = False,
     confidence: float = 0.95,
@@ -99,18 +103,32 @@ def evaluate(
         findings = [*findings, "The test traces were not used: that needs their key, or their labels."]
     if not usual and recovery is None:
         raise DataError(f"There is nothing to evaluate. {obstacle(capture.screened)}")
-    shared = Profiling(models, samples=samples, poi=poi, shares=shares, seed=seed, baselines=False)
+    shared = Profiling(
+        models,
+        samples=samples,
+        poi=poi,
+        shares=shares,
+        intermediates=intermediates,
+        public=public,
+        shuffled_by=shuffled_by,
+        seed=seed,
+        baselines=False,
+    )
     trials = (_trial(view, shared, budget, len(capture.views)) for view in capture.views if usual)
     chosen, passed_over, runs = max(trials, key=lambda trial: trial.runs[0].merit(), default=([], [], []))
     best = runs[0] if runs else None
     attack = recovery if recovery is not None or best is None else attack_key(best, aside)
     bounds = [run.bounds for run in runs]
+    combining = next((run.shared for run in runs if run.shared.combines), shared)
+    unused = [found(Kind.UNUSED_MASK, field=name) for name in unused_masks(capture.data, combining) if runs]
+    findings = [*findings, *map(sentence, unused)]
     if void := wrong_key(bounds[0] if bounds else None, attack):
         bounds = [each.without_upper_limits(found(Kind.WRONG_KEY)) for each in bounds]
     evaluation = Evaluation(
         findings=tuple(findings),
-        diagnostics=tuple(
-            each for part in (detection, *bounds[:1], attack) if part for each in part.diagnostics
+        diagnostics=(
+            *(each for part in (detection, *bounds[:1], attack) if part for each in part.diagnostics),
+            *unused,
         ),
         tried=tuple(family.name for family in chosen),
         passed_over=tuple(family.name for family in passed_over),
@@ -158,12 +176,13 @@ def _trial(view: Capture, shared: Profiling, budget: Budget, views: int) -> _Tri
     tried = sum(len(each.targets) * (1 + (each.words is not None)) for each in usual)
     chosen, passed_over = choose(usual, view, columns, budget.split(tried * views))
     view = view.with_data(partial(with_targets, chosen))
-    plans = [(view, shared), *_with_known_shares(view, shared)]
+    plans = [plain := Plan(chosen, view, shared), *found_plans(plain)]
     # Whichever families the traces single out, each has only its own part of the chance of a miss.
     each_plan = budget.split(tried / len(view.targets)).split(len(plans))
     options = Options(each_plan.confidence, 5, False, False, False, None, shared.seed, views)
-    runs = [measure(*plan, options) for plan in plans]
-    return _Trial(chosen, passed_over, sorted(runs, key=lambda run: -run.bounds.lower.value))
+    runs = {measure(plan.capture, plan.options, options): plan.families for plan in plans}
+    ranked = sorted(runs, key=lambda run: -run.bounds.lower.value)
+    return _Trial(runs[ranked[0]], passed_over, ranked)
 
 
 def _families(data: Dataset) -> list[Family]:
@@ -214,20 +233,6 @@ def _without_key(capture: Capture, samples: Samples, budget: Budget) -> tuple[Co
     )
 
 
-def _with_known_shares(capture: Capture, shared: Profiling) -> list[tuple[Capture, Profiling]]:
-    """The value that the file's masks hide, where the traces leak its shares."""
-    data = capture.data
-    advice = None if shared.shares else mask_advice(data, data.targets[0] if len(data.targets) == 1 else None)
-    if advice is None or not advice.shares or advice.value is None:
-        return []
-    return [
-        (
-            capture.with_data(lambda data: data.replace(target=advice.value)),
-            replace(shared, shares=advice.shares),
-        )
-    ]
-
-
 def _curve(run: Measured) -> LearningCurve | None:
     """Of the leakiest target, by the model that did best on it."""
     source, shared, data = run.top.source, run.shared, run.campaign.data
@@ -241,6 +246,8 @@ def _curve(run: Measured) -> LearningCurve | None:
     options = {name: value for name, value in vars(shared).items() if name != "models"}
     if shared.shares:
         options["shares"] = [share.expression for share in named_shares(data, shared.shares)[source.target]]
+    elif shared.intermediates and (scheme := source.assessed.study.train.scheme):
+        options["intermediates"] = list(map(str, scheme.intermediates))
     try:
         return learning_curve(
             run.campaign.capture.with_data(only_it), model, sizes=CURVE_SIZES, repeats=1, **options

@@ -7,7 +7,7 @@ from infobound.leakage.attacks.cpa.result import Correlations
 from infobound.leakage.attacks.results import KeyRank
 from infobound.leakage.bounds.conclusion import sensitivity_in_words
 from infobound.leakage.bounds.result import Bounds
-from infobound.leakage.bounds.view import target_bars, target_table
+from infobound.leakage.bounds.view import addition_tables, target_bars, target_table
 from infobound.leakage.curve.result import LearningCurve
 from infobound.leakage.detection.snr import SignalToNoise
 from infobound.leakage.detection.ttest.result import TTest
@@ -30,7 +30,7 @@ class Evaluation(Result):
     findings: what looks wrong in the data.
     tried, passed_over: the families of targets that were bounded, and those with no peak to rival theirs.
     keyed: whether a target that reads the key was shown to leak.
-    bounds, other_bounds: the run that showed the most; and another, where masks were known.
+    bounds, other_bounds: the run that showed the most; and another, where masks or an order were known.
     attack: profiled, or by correlation where all traces have one key. It withholds the key.
     attack_traces: the fewest traces that any attack through one of the targets, or the byte behind a weight, needs.
     """
@@ -96,6 +96,7 @@ class Evaluation(Result):
                 answers.whether(bounds, self.ttest, self.attack, self.tried, self.settings["confidence"]),
             ),
             ("How much?", void or answers.how_much(bounds)),
+            *([("What was combined?", parts)] if (parts := answers.combined(bounds)) else []),
             ("Was the key found?", void or answers.key_found(self.attack)),
             (
                 "What does an attack need?",
@@ -118,5 +119,6 @@ class Evaluation(Result):
             if bounds and several
             else []
         )
+        tables += addition_tables(bounds.results, bounds.summary) if bounds else []
         charts = [target_bars(bounds.results, bounds.targets)] if bounds else []
         return View("Leakage evaluation", verdict, facts, (), tables, charts)

@@ -13,7 +13,7 @@ from infobound.data.labels import MAX_CLASSES, Target, clean_labels
 from infobound.data.targets.evaluation import Fields, Rows, row_spans, target_names
 from infobound.data.targets.keys import KeyPart, fixed_value, only_key_part
 from infobound.data.targets.parser import fields_used, is_key, parse, tables_used
-from infobound.data.targets.tree import Input, Node, Operation, apply, evaluate, inputs_of
+from infobound.data.targets.tree import Input, Node, Operation, evaluate_from, inputs_of
 from infobound.errors import DataError
 from infobound.runtime.parallel import spans
 
@@ -160,7 +160,7 @@ class Hypotheses:
         guesses = guesses.astype(np.uint8 if part.guesses <= 256 else np.int64)
         known = dict(zip(self.aim.operands, points, strict=False))
         known[part.leaf] = part.moved(points[-1], guesses) if self.relative else guesses[None]
-        return _evaluate(node, known)
+        return evaluate_from(node, known)
 
     def words(self, guesses: np.ndarray) -> np.ndarray:
         """Points x guesses of the word of which the target takes the weight, or some bits."""
@@ -235,11 +235,3 @@ class Hypotheses:
                 table -= np.repeat(table[:: len(pieces)], len(pieces), axis=0)
             terms.append(Term(codes | other >> shift & pieces[-1], table))
         return terms
-
-
-def _evaluate(node: Node, known: dict[Node, np.ndarray]) -> np.ndarray:
-    if node in known:
-        return known[node]
-    if isinstance(node, Operation):
-        return apply(node, *(_evaluate(operand, known) for operand in node.operands))
-    return evaluate(node, known.__getitem__)

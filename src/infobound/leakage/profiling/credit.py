@@ -60,6 +60,8 @@ def credits(campaign: Campaign, target: int, fits: Sequence[Fit], budget: Budget
         net_of_bits = fit.own_part and public is not None and public.terms.shape[1] == len(public.terms)
         if doubt and doubt.kind == Kind.ONLY_PUBLIC and net_of_bits and not found.beyond_bits:
             doubt = None
+        if fit.model.tags.needs_shares and (scheme := fit.study.train.scheme):
+            return Credit(doubt, scheme.relabels_public)
         return Credit(
             doubt, found.bits_leak or found.leak != "own" or "bits" in mean_bases(fit.study.prior.classes)
         )

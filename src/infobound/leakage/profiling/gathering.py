@@ -14,10 +14,13 @@ from infobound.data.priors import Prior
 from infobound.data.quality.drift import drift, keys_differ
 from infobound.data.quality.runs import STRETCHES, Trend
 from infobound.data.ranges import format_indices
+from infobound.data.targets.evaluation import Fields
 from infobound.data.targets.keys import fixed_key
 from infobound.errors import DataError
 from infobound.leakage.capture.dependence import Dependence
 from infobound.leakage.capture.prepared import Capture
+from infobound.leakage.profiling.options import listed
+from infobound.leakage.profiling.schemes import for_attack
 from infobound.leakage.profiling.selection import Choice, Selection
 from infobound.models.base import Model
 from infobound.results import Estimate
@@ -112,6 +115,10 @@ class Campaign:
         return self.whole if model.tags.chooses_samples else self.studies
 
     @property
+    def combines(self) -> bool:
+        return self.studies[0].train.scheme is not None
+
+    @property
     def classes(self) -> int:
         return max(len(study.prior.classes) for study in self.studies)
 
@@ -138,7 +145,10 @@ def gather(selection: Selection, notes: Sequence[str]) -> Campaign:
     batches = capture.dependence.batches(STRETCHES, options.seed)
     test_batches = None if test is None else capture.scored_dependence.batches(STRETCHES, options.seed)
     studies = [
-        _study(choice, used, as_positions(columns), x, test_x, batches, test_batches) for choice in choices
+        _study(
+            choice, used, as_positions(columns), x, test_x, test.fields if test else {}, batches, test_batches
+        )
+        for choice in choices
     ]
 
     notes = [*capture.notes, *notes]
@@ -155,6 +165,9 @@ def gather(selection: Selection, notes: Sequence[str]) -> Campaign:
         "poi": selection.poi,
         "prior": ", ".join(dict.fromkeys(choice.prior.name for choice in choices)),
         "shares": [share.name for share in choices[0].shares],
+        "intermediates": listed(options.intermediates),
+        "public": listed(options.public),
+        "shuffled_by": options.shuffled_by,
     }
     return Campaign(
         capture,
@@ -175,6 +188,7 @@ def _study(
     samples: np.ndarray,
     x: Matrix,
     test_x: Matrix | None,
+    test_fields: Fields,
     batches: np.ndarray,
     test_batches: np.ndarray | None,
 ) -> Study:
@@ -184,14 +198,13 @@ def _study(
     if choice.picks is not None:
         mine = np.unique(np.concatenate(choice.picks))
         own, picks = np.searchsorted(used, mine), [np.searchsorted(mine, pick) for pick in choice.picks]
-    shares = np.column_stack([share.values for share in choice.shares]) if choice.shares else None
     train = Labelled(
         x.take_columns(own),
         choice.codes,
         prior.probabilities,
         prior.classes,
         prior.reweighted,
-        shares,
+        choice.scheme,
         batches=batches,
     )
     test = None
@@ -203,6 +216,7 @@ def _study(
             prior.probabilities,
             prior.classes,
             prior.test_reweighted,
+            for_attack(choice.scheme, test_fields),
             batches=test_batches,
         )
     return Study(choice.target, prior, train, test, samples[as_positions(own)], picks, choice.snr)

@@ -11,6 +11,7 @@ from infobound.errors import DataError
 from infobound.leakage.capture.alignment import Align
 from infobound.models.adapters import as_model
 from infobound.models.base import Model
+from infobound.models.combined.model import Combined
 from infobound.models.reduction import reduced
 from infobound.models.registry import model_named
 from infobound.models.share_wise import ShareWise
@@ -18,6 +19,10 @@ from infobound.models.templates.auto.tuning import LEAST_ROWS
 from infobound.statistics.bases import MAX_FREE_CLASSES
 
 Poi = int | Literal["auto"] | None
+
+
+def listed(names: str | Sequence[str] | None) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
 
 
 class ProfilingKeywords(TypedDict, total=False):
@@ -28,6 +33,9 @@ class ProfilingKeywords(TypedDict, total=False):
     poi: Poi
     prior: str
     shares: Sequence[str] | None
+    intermediates: Sequence[str] | None
+    public: Sequence[str] | None
+    shuffled_by: str | None
     reduce: str | None
     align: Align
     independent: bool
@@ -44,6 +52,9 @@ class Profiling:
     poi: Poi = None
     prior: str = "auto"
     shares: Sequence[str] | None = None
+    intermediates: Sequence[str] | None = None
+    public: Sequence[str] | None = None
+    shuffled_by: str | None = None
     reduce: str | None = None
     align: Align = "auto"
     independent: bool = False
@@ -55,23 +66,28 @@ class Profiling:
         """Named models on named samples are the textbook estimators, with no safeguard that would move TI or PI."""
         return self.models is not None and self.samples is not None and self.poi is None
 
+    @property
+    def combines(self) -> bool:
+        """Whether a model profiles other values than the target, and combines their evidence."""
+        return bool(self.shares or self.intermediates or self.shuffled_by)
+
     def default_models(self, classes: int, rows: int) -> list[str]:
         if classes > MAX_FREE_CLASSES:
             return ["bits"]
-        if not self.baselines and not self.shares and rows >= LEAST_ROWS:
+        if (self.combines or not self.baselines) and not self.shares and rows >= LEAST_ROWS:
             return ["auto"]
         return ["pooled", "mlp"] if self.shares else ["auto"] * (rows >= LEAST_ROWS) + ["pooled", "lr1"]
 
     def default_attackers(self, classes: int, rows: int) -> list[str]:
         """For a key rank. A number of samples to select asks for templates on those."""
-        if self.shares:
+        if self.combines:
             return []
         return (
             ["pooled"] if isinstance(self.poi, int) or self.reduce else self.default_models(classes, rows)[:1]
         )
 
     def models_by_name(self, default: Sequence[str]) -> dict[str, Model]:
-        """The models, each behind the reduction; with shares, the share-wise one too. Namesakes get a number."""
+        """The models, each behind the reduction; and the one that combines, if any is to. Namesakes get a number."""
         given = default if self.models is None else self.models
         models = [
             model_named(model, self.seed) if isinstance(model, str) else as_model(model)
@@ -82,8 +98,8 @@ class Profiling:
             model if model.tags.needs_shares or model.tags.chooses_samples else reduced(model, self.reduce)
             for model in models
         ]
-        if self.shares and not any(model.tags.needs_shares for model in models):
-            models.append(ShareWise())
+        if self.combines and not any(model.tags.needs_shares for model in models):
+            models.append(ShareWise() if self.shares else Combined())
         if not models:
             raise DataError("The list of models is empty.")
         names = [model.name for model in models]

@@ -11,7 +11,7 @@ from infobound.errors import DataError
 from infobound.leakage.capture.prepared import Capture, as_given, prepare
 from infobound.leakage.profiling.gathering import Campaign, gather
 from infobound.leakage.profiling.options import Profiling
-from infobound.leakage.profiling.selection import Split, select, unsplit
+from infobound.leakage.profiling.selection import Split, attacks_fixed_target, select, unsplit
 
 MOST_UNCHOSEN = 100  # Of more samples than this, the default models that cannot choose get the best by SNR.
 
@@ -20,6 +20,14 @@ def capture_for(data: Dataset | Capture, options: Profiling) -> Capture:
     named_samples(options.samples, as_given(data).x.shape[1])
     as_given(data).require_targets()
     return prepare(data, test=options.test, align=options.align, independent=options.independent)
+
+
+def for_information(capture: Capture) -> Capture:
+    """Information is a mean over the keys, which test traces of one target value cannot give."""
+    if not attacks_fixed_target(capture):
+        return capture
+    note = "The test traces have one value of the target, so the information comes from the training traces alone."
+    return capture.with_data(lambda data: data.replace(test=None, notes=(*data.notes, note)))
 
 
 def campaign_of(capture: Capture, options: Profiling, split: Split = unsplit) -> Campaign:

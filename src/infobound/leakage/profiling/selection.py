@@ -11,10 +11,12 @@ from infobound.data.counting import count_codes
 from infobound.data.labels import Target
 from infobound.data.matrix import Index
 from infobound.data.priors import Prior, choose_prior
+from infobound.data.targets.keys import is_fixed_key
+from infobound.data.targets.scheme import Scheme
 from infobound.leakage.capture.dependence import Dependence
 from infobound.leakage.capture.prepared import Capture
 from infobound.leakage.profiling.options import Poi, Profiling
-from infobound.leakage.profiling.shares import named_shares
+from infobound.leakage.profiling.schemes import named_shares, schemes_of
 from infobound.runtime.parallel import spans
 from infobound.statistics.kept_sums import KeptSums
 from infobound.statistics.snr import best_samples, significant_samples
@@ -45,6 +47,7 @@ class Choice:
     prior: Prior
     codes: np.ndarray
     shares: Sequence[Target]
+    scheme: Scheme | None
     picks: Sequence[np.ndarray] | None = None
     snr: np.ndarray | None = None
 
@@ -61,18 +64,25 @@ class Selection:
     options: Profiling
 
 
+def attacks_fixed_target(capture: Capture) -> bool:
+    """Whether the test traces have one key whose value is a target, as in a single-trace attack."""
+    test = capture.screened.test
+    return test is not None and any(is_fixed_key(target, test.fields) for target in test.targets)
+
+
 def select(capture: Capture, options: Profiling, candidates: Index, split: Split) -> Selection:
     data, test, rows = capture.data, capture.test, capture.dependence
     pairs = list(itertools.zip_longest(data.targets, () if test is None else test.targets))
     test_rows = None if test is None else capture.scored_dependence
+    test_rows = None if attacks_fixed_target(capture) else test_rows  # One key's labels follow no law.
     priors = [
         choose_prior(rows.draws(target), options.prior, None if test_rows is None else test_rows.draws(other))
         for target, other in pairs
     ]
     choices = [
-        Choice(target, other, prior, target.codes(prior.classes), shares)
-        for (target, other), prior, shares in zip(
-            pairs, priors, named_shares(data, options.shares), strict=True
+        Choice(target, other, prior, target.codes(prior.classes), shares, scheme)
+        for (target, other), prior, shares, scheme in zip(
+            pairs, priors, named_shares(data, options.shares), schemes_of(data, options), strict=True
         )
     ]
     spare_rows = len(data) - max(len(target.observed[0]) for target in data.targets)

@@ -89,7 +89,7 @@ def cross_validate(model: Model, folds: Subsets, traces_for: Callable[[int], Lab
 
     def fit(fold: int) -> tuple[Logits, Labelled]:
         traces, inside = traces_for(fold), folds.groups == fold
-        return model.for_prediction().learn(traces.take(~inside)).plain_logits(), traces.take(as_rows(inside))
+        return model.for_prediction().learn(traces.take(~inside)).applied_to(traces.take(as_rows(inside)))
 
     count, traces = folds.members.shape[1], traces_for(0)
     pieces = list(map_fits(fit, range(count), [model], len(traces) * len(traces.prior)))
@@ -99,7 +99,7 @@ def cross_validate(model: Model, folds: Subsets, traces_for: Callable[[int], Lab
 def held_out(campaign: Campaign, study: Study, model: Model, fitted: Model, folds: int | None) -> HeldOut:
     """The scores behind PI. `fitted` is `model` on all training traces, and `folds` is what the user asked for."""
     if study.test is not None:
-        return HeldOut.of("held out", [(fitted.plain_logits(), study.narrowed(study.test))])
+        return HeldOut.of("held out", [fitted.applied_to(study.narrowed(study.test))])
     # Samples chosen on all traces have seen the one left out, and so have the traces that depend on it.
     alone = study.picks is None and folds is None and campaign.dependence.units is None
     closed = leave_one_out(fitted, study.train) if alone else None

@@ -111,7 +111,7 @@ class WholeTrace(UpperLimit):
         return Kind.SECOND_ORDER if model.only_products else None
 
     def caps(self, studies: Sequence[Study]) -> list[Cap]:
-        masked = found(Kind.MASKED) if self.campaign.settings["shares"] else None
+        masked = found(Kind.MASKED) if self.campaign.combines else None
         caps = [Cap(finding=masked or _obstacle(study.train)) for study in studies]
         places, kept = [place for place, cap in enumerate(caps) if cap.finding is None], self.campaign.sums
         for some in spans(

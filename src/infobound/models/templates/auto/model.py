@@ -1,5 +1,6 @@
 """The default attacker."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -43,7 +44,7 @@ class AutoTemplates(SelfTuning, stored_as="AutoTemplates"):
     rows_: int
     basis_: str
     ridge_: float
-    own_part_: Model | None
+    own_part_: "AutoTemplates | None"
     public_ = np.empty((0, 1))
 
     @classmethod
@@ -68,6 +69,24 @@ class AutoTemplates(SelfTuning, stored_as="AutoTemplates"):
         model.centres_, model.public_, model.rows_ = tuned.centres, tuned.public, tuned.rows
         model.basis_, model.ridge_ = tuned.family.basis, tuned.family.ridge
         model.own_part_ = None if own is None else self._of(traces, own)
+        return model
+
+    def moved(self, window: np.ndarray, origin: np.ndarray, scale: np.ndarray) -> Self:
+        """A fit to `((x - origin) * scale)[:, window]`, as a model of x."""
+        model, samples = copy.copy(self), window[self.samples_]
+        model.samples_, model.n_features_in_ = samples, len(origin)
+        model.mean_, model.weights_ = (
+            origin[samples] + self.mean_ / scale[samples],
+            self.weights_ * scale[samples],
+        )
+        model.own_part_ = self.own_part_ and self.own_part_.moved(window, origin, scale)
+        return model
+
+    def given(self, word: np.ndarray) -> "AutoTemplates":
+        """For traces whose public input is known to be this one."""
+        model = copy.copy(self.own_part_ or self)
+        model.centres_ = model.centres_ + model.public_ @ np.append(centred_bits(word[None]), 1)[:, None]
+        model.public_ = AutoTemplates.public_
         return model
 
     def state(self) -> dict[str, Any]:
