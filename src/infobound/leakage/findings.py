@@ -21,6 +21,7 @@ class Kind(StrEnum):
     # The key test.
     WRONG_KEY = auto()
     ONLY_PUBLIC = auto()
+    KEY_ITSELF = auto()
     # Why no upper limit can be computed.
     TOO_FEW_TRACES = auto()
     TOO_LONG = auto()

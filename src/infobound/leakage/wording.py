@@ -27,6 +27,10 @@ CLAUSES: dict[str, str] = {
         "what leaks cannot be told from the plaintext or ciphertext itself, which the target only relabels "
         "under so few keys"
     ),
+    Kind.KEY_ITSELF: (
+        "the key itself shows in the traces ({count} of its bytes), as when it is loaded, which can give it away far "
+        "sooner: evaluate that with --target key"
+    ),
     Kind.TOO_FEW_TRACES: "it needs {traces:,} traces",
     Kind.TOO_LONG: "{samples:,} samples need {traces:,} traces, or a window of {window:,} samples (--samples)",
     Kind.TOO_MANY_SAMPLES: "it takes {most:,} samples at most. A window of {window:,} (--samples) would do",

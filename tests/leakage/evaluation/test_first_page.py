@@ -117,6 +117,26 @@ def test_a_part_that_takes_most_of_the_attack_traces_still_counts_as_found():
     assert "key[0] from about" in result.attack.conclusion and "success rate" in result.conclusion
 
 
+@pytest.mark.parametrize("gain", [0, 1])
+def test_a_key_that_leaks_by_itself_leaves_no_count_of_traces(gain):
+    plaintext, key = random_bytes(rng(), 2, 2000, 2)
+    x = np.c_[devices.weights_of(rng(1), SBOX[plaintext ^ key]), devices.weights_of(rng(2), key, gain=gain)]
+    result = ib.evaluate(ib.Dataset(x, fields={"plaintext": plaintext, "key": key}))
+    assert ("The key itself shows" in result.conclusion) == (result.attack_traces is None) == bool(gain)
+
+
+def test_the_picture_marks_each_leak_on_the_mean_trace():
+    outputs = random_bytes(rng(), 1000, 6)
+    result = ib.evaluate(devices.with_outputs(rng(1), devices.weights_of(rng(2), outputs[:, ::-1]), outputs))
+    mean, marks = result.places.series
+    assert (marks.x.tolist(), list(marks.names)) == (list(range(6)), list("543210"))
+    np.testing.assert_allclose(mean.y, [4] * 6 + [0] * 4, atol=0.6)
+    assert [line.label for line in result.snr.view().charts[0].series] == [
+        "first_sbox[i], the highest of 6",
+        "peak",
+    ]
+
+
 def test_more_traces_are_not_advised_where_only_the_plaintext_leaks():
     plaintext, fixed = random_bytes(rng(), 1000, 1), rng(1).random(1000) < 0.5
     plaintext[fixed] = 0

@@ -14,13 +14,13 @@ from infobound.leakage.bounds.conclusion import summarise, with_training_leak
 from infobound.leakage.bounds.evidence import Options
 from infobound.leakage.bounds.predictions import best_posteriors, given_evidence
 from infobound.leakage.bounds.result import Bounds
+from infobound.leakage.bounds.rivals import best_of_views
 from infobound.leakage.bounds.run import Run
 from infobound.leakage.bounds.summary import Outcome, outcomes, row_with_limit
 from infobound.leakage.budget import Budget
 from infobound.leakage.capture.alignment import before_and_after
 from infobound.leakage.capture.prepared import Capture, as_given
 from infobound.leakage.detection.snr import snr_chart
-from infobound.leakage.findings import Kind, any_of
 from infobound.leakage.limits import registry
 from infobound.leakage.limits.base import UpperLimit
 from infobound.leakage.profiling import validation
@@ -49,12 +49,6 @@ class Measured:
     found: Sequence[Outcome]
     limits: Sequence[UpperLimit]
     options: Options
-
-    def merit(self) -> tuple[bool, float]:
-        """For the choice of a view: all that its targets were shown to leak."""
-        return any_of(Kind.WRONG_KEY, self.bounds.diagnostics), sum(
-            each.lower.value for each in self.bounds.targets
-        )
 
     @property
     def top(self) -> Outcome:
@@ -131,8 +125,8 @@ def information_bounds(
         shared = replace(shared, models=Given(), poi=None, reduce=None)
         shared = shared if isinstance(data, Capture) else replace(shared, align="none")
     views = capture_for(data, shared).views[: None if given is None else 1]
-    runs = (measure(view, shared, replace(options, views=len(views)), given) for view in views)
-    measured = max(runs, key=Measured.merit)
+    job = functools.partial(measure, shared=shared, options=replace(options, views=len(views)), given=given)
+    measured = best_of_views(views, shared.samples, job, lambda run: run.bounds)
     if posteriors is not None:
         best = best_posteriors(measured.campaign, measured.found)
         write_posteriors(posteriors, best, measured.bounds.input_files())

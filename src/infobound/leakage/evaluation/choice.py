@@ -10,13 +10,12 @@ from infobound.data.matrix import Index
 from infobound.data.targets.keys import key_inputs
 from infobound.data.targets.parser import parse
 from infobound.data.targets.tree import Input
+from infobound.leakage.bounds.rivals import RIVAL
 from infobound.leakage.budget import Budget
 from infobound.leakage.capture.prepared import Capture
 from infobound.leakage.evaluation.peaks import peaks
 from infobound.leakage.evaluation.targets import Family
 from infobound.models.templates.pairs.search import hidden_beyond_weight
-
-RIVAL = 0.25  # A leak of one function of a key byte shows about 3% as strongly in the others.
 
 
 class _Peak(NamedTuple):

@@ -3,8 +3,7 @@
 import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from infobound.data.dataset import Dataset, require_dataset
 from infobound.data.quality.findings import data_findings
@@ -16,8 +15,7 @@ from infobound.data.targets.keys import key_parts
 from infobound.errors import DataError
 from infobound.leakage.attacks.cpa.job import cpa
 from infobound.leakage.attacks.cpa.result import Correlations
-from infobound.leakage.bounds.evidence import Options
-from infobound.leakage.bounds.job import Measured, measure
+from infobound.leakage.bounds.job import Measured
 from infobound.leakage.budget import Budget
 from infobound.leakage.capture.alignment import Align
 from infobound.leakage.capture.prepared import Capture, as_given, prepare, with_test
@@ -30,10 +28,12 @@ from infobound.leakage.detection.ttest.result import TTest
 from infobound.leakage.evaluation.answers import wrong_key
 from infobound.leakage.evaluation.attack import attack_key, least_traces
 from infobound.leakage.evaluation.checksums import checksums
-from infobound.leakage.evaluation.choice import choose
+from infobound.leakage.evaluation.peaks import key_leak
+from infobound.leakage.evaluation.places import leak_chart
 from infobound.leakage.evaluation.result import Evaluation
-from infobound.leakage.evaluation.schemes import Plan, found_plans, unused_masks
-from infobound.leakage.evaluation.targets import Family, families, obstacle, with_targets
+from infobound.leakage.evaluation.schemes import unused_masks
+from infobound.leakage.evaluation.targets import families, obstacle, takes_usual
+from infobound.leakage.evaluation.trials import Trial, best_trial, families_or_groups
 from infobound.leakage.findings import Kind, found
 from infobound.leakage.profiling.options import Poi, Profiling
 from infobound.leakage.profiling.schemes import named_shares
@@ -97,7 +97,7 @@ def evaluate(
         usual = families(capture.screened)
     if not usual and detection is not None:
         capture = capture.without_test()
-        usual = _families(capture.screened)
+        usual = families_or_groups(capture.screened)
     if capture.screened.test is None and settings["test"] is not None:
         settings["test"] = None
         findings = [*findings, "The test traces were not used: that needs their key, or their labels."]
@@ -114,14 +114,15 @@ def evaluate(
         seed=seed,
         baselines=False,
     )
-    trials = (_trial(view, shared, budget, len(capture.views)) for view in capture.views if usual)
-    chosen, passed_over, runs = max(trials, key=lambda trial: trial.runs[0].merit(), default=([], [], []))
+    chosen, passed_over, runs = best_trial(capture, usual, shared, budget) if usual else Trial([], [], [])
     best = runs[0] if runs else None
+    signal = None if best is None else snr(best.campaign.capture, samples=samples)
     attack = recovery if recovery is not None or best is None else attack_key(best, aside)
     bounds = [run.bounds for run in runs]
     combining = next((run.shared for run in runs if run.shared.combines), shared)
     unused = [found(Kind.UNUSED_MASK, field=name) for name in unused_masks(capture.data, combining) if runs]
     findings = [*findings, *map(sentence, unused)]
+    loaded = key_leak(best.campaign.capture, samples) if best and takes_usual(given) else None
     if void := wrong_key(bounds[0] if bounds else None, attack):
         bounds = [each.without_upper_limits(found(Kind.WRONG_KEY)) for each in bounds]
     evaluation = Evaluation(
@@ -129,6 +130,7 @@ def evaluate(
         diagnostics=(
             *(each for part in (detection, *bounds[:1], attack) if part for each in part.diagnostics),
             *unused,
+            *([loaded] if loaded else []),
         ),
         tried=tuple(family.name for family in chosen),
         passed_over=tuple(family.name for family in passed_over),
@@ -138,13 +140,14 @@ def evaluate(
             and key_parts(each.source.assessed.study.target, best.campaign.data.fields)
             for each in best.found
         ),
-        snr=None if best is None else snr(best.campaign.capture, samples=samples),
+        snr=signal,
+        places=leak_chart(best, signal) if best and signal else None,
         ttest=detection,
         bounds=bounds[0] if bounds else None,
         other_bounds=tuple(bounds[1:]),
         curve=None if best is None or void else _curve(best),
         attack=attack,
-        attack_traces=None if best is None or void else least_traces(best),
+        attack_traces=None if best is None or void or loaded else least_traces(best),
         settings=settings
         | {
             "about": {str(name): str(value) for name, value in (about or {}).items()},
@@ -163,32 +166,6 @@ def evaluate(
     return without_key(evaluation, given, given.test, capture.screened)
 
 
-class _Trial(NamedTuple):
-    """The families that one view of the traces singles out, and its runs from the best down."""
-
-    chosen: list[Family]
-    passed_over: list[Family]
-    runs: list[Measured]
-
-
-def _trial(view: Capture, shared: Profiling, budget: Budget, views: int) -> _Trial:
-    usual, columns = _families(view.screened), named_samples(shared.samples, view.screened.x.shape[1])
-    tried = sum(len(each.targets) * (1 + (each.words is not None)) for each in usual)
-    chosen, passed_over = choose(usual, view, columns, budget.split(tried * views))
-    view = view.with_data(partial(with_targets, chosen))
-    plans = [plain := Plan(chosen, view, shared), *found_plans(plain)]
-    # Whichever families the traces single out, each has only its own part of the chance of a miss.
-    each_plan = budget.split(tried / len(view.targets)).split(len(plans))
-    options = Options(each_plan.confidence, 5, False, False, False, None, shared.seed, views)
-    runs = {measure(plan.capture, plan.options, options): plan.families for plan in plans}
-    ranked = sorted(runs, key=lambda run: -run.bounds.lower.value)
-    return _Trial(runs[ranked[0]], passed_over, ranked)
-
-
-def _families(data: Dataset) -> list[Family]:
-    return families(data) or [Family("the two groups of the t-test", with_groups(data).targets, ())]
-
-
 def _grouped(data: Dataset) -> Dataset | None:
     """With the two groups of a t-test as its target, where it has any."""
     for candidate in data, data.replace(targets=()):
@@ -201,7 +178,7 @@ def _prepared(data: Dataset, align: Align, independent: bool, marked: Marked) ->
     """Screening spares far traces that are a class's leak, so it is shown every target that may be tried."""
     own, grouped = len(data.targets), _grouped(data)
     data = with_test(data, None)
-    tried = [target for family in families(data) if family.main for target in family.targets]
+    tried = [target for family in families(data, only_main=True) if family.main for target in family.targets]
     tried += grouped.targets if grouped is not None and len(grouped) == len(data) else ()
     capture = Capture.of(data.replace(targets=(*data.targets, *tried)), align, independent, marked)
     return capture.with_given(data).with_data(lambda kept: kept.replace(targets=kept.targets[:own]))

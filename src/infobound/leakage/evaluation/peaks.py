@@ -7,8 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from infobound.checks import DIAGNOSTIC_LEVEL
+from infobound.data.labels import Target
 from infobound.data.matrix import Index, Matrix, as_positions
+from infobound.data.ranges import Samples, named_samples
 from infobound.leakage.capture.prepared import Capture
+from infobound.leakage.findings import Kind, found
+from infobound.results.findings import Finding
 from infobound.runtime.parallel import ordered_map, spans
 from infobound.statistics.bases import mean_bases, orthonormal
 from infobound.statistics.moments import Moments
@@ -18,6 +22,7 @@ BYTE = 256
 KEPT_SAMPLES = 4
 WORD_SHARE = 0.5  # A byte has far more classes than its weight, so its signal counts for this much.
 FEW_ROWS, STRIP = 8 * BYTE, 2048  # So few rows are multiplied sooner than they are summed by class.
+KEY_ROWS = 10_000  # A leak of the key itself that so many do not show hardly shortens an attack.
 
 
 class Peak(NamedTuple):
@@ -93,8 +98,8 @@ def peaks(capture: Capture, columns: Index, free: Sequence[bool]) -> list[Peak]:
     strips: dict[_Word, Sequence[_Strip]] = {}
     if summed:
         labels = [(word.values, BYTE) for word in summed]
-        found = sums.visit(labels, None, lambda at, moments: summed[at].of_sums(moments), "Leakage models")
-        strips |= zip(summed, zip(*(each for (each,) in found), strict=True), strict=True)
+        table = sums.visit(labels, None, lambda at, moments: summed[at].of_sums(moments), "Leakage models")
+        strips |= zip(summed, zip(*(each for (each,) in table), strict=True), strict=True)
     if direct := [word for word in words if word not in strips]:
         functions = np.vstack([word.functions[:, word.values] for word in direct], dtype=np.float32)
         x = sums.gathered()
@@ -105,3 +110,19 @@ def peaks(capture: Capture, columns: Index, free: Sequence[bool]) -> list[Peak]:
         strips |= zip(direct, zip(*products, strict=True), strict=True)
     numbers = as_positions(columns)
     return [_peak(strips[word], numbers) for word in words]
+
+
+def key_leak(capture: Capture, samples: Samples) -> Finding | None:
+    """Whether the key's own bytes show, on one trace of each key. No target that also reads an input sees that."""
+    keys = capture.screened.fields.get("key")
+    if keys is None or keys.dtype != np.uint8:
+        return None
+    keys = keys[:KEY_ROWS].reshape(min(len(keys), KEY_ROWS), -1)
+    rows = np.sort(np.unique(keys, axis=0, return_index=True)[1])
+    if len(rows) < BYTE:
+        return None
+    targets = tuple(Target(str(place), column.copy()) for place, column in enumerate(keys[rows].T))
+    own = capture.with_data(lambda data: data.replace(test=None).take(rows).replace(targets=targets))
+    shown = peaks(own, named_samples(samples, own.data.x.shape[1]), [False] * len(targets))
+    count = sum(peak.signal > 0 for peak in shown)
+    return found(Kind.KEY_ITSELF, count=count) if count else None

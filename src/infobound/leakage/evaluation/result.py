@@ -12,9 +12,11 @@ from infobound.leakage.curve.result import LearningCurve
 from infobound.leakage.detection.snr import SignalToNoise
 from infobound.leakage.detection.ttest.result import TTest
 from infobound.leakage.evaluation import answers
+from infobound.leakage.findings import Kind
+from infobound.leakage.wording import sentence
 from infobound.results import Limit, Result
 from infobound.results.result import plain
-from infobound.results.views import View
+from infobound.results.views import LineChart, View
 
 VIEWS = {
     "shifted": ", shifted into line",
@@ -30,6 +32,7 @@ class Evaluation(Result):
     findings: what looks wrong in the data.
     tried, passed_over: the families of targets that were bounded, and those with no peak to rival theirs.
     keyed: whether a target that reads the key was shown to leak.
+    places: a mean trace, with the place of each leak.
     bounds, other_bounds: the run that showed the most; and another, where masks or an order were known.
     attack: profiled, or by correlation where all traces have one key. It withholds the key.
     attack_traces: the fewest traces that any attack through one of the targets, or the byte behind a weight, needs.
@@ -43,6 +46,7 @@ class Evaluation(Result):
     passed_over: tuple[str, ...]
     keyed: bool
     snr: SignalToNoise | None
+    places: LineChart | None
     ttest: TTest | None
     bounds: Bounds | None
     other_bounds: tuple[Bounds, ...]
@@ -112,6 +116,9 @@ class Evaluation(Result):
             *([("What looks wrong?", "\n".join(self.findings))] if self.findings else []),
         ]
         verdict = answers.verdict(bounds, self.ttest, self.attack, self.keyed)
+        verdict = " ".join(
+            [verdict, *(sentence(each) for each in self.diagnostics if each.kind == Kind.KEY_ITSELF)]
+        )
         bounds = None if void else bounds
         several = bounds is not None and len(bounds.targets) > 1
         tables = (

@@ -54,7 +54,7 @@ def takes_usual(data: Dataset) -> bool:
     return not any(target.expression for target in data.targets)
 
 
-def families(data: Dataset) -> list[Family]:
+def families(data: Dataset, only_main: bool = False) -> list[Family]:
     """The data's own targets; and unless those were computed, the usual ones that its fields allow."""
     found, test = [], data.test
     if data.targets:
@@ -62,7 +62,7 @@ def families(data: Dataset) -> list[Family]:
     usual = []
     for word in usual_words(data.fields) if takes_usual(data) else ():
         with contextlib.suppress(DataError):  # A field is missing, or holds something else.
-            usual.append(_usual(word, data, test))
+            usual += [_usual(word, data, test)] if word.main or not only_main else []
     return found + usual * any(family.main for family in usual)
 
 
