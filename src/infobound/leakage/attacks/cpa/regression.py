@@ -60,7 +60,9 @@ def regressed(x: Matrix, attacks: Sequence[Attack]) -> dict[Attack, Attack]:
     codes = {attack: attack.cells[0] for attack in attacks if attack.cells is not None}
     if not codes:
         return {}
-    best = np.sort(np.argsort(-snr_table(x, list(codes.values()))[0], axis=1, kind="stable")[:, :SAMPLES])
+    best = [
+        np.sort(np.argsort(-snr, kind="stable")[:SAMPLES]) for snr in snr_table(x, list(codes.values()))[0]
+    ]
     used = np.unique(best)
     x = (x if len(used) == x.shape[1] else x.take_columns(used)).gathered(local=True)
     each = ordered_map(
