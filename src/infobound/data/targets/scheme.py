@@ -51,6 +51,11 @@ class Scheme:
             if key_inputs(node)
         )
 
+    def with_draws(self, leaf: Input, count: int, rng: np.random.Generator) -> np.ndarray:
+        """An unknown's values in the rows, and under those so many lines of others from its prior."""
+        own = self.values(leaf)
+        return np.vstack([own, rng.integers(len(self.ranges[leaf]), size=(count, len(own)))])
+
     def values(self, node: Node) -> np.ndarray:
         return np.concatenate([Rows(self.fields, span).labels(node) for span in row_spans(self.fields, node)])
 

@@ -36,6 +36,7 @@ from infobound.leakage.evaluation.targets import families, obstacle, takes_usual
 from infobound.leakage.evaluation.trials import Trial, best_trial, families_or_groups
 from infobound.leakage.findings import Kind, found
 from infobound.leakage.profiling.options import Poi, Profiling
+from infobound.leakage.profiling.pipeline import with_fixed_key_apart
 from infobound.leakage.profiling.schemes import named_shares
 from infobound.leakage.wording import sentence
 from infobound.models.registry import model_named
@@ -81,6 +82,7 @@ def evaluate(
     budget, given = Budget.at(confidence), data.given if isinstance(data, Capture) else as_given(data)
     named_samples(samples, given.x.shape[1])
     given = given if test is None else given.replace(test=require_dataset(test))
+    given = given if isinstance(data, Capture) else with_fixed_key_apart(given)
     settings: dict[str, Any] = {"data": given.describe(), "test": given.test and given.test.describe()}
     values, marked = survey(given.x)
     findings = data_findings(given, given.test, values, marked)

@@ -8,7 +8,7 @@ import numpy as np
 
 from infobound.data.counting import count_codes
 from infobound.data.targets.scheme import Scheme, Shuffle, range_of
-from infobound.data.targets.tree import Node, Operation
+from infobound.data.targets.tree import Node, Operation, evaluate_from, inputs_of
 from infobound.models.base import Model
 from infobound.models.combined.graph import Graph
 from infobound.models.combined.joint_fit import BYTE, JointFit, Member
@@ -21,7 +21,8 @@ from infobound.statistics.labelled import Labelled, Public
 from infobound.statistics.snr import significant_samples, snr_table
 from infobound.statistics.subsets import GROUPS
 
-JOINT_ROWS = 1 << 16
+JOINT_ROWS = 1 << 15
+DRAWS = 8
 
 Group = tuple[Node, ...]
 
@@ -46,6 +47,7 @@ class Profiles:
             schemes[0],
             intermediates={node: shuffle for each in schemes for node, shuffle in each.intermediates.items()},
             ranges={leaf: values for each in schemes for leaf, values in each.ranges.items()},
+            public=frozenset(leaf for each in schemes for leaf in each.public),
             fields={name: values for each in schemes for name, values in each.fields.items()},
         )
         shuffles, parts = self._scheme.intermediates, dict[Node, Labelled]()
@@ -115,13 +117,18 @@ class Profiles:
             return self._classes(group[0], subset)
         rows = np.flatnonzero(self.subsets[subset])
         rows = rows[:: len(rows) // JOINT_ROWS + 1]
-        scheme = self._scheme.take(rows)
+        scheme, rng = self._scheme.take(rows), np.random.default_rng(0)
+        leaves = dict.fromkeys(leaf for node in group for leaf in inputs_of(node))
+        draws = 0 if scheme.public.isdisjoint(leaves) else DRAWS
+        known: dict[Node, np.ndarray] = {
+            leaf: scheme.values(leaf)[None] if leaf in scheme.public else scheme.with_draws(leaf, draws, rng)
+            for leaf in leaves
+        }
         members = [
             Member(
                 [cast(AutoTemplates, self._classes(piece, subset).model) for piece in self._pieces(node)],
-                np.column_stack([scheme.values(each) for each in (*self._pieces(node), node)]).astype(
-                    np.int64
-                ),
+                list(map(scheme.values, self._pieces(node))),
+                evaluate_from(node, known).astype(np.int64),
             )
             for node in group
         ]

@@ -25,10 +25,14 @@ LEAST_NOISE = 1e-3  # The pieces' scores may be near-copies, whose differences w
 
 
 class Member(NamedTuple):
-    """An intermediate's `pieces`; and rows x pieces of their labels, with its own values last."""
+    """An intermediate's `pieces`, and pieces x rows of their `labels`.
+
+    values: first its own in each row, and then those that other unknowns would give with the row's public inputs.
+    """
 
     pieces: Sequence[AutoTemplates]
-    labels: np.ndarray
+    labels: Sequence[np.ndarray]
+    values: np.ndarray
 
     def features(self) -> np.ndarray:
         """Bytes x their values x features: a narrow value's class centres, or a wide word's bits."""
@@ -67,12 +71,10 @@ class JointFit(Leak, stored_as="JointFit"):
 
     @classmethod
     def of(cls, members: Sequence[Member], x: Matrix) -> "JointFit":
-        pieces, features = (
-            [piece for each in members for piece in each.pieces],
-            [each.features() for each in members],
-        )
+        pieces = [piece for each in members for piece in each.pieces]
+        features = [each.features() for each in members]
         scores = np.concatenate([_scores(pieces, x.take(span).read_finite()) for span in x.chunks()])
-        labels = (column for each in members for column in each.labels.T[:-1])
+        labels = (column for each in members for column in each.labels)
         expected = np.hstack([piece.centres_.T[own] for piece, own in zip(pieces, labels, strict=True)])
         # These traces flatter the scores. On fresh ones `auto` found a slope of 1 on its centres, and unit noise.
         expected -= expected.mean(axis=0)
@@ -80,15 +82,19 @@ class JointFit(Leak, stored_as="JointFit"):
         shrunk = (scores - scores.mean(axis=0)) * np.divide(
             squares, fitted, np.zeros_like(fitted), where=fitted > 0
         )
-        values = [
-            sum(table[each.labels[:, -1] >> 8 * byte & 255] for byte, table in enumerate(own))
-            for each, own in zip(members, features, strict=True)
-        ]
-        covariance, own = np.cov(np.hstack([shrunk, *values]).T), np.arange(scores.shape[1])
-        covariance[own, own] += np.maximum(1 - (shrunk - expected).var(axis=0), 0)
+        missing = np.maximum(1 - (shrunk - expected).var(axis=0), 0)
+        values = varying = _looked_up(features, [each.values[0] for each in members])
+        if draws := len(members[0].values) - 1:
+            # Other samples may follow the public inputs too, so only what the unknown adds may set the slopes.
+            others = zip(*(each.values[1:] for each in members), strict=True)
+            varying = values - sum(_looked_up(features, each) for each in others) / draws
+            slopes = np.linalg.lstsq(varying.T @ (values - values.mean(axis=0)), varying.T @ shrunk, 1e-9)[0]
+            shrunk += (varying - values) @ slopes
+        covariance, own = np.cov(np.hstack([shrunk, varying]).T), np.arange(scores.shape[1])
+        covariance[own, own] += missing
         widths = [sum(len(piece.centres_) for piece in each.pieces) for each in members]
         owners = np.repeat(np.tile(np.arange(len(members)), 2), widths + [own.shape[2] for own in features])
-        return cls(pieces, features, np.hstack([scores, *values]).mean(axis=0), covariance, owners, len(x))
+        return cls(pieces, features, np.hstack([scores, values]).mean(axis=0), covariance, owners, len(x))
 
     @property
     def parts(self) -> Sequence[Classes]:
@@ -127,6 +133,15 @@ class JointFit(Leak, stored_as="JointFit"):
         )
         distances = _distances(words, places, np.concatenate(centres, axis=1), scores + offset[:, None])
         return np.maximum(marginal - distances, -np.log(self.rows), out=distances)
+
+
+def _looked_up(features: Sequence[np.ndarray], values: Sequence[np.ndarray]) -> np.ndarray:
+    return np.hstack(
+        [
+            sum(table.take(words >> 8 * byte & 255, axis=0) for byte, table in enumerate(own))
+            for own, words in zip(features, values, strict=True)
+        ]
+    )
 
 
 def _scores(pieces: Sequence[AutoTemplates], x: np.ndarray) -> np.ndarray:

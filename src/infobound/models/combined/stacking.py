@@ -14,7 +14,7 @@ from infobound.data.targets.tree import Node, evaluate_from, inputs_of
 from infobound.models.combined.leaks import Block, Leak
 
 ROWS = 2000
-CANDIDATES = 16
+DRAWS = 15
 DOUBT = 0.3  # The prior deviation of a weight from 1. It settles what the traces leave open, as between two copies.
 
 
@@ -33,8 +33,7 @@ def stacked_weights(leaks: Mapping[tuple[Node, ...], Leak], scheme: Scheme, bloc
 
     trials = []
     for leaf, places in readers.items():
-        drawn = rng.integers(len(scheme.ranges[leaf]), size=(CANDIDATES - 1, len(block.x)))
-        known = truth | {leaf: np.vstack([truth[leaf], drawn])}
+        known = truth | {leaf: scheme.with_draws(leaf, DRAWS, rng)}
         ratios = [
             leaks[groups[place]].log_ratios(block, [evaluate_from(node, known) for node in groups[place]])
             for place in places
