@@ -10,7 +10,15 @@ from infobound.leakage.attacks.joint import KeyGraph, Traces
 from infobound.models.combined.evidence import Evidence
 
 IN, OUT = "plaintext ^ key", "sbox(plaintext ^ key)"
-LEAKS = {"ri": "r_in", "ro": "r_out", "r": "r", "xr": f"{IN} ^ r", "yr": f"{OUT} ^ r", "xi": f"{IN} ^ r_in", "yo": f"{OUT} ^ r_out"}
+LEAKS = {
+    "ri": "r_in",
+    "ro": "r_out",
+    "r": "r",
+    "xr": f"{IN} ^ r",
+    "yr": f"{OUT} ^ r",
+    "xi": f"{IN} ^ r_in",
+    "yo": f"{OUT} ^ r_out",
+}
 WEIGHTS = np.bitwise_count(np.arange(256))
 KEY = np.arange(16, dtype=np.uint8) * 13
 
@@ -18,7 +26,9 @@ KEY = np.arange(16, dtype=np.uint8) * 13
 def capture(rows, seed, **given):
     rng = np.random.default_rng(seed)
     widths = {"plaintext": 16, "key": 16, "r": 16, "r_in": 1, "r_out": 1}
-    fields = {name: rng.integers(256, size=(rows, width), dtype=np.uint8) for name, width in widths.items()} | given
+    fields = {
+        name: rng.integers(256, size=(rows, width), dtype=np.uint8) for name, width in widths.items()
+    } | given
     x = ib.Dataset(np.zeros((rows, 1)), fields=fields, target=[f"hw({text})" for text in LEAKS.values()]).y
     return ib.Dataset(x + rng.normal(size=x.shape), fields=fields, target=OUT)
 
@@ -27,11 +37,24 @@ def scalib_key(test):
     """Ten iterations, from the exact likelihoods."""
     lines = ["NC 256", "TABLE sbox", "VAR MULTI ri", "VAR MULTI ro"]
     for i in range(16):
-        lines += [f"PUB MULTI p{i}", f"VAR SINGLE k{i}", *(f"VAR MULTI {name}{i}" for name in ("x", "y", *list(LEAKS)[2:]))]
-        rules = "x# = p# ^ k#", "y# = sbox[x#]", "xr# = x# ^ r#", "yr# = y# ^ r#", "xi# = x# ^ ri", "yo# = y# ^ ro"
+        lines += [
+            f"PUB MULTI p{i}",
+            f"VAR SINGLE k{i}",
+            *(f"VAR MULTI {name}{i}" for name in ("x", "y", *list(LEAKS)[2:])),
+        ]
+        rules = (
+            "x# = p# ^ k#",
+            "y# = sbox[x#]",
+            "xr# = x# ^ r#",
+            "yr# = y# ^ r#",
+            "xi# = x# ^ ri",
+            "yo# = y# ^ ro",
+        )
         lines += ["PROPERTY " + rule.replace("#", str(i)) for rule in rules]
     graph = FactorGraph("\n".join(lines), {"sbox": SBOX.astype(np.uint32)})
-    state = BPState(graph, len(test), {f"p{i}": test.fields["plaintext"][:, i].astype(np.uint32) for i in range(16)})
+    state = BPState(
+        graph, len(test), {f"p{i}": test.fields["plaintext"][:, i].astype(np.uint32) for i in range(16)}
+    )
     names = ["ri", "ro", *(f"{name}{i}" for name in list(LEAKS)[2:] for i in range(16))]
     for name, sample in zip(names, test.x.read().T, strict=True):
         likelihoods = np.exp(-np.square(sample[:, None] - np.arange(9)) / 2).take(WEIGHTS, axis=1)
@@ -42,7 +65,9 @@ def scalib_key(test):
 
 def rows(quick):
     test = capture(100 if quick else 1000, 1, key=KEY.tobytes())
-    fits = ib.information_bounds(capture(3000, 0), ib.Combined(), test=test, intermediates=list(LEAKS.values())).results
+    fits = ib.information_bounds(
+        capture(3000, 0), ib.Combined(), test=test, intermediates=list(LEAKS.values())
+    ).results
 
     def ours():
         graph = KeyGraph(Evidence.joined([row.fitted.evidence_ for row in fits]))

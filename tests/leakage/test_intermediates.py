@@ -189,6 +189,20 @@ def test_evaluate_finds_the_masks_and_names_one_that_went_unused(masked):
     assert unused == [name for name in ("r2", "r3") if name not in masked]
 
 
+def test_evaluate_finds_masks_under_a_shuffle():
+    slots = ["2 * order", "hw(r)", "hw(present_sbox(plaintext[order] ^ key[order]) ^ r)"]
+    found = ib.evaluate(device(slots, rows=600, words=3, noise=0.3, r=16)).bounds
+    assert found.settings["shuffled_by"] == "order" and len(found.settings["intermediates"]) >= 4
+    assert all(each.lower.value > 0 for each in found.targets)
+
+
+def test_a_capture_that_ends_with_one_key_has_its_test_traces_there():
+    data = device(["hw(key)"], rows=1000, target="key")
+    data.fields["key"][800:] = 6
+    bounds = ib.information_bounds(data.replace(fields=data.fields), "pooled")
+    assert bounds.settings["data"]["rows"] in range(798, 801) and bounds.lower.value > 0.5
+
+
 def test_one_key_gets_no_credit_for_the_plaintext():
     data = device(["hw(plaintext)"], fixed=6, plaintext=256, key=256, target=f"sbox({IN})")
     assert ib.information_bounds(data, ib.Combined(), intermediates=[IN]).lower.value == 0

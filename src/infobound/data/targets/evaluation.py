@@ -112,7 +112,7 @@ def narrowed(values: np.ndarray, node: Node) -> np.ndarray:
     if values.dtype != np.uint8 and int(values.max()) - int(values.min()) >= MAX_CLASSES:
         raise DataError(
             f"The target '{node}' runs from {values.min():,} to {values.max():,}, but the limit is 16 bits. "
-            "Take a part of it, as with & 0xffff, or its hw."
+            "Take a part of it, as with & 0xffff, or its hw. A lower limit on either holds for the whole too."
         )
     return values if values.dtype == np.uint8 else clean_labels(values, str(node))
 

@@ -18,7 +18,7 @@ from infobound.data.targets.tree import Input
 from infobound.leakage.attacks.experiments import Outcomes, Plan
 from infobound.models.combined.evidence import Evidence
 from infobound.models.combined.messages import from_logs, pull, push
-from infobound.models.combined.model import Posterior
+from infobound.models.combined.posterior import Posterior
 from infobound.models.combined.propagation import Beliefs, Schedule
 from infobound.runtime.parallel import ordered_map, spans
 from infobound.runtime.progress import track

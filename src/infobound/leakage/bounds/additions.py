@@ -3,7 +3,7 @@
 import numpy as np
 
 from infobound.leakage.profiling.validation import HeldOut
-from infobound.models.combined.model import Posterior
+from infobound.models.combined.posterior import Posterior
 from infobound.results import LN2, Estimate
 from infobound.statistics.loss import log_likelihoods
 

@@ -93,7 +93,8 @@ def weigh(
     level, ceiling, known = options.confidence, upper(options.budget.end.miss), options.mutual_information
     floored = safest is not held_out.scores
     covers = lower_covers(campaign, fitted, floored, options.finite_sample)
-    covers += ", for an attacker who knows the public input" * assessed.own_part
+    takes_public = fitted.tags.needs_shares and fitted.n_features_in_ > train.x.shape[1]
+    covers += ", for an attacker who knows the public input" * (assessed.own_part or takes_public)
     effective = None
     if options.effective:  # A model that tunes itself has chosen its power already.
         effective = pi if fitted.tags.chooses_samples else effective_information(held_out)

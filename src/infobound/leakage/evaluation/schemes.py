@@ -64,6 +64,7 @@ def found_plans(plain: Plan) -> list[Plan]:
         data if capture.test else data.take(as_rows(capture.dependence.groups(options.seed) < GROUPS - 1))
     )
     profiled = first_rows(profiled if options.samples is None else _on_samples(profiled, options))
+    profiled = profiled if order is None else _by_slot(profiled, order)
     columns = (node for name in hidden if name != order for node in parse(name, data.fields)[:MAX_MASKS])
     masks = [leaf for node in columns for leaf in inputs_of(node)]
     only = replace(
@@ -102,6 +103,16 @@ def unused_masks(data: Dataset, options: Profiling) -> list[str]:
 
 def _on_samples(data: Dataset, options: Profiling) -> Dataset:
     return data.replace(x=data.x.take_columns(named_samples(options.samples, data.x.shape[1])), test=None)
+
+
+def _by_slot(data: Dataset, order: str) -> Dataset:
+    """With each field's entries in the order in which they were computed, and so at fixed times."""
+    slots = data.fields[order].astype(np.intp)
+    fields = {
+        name: np.take_along_axis(values, slots, 1) if values.shape == slots.shape else values
+        for name, values in data.fields.items()
+    }
+    return data.replace(fields=fields, targets=(), test=None)
 
 
 def _orders(data: Dataset, name: str) -> bool:

@@ -39,7 +39,10 @@ def with_fixed_key_apart(data: Dataset) -> Dataset:
     varied = all(np.mean(target.values[1:] != target.values[:-1]) > 1 / 4 for target in head.targets)
     if not varied or not all(is_fixed_key(target, tail.fields) for target in tail.targets):
         return data
-    return head.replace(test=tail, notes=(*data.notes, f"The last {len(tail):,} rows have one key, so they are the test traces."))
+    return head.replace(
+        test=tail,
+        notes=(*data.notes, f"The last {len(tail):,} rows have one key, so they are the test traces."),
+    )
 
 
 def for_information(capture: Capture) -> Capture:

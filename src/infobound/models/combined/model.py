@@ -1,28 +1,26 @@
 """The model of a target that combines the leaks of its intermediates."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
+from infobound.data.matrix import Matrix
 from infobound.data.targets.scheme import Scheme
-from infobound.data.targets.tree import Node, evaluate_from
 from infobound.data.transforms import Computed
 from infobound.errors import DataError
 from infobound.models.base import Model, Tags
 from infobound.models.combined.evidence import Evidence, Term
-from infobound.models.combined.factors import Public, on_grid
 from infobound.models.combined.fitting import Group, Profiles, groups_of
 from infobound.models.combined.leaks import Block, Classes, Leak
-from infobound.models.combined.messages import FLOOR, push
-from infobound.models.combined.propagation import Beliefs, Schedule
+from infobound.models.combined.posterior import Posterior
 from infobound.models.combined.stacking import ROWS, stacked_weights
 from infobound.models.storage import entries
 from infobound.models.templates.auto.model import AutoTemplates
-from infobound.runtime.parallel import ordered_map, spans
+from infobound.runtime.parallel import ordered_map
 from infobound.statistics.labelled import Labelled
 from infobound.statistics.scoring import Logits, Scores, score
 
@@ -41,9 +39,10 @@ class Combined(Model, stored_as="Combined"):
     (True, (5, 4))
     """
 
-    stored = Model.stored | entries("evidence_")
+    stored = Model.stored | entries("evidence_", "power_")
 
     evidence_: Evidence
+    power_ = 1.0
 
     def __init__(self) -> None:
         """It has no settings."""
@@ -60,6 +59,7 @@ class Combined(Model, stored_as="Combined"):
         return Tags(needs_shares=True, chooses_samples=self._model().tags.chooses_samples)
 
     def _learn(self, traces: Labelled) -> None:
+        vars(self).pop("_posterior", None)
         vars(self).update(vars(self.learn_together([traces], folds=False)[0][-1]))
 
     def learn_together(self, targets: Sequence[Labelled], folds: bool) -> list[list[Self]]:
@@ -76,19 +76,26 @@ class Combined(Model, stored_as="Combined"):
                 zip(every, ordered_map(partial(profiles.leak, subset=subset), every, local=True), strict=True)
             )
             rows = rows[:: len(rows) // min(ROWS, max(200, STACKED_VALUES // x.shape[1])) + 1]
+            values = Matrix(x.take(rows).read_finite())
             jobs = [
-                (scheme.take(rows), {group: leaks[group] for group in own})
-                for scheme, own in zip(schemes, groups, strict=True)
+                (replace(traces.take(rows), x=values), {group: leaks[group] for group in own})
+                for traces, own in zip(targets, groups, strict=True)
             ]
-            found = ordered_map(partial(_stacked, x.take(rows).read_finite()), jobs, local=True)
-            fitted.append(list(map(self._of, targets, found)))
+            fitted.append(list(ordered_map(self._weighed, jobs, local=True)))
         return list(map(list, zip(*fitted, strict=True)))
 
-    def _of(self, traces: Labelled, evidence: Evidence) -> Self:
-        model = self.clone()
+    def _weighed(self, job: tuple[Labelled, Mapping[Group, Leak]]) -> Self:
+        """A copy with these leaks, whose weights are set on some training traces."""
+        (traces, leaks), model = job, self.clone()
+        scheme = cast(Scheme, traces.scheme)
+        terms = map(
+            Term, leaks, leaks.values(), stacked_weights(leaks, scheme, Block(traces.x.read())).tolist()
+        )
         model._begin(traces)
-        model.evidence_ = evidence
-        model.n_features_in_ += len(evidence.graph.public)
+        model.evidence_ = Evidence([scheme.target], list(terms), scheme.ranges, scheme.public)
+        model.n_features_in_ += len(model.evidence_.graph.public)
+        model.power_ = model._posterior.best_power(model.applied_to(traces)[1])
+        del model._posterior
         return model
 
     @property
@@ -99,8 +106,10 @@ class Combined(Model, stored_as="Combined"):
         return list(dict.fromkeys(part for term in self.evidence_.terms for part in term.leak.parts))
 
     def main_terms(self) -> np.ndarray | None:
-        each = [terms for part in self._parts() if (terms := part.model.main_terms()) is not None]
-        return np.unique(np.concatenate([terms.ravel() for terms in each]))[:, None] if each else None
+        """The parts take turns, each with its best first."""
+        each = [terms.ravel() for part in self._parts() if (terms := part.model.main_terms()) is not None]
+        samples = dict.fromkeys(sample for turn in itertools.zip_longest(*each) for sample in turn)
+        return np.array([[sample] for sample in samples if sample is not None]) if each else None
 
     def choices(self) -> dict[str, Any]:
         terms = self.main_terms()
@@ -119,93 +128,17 @@ class Combined(Model, stored_as="Combined"):
         return score(*self.applied_to(traces)) if traces.scheme else super().scores(traces)
 
     @cached_property
-    def _posterior(self) -> "Posterior":
-        return Posterior(self.evidence_, self.classes_, self.prior_)
+    def _posterior(self) -> Posterior:
+        return Posterior(self.evidence_, self.classes_, self.prior_, self.power_)
 
-    def plain_logits(self) -> "Posterior":
+    def plain_logits(self) -> Posterior:
         return self._posterior
 
     def logits(self, x: np.ndarray) -> np.ndarray:
         return self._posterior(x)
 
 
-def _stacked(x: np.ndarray, job: tuple[Scheme, Mapping[Group, Leak]]) -> Evidence:
-    scheme, leaks = job
-    terms = map(Term, leaks, leaks.values(), stacked_weights(leaks, scheme, Block(x)).tolist())
-    return Evidence([scheme.target], list(terms), scheme.ranges, scheme.public)
-
-
 def _beside(x: np.ndarray, public: np.ndarray) -> np.ndarray:
     if np.abs(public).max(initial=0) > 1 << 53:
         raise DataError("A public input has more than 53 bits. Give its halves as two fields.")
     return np.hstack([x, public], dtype=np.float64)
-
-
-@dataclass(frozen=True, eq=False)
-class Posterior:
-    """The logits of a target's classes, from rows of samples and then of the graph's public inputs."""
-
-    evidence: Evidence
-    classes: np.ndarray
-    prior: np.ndarray
-
-    @cached_property
-    def _schedule(self) -> Schedule:
-        return Schedule(self.evidence.graph, [self.evidence.graph.placed[-1].variable])
-
-    def blocks(self, x: np.ndarray) -> Iterator[tuple[np.ndarray, Public]]:
-        leaves = self.evidence.graph.public
-        width = x.shape[1] - len(leaves)
-        for span in spans(len(x), self.evidence.graph.block_rows):
-            yield x[span, :width], dict(zip(leaves, x[span, width:].T.astype(np.int64), strict=True))
-
-    def __call__(self, x: np.ndarray, _codes: np.ndarray | None = None) -> np.ndarray:
-        return np.hstack(
-            [
-                self._logits(self.evidence.logs(samples, public), public, len(samples))
-                for samples, public in self.blocks(x)
-            ]
-        ).T
-
-    def without_each(self, samples: np.ndarray, public: Public) -> Iterator[np.ndarray]:
-        """For one of the `blocks`, the logits from all intermediates, and then with each left out."""
-        logs = self.evidence.logs(samples, public)
-        yield self._logits(logs, public, len(samples)).T
-        for place, rest in self._rests:
-            own = None if rest is None else self.evidence.log(place, rest, Block(samples), public)
-            yield self._logits([*logs[:place], own, *logs[place + 1 :]], public, len(samples)).T
-
-    @cached_property
-    def _rests(self) -> list[tuple[int, Leak | None]]:
-        terms = enumerate(self.evidence.terms)
-        return [(place, term.leak.without(node)) for place, term in terms for node in range(len(term.nodes))]
-
-    def _logits(self, logs: Sequence[np.ndarray | None], public: Public, rows: int) -> np.ndarray:
-        """The graph gives only the likelihood, so that public inputs alone can tell nothing of the target."""
-        codes = self._codes(public) if public else self._fixed[0]
-        before = self._classes({}, public, rows, codes) if public else self._fixed[1]
-        after = self._classes(self.evidence.by_variable(logs), public, rows, codes)
-        return np.log(after * (self.prior[:, None] / before))
-
-    @cached_property
-    def _fixed(self) -> tuple[np.ndarray, np.ndarray]:
-        return (codes := self._codes({})), self._classes({}, {}, 1, codes)
-
-    def _codes(self, public: Public) -> np.ndarray:
-        """The map from the target's variable to its classes, or to one more where it is none of them."""
-        variable, node = self.evidence.graph.placed[-1]
-        values = evaluate_from(node, on_grid({variable: self.evidence.graph.sizes[variable]}, public))
-        codes = np.searchsorted(self.classes, values)
-        return np.where(self.classes.take(codes, mode="clip") == values, codes, len(self.classes)).astype(
-            np.uint16
-        )
-
-    def _classes(
-        self, evidence: dict[Node, np.ndarray], public: Public, rows: int, codes: np.ndarray
-    ) -> np.ndarray:
-        graph = self.evidence.graph
-        if not evidence and graph.placed[-1].variable in graph.free.values():
-            marginal = np.full(codes.shape, 1 / len(codes))
-        else:
-            (marginal,) = Beliefs(self._schedule, evidence, public, rows).settled()
-        return push(marginal, codes, len(self.classes) + 1)[:-1] + FLOOR
