@@ -5,9 +5,10 @@ Python's parser gives the syntax tree, and only the forms listed here are accept
 
 import ast
 import difflib
+import functools
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -71,6 +72,7 @@ def _allowed() -> str:
     )
 
 
+@functools.lru_cache(maxsize=1024)  # Jobs parse each target many times, and never change a tree.
 def syntax_tree(text: str) -> ast.expr:
     if len(text) > MAX_LENGTH:
         raise DataError(f"The target has {len(text):,} characters; the limit is {MAX_LENGTH:,}.")
@@ -182,7 +184,7 @@ class _Expander:
         return [Input(name)] if width == 1 else [Input(name, index) for index in range(width)]
 
     def _round_key(self, schedule: str, name: str, number: int) -> Sequence[Input]:
-        _, rounds, words = schedules()[schedule](np.zeros((1, self._width(name)), np.uint8)).shape
+        rounds, words = _schedule_shape(schedules()[schedule], self._width(name))
         if not -rounds <= number < rounds:
             raise DataError(f"'{name}' has the round keys 0 to {rounds - 1}, not {number}.")
         return [Input(name, index, number % rounds, schedule) for index in range(words)]
@@ -254,6 +256,11 @@ class _Expander:
                 f"The table '{name}' has {len(table):,} entries; a table has 2 to {MAX_CLASSES:,}."
             )
         return table.astype(np.uint8 if table.min() >= 0 and table.max() < 256 else np.int64)
+
+
+@functools.cache
+def _schedule_shape(schedule: Callable[[np.ndarray], np.ndarray], width: int) -> tuple[int, ...]:
+    return schedule(np.zeros((1, width), np.uint8)).shape[1:]
 
 
 def _indexed(nodes: Sequence[Node], indices: Sequence[Node], written: str) -> Sequence[Node]:

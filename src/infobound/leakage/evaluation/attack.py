@@ -105,9 +105,13 @@ def _correlate(capture: Capture, shared: Profiling, budget: Budget, order: Order
         return attempt(order=order)
     by_weight = attempt([f"hw({word.expression})" for word in words], order=order)
     # A leak of another kind shows as peaks that fit no guess, or in the target's being a word and not its weight.
+    done = {
+        part.key_part for part in by_weight.results if part.found and part.rank == 1 and not part.regressed
+    }
     if by_weight.order == 2 or not any(
-        part.rank != 1 or part.regressed if part.found else part.verdict == "input" or word is target
+        part.found or part.verdict == "input" or word is target
         for part, word, target in zip(by_weight.results, words, data.targets, strict=True)
+        if part.key_part not in done
     ):
         return by_weight
     each_bit = [f"({word.expression}) >> {bit} & 1" for word in words for bit in range(_width(word))]

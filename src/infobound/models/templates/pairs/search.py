@@ -18,6 +18,7 @@ from infobound.statistics.subsets import GROUPS
 
 MAX_TERMS = 256
 BAND = 256
+SCAN_MARGIN = 2.5  # Standard errors. The scan misses under 1% of the pairs that would just have passed.
 ABSENT = -1  # The third factor of a pair.
 FALSE_TERMS = 0.05  # How many terms chance alone lets through, on average.
 RIVAL = 2 / 3  # Labels that explain this much of what others do may be the cause of both.
@@ -70,15 +71,20 @@ class _Weighted:
         self.scaled = (members / spreads[:, None]).astype(np.float32)
 
     def pairs(self, least: float) -> list[Found]:
-        """Those whose product follows the weight."""
+        """Those whose product follows the weight. The scan only proposes them, so it takes the rows that tell most."""
+        parts, kept = zip(*map(_telling, self.parts, self.weights), strict=True)
+        energies = np.array([[each @ each for each in own] for own in (kept, self.weights)]) + 1e-30
+        scaled = (self.members / np.sqrt(self.members @ energies[0])[:, None]).astype(np.float32)
+        share = min(1, energies[0].sum() / energies[1].sum())
+        proposed = least * math.sqrt(share) - SCAN_MARGIN * math.sqrt(1 - share)
 
         def scan(band: slice) -> list[Found]:
             sums = np.empty((GROUPS, band.stop - band.start, band.stop), np.float32)
-            for into, part, weights in zip(sums, self.parts, self.weights, strict=True):
-                np.matmul((part.values[:, band] * weights[:, None]).T, part.values[:, : band.stop], out=into)
+            for into, values, weights in zip(sums, parts, kept, strict=True):
+                np.matmul((values[:, band] * weights[:, None]).T, values[:, : band.stop], out=into)
             found = []
-            for scores in np.abs(self.scaled @ sums.reshape(GROUPS, -1)):
-                first, second = np.divmod(places := np.flatnonzero(scores > least), band.stop)
+            for scores in np.abs(scaled @ sums.reshape(GROUPS, -1)):
+                first, second = np.divmod(places := np.flatnonzero(scores > proposed), band.stop)
                 lower = second <= first + band.start
                 found.append(
                     Found(np.column_stack([first + band.start, second])[lower], scores[places[lower]])
@@ -119,6 +125,14 @@ class _Weighted:
         scores = np.abs(self.members @ sums) / np.sqrt(self.members @ squares + 1e-30)
         owners = np.split(places.ravel(), np.cumsum(list(map(len, leading)))[:-1])
         return [Found(terms[own], each[own]).above(least) for own, each in zip(owners, scores, strict=True)]
+
+
+def _telling(part: Residuals, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of extreme weight, if they hold most of the evidence. Of a byte's, 29% of the rows hold 78%."""
+    rows = weights**2 > 0.6 * (weights @ weights) / max(1, len(weights))
+    kept = weights[rows] - weights[rows].sum() / np.float32(max(1, rows.sum()))
+    enough = not rows.all() and kept @ kept > 0.7 * (weights @ weights)
+    return (part.values[rows], kept) if enough else (part.values, weights)
 
 
 def _leading(found: Found) -> Found:
