@@ -160,6 +160,14 @@ def test_a_change_to_one_key_is_no_drift():
     )
 
 
+def test_a_fold_of_other_keys_is_attacked_where_the_last_shares_its_key():
+    plaintext, key = random_bytes(rng(), 2, 3000, 2)
+    key[1800:] = 7
+    x = devices.weights_of(rng(1), SBOX[plaintext ^ key])
+    attack = ib.evaluate(ib.Dataset(x, fields={"plaintext": plaintext, "key": key})).attack
+    assert attack.kind == "rank" and attack.recovery().traces < 25
+
+
 def test_plain_noise_keeps_to_no_levels():
     data = ib.Dataset(rng().normal(size=(4000, 400)), rng(1).integers(2, size=4000))
     assert [each.kind for each in ib.information_bounds(data, "auto").diagnostics] == ["no_leak"]

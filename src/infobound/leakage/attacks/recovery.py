@@ -24,4 +24,7 @@ class Recovery(NamedTuple):
         if not found:
             return None
         several = f"{len(found)} of the {attacked} key parts" + ", one at a time" * (len(found) == attacked)
-        return cls(max(found.values()), next(iter(found)) if attacked == 1 else several, how)
+        only = next(iter(found))
+        return cls(
+            max(found.values()), several if attacked > 1 else only if "[" in only else f"the {only}", how
+        )

@@ -2,13 +2,15 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from infobound.data.dataset import Dataset
 from infobound.data.labels import Target
+from infobound.data.targets.evaluation import Rows
 from infobound.data.targets.keys import key_parts
 from infobound.data.targets.parser import parse
 from infobound.data.targets.tree import has_table
@@ -52,6 +54,26 @@ def _effort(attack: KeyRank | Correlations) -> tuple[bool, bool, float]:
     return not attack.contradicts_key, not whole, broken.traces if broken else math.inf
 
 
+class _Split(NamedTuple):
+    """The `attacked` traces are these `rows` of a held-out `fold`."""
+
+    fold: int
+    rows: slice | np.ndarray
+    profiled: Dataset
+    attacked: Dataset
+
+
+def _held_out(data: Dataset, folds: np.ndarray | None) -> Iterator[_Split]:
+    """The last fold; and then the first without the commonest key, where most of it has others."""
+    assert folds is not None
+    last = int(folds.max())
+    yield _Split(last, slice(None), data.take(as_rows(folds != last)), data.take(as_rows(folds == last)))
+    keys = key_parts(data.targets[0], data.fields)[0].values(Rows(data.fields, slice(0, len(data))))
+    if (others := keys[folds == 0] != np.bincount(keys).argmax()).mean() > 0.5:
+        rows = as_rows(others)
+        yield _Split(0, rows, data.take(as_rows(folds != 0)), data.take(as_rows(folds == 0)).take(rows))
+
+
 def _attack_round(run: Measured, keyed: Sequence[Outcome], budget: Budget) -> KeyRank | Correlations:
     """The models behind the bounds, on traces that they have not seen. If those share their key, correlation."""
     campaign, shared = run.campaign, run.shared
@@ -64,13 +86,14 @@ def _attack_round(run: Measured, keyed: Sequence[Outcome], budget: Budget) -> Ke
         return _profiled_attack(
             profiled_setting(replace(shared, models=model), capture, LUCK), keyed, shared.seed
         )
+    profiled = _only(profiled, keyed)
     if attacked is None:
-        folds = keyed[0].source.assessed.held_out.folds
-        assert folds is not None
-        last = folds == folds.max()
-        profiled, attacked = profiled.take(as_rows(~last)), profiled.take(as_rows(last))
-    profiled, attacked = (_only(each, keyed) for each in (profiled, attacked))
-    if same_keys(profiled, attacked):
+        splits = _held_out(profiled, keyed[0].source.assessed.held_out.folds)
+    else:
+        splits = iter([_Split(0, slice(None), profiled, _only(attacked, keyed))])
+    if (
+        split := next((each for each in splits if not same_keys(each.profiled, each.attacked)), None)
+    ) is None:
         # A guess of a target without an S-box ties with its complement.
         unlike = [
             each
@@ -82,7 +105,8 @@ def _attack_round(run: Measured, keyed: Sequence[Outcome], budget: Budget) -> Ke
         shown = [row.fitted.tags for row in run.bounds.results if row.lower.value]
         masked = any(tags.only_products or tags.needs_shares for tags in shown)
         return replace(_correlate(capture, shared, budget, "auto" if masked else 1), withheld=True)
-    attackers = [_attacker(place, each) for place, each in enumerate(keyed)]
+    profiled, attacked = split.profiled, split.attacked
+    attackers = [_attacker(place, each, split) for place, each in enumerate(keyed)]
     settings = {"data": profiled.describe(), "test": attacked.describe()}
     settings |= {name: campaign.settings[name] for name in ("prior", "independent")}
     return _profiled_attack(Setting(profiled, attacked, attackers, settings, ()), keyed, shared.seed)
@@ -164,8 +188,16 @@ def _only(data: Dataset, keyed: Sequence[Outcome]) -> Dataset:
     return data.replace(targets=tuple(data.targets[each.source.target] for each in keyed), test=None)
 
 
-def _attacker(place: int, found: Outcome) -> Attacker:
+def _attacker(place: int, found: Outcome, split: _Split) -> Attacker:
     source = found.source
-    logits, traces = source.assessed.held_out.pieces[-1]
+    logits, traces = source.assessed.held_out.pieces[split.fold]
     row = source.bounds
-    return Attacker(place, row.model, logits, traces, np.asarray(row.samples), row.pi, source.credit.doubt)
+    return Attacker(
+        place,
+        row.model,
+        logits,
+        traces.take(split.rows),
+        np.asarray(row.samples),
+        row.pi,
+        source.credit.doubt,
+    )
