@@ -32,9 +32,20 @@ def flatters(upper, least, truth):
 @pytest.mark.study
 @pytest.mark.parametrize("name", TRUTHS)
 def test_a_protected_device_is_not_flattered(name):
-    draws = [getattr(devices, name)(rng(seed)).replace(target=WEIGHT) for seed in range(40)]
-    results = map(ib.information_bounds, draws)
-    assert sum(flatters(each.upper, each.attack_traces, TRUTHS[name]) for each in results) <= 1
+    misses = np.zeros(2, int)
+    for seed in range(40):
+        data = getattr(devices, name)(rng(seed))
+        data = data.replace(fields={field: values[:, :1] for field, values in data.fields.items()})
+        bounds, result = (
+            ib.information_bounds(data.replace(target="hw(sbox(plaintext ^ key))")),
+            ib.evaluate(data),
+        )
+        truth = (0.79, 18) if name == "overwritten_plaintext" else TRUTHS[name]
+        misses += (
+            flatters(bounds.upper, bounds.attack_traces, TRUTHS[name]),
+            flatters(result.bounds.upper, result.attack_traces, truth),
+        )
+    assert misses.max() <= 1
 
 
 def test_without_a_leak_there_is_a_sensitivity_and_no_limit():
@@ -182,3 +193,18 @@ def test_groups_that_alternate_cannot_be_told_from_the_scope(lost):
         assert "even and odd" in result.conclusion and "nconclusive" in result.conclusion
     assert ib.ttest(data, independent=True).leaks
     assert "even and odd" not in ib.ttest(data.replace(x=rng(2).normal(size=(len(data), 3)))).conclusion
+
+
+@pytest.mark.parametrize(("keys", "bits"), [([7], 0), ([7, 9], 1), ([7, 7, 9, 11], 1.5)])
+def test_what_the_plaintext_leaves_of_a_target_is_the_entropy_of_its_keys(keys, bits):
+    fields = {"plaintext": random_bytes(rng(), 400), "key": np.resize(np.uint8(keys), 400)}
+    data = ib.Dataset(rng(1).normal(size=(400, 2)), fields=fields, target="sbox(plaintext ^ key)")
+    assert ib.prepare(data).few_keys[0].unexplained() == pytest.approx(bits)
+
+
+def test_a_plaintext_leak_gets_no_credit_where_a_fifth_has_one_key():
+    plaintext, key = random_bytes(rng(), 2, 20_000, 1)
+    key[rng(1).random(20_000) < 0.2] = 7
+    x = HW[SBOX[plaintext ^ 200] ^ SBOX[plaintext]] + 3 * np.unpackbits(plaintext, axis=1)
+    data = ib.Dataset(x + rng(2).normal(size=x.shape), fields={"plaintext": plaintext, "key": key})
+    assert ib.information_bounds(data.replace(target="plaintext[0] ^ key[0]"), "pooled").lower.value == 0

@@ -103,5 +103,4 @@ def test_correlation_keeps_its_level_under_any_leak_of_the_plaintext(rows, sampl
         return gain * rng.normal(size=(256, samples))[plaintext[:, 0]]
 
     found = sum(ib.cpa(keyed(leak, seed, rows, samples), experiments=0)[0].found for seed in range(1000))
-    print(found)
     assert found <= 10

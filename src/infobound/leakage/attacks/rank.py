@@ -141,7 +141,7 @@ def profiled_setting(options: Profiling, capture: Capture, budget: Budget) -> Se
     def attackers() -> Iterator[Attacker]:
         for name, model in models.items():
             for target, fit in enumerate(_fits(campaign, model)):
-                study, fitted, _ = fit
+                study, fitted = fit.study, fit.model
                 assert study.test is not None
                 (logits, traces), terms = fitted.applied_to(study.narrowed(study.test)), fitted.main_terms()
                 scores = HeldOut.of("held out", [(logits, traces)]).scores

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 
 from infobound.leakage.bounds.evidence import Evidence, Options, weigh
+from infobound.leakage.bounds.intervals import lower_limit
 from infobound.leakage.profiling import validation
 from infobound.leakage.profiling.credit import Fit, credits
 from infobound.leakage.profiling.gathering import Campaign
@@ -50,7 +51,15 @@ class Run:
 
         def weighed(job: tuple[int, list[tuple[str, Assessed]]]) -> list[Evidence]:
             target, named = job
-            fits = [Fit(each.study, each.fitted, each.own_part) for _, each in named]
+            fits = [
+                Fit(
+                    each.study,
+                    each.fitted,
+                    each.own_part,
+                    lower_limit(each.held_out.scores, each.study.prior.entropy, budget.miss),
+                )
+                for _, each in named
+            ]
             return [
                 weigh(campaign, target, name, each, credit, self.options)
                 for (name, each), credit in zip(named, credits(campaign, target, fits, budget), strict=True)

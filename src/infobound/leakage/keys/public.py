@@ -4,6 +4,7 @@ import contextlib
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import entr
 
 from infobound.data.labels import Target
 from infobound.data.targets.evaluation import Fields, Rows, evaluate_targets, row_spans
@@ -110,6 +111,14 @@ class FewKeys:
             return [Hypotheses.of(Aim(self.name, part, True), first) for part in self.parts]
         except DataError:  # The public input never varies.
             return []
+
+    def unexplained(self) -> float:
+        """The entropy in bits that the public input leaves of the target, by how often each key occurs."""
+        part, rows = self.parts[0], slice(0, BYTE)
+        keys, counts = np.unique(_column(self.fields, part.leaf, slice(0, MAX_ROWS)), return_counts=True)
+        labels = Rows(self.fields, rows).labels(part.node, {part.leaf: keys[:, None]})
+        spreads = (np.bincount(np.unique(own, return_inverse=True)[1], counts) for own in labels.T)
+        return float(np.mean([entr(each / counts.sum()).sum() for each in spreads]) / np.log(2))
 
     def words(self, fields: Fields) -> np.ndarray | None:
         """Rows x bytes of what the target reads beside the key, in these traces or in others that have it."""

@@ -20,11 +20,12 @@ MULTIPLIED = 7  # So many samples have about `MOST_TERMS` products.
 
 
 class Fit(NamedTuple):
-    """own_part: it was fitted net of what the public input's bits leak."""
+    """own_part: it was fitted net of what the public input's bits leak. reach: a lower limit on its PI."""
 
     study: Study
     model: Model
     own_part: bool = False
+    reach: float = 0
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ def credits(campaign: Campaign, target: int, fits: Sequence[Fit], budget: Budget
     capture, name = campaign.capture, fits[0].study.target.name
     if doubt := capture.dependence.doubts[target]:
         return [Credit(doubt)] * len(fits)
-    if campaign.settings["shares"] or capture.few_keys[target] is None:
+    if campaign.settings["shares"] or (few := capture.few_keys[target]) is None:
         return [Credit()] * len(fits)
 
     def test(terms: np.ndarray) -> Attribution:
@@ -58,8 +59,12 @@ def credits(campaign: Campaign, target: int, fits: Sequence[Fit], budget: Budget
             found = second if second.leak == "own" or first.leak == "none" else first
         doubt, public = found.finding(name), fit.study.train.public
         net_of_bits = fit.own_part and public is not None and public.terms.shape[1] == len(public.terms)
-        if doubt and doubt.kind == Kind.ONLY_PUBLIC and net_of_bits and not found.beyond_bits:
-            doubt = None
+        if doubt and doubt.kind == Kind.ONLY_PUBLIC:
+            # No leak of the public input can tell more of the target than that input itself does.
+            more = (
+                fit.reach > 0 and not fit.own_part and fit.reach > fit.study.prior.entropy - few.unexplained()
+            )
+            doubt = None if more or (net_of_bits and not found.beyond_bits) else doubt
         if fit.model.tags.needs_shares and (scheme := fit.study.train.scheme):
             return Credit(doubt, scheme.relabels_public)
         return Credit(
