@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from oracles import captures, devices
 
-from infobound.leakage.limits.whole_trace.covariance import chance_of_covariances, independent_residuals
+from infobound.leakage.limits.noise.covariance import chance_of_covariances, independent_residuals
 
 
 def test_the_turned_residuals_are_orthonormal_and_free_of_the_means():

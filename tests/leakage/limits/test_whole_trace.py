@@ -8,7 +8,7 @@ from oracles import captures
 from scipy import special, stats
 
 import infobound as ib
-from infobound.leakage.limits.whole_trace.lattice import Neighbours
+from infobound.leakage.limits.noise.lattice import Neighbours
 from infobound.statistics import grams
 
 
