@@ -35,6 +35,8 @@ from .leakage.evaluation.job import evaluate as evaluate
 from .leakage.evaluation.result import Evaluation as Evaluation
 from .leakage.planning.job import plan as plan
 from .leakage.planning.result import Plan as Plan
+from .leakage.planning.what_if import WhatIf as WhatIf
+from .leakage.planning.what_if import what_if as what_if
 from .leakage.simulation.files import SimulatedFile as SimulatedFile
 from .leakage.simulation.simulator import Simulation as Simulation
 from .models.adapters import as_model as as_model

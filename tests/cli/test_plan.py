@@ -49,3 +49,11 @@ def test_bad_options(cli, options, code, cause):
 def test_the_page(cli, tmp_path):
     assert cli(*PLAN, "--slack", 0.01, "--report", tmp_path / "plan.html").exit_code == 0
     assert "Slack against traces" in (tmp_path / "plan.html").read_text()
+
+
+@pytest.mark.parametrize(
+    "words", [("--like", "a.json", "--classes", 9), (*PLAN[1:], "--shares", 3), ("--traces", 100)]
+)
+def test_options_of_the_two_uses_do_not_mix(cli, words):
+    run = cli("plan", *words)
+    assert run.exit_code == 2 and "--like" in run.stderr

@@ -45,7 +45,8 @@ def test_a_masked_scheme_comes_near_the_exact_information():
     assert 0.9 < bounds["combined"].pi.value / (4 + own.mean() / np.log(2)) < 1.01
     adds = {name: each.value for name, each in bounds["combined"].adds.items()}
     assert abs(adds.pop(OUT)) < 0.01 and min(adds.values()) > 0.2
-    assert "What each intermediate adds" in repr(bounds) and bounds.upper.value == 4
+    assert "What each intermediate adds" in repr(bounds)
+    assert 1 < bounds.upper.value / (4 + own.mean() / np.log(2)) < 1.5
 
 
 @pytest.mark.parametrize(

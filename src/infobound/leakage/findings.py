@@ -28,7 +28,11 @@ class Kind(StrEnum):
     TOO_MANY_SAMPLES = auto()
     TOO_MANY_CLASSES = auto()
     CONSTANT = auto()
-    MASKED = auto()
+    SHUFFLED = auto()
+    TANGLED = auto()
+    UNSEEN_VALUES = auto()
+    NOT_UNIFORM = auto()
+    SILENT_SHARE = auto()
     NO_LEAK = auto()
     OUT_OF_LINE = auto()
     # What refutes the assumption of one.
@@ -38,6 +42,8 @@ class Kind(StrEnum):
     UNEQUAL_NOISE = auto()
     FEW_LEVELS = auto()
     SECOND_ORDER = auto()
+    LOWER_ORDER = auto()
+    BIASED_MASK = auto()
     EXCEEDED = auto()
     # The test traces show no leak, but the training traces do.
     SMALL_TEST = auto()
@@ -53,10 +59,15 @@ OBSTACLES = (
     Kind.TOO_MANY_SAMPLES,
     Kind.TOO_MANY_CLASSES,
     Kind.CONSTANT,
-    Kind.MASKED,
+    Kind.SHUFFLED,
+    Kind.TANGLED,
+    Kind.UNSEEN_VALUES,
+    Kind.NOT_UNIFORM,
+    Kind.SILENT_SHARE,
     Kind.NO_LEAK,
     Kind.OUT_OF_LINE,
 )
+TAILS = Kind.HEAVY_TAILS, Kind.LIGHT_TAILS, Kind.SKEWED
 _VOIDS: dict[Kind, tuple[Claim, ...]] = {
     **dict.fromkeys(_BOTH, (Claim.LEAK, Claim.LIMIT)),
     **dict.fromkeys((Kind.DRIFT, Kind.ALTERNATING, Kind.ONLY_PUBLIC), (Claim.LEAK,)),

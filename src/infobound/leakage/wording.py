@@ -36,7 +36,11 @@ CLAUSES: dict[str, str] = {
     Kind.TOO_MANY_SAMPLES: "it takes {most:,} samples at most. A window of {window:,} (--samples) would do",
     Kind.TOO_MANY_CLASSES: "it takes at most {classes:,} classes",
     Kind.CONSTANT: "every sample is constant",
-    Kind.MASKED: "a leak through shares, several intermediates or a shuffle is not first-order in the target",
+    Kind.SHUFFLED: "it does not cover a shuffle",
+    Kind.TANGLED: "it takes up to {most} named values for a key part, whose leaks the traces can tell apart from noise",
+    Kind.UNSEEN_VALUES: "some values of {value} are in no trace, and may leak anything",
+    Kind.NOT_UNIFORM: "it needs uniformly random inputs",
+    Kind.SILENT_SHARE: "{value} was not shown to leak, and a well hidden leak looks the same",
     Kind.NO_LEAK: "no leak was shown, and a well hidden one looks the same",
     Kind.OUT_OF_LINE: (
         "the traces are out of line, by shifts, jitter or delays, and no one view of them holds all that they leak. "
@@ -52,6 +56,8 @@ CLAUSES: dict[str, str] = {
         "the noise keeps to a few levels, between which a sample leaks about {bits:.2g} bit or more"
     ),
     Kind.SECOND_ORDER: "two or three samples leak together, so the leak is not only first-order",
+    Kind.LOWER_ORDER: "shares leak together, as in their distance, which lowers the order of the masking",
+    Kind.BIASED_MASK: "the mask {mask} is not uniform, or not independent of the other values",
     Kind.EXCEEDED: "{model} reaches more than it allows",
     Kind.SMALL_TEST: "the training capture leaks, and the test traces are too few to confirm it",
     Kind.TEST_DEFEATS: (

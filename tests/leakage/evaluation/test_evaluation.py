@@ -206,7 +206,7 @@ def test_the_least_traces_cover_what_a_weight_leaves_out():
     needed = ib.key_rank(data.replace(target="sbox(plaintext[0] ^ key[0])"), "bits")[0].traces_measured
     capacity = np.log2(1 + leak.var()) / 2
     assert result.bounds.attack_traces.value > 3 * needed
-    assert 0.5 * 6.73 / capacity < result.attack_traces.value <= 6.73 / capacity < needed
+    assert 6.73 / capacity < result.attack_traces.value < needed
 
 
 def test_a_plaintext_that_leaks_under_one_key_does_not_pass_for_other_bits():

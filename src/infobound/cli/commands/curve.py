@@ -33,6 +33,11 @@ from infobound.cli.output import seed_option, shows_result
     type=click.FloatRange(0, min_open=True),
     help="The width to narrow the whole-trace interval to, in bits.  [default: about half]",
 )
+@click.option(
+    "--ratio",
+    type=click.FloatRange(1, min_open=True),
+    help="Find the traces with which our attack needs at most this times the least traces.",
+)
 @seed_option
 def command(data: Any, models: tuple[str, ...], **options: Any) -> Any:
     """Plot TI and PI against traces, and say how many are enough.

@@ -12,6 +12,7 @@ from infobound.data.dataset import Dataset
 from infobound.errors import DataError
 from infobound.leakage.bounds.conclusion import summarise, with_training_leak
 from infobound.leakage.bounds.evidence import Options
+from infobound.leakage.bounds.least_traces import least_traces
 from infobound.leakage.bounds.predictions import best_posteriors, given_evidence
 from infobound.leakage.bounds.result import Bounds
 from infobound.leakage.bounds.rivals import best_of_views
@@ -191,10 +192,19 @@ def _measured(capture: Capture, shared: Profiling, options: Options, given: Pred
     if shared.models is None and (weak := run.weak_targets()):
         tries, searched = tries + len(weak), run.search_pairs(weak)
     whole = shared.models is None or any(entry.tags.whole_first_order for entry in run.entries)
-    limits = [method(campaign) for method in registry.LIMITS if whole]
+    if not any(entry.bounds.upper for entry in run.entries):  # A named family keeps its own limit.
+        whole |= any(entry.tags.needs_shares and entry.tags.chooses_samples for entry in run.entries)
+    limits = [
+        method(campaign) for method in registry.LIMITS if whole and method.combines == campaign.combines
+    ]
     entries = sorted(run.entries, key=lambda entry: entry.target)
     found = outcomes(campaign, entries, limits, tries, options)
     best, summary = summarise(campaign, entries, found, options.confidence, searched)
+    uppers = [each.whole for each in found if each.whole and not each.whole.cap.finding]
+    above = options.budget.end.split(len(found))
+    least = least_traces(uppers, above, options.confidence) if len(uppers) == len(found) else None
+    summary = replace(summary, key_traces=least.key if least else None)
+    fitted = top.fitted if (top := found[best.target].whole) and top.holds else None
     rows = {entry: row_with_limit(entry, found[entry.target], options) for entry in entries}
     bounds = Bounds(
         results=tuple(rows.values()),
@@ -203,6 +213,8 @@ def _measured(capture: Capture, shared: Profiling, options: Options, given: Pred
         summary=summary,
         snr=_snr_chart(campaign),
         alignment=tuple(before_and_after(campaign.data.x)),
+        best_attack=tuple(least.chart() if least else ()),
+        device=fitted.shares if fitted else None,
         blind_to=" and ".join(dict.fromkeys(each.whole.method.blind_to for each in found if each.whole)),
         diagnostics=tuple(finding for each in found for finding in each.findings),
         settings=settings | {"pairs_searched": len(campaign.candidates) if searched else None},

@@ -6,6 +6,7 @@ from typing import Any
 from infobound.errors import DataError
 from infobound.leakage.bounds.rows import ModelBounds, Summary, TargetBounds
 from infobound.leakage.bounds.view import bounds_view
+from infobound.leakage.limits.worst_case.shares import Shares
 from infobound.leakage.wording import clause
 from infobound.results import Limit, Result
 from infobound.results.findings import Finding
@@ -19,6 +20,7 @@ class Bounds(Result):
 
     `targets` has each target's interval. `lower`, `upper` and `attack_traces` are the run's summary. `pi`, `ti` and
     the other figures of `ModelBounds` are those of `best`, the model that reached furthest on the leakiest target.
+    `device` is the fitted leak of that target, where the data supports its model. `what_if` takes it.
     """
 
     kind = "bounds"
@@ -30,6 +32,8 @@ class Bounds(Result):
     summary: Summary
     snr: LineChart | None
     alignment: tuple[LineChart, ...] = ()
+    best_attack: tuple[LineChart, ...] = ()
+    device: Shares | None = None
     blind_to: str = ""  # What can hide a leak from the upper limits.
 
     @property
@@ -43,6 +47,10 @@ class Bounds(Result):
     @property
     def attack_traces(self) -> Limit | None:
         return self.summary.attack_traces
+
+    @property
+    def key_traces(self) -> Limit | None:
+        return self.summary.key_traces
 
     @property
     def sensitivity(self) -> Limit | None:
@@ -79,13 +87,20 @@ class Bounds(Result):
             self,
             results=tuple(rows.values()),
             best=rows[self.best],
+            best_attack=(),
+            device=None,
             diagnostics=(why, *self.diagnostics),
             targets=tuple(
                 replace(each, upper=None, attack_traces=None, sensitivity=None, no_upper=reason)
                 for each in self.targets
             ),
             summary=replace(
-                self.summary, upper=None, attack_traces=None, sensitivity=None, sentence=sentence
+                self.summary,
+                upper=None,
+                attack_traces=None,
+                key_traces=None,
+                sensitivity=None,
+                sentence=sentence,
             ),
         )
 
@@ -94,8 +109,12 @@ class Bounds(Result):
         return [{name: getattr(row, name) for name in names} for row in self.results]
 
     def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"summary": plain(self.summary), "targets": plain(self.targets)}
+        return super().to_dict() | {
+            "summary": plain(self.summary),
+            "targets": plain(self.targets),
+            "device": plain(self.device),
+        }
 
     def view(self) -> View:
         view = bounds_view(self.results, self.targets, self.summary, self.snr, self.settings)
-        return replace(view, charts=[*view.charts, *self.alignment])
+        return replace(view, charts=[*view.charts, *self.best_attack, *self.alignment])

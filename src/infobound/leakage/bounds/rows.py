@@ -64,7 +64,10 @@ class TargetBounds:
 
 @dataclass(frozen=True)
 class Summary:
-    """The interval on the leakiest target, allowing for all targets and models. `model` gave its lower end."""
+    """The interval on the leakiest target, allowing for all targets and models. `model` gave its lower end.
+
+    attack_traces, key_traces: the fewest traces that find one key part, and all of the targets' parts at once.
+    """
 
     target: str
     model: str
@@ -73,3 +76,4 @@ class Summary:
     attack_traces: Limit | None
     sensitivity: Limit | None
     sentence: str
+    key_traces: Limit | None = None

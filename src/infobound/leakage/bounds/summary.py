@@ -125,7 +125,7 @@ def outcomes(
         upper = traces = family = None
         if whole is not None:
             upper = whole.limit(above, options.confidence)
-            traces = whole.attack_traces(upper)
+            traces = whole.attack_traces(upper, above)
         elif (family := _widest(own)) is not None and family.bounds.upper is not None:
             upper = replace(family.bounds.upper, value=family.upper(above.miss) or 0.0)
         bounds = TargetBounds(
@@ -146,10 +146,12 @@ def outcomes(
 
 
 def row_with_limit(entry: Evidence, outcome: Outcome, options: Options) -> ModelBounds:
-    """The entry's row. That of a first-order model on all samples shows the limit on the whole trace."""
+    """The entry's row. That of a first-order model on all samples, or of named values, shows their limit."""
     row = entry.bounds
     if outcome.doubt:
         row = replace(row, lower=replace(row.lower, value=0.0))
+    if outcome.whole and entry.tags.needs_shares and not outcome.whole.finding:
+        return replace(row, upper=outcome.bounds.upper)
     if outcome.whole is None or not entry.tags.whole_first_order:
         return row
     return replace(row, upper=outcome.whole.limit(options.budget.end, options.confidence))

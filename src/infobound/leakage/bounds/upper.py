@@ -10,8 +10,10 @@ from infobound.leakage.bounds import intervals
 from infobound.leakage.bounds.coverage import all_samples
 from infobound.leakage.bounds.evidence import Evidence
 from infobound.leakage.budget import Budget
-from infobound.leakage.findings import OBSTACLES, Claim, Kind, found, voiding
+from infobound.leakage.findings import OBSTACLES, TAILS, Claim, Kind, found, voiding
 from infobound.leakage.limits.base import Cap, UpperLimit
+from infobound.leakage.limits.worst_case.attack import Success, traces_for
+from infobound.leakage.limits.worst_case.fitting import Fitted
 from infobound.leakage.profiling.gathering import Study
 from infobound.leakage.theorems import information_needed
 from infobound.results import Limit
@@ -23,18 +25,22 @@ BYTE_GUESSES = 256
 
 @dataclass(frozen=True, eq=False)
 class Upper:
-    """The lowest of a study's limits, or the reason why it has none. `tries` is how many it could have been."""
+    """The lowest of a study's limits, or the reason why it has none. `tries` is how many it could have been.
+
+    reached: the best lower limit of any model.
+    """
 
     study: Study
     method: UpperLimit
     cap: Cap
     tries: int
+    reached: float = 0.0
 
     @property
     def refuted(self) -> bool:
         return self.cap.finding is not None and not _is_obstacle(self.cap)
 
-    def without(self, why: Finding) -> "Upper":
+    def without(self, why: Finding | None) -> "Upper":
         return replace(self, cap=replace(self.cap, finding=why))
 
     @property
@@ -46,7 +52,7 @@ class Upper:
 
     def sensitivity(self, budget: Budget, level: float) -> Limit | None:
         """Where no leak was shown, what the limit would have been. That is how much the search could have missed."""
-        if self.cap.finding is None or self.cap.finding.kind != Kind.NO_LEAK:
+        if self.cap.finding is None or self.cap.finding.kind != Kind.NO_LEAK or self.method.combines:
             return None
         bits = self.cap.bits(budget.split(self.tries))
         covers = f"only {self.method.scope}, and no leak that {self.method.blind_to} hide"
@@ -65,7 +71,53 @@ class Upper:
         covers = "every model and every sample, being the target's entropy"
         return Limit(most, "confidence", covers, level) if estimated else Limit(most, "proven", covers)
 
-    def attack_traces(self, upper: Limit) -> Limit | None:
+    @property
+    def only_tails(self) -> bool:
+        """Whether nothing speaks against the limit but, at most, the noise's tails."""
+        return _at_most_tails(self.cap.finding)
+
+    @property
+    def fitted(self) -> Fitted | None:
+        """The device, if nothing speaks against it but the noise's tails."""
+        if not self.only_tails:
+            return None
+        fitted = self.cap.fitted()
+        return fitted if fitted.device and _at_most_tails(fitted.finding) else None
+
+    @property
+    def holds(self) -> bool:
+        """Whether there is a device, and nothing at all speaks against it."""
+        return not self.cap.finding and self.fitted is not None and not self.fitted.finding
+
+    def success(self, budget: Budget) -> Success | None:
+        """That of the best attack on the worst case of the device, unless a model learns more than it leaks."""
+        device, budget = self.fitted and self.fitted.device, budget.split(self.tries)
+        if not device or not device.channel.keyed or self.reached > device.bits(budget):
+            return None
+        return device.success(budget)
+
+    def attack_traces(self, upper: Limit, budget: Budget) -> Limit | None:
+        """The simulated best attack's count, or Fano's where that is higher."""
+        if (fano := self.fano(upper)) is None or not key_parts(
+            self.study.target, self.method.campaign.data.fields
+        ):
+            return fano
+        return self.simulated(fano, self.success(budget) if self.holds else None, upper.level)
+
+    def simulated(self, fano: Limit | None, curve: Success | None, level: float | None) -> Limit:
+        """The higher count. Without Fano's it is an estimate."""
+        count = traces_for([curve], SUCCESS) if curve else 0
+        if fano is not None and count <= fano.value:
+            return fano
+        (part,) = key_parts(self.study.target, self.method.campaign.data.fields)
+        through = "the named values" if self.method.combines else "this target"
+        covers = (
+            f"every attack that finds {part.leaf} through {through} with {SUCCESS:.0%} success, if "
+            f"{self.method.assumption}, inputs are not chosen, and no more of the noise can be predicted"
+        )
+        return Limit(count, "confidence" if fano else "estimate", covers, level)
+
+    def fano(self, upper: Limit) -> Limit | None:
         """Less noise is as much more information. The entropy limits that whatever the attacker knows."""
         parts, entropy = (
             key_parts(self.study.target, self.method.campaign.data.fields),
@@ -85,6 +137,14 @@ class Upper:
         return replace(upper, value=math.ceil(information_needed(SUCCESS, guesses) / most), covers=covers)
 
 
+def _at_most_tails(finding: Finding | None) -> bool:
+    return finding is None or finding.kind in TAILS
+
+
+def _outweighs(new: Finding, old: Finding | None) -> bool:
+    return old is None or (_at_most_tails(old) and not _at_most_tails(new))
+
+
 def _is_obstacle(cap: Cap) -> bool:
     return cap.finding is not None and cap.finding.kind in OBSTACLES
 
@@ -97,12 +157,26 @@ def _checked(upper: Upper, entries: Sequence[Evidence], lower: Budget, budget: B
             reasons.append(found(kind))
         elif reached > upper.bits(budget):
             reasons.append(found(Kind.EXCEEDED, model=entry.bounds.model))
-    reason = voiding(Claim.LIMIT, [None if _is_obstacle(upper.cap) else upper.cap.finding, *reasons])
+    own = None if _is_obstacle(upper.cap) else upper.cap.finding
+    # Tails that fail still allow an estimate, so any other reason comes before them.
+    reason = voiding(Claim.LIMIT, [*reasons, own] if _at_most_tails(own) else [own, *reasons])
+    upper = replace(upper, reached=max((entry.lower(lower.miss) for entry in entries), default=0.0))
     return upper if reason is None else upper.without(reason)
 
 
 def _family(study: Study) -> str:
     return re.sub(r"\[\d+\]", "", study.target.expression or "")
+
+
+def _caps(method: UpperLimit, studies: Sequence[Study], shown: bool) -> Sequence[Cap]:
+    """Without any leak, only a limit on unmasked values is of use: as the sensitivity of the search."""
+    if method.campaign.capture.out_of_line:
+        return [Cap(finding=found(Kind.OUT_OF_LINE))] * len(studies)
+    return (
+        method.caps(studies)
+        if shown or not method.combines
+        else [Cap(finding=found(Kind.NO_LEAK))] * len(studies)
+    )
 
 
 def lowest_limits(
@@ -118,8 +192,7 @@ def lowest_limits(
     A good countermeasure makes traces look just like noise, so a limit needs its target's leak to be `shown`.
     What refutes an assumption for one byte refutes it for its family, which the same code handles.
     """
-    moving = [Cap(finding=found(Kind.OUT_OF_LINE))] * len(studies)
-    caps = [moving if method.campaign.capture.out_of_line else method.caps(studies) for method in methods]
+    caps = [_caps(method, studies, any(shown)) for method in methods]
     tries = [max(1, sum(not _is_obstacle(cap) for cap in own)) for own in zip(*caps, strict=True)]
     candidates = []
     for method, own in zip(methods, caps, strict=True):
@@ -127,10 +200,11 @@ def lowest_limits(
             _checked(Upper(study, method, cap, count), evidence, lower, budget)
             for study, cap, count, evidence in zip(studies, own, tries, entries, strict=True)
         ]
-        reasons = {_family(each.study): each.cap.finding for each in uppers if each.refuted}
+        refuted = sorted((each for each in uppers if each.refuted), key=lambda each: not each.only_tails)
+        reasons = {_family(each.study): each.cap.finding for each in refuted}
         for place, upper in enumerate(uppers):
             why = reasons.get(_family(upper.study)) or (None if shown[place] else found(Kind.NO_LEAK))
-            uppers[place] = upper.without(why) if why and not upper.cap.finding else upper
+            uppers[place] = upper.without(why) if why and _outweighs(why, upper.cap.finding) else upper
         candidates.append(uppers)
     return [
         min(own, key=lambda upper: (upper.bits(budget), not upper.refuted, upper.cap.bits(budget)))

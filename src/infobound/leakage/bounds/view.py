@@ -72,6 +72,7 @@ def _limits(rows: Sequence[ModelBounds], summary: Summary, several: bool) -> lis
             (f"{run}: at most (bit)", summary.upper, "upper"),
         ]
     limits.append(("Attack traces: at least", summary.attack_traces, "lower"))
+    limits.append(("Attack traces for all parts: at least", summary.key_traces, "lower"))
     limits.append(("Sensitivity of the search, no limit on the device (bit)", summary.sensitivity, "upper"))
     for row in () if several else rows:
         limits += [

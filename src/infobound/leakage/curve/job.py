@@ -125,6 +125,7 @@ def learning_curve(
     repeats: int | None = None,
     gap: float | None = None,
     interval: float | None = None,
+    ratio: float | None = None,
     **profiling: Unpack[ProfilingKeywords],
 ) -> LearningCurve:
     """TI and PI on random subsets of growing size, and the traces that bring TI - PI down to `gap` bit.
@@ -137,6 +138,7 @@ def learning_curve(
     repeats: how many shuffles; by default up to 10, fewer as the data grows and for the model `auto`.
     gap: by default a tenth of the leak. Where none shows, a tenth of the most that could, and at most 0.01 bit.
     interval: the width in bits to which the interval on the whole trace should narrow; by default about half.
+    ratio: also estimate the traces with which our attack needs at most this times the least traces.
     The other arguments are those of `information_bounds`.
 
     Returns a `LearningCurve`, with one `ModelCurve` a model.
@@ -152,6 +154,8 @@ def learning_curve(
     positive(
         **{name: value for name, value in {"gap": gap, "interval": interval}.items() if value is not None}
     )
+    if ratio is not None and not 1 < ratio < np.inf:
+        raise DataError(f"ratio must be a number above 1, not {ratio}.")
     chosen = options.models_by_name(options.default_models(classes, len(given)))
     shuffles = {name: _shuffles(repeats, given, model) for name, model in chosen.items()}
     rng, views = np.random.default_rng(options.seed), for_information(capture_for(data, options)).views
@@ -182,7 +186,7 @@ def learning_curve(
                 )
                 waiting.append("pairs")
 
-    curves, notes, pilot = [], [], Pilot(campaign, options.seed, interval)
+    curves, notes, pilot = [], [], Pilot(campaign, options.seed, interval, ratio)
     for name, model in chosen.items():
         measured = np.array(runs[name])
         (ti, ti_band), (pi, pi_band) = _mean_and_band(measured[:, :, 0]), _mean_and_band(measured[:, :, 1])
@@ -203,6 +207,7 @@ def learning_curve(
         "repeats": repeats,
         "gap": gap or pilot.default_gap(),
         "interval": interval,
+        "ratio": ratio,
         "seed": options.seed,
     }
     study = campaign.studies[0]
@@ -216,6 +221,7 @@ def learning_curve(
         doubt=clause(pilot.doubt),
         diagnostics=() if pilot.doubt is None else (pilot.doubt,),
         narrowing=pilot.narrowing,
+        bracketing=pilot.bracketing,
         settings=campaign.settings | settings,
         notes=campaign.notes_with([*notes, *pilot.notes]),
     )

@@ -1,20 +1,24 @@
-"""How many traces would narrow the interval on the whole trace."""
+"""How many traces would narrow the interval on the whole trace, or the bracket on the best attack."""
 
 import bisect
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from infobound.leakage.budget import USUAL
-from infobound.leakage.findings import Kind
+from infobound.leakage.findings import TAILS, Kind, found
 from infobound.leakage.limits.base import Cap
 from infobound.leakage.limits.whole_trace.limit import FirstOrder
 from infobound.leakage.limits.whole_trace.wilks import Wilks, rows_needed
+from infobound.leakage.limits.worst_case.fitting import Fitted
 from infobound.leakage.wording import clause
 from infobound.results import LN2, Estimate
 from infobound.statistics.labelled import Labelled
 
 Z = 1.96
 MOST_TRACES = 10**12
+GROWTH = 1, 4, 16, 64, 1024
 
 
 @dataclass(frozen=True)
@@ -71,3 +75,38 @@ def narrowing(
         )
         return Narrowing(now, width, least, None, reason)
     return Narrowing(now, width, least, counts[first])
+
+
+@dataclass(frozen=True)
+class Bracketing:
+    """An estimate of the `traces` that bring our attack's traces over the least traces from `now` down to `ratio`.
+
+    reason: why there is no count, as a clause.
+    """
+
+    now: float | None
+    ratio: float
+    traces: int | None
+    reason: str | None = None
+
+
+def bracketing(rows: int, cap: Cap, pi: Estimate, constant: float, ratio: float) -> Bracketing:
+    """An attack's traces go as the inverse of its information, so that ratio is the upper limit over the PI."""
+    fitted = cap.fitted() if cap.finding is None or cap.finding.kind in TAILS else Fitted(finding=cap.finding)
+    if fitted.device is None or (fitted.finding and fitted.finding.kind not in TAILS):
+        return Bracketing(None, ratio, None, clause(fitted.finding))
+    if pi.value <= Z * pi.se:
+        return Bracketing(None, ratio, None, clause(found(Kind.NO_LEAK)))
+    ratios = [fitted.device.bits(USUAL) / pi.value]
+    for factor in GROWTH[1:]:
+        if ratios[-1] > ratio:
+            learnt = pi.value + constant / (2 * rows) * (1 - 1 / factor)
+            ratios.append(fitted.device.grown(factor).bits(USUAL) / learnt)
+    if ratios[-1] > ratio:
+        reason = f"{GROWTH[-1]:,} times the traces would still leave a ratio of about {ratios[-1]:.2g}"
+        return Bracketing(ratios[0], ratio, None, reason)
+    # The slack falls about as the inverse root of the traces.
+    roots = np.power(GROWTH[: len(ratios)], -0.5)
+    return Bracketing(
+        ratios[0], ratio, math.ceil(rows / np.interp(ratio, ratios[:-3:-1], roots[:-3:-1]) ** 2)
+    )

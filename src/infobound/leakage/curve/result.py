@@ -8,7 +8,7 @@ import numpy as np
 from infobound.data.ranges import describe_samples
 from infobound.errors import DataError
 from infobound.leakage.curve.gap_law import GapLaw, TraceCount
-from infobound.leakage.curve.narrowing import Narrowing
+from infobound.leakage.curve.narrowing import Bracketing, Narrowing
 from infobound.results import Result
 from infobound.results.result import plain
 from infobound.results.views import Cell, Column, LineChart, Series, Table, View
@@ -46,6 +46,7 @@ class LearningCurve(Result):
 
     leak: the best PI in bits that is plainly above 0, or else 0. doubt: why a PI may not be the target's leak.
     narrowing: the traces that would narrow the interval on the whole trace, where `auto` is among the models.
+    bracketing: those that would narrow the bracket on the best attack, where a `ratio` was given.
     """
 
     kind = "curve"
@@ -57,6 +58,7 @@ class LearningCurve(Result):
     leak: float
     doubt: str | None
     narrowing: Narrowing | None
+    bracketing: Bracketing | None
 
     def __getitem__(self, key: int | str) -> ModelCurve:
         if isinstance(key, int):
@@ -97,7 +99,12 @@ class LearningCurve(Result):
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | plain(
-            {"leak": self.leak, "doubt": self.doubt, "narrowing": self.narrowing}
+            {
+                "leak": self.leak,
+                "doubt": self.doubt,
+                "narrowing": self.narrowing,
+                "bracketing": self.bracketing,
+            }
         )
 
     def view(self) -> View:
@@ -140,7 +147,7 @@ class LearningCurve(Result):
             ("Samples", describe_samples(self.samples)),
             ("Prior", self.settings["prior"]),
         ]
-        sentences = [self._opening(), *map(self._sentence, self.results), self._interval()]
+        sentences = [self._opening(), *map(self._sentence, self.results), self._interval(), self._bracket()]
         conclusion = (
             " ".join(filter(None, sentences)) + " These are estimates from the 1/N law, for these models."
         )
@@ -163,6 +170,18 @@ class LearningCurve(Result):
         return (
             f"For first-order leakage, about {_rounded(found.traces):,} traces would narrow the whole-trace interval "
             f"from {found.now:.2g} to {found.width:g} bit."
+        )
+
+    def _bracket(self) -> str:
+        if (found := self.bracketing) is None:
+            return ""
+        if found.traces is None or found.now is None:
+            return f"No count of traces is given for a bracket of {found.ratio:g} to 1: {found.reason}."
+        now = f"Our attack should now need about {max(found.now, 1):.2g} times the least traces"
+        if found.now <= found.ratio:
+            return f"{now}, which is within {found.ratio:g}."
+        return (
+            f"{now}. About {_rounded(found.traces):,} profiling traces would narrow that to {found.ratio:g}."
         )
 
     def _sentence(self, curve: ModelCurve) -> str:

@@ -8,14 +8,17 @@ from collections.abc import Sequence
 from infobound.leakage.attacks.cpa.result import Correlations
 from infobound.leakage.attacks.recovery import Recovery
 from infobound.leakage.attacks.results import KeyRank
+from infobound.leakage.bounds.least_traces import LeastTraces
 from infobound.leakage.bounds.result import Bounds
 from infobound.leakage.bounds.rows import TargetBounds
 from infobound.leakage.detection.ttest.result import TTest
+from infobound.leakage.evaluation.attack import quickest
 from infobound.leakage.findings import Claim, Kind, any_of, voiding
 from infobound.leakage.wording import clause, sentence
 from infobound.models.templates.pairs import scope
 from infobound.results import Limit
 from infobound.results.rounding import rounded_down, rounded_up
+from infobound.results.views import Series
 
 Attack = KeyRank | Correlations | None
 _at_least = functools.partial(rounded_down, digits=2, decimals=0)
@@ -149,17 +152,49 @@ def key_found(attack: Attack) -> str:
     return "Not by the attack that was tried. A better attack or more traces may find it."
 
 
-def least_traces(limit: Limit | None, bounds: Bounds | None) -> str:
-    if limit is None or bounds is None:
+def measured_success(attack: Attack) -> list[Series]:
+    curves = {"a key part": quickest(attack), "the key": attack.full_key if attack else None}
+    return [
+        Series(f"{name}: ours", each.counts, each.success_rate, group=name)
+        for name, each in curves.items()
+        if each
+    ]
+
+
+def _between(least: Limit, ours: int | None) -> str:
+    count = f"{least.value:,.0f}"
+    if ours is None or ours < least.value:
+        return f"at least {count} trace{'s' * (least.value > 1)}"
+    return (
+        f"between {count} and {ours:,} traces" if ours > least.value else f"{count} trace{'s' * (ours > 1)}"
+    )
+
+
+def least_traces(least: LeastTraces | None, bounds: Bounds | None, attack: Attack) -> str:
+    if least is None or bounds is None:
         why = (
             "has no upper limit"
             if _leaking(bounds)
             else "was not shown, and a hidden one can give the key quickly"
         )
         return f"Not known, since the leak {why}."
+    part, key = quickest(attack), attack.full_key if attack and _broken(attack) else None
+    ours = [part.traces_measured if part else None, key.traces_measured if key and key.repeatable else None]
+    text = f"The best attack needs {_between(least.part, ours[0])} for a key part"
+    if least.key:
+        text += f", and {_between(least.key, ours[1])} for all parts"
+    text += ", with 90% success and random inputs."
+    if any(
+        limit and (most or 0) > limit.value for most, limit in zip(ours, (least.part, least.key), strict=True)
+    ):
+        rough = ", measured roughly on too few attack traces" * (part is not None and not part.repeatable)
+        text += f" The higher figure is our attack's{rough}."
+    if least.part.guarantee == "estimate":
+        text = f"Only an estimate, since the noise is not Gaussian. {text}"
+    through = "named" if bounds.settings["shares"] or bounds.settings["intermediates"] else "shown to leak"
     return (
-        f"At least {limit.value:,.0f} trace{'s' * (limit.value > 1)} for a key part, through the targets shown to leak "
-        f"and with random inputs. Chosen inputs, other values, and leaks behind {bounds.blind_to} may take fewer."
+        f"{text} That is through the values {through}. Chosen inputs, other values, and leaks behind "
+        f"{bounds.blind_to} may take fewer."
     )
 
 

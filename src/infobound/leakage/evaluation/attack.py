@@ -18,16 +18,18 @@ from infobound.leakage.attacks.cpa.job import cpa
 from infobound.leakage.attacks.cpa.result import Correlations
 from infobound.leakage.attacks.cpa.search import Order
 from infobound.leakage.attacks.rank import LUCK, Attacker, Setting, attack, profiled_setting, same_keys
-from infobound.leakage.attacks.results import KeyRank
+from infobound.leakage.attacks.results import ByteRank, KeyRank
 from infobound.leakage.bounds.job import Measured
+from infobound.leakage.bounds.least_traces import LeastTraces, least_traces
 from infobound.leakage.bounds.summary import Outcome
 from infobound.leakage.bounds.upper import lowest_limits
 from infobound.leakage.bounds.words import word_of, word_study
 from infobound.leakage.budget import Budget
 from infobound.leakage.capture.prepared import Capture
+from infobound.leakage.findings import Kind, any_of
+from infobound.leakage.limits.worst_case.shares import Shares
 from infobound.leakage.profiling.options import Profiling
 from infobound.leakage.profiling.selection import attacks_fixed_target
-from infobound.results import Limit
 from infobound.statistics.bases import mean_bases
 from infobound.statistics.subsets import as_rows
 
@@ -152,36 +154,62 @@ def _parts_found(result: Correlations) -> int:
     return len({part.key_part for part in result.results if part.found})
 
 
-def least_traces(run: Measured) -> Limit | None:
-    """What an attack on a key part needs through the targets that leak, if all of those have limits.
+def needs_of(
+    run: Measured, attack: KeyRank | Correlations | None, confidence: float
+) -> tuple[LeastTraces, Shares | None] | None:
+    """What an attack needs through the targets that leak, and the leakiest's device. An estimate needs an `attack`.
 
-    A weight stands for its word, all of whose leak an attacker may use. The targets of one key part add up.
+    A weight stands for its word, all of whose leak an attacker may use.
     """
-    campaign, options = run.campaign, run.options
-    leaking = [place for place, each in enumerate(run.bounds.targets) if each.lower.value > 0]
-    if not leaking or any(run.bounds.targets[place] not in run.bounds.limited for place in leaking):
+    # The least of several counts is too high only if the weakest part's is, so each may have the whole chance.
+    campaign, budget = run.campaign, Budget.at(confidence).end.split(run.options.views)
+    leaking = sorted(
+        (each for each in run.found if each.bounds.lower.value > 0), key=lambda each: -each.bounds.lower.value
+    )
+    uppers = [each.whole for each in leaking if each.whole]
+    measured = attack is not None and (attack.recovery() or quickest(attack)) is not None
+    limited = [each.bounds in run.bounds.limited for each in leaking]
+    # Classes of a weight differ in their covariance where the word leaks more, so the word's own tests decide.
+    near = [each.only_tails or any_of(Kind.SECOND_ORDER, filter(None, [each.finding])) for each in uppers]
+    if not uppers or not (all(limited) or (measured and all(near))):
         return None
-    limits = {place: run.bounds.targets[place].attack_traces for place in leaking}
-    words = {place: word for place in leaking if (word := word_study(campaign.whole[place], campaign.data))}
-    studies, budget = list(words.values()), options.budget.end.split(len(run.found))
-    uppers = (
-        lowest_limits(run.limits, studies, [()] * len(words), [True] * len(words), budget, budget)
-        if words
-        else ()
-    )
-    for place, upper in zip(words, uppers, strict=True):
-        limits[place] = upper.attack_traces(upper.limit(budget, options.confidence))
-    by_part: dict[object, list[Limit]] = {}
-    for place, limit in limits.items():
-        if limit is None:
-            return None
-        parts = key_parts(campaign.studies[place].target, campaign.data.fields)
-        by_part.setdefault(parts[0].leaf if parts else place, []).append(limit)
-    joined = (
-        replace(own[0], value=max(1, int(1 / sum(1 / each.value for each in own) + 1e-9)))
-        for own in by_part.values()
-    )
-    return min(joined, key=lambda limit: limit.value)
+    words = [None if campaign.combines else word_study(each.study, campaign.data) for each in uppers]
+    if any(words):
+        studies = [word or each.study for word, each in zip(words, uppers, strict=True)]
+        of_words = lowest_limits(
+            run.limits, studies, [()] * len(studies), [True] * len(studies), budget, budget
+        )
+        uppers = [
+            replace(word, reached=own.reached).without(word.cap.finding or own.cap.finding)
+            for word, own in zip(of_words, uppers, strict=True)
+        ]
+    least = least_traces(uppers, budget, confidence)
+    if least is None or (least.part.guarantee == "estimate" and (not measured or beats(attack, least))):
+        return None
+    shares = uppers[0].fitted.shares if uppers[0].fitted else None
+    return least, shares and replace(shares, gaussian=uppers[0].holds)
+
+
+def quickest(attack: KeyRank | Correlations | None) -> ByteRank | None:
+    """The key part that our profiled attack finds soonest."""
+    ranks = attack.results if isinstance(attack, KeyRank) else ()
+    sound = [rank for rank in ranks if not (rank.same_key or rank.doubt or rank.outranked)]
+    found = (rank for rank in sound if rank.clearly_first)
+    return min(found, key=lambda rank: rank.traces_measured or 0, default=None)
+
+
+def beats(attack: KeyRank | Correlations | None, least: LeastTraces) -> bool:
+    """Whether our attack plainly takes fewer traces, which refutes the device."""
+    if not isinstance(attack, KeyRank):
+        return False
+    pairs = [
+        (rank.traces_range[1], least.by_part.get(rank.key_byte, 0))
+        for rank in attack.results
+        if rank.recovered
+    ]
+    if attack.full_key and attack.full_key.repeatable and least.key:
+        pairs.append((attack.full_key.traces_range[1], int(least.key.value)))
+    return any(most is not None and most < count for most, count in pairs)
 
 
 def _only(data: Dataset, keyed: Sequence[Outcome]) -> Dataset:

@@ -26,7 +26,7 @@ from infobound.leakage.detection.ttest.groups import with_groups
 from infobound.leakage.detection.ttest.job import ttest
 from infobound.leakage.detection.ttest.result import TTest
 from infobound.leakage.evaluation.answers import wrong_key
-from infobound.leakage.evaluation.attack import attack_key, least_traces
+from infobound.leakage.evaluation.attack import attack_key, beats, needs_of
 from infobound.leakage.evaluation.checksums import checksums
 from infobound.leakage.evaluation.peaks import key_leak
 from infobound.leakage.evaluation.places import leak_chart
@@ -127,6 +127,13 @@ def evaluate(
     loaded = key_leak(best.campaign.capture, samples) if best and takes_usual(given) else None
     if void := wrong_key(bounds[0] if bounds else None, attack):
         bounds = [each.without_upper_limits(found(Kind.WRONG_KEY)) for each in bounds]
+    least, device = (None if best is None or void or loaded else needs_of(best, attack, confidence)) or (
+        None,
+        None,
+    )
+    if least and beats(attack, least):
+        bounds[0] = bounds[0].without_upper_limits(found(Kind.EXCEEDED, model="the attack on the key"))
+        least = device = None
     evaluation = Evaluation(
         findings=tuple(findings),
         diagnostics=(
@@ -149,7 +156,8 @@ def evaluate(
         other_bounds=tuple(bounds[1:]),
         curve=None if best is None or void else _curve(best),
         attack=attack,
-        attack_traces=None if best is None or void or loaded else least_traces(best),
+        least=least,
+        device=device,
         settings=settings
         | {
             "about": {str(name): str(value) for name, value in (about or {}).items()},

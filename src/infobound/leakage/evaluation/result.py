@@ -6,6 +6,7 @@ from typing import Any
 from infobound.leakage.attacks.cpa.result import Correlations
 from infobound.leakage.attacks.results import KeyRank
 from infobound.leakage.bounds.conclusion import sensitivity_in_words
+from infobound.leakage.bounds.least_traces import LeastTraces
 from infobound.leakage.bounds.result import Bounds
 from infobound.leakage.bounds.view import addition_tables, target_bars, target_table
 from infobound.leakage.curve.result import LearningCurve
@@ -13,10 +14,11 @@ from infobound.leakage.detection.snr import SignalToNoise
 from infobound.leakage.detection.ttest.result import TTest
 from infobound.leakage.evaluation import answers
 from infobound.leakage.findings import Kind
+from infobound.leakage.limits.worst_case.shares import Shares
 from infobound.leakage.wording import sentence
 from infobound.results import Limit, Result
 from infobound.results.result import plain
-from infobound.results.views import LineChart, View
+from infobound.results.views import Chart, LineChart, View
 
 VIEWS = {
     "shifted": ", shifted into line",
@@ -35,7 +37,7 @@ class Evaluation(Result):
     places: a mean trace, with the place of each leak.
     bounds, other_bounds: the run that showed the most; and another, where masks or an order were known.
     attack: profiled, or by correlation where all traces have one key. It withholds the key.
-    attack_traces: the fewest traces that any attack through one of the targets, or the byte behind a weight, needs.
+    least: what any attack needs. device: the fitted leak of the leakiest target, which `what_if` takes.
     """
 
     kind = "evaluation"
@@ -52,7 +54,18 @@ class Evaluation(Result):
     other_bounds: tuple[Bounds, ...]
     curve: LearningCurve | None
     attack: KeyRank | Correlations | None
-    attack_traces: Limit | None
+    least: LeastTraces | None
+    device: Shares | None
+
+    @property
+    def attack_traces(self) -> Limit | None:
+        """The fewest traces that any attack on a key part needs, through the targets or the bytes behind weights."""
+        return self.least.part if self.least else None
+
+    @property
+    def key_traces(self) -> Limit | None:
+        """The same for all the parts at once."""
+        return self.least.key if self.least else None
 
     @property
     def parts(self) -> list[Result]:
@@ -78,11 +91,13 @@ class Evaluation(Result):
             "leaks": self.leaks,
             "traces_to_break": broken and broken.traces,
             "attack_traces": self.attack_traces,
+            "key_traces": self.key_traces,
             "sensitivity": self.sensitivity,
             "findings": self.findings,
         }
         return super().to_dict() | {
-            "summary": plain(self.bounds.summary if self.bounds else {}) | plain(summary)
+            "summary": plain(self.bounds.summary if self.bounds else {}) | plain(summary),
+            "device": plain(self.device),
         }
 
     def view(self) -> View:
@@ -104,7 +119,7 @@ class Evaluation(Result):
             ("Was the key found?", void or answers.key_found(self.attack)),
             (
                 "What does an attack need?",
-                void or answers.least_traces(self.attack_traces, bounds),
+                void or answers.least_traces(self.least, bounds, self.attack),
             ),
             *(
                 [("How sensitive was the search?", text)]
@@ -127,5 +142,6 @@ class Evaluation(Result):
             else []
         )
         tables += addition_tables(bounds.results, bounds.summary) if bounds else []
-        charts = [target_bars(bounds.results, bounds.targets)] if bounds else []
+        charts: list[Chart] = [target_bars(bounds.results, bounds.targets)] if bounds else []
+        charts += self.least.chart(answers.measured_success(self.attack)) if self.least else []
         return View("Leakage evaluation", verdict, facts, (), tables, charts)

@@ -2,12 +2,13 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 from infobound.leakage.budget import Budget
 from infobound.leakage.findings import Kind
+from infobound.leakage.limits.worst_case.fitting import Fitted
 from infobound.leakage.profiling.gathering import Campaign, Study
 from infobound.models.base import Tags
 from infobound.results.findings import Finding
@@ -18,10 +19,12 @@ class Cap:
     """One target's limit. A plain `Cap` is none, for the reason in its `finding`.
 
     known_noise: the share of the noise at the leak that the public inputs explain.
+    fitted: gives a device on which to simulate the best attack, if the limit has one.
     """
 
     finding: Finding | None = None
     known_noise: float = 0.0
+    fitted: Callable[[], Fitted] = Fitted
 
     def bits(self, budget: Budget) -> float:
         """What the information exceeds with at most the budget's chance."""
@@ -33,11 +36,13 @@ class UpperLimit(ABC):
 
     assumption: as a clause that can follow "If". scope: what it then covers, as a noun.
     blind_to: in a lab's words, what can hide a leak from it.
+    combines: it is for runs with shares, intermediates or a shuffle, and for no others.
     """
 
     assumption: ClassVar[str]
     scope: ClassVar[str]
     blind_to: ClassVar[str] = "departures from its assumption"
+    combines: ClassVar[bool] = False
 
     def __init__(self, campaign: Campaign) -> None:
         self.campaign = campaign

@@ -12,6 +12,7 @@ from infobound.results.findings import Finding
 from infobound.runtime.jit import jit_sums
 from infobound.statistics.bases import inverse_root
 
+LEAKIEST = 8
 DEVIATIONS = 5
 # An excess kurtosis of 1 or -0.6 hides about a twentieth of a weak leak from a model of the means.
 HEAVY, LIGHT = 1.0, -0.6
@@ -55,6 +56,12 @@ def noise_shape(values: np.ndarray, codes: np.ndarray, means: np.ndarray, counts
     return Shape(skew, kurtosis, rows)
 
 
+def leakiest_columns(signal: np.ndarray) -> np.ndarray:
+    """Weights for `tails`: the part of the largest few signals that stands out from the usual one."""
+    clear = np.maximum(signal - 2 * np.median(signal), 0) if len(signal) > LEAKIEST else signal
+    return np.where(clear >= np.sort(clear)[-LEAKIEST:][0], clear, 0)
+
+
 def tails(shape: Shape, weights: np.ndarray) -> Finding | None:
     """Why the noise is not Gaussian, in the columns by their `weights`."""
     weights = weights / max(weights.sum(), 1e-300)
@@ -68,6 +75,17 @@ def tails(shape: Shape, weights: np.ndarray) -> Finding | None:
     if squared - chance > max(SKEWED**2, chance * DEVIATIONS**2 * math.sqrt(weights @ weights)):
         return found(Kind.SKEWED, skew=math.sqrt(squared - chance))
     return None
+
+
+def fisher_gain(shape: Shape, weights: np.ndarray) -> float:
+    """How much more a weak leak tells in this noise than in Gaussian noise, by Edgeworth's series.
+
+    That overshoots for tails that the test refuses, so those count as the most that it passes.
+    """
+    weights = weights / max(weights.sum(), 1e-300)
+    skew = np.clip(weights @ shape.skew**2 - 6 / shape.rows, 0, SKEWED**2)
+    kurtosis = np.clip(weights @ shape.kurtosis**2 - 24 / shape.rows, 0, HEAVY**2)
+    return float(1 + skew / 2 + kurtosis / 6)
 
 
 class KnownInputs:

@@ -24,6 +24,10 @@ KNOWN_ROWS = 8192
 LATTICE_VALUES = 1 << 19
 
 
+def most_held(samples: int) -> int:
+    return min(NOISE_ROWS, max(1400, NOISE_VALUES // samples))
+
+
 def class_sums(kept: KeptSums, labels: Labels) -> Iterator[list[np.ndarray]]:
     """Classes x samples in the units of the Gram matrix, for as many of the labels at a time as fit."""
     width, most = kept.x.shape[1], max((classes for _, classes in labels), default=1)
@@ -80,7 +84,7 @@ class Whitened:
         if not total.sound:
             del total
             total = Total(len(x), mean, group_grams(x, np.zeros(len(x), np.uint8), 1, exact=True))
-        count = min(len(x), NOISE_ROWS, max(1400, NOISE_VALUES // x.shape[1]))
+        count = min(len(x), most_held(x.shape[1]))
         self.total, self.some = total, np.arange(count) * len(x) // count
         self.standard = total.standard((x.take(self.some).read() - total.grams.origin) * total.grams.scale)
         self.known = KnownInputs(public_bytes(campaign.data, self.some[:KNOWN_ROWS]))

@@ -1,5 +1,6 @@
 """Each target's limit, from the sums that the default attacker has taken anyway."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -11,9 +12,10 @@ from infobound.leakage.budget import USUAL, Budget
 from infobound.leakage.findings import Kind, found
 from infobound.leakage.limits.base import Cap, UpperLimit
 from infobound.leakage.limits.noise.covariance import chance_of_covariances, rows_for
-from infobound.leakage.limits.noise.shape import noise_shape, tails
+from infobound.leakage.limits.noise.shape import LEAKIEST, leakiest_columns, noise_shape, tails
 from infobound.leakage.limits.noise.whitened import FLOAT32_PIVOT, Whitened, class_sums, whitened
 from infobound.leakage.limits.whole_trace.wilks import Wilks, rows_needed
+from infobound.leakage.limits.worst_case.fitting import Devices
 from infobound.leakage.profiling.gathering import Study
 from infobound.models.base import Tags
 from infobound.results.findings import Finding
@@ -21,8 +23,6 @@ from infobound.runtime.parallel import ordered_map
 from infobound.statistics.bases import MAX_FREE_CLASSES
 from infobound.statistics.grams import MAX_WIDTH
 from infobound.statistics.labelled import Labelled
-
-LEAKIEST = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,16 +60,17 @@ class WholeTrace(UpperLimit):
         return Kind.SECOND_ORDER if model.only_products else None
 
     def caps(self, studies: Sequence[Study]) -> list[Cap]:
-        masked = found(Kind.MASKED) if self.campaign.combines else None
-        caps = [Cap(finding=masked or _obstacle(study.train)) for study in studies]
+        caps = [Cap(finding=_obstacle(study.train)) for study in studies]
         places = [place for place, cap in enumerate(caps) if cap.finding is None]
         labels = [(studies[place].train.codes, len(studies[place].train.prior)) for place in places]
-        waiting = iter(places)
+        waiting, devices = iter(places), Devices(self.campaign, studies)
         for batch in class_sums(self.campaign.sums, labels):
             self._held, own = whitened(self.campaign, batch[0]), [next(waiting) for _ in batch]
             jobs = [(studies[place].train, sums) for place, sums in zip(own, batch, strict=True)]
             for place, cap in zip(own, ordered_map(self._cap, jobs, local=True), strict=True):
-                caps[place] = cap
+                # Tails that fail end the tests here, so the device's own have to cover the rest.
+                fitted = functools.partial(devices.of, studies[place], thorough=cap.finding is not None)
+                caps[place] = replace(cap, fitted=fitted)
         return caps
 
     def _cap(self, job: tuple[Labelled, np.ndarray]) -> Cap:
@@ -123,8 +124,7 @@ class WholeTrace(UpperLimit):
             ]
         )
         signal = counts @ means**2
-        clear = np.maximum(signal - 2 * np.median(signal), 0) if len(signal) > LEAKIEST else signal
-        leakiest = np.where(clear >= np.sort(clear)[-LEAKIEST:][0], clear, 0)
+        leakiest = leakiest_columns(signal)
         for shape, weights in (uncorrelated, np.ones(len(signal))), (along, np.ones(1)), (plain, leakiest):
             if reason := tails(shape, weights):
                 return reason
