@@ -190,6 +190,10 @@ def test_evaluate_finds_the_masks_and_names_one_that_went_unused(masked):
     assert unused == [name for name in ("r2", "r3") if name not in masked]
 
 
+def test_a_field_that_leaves_the_word_bare_is_no_mask():
+    assert not ib.evaluate(device([f"hw({OUT})"], rows=600, batch=2)).other_bounds
+
+
 def test_evaluate_finds_masks_under_a_shuffle():
     slots = ["2 * order", "hw(r)", "hw(present_sbox(plaintext[order] ^ key[order]) ^ r)"]
     found = ib.evaluate(device(slots, rows=600, words=3, noise=0.3, r=16)).bounds
@@ -202,6 +206,14 @@ def test_a_capture_that_ends_with_one_key_has_its_test_traces_there():
     data.fields["key"][800:] = 6
     bounds = ib.information_bounds(data.replace(fields=data.fields), "pooled")
     assert bounds.settings["data"]["rows"] in range(798, 801) and bounds.lower.value > 0.5
+
+
+@pytest.mark.parametrize("leaks", [True, False])
+def test_under_one_key_a_shuffled_value_is_told_from_the_plaintext(leaks):
+    samples = ["2 * order", "hw(plaintext[order])", *["hw(sbox(plaintext[order] ^ key[order]))"] * leaks]
+    data = device(samples, 800, 4, fixed=[3, 14, 15, 92], plaintext=256, target=f"hw(sbox({IN}))")
+    bounds = ib.information_bounds(data, ib.Combined(), shuffled_by="order")
+    assert [each.lower.value > 0 for each in bounds.targets] == [leaks] * 4
 
 
 def test_one_key_gets_no_credit_for_the_plaintext():

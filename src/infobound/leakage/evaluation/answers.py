@@ -131,13 +131,16 @@ def how_much(bounds: Bounds | None) -> str:
 
 
 def combined(bounds: Bounds | None) -> str:
-    """What the model behind the bounds profiled. Values that differ only in their positions are named once."""
+    """What the model behind the bounds profiled. Many values that differ only in their positions are named once."""
     if bounds is None:
         return ""
     shapes: dict[str, list[str]] = {}
     for text in (*bounds.settings["shares"], *bounds.settings["intermediates"]):
         shapes.setdefault(re.sub(r"\[\d+\]", "", text), []).append(text)
-    lines = [first + f", and {len(others)} more like it" * bool(others) for first, *others in shapes.values()]
+    lines = [
+        ", ".join(own) if len(own) <= 3 else f"{own[0]}, and {len(own) - 1} more like it"
+        for own in shapes.values()
+    ]
     order = bounds.settings["shuffled_by"]
     return "\n".join(lines + [f"Every slot of the order in '{order}'"] * bool(order))
 

@@ -28,6 +28,7 @@ from infobound.statistics.subsets import GROUPS, as_rows
 
 MOST_MASKS = 3  # Under which one value may lie.
 MOST_IN_SETS = 6
+CLEARER = 1.25  # So that a form which hardly differs from the bare word does not pass it by chance.
 ECHO = 0.05  # What leaks on one side of AES's S-box shows at most 1/64 as strongly on the other.
 _MASK_NAME = re.compile(r"mask|share|^r(in|out|_.*|[0-9]*)$", re.IGNORECASE)
 
@@ -166,18 +167,18 @@ def _masked(sample: Dataset, words: Sequence[list[Node]], masks: Sequence[Input]
             )
             if not set(chosen) & set(inputs_of(sides[0]))
         ]
-        forms = [form for _, by_side in tried for own in by_side for form in own]
-        shown = dict(
-            zip(
-                forms,
-                strengths(sample, (evaluate_from(form, dict(known)) for form in forms), MOST_MASKS),
-                strict=True,
-            )
-        )
+        forms = [
+            *itertools.chain(*waiting),
+            *(form for _, by_side in tried for own in by_side for form in own),
+        ]
+        values = (evaluate_from(form, dict(known)) for form in forms)
+        shown = dict(zip(forms, strengths(sample, values, MOST_MASKS), strict=True))
         for sides, by_side in tried:
             # A sum shares its lowest bit with an XOR, so only the strongest of a word's forms counts.
             best = [max(own, key=shown.__getitem__) for own in by_side]
-            if found := [form for form in best if shown[form] > ECHO * max(map(shown.__getitem__, best))]:
+            # A field that hides only some bits would pass for a mask where the bare word leaks.
+            least = max(ECHO * max(map(shown.__getitem__, best)), *(CLEARER * shown[word] for word in sides))
+            if found := [form for form in best if shown[form] > least]:
                 leaking, waiting = leaking + found, [each for each in waiting if each is not sides]
     return leaking
 

@@ -53,6 +53,10 @@ def credits(campaign: Campaign, target: int, fits: Sequence[Fit], budget: Budget
     first = test(np.unique(np.concatenate(singles))[:, None]) if singles else Attribution("none")
 
     def credit(fit: Fit, own: np.ndarray) -> Credit:
+        if fit.model.tags.needs_shares and (scheme := fit.study.train.scheme) and not scheme.relabels_public:
+            return (
+                Credit()
+            )  # The key test looks at fixed samples, in which a masked or shuffled value hardly shows.
         found = first if own.shape[1] == 1 else test(own[:MOST_TERMS])
         if own.shape[1] == 1 and fit.model.tags.order != 1 and first.leak != "own":
             second = test(np.array(list(itertools.combinations_with_replacement(own[:MULTIPLIED, 0], 2))))
@@ -65,8 +69,8 @@ def credits(campaign: Campaign, target: int, fits: Sequence[Fit], budget: Budget
                 fit.reach > 0 and not fit.own_part and fit.reach > fit.study.prior.entropy - few.unexplained()
             )
             doubt = None if more or (net_of_bits and not found.beyond_bits) else doubt
-        if fit.model.tags.needs_shares and (scheme := fit.study.train.scheme):
-            return Credit(doubt, scheme.relabels_public)
+        if fit.model.tags.needs_shares:
+            return Credit(doubt, True)
         return Credit(
             doubt, found.bits_leak or found.leak != "own" or "bits" in mean_bases(fit.study.prior.classes)
         )
