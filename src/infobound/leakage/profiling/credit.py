@@ -54,9 +54,8 @@ def credits(campaign: Campaign, target: int, fits: Sequence[Fit], budget: Budget
 
     def credit(fit: Fit, own: np.ndarray) -> Credit:
         if fit.model.tags.needs_shares and (scheme := fit.study.train.scheme) and not scheme.relabels_public:
-            return (
-                Credit()
-            )  # The key test looks at fixed samples, in which a masked or shuffled value hardly shows.
+            # The key test looks at fixed samples, in which a masked or shuffled value hardly shows.
+            return Credit()
         found = first if own.shape[1] == 1 else test(own[:MOST_TERMS])
         if own.shape[1] == 1 and fit.model.tags.order != 1 and first.leak != "own":
             second = test(np.array(list(itertools.combinations_with_replacement(own[:MULTIPLIED, 0], 2))))
