@@ -18,7 +18,6 @@ from infobound.leakage.wording import clause, sentence
 from infobound.models.templates.pairs import scope
 from infobound.results import Limit
 from infobound.results.rounding import rounded_down, rounded_up
-from infobound.results.views import Series
 
 Attack = KeyRank | Correlations | None
 _at_least = functools.partial(rounded_down, digits=2, decimals=0)
@@ -155,15 +154,6 @@ def key_found(attack: Attack) -> str:
     return "Not by the attack that was tried. A better attack or more traces may find it."
 
 
-def measured_success(attack: Attack) -> list[Series]:
-    curves = {"a key part": quickest(attack), "the key": attack.full_key if attack else None}
-    return [
-        Series(f"{name}: ours", each.counts, each.success_rate, group=name)
-        for name, each in curves.items()
-        if each
-    ]
-
-
 def _between(least: Limit, ours: int | None) -> str:
     count = f"{least.value:,.0f}"
     if ours is None or ours < least.value:
@@ -175,29 +165,27 @@ def _between(least: Limit, ours: int | None) -> str:
 
 def least_traces(least: LeastTraces | None, bounds: Bounds | None, attack: Attack) -> str:
     if least is None or bounds is None:
-        why = (
-            "has no upper limit"
-            if _leaking(bounds)
-            else "was not shown, and a hidden one can give the key quickly"
-        )
-        return f"Not known, since the leak {why}."
+        if _leaking(bounds):
+            return "Not known, since not all of the leak has an upper limit."
+        return "Not known, since the leak was not shown, and a hidden one can give the key quickly."
     part, key = quickest(attack), attack.full_key if attack and _broken(attack) else None
     ours = [part.traces_measured if part else None, key.traces_measured if key and key.repeatable else None]
     text = f"The best attack needs {_between(least.part, ours[0])} for a key part"
     if least.key:
         text += f", and {_between(least.key, ours[1])} for all parts"
-    text += ", with 90% success and random inputs."
+    terms = "with 90% success"
     if any(
         limit and (most or 0) > limit.value for most, limit in zip(ours, (least.part, least.key), strict=True)
     ):
-        rough = ", measured roughly on too few attack traces" * (part is not None and not part.repeatable)
-        text += f" The higher figure is our attack's{rough}."
+        terms += "; the higher figure is our attack's" + ", roughly" * (
+            part is not None and not part.repeatable
+        )
     if least.part.guarantee == "estimate":
-        text = f"Only an estimate, since the noise is not Gaussian. {text}"
+        text = f"Only an estimate, since the noise is not Gaussian: t{text[1:]}"
     through = "named" if bounds.settings["shares"] or bounds.settings["intermediates"] else "shown to leak"
     return (
-        f"{text} That is through the values {through}. Chosen inputs, other values, and leaks behind "
-        f"{bounds.blind_to} may take fewer."
+        f"{text} ({terms}). Chosen inputs, values other than those {through}, and leaks behind {bounds.blind_to} "
+        "may take fewer."
     )
 
 

@@ -29,7 +29,7 @@ from infobound.leakage.evaluation.answers import wrong_key
 from infobound.leakage.evaluation.attack import attack_key, beats, needs_of
 from infobound.leakage.evaluation.checksums import checksums
 from infobound.leakage.evaluation.peaks import key_leak
-from infobound.leakage.evaluation.places import leak_chart
+from infobound.leakage.evaluation.pictures import leak_chart
 from infobound.leakage.evaluation.result import Evaluation
 from infobound.leakage.evaluation.schemes import unused_masks
 from infobound.leakage.evaluation.targets import families, obstacle, takes_usual

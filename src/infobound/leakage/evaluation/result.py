@@ -13,6 +13,7 @@ from infobound.leakage.curve.result import LearningCurve
 from infobound.leakage.detection.snr import SignalToNoise
 from infobound.leakage.detection.ttest.result import TTest
 from infobound.leakage.evaluation import answers
+from infobound.leakage.evaluation.pictures import opening_charts
 from infobound.leakage.findings import Kind
 from infobound.leakage.limits.worst_case.shares import Shares
 from infobound.leakage.wording import sentence
@@ -142,6 +143,7 @@ class Evaluation(Result):
             else []
         )
         tables += addition_tables(bounds.results, bounds.summary) if bounds else []
-        charts: list[Chart] = [target_bars(bounds.results, bounds.targets)] if bounds else []
-        charts += self.least.chart(answers.measured_success(self.attack)) if self.least else []
-        return View("Leakage evaluation", verdict, facts, (), tables, charts)
+        opening = [] if void else opening_charts(self.least, self.attack)
+        charts: list[Chart] = [*opening, *([self.places] if self.places and not void else [])]
+        charts += [target_bars(bounds.results, bounds.targets)] if bounds else []
+        return View("Leakage evaluation", verdict, facts, (), tables, charts, len(opening))

@@ -1,13 +1,42 @@
-"""Where each leak lies, as a picture of a mean trace."""
+"""The pictures of an evaluation: what an attack needs, how the key falls, and where each leak lies."""
+
+from dataclasses import replace
 
 import numpy as np
 
 from infobound.data.alignment.detection import spread_rows
 from infobound.leakage.bounds.job import Measured
+from infobound.leakage.bounds.least_traces import LeastTraces
 from infobound.leakage.bounds.summary import Outcome
 from infobound.leakage.detection.charts import families_of
 from infobound.leakage.detection.snr import SignalToNoise
+from infobound.leakage.evaluation.answers import Attack
+from infobound.leakage.evaluation.attack import quickest
 from infobound.results.views import LineChart, Series, extremes
+
+
+def opening_charts(least: LeastTraces | None, attack: Attack) -> list[LineChart]:
+    """The best attack's success lies between the curves of the first. Attacks that found nothing have none."""
+    part, key = quickest(attack), attack.full_key if attack and attack.recovery() else None
+    curves = {"a key part": part, "the key": key if key and key.repeatable else None}
+    ours = [
+        Series(f"{name}: ours", each.counts, each.success_rate, group=name)
+        for name, each in curves.items()
+        if each
+    ]
+    charts = least.chart(ours) if least else []
+    if charts:
+        charts = [replace(charts[0], title="Traces that the best attack needs")]
+    elif ours:
+        charts = [LineChart("Traces that our attack needs", "Attack traces", "Success rate", ours, True)]
+    if key and len(key.counts) > 1:
+        charts.append(replace(key.chart(), title="Rank of the key in our attack"))
+    elif part:
+        rank = Series(part.key_byte, part.counts, part.guessing_entropy, *part.rank_band)
+        charts.append(
+            LineChart("Rank of the key part in our attack", "Attack traces", "Mean rank", [rank], True, True)
+        )
+    return charts
 
 
 def _samples(found: Outcome, signal: SignalToNoise) -> list[int]:
