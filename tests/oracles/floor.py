@@ -5,9 +5,9 @@ from fractions import Fraction
 
 import numpy as np
 
-from infobound.robustness.threats.registry import FLOOR_ONLY, NORMS
+from infobound.robustness.threats.registry import NO_LENGTHS, NORMS
 
-LENGTHS = [norm for norm in NORMS if norm not in FLOOR_ONLY]  # The others are in `oracles.threats`.
+LENGTHS = [norm for norm in NORMS if norm not in NO_LENGTHS]  # The others are in `oracles.threats`.
 
 
 def measure(first, second, norm):

@@ -16,7 +16,8 @@ from infobound.robustness.findings import Kind, found
 from infobound.robustness.points import Points, Sample, find_grid, group_numbers, stored_values, whole_dtype
 from infobound.robustness.threats import features
 from infobound.robustness.threats.budgets import exact_fraction
-from infobound.robustness.threats.threat import Threat, require_threat
+from infobound.robustness.threats.registry import FLOOR_ONLY
+from infobound.robustness.threats.threat import Threat, any_threat
 
 MAX_POINTS = 1 << 24
 NAMED_ROWS = 32  # Fewer rows than this may all differ in a true feature.
@@ -32,10 +33,15 @@ def pick_points(
     """The first `per_class` rows of each of `classes` (all by default), and the threat with its box settled.
 
     `weights` has one entry for each row of `data`, or names a field. Rows of weight 0 are left out.
-    The threat must be plain. A floor calls `pick_under_any_threat`.
+    This is for a job with a model, which sees no text. A floor calls `pick_under_any_threat`.
     """
-    data = require_dataset(data)
-    points, threat = pick_under_any_threat(data, require_threat(threat), classes, per_class, weights)
+    data, threat = require_dataset(data), any_threat(threat)
+    if threat.norm in FLOOR_ONLY:
+        raise threat.norm.lacks("attack and no proof for a model: only floor and verify take it")
+    threat = threat.replace(fixed=tuple(key for key in threat.fixed if key not in data.text))
+    points, threat = pick_under_any_threat(data, threat, classes, per_class, weights)
+    if not threat.norm.is_length:
+        threat.coordinates(points)  # It refuses what has no meaning in this norm.
     left_out = [found(Kind.TEXT_LEFT_OUT, columns=list(data.text))] if data.text else []
     return replace(points, findings=(*points.findings, *left_out)), threat
 

@@ -31,9 +31,17 @@ NOTES: dict[str, str] = {
         "the population itself has such tight clusters, give --independent."
     ),
     Kind.BAD_SPARE_ROWS: "No points were held out. {error}",
-    Kind.PLAIN_CEILING: (
-        "The ceiling's model ignores text, and is certified as if no feature were fixed, so it may be loose."
+    Kind.TEXT_UNREAD: "The ceiling's model ignores text ({columns:list}), so the ceiling may be loose.",
+    Kind.NO_TORCH: (
+        "Under linf, a certified network often gives a far lower ceiling. None was tried, since it needs the "
+        "'torch' extra."
     ),
+    Kind.OWN_CEILING_MODEL: (
+        "The ceiling holds only if the test points played no part in making or choosing the model."
+    ),
+    Kind.HARD_LABELS: "No two of these points conflict{epsilon:at}, so their soft labels equal the hard ones.",
+    Kind.DIRECTIONS: "Under an angle, the model is given every input at length 1.",
+    Kind.UNCOVERED_LAYER: "The model has no certificate, since the bounds do not cover its use of {layer}.",
     Kind.NO_CLASS_PAIRS: "One-against-one floors are left out above {classes} classes. Use --classes.",
     Kind.INTERRUPTED: "Interrupted after {done} of {total} {work}.",
     Kind.NO_SUBSAMPLES: "The subsamples were interrupted, and are left out.",
@@ -121,6 +129,12 @@ CONCLUSIONS: dict[str, str] = {
         "the two sets are not independent draws from one population, and neither limit on it holds."
     ),
     Kind.CONSTANT_CEILING: "That upper end is a constant answer's loss: no model was shown to beat it.",
+    Kind.FIRST_LAYER_NEEDS_L2: "that takes an l2 budget above 0, with nothing set for single features",
+    Kind.HIDDEN_FIRST_LAYER: "the model shows no linear layer with gradients",
+    Kind.WIDE_FIRST_LAYER: "it has at least as many outputs as inputs",
+    Kind.LARGE_FIRST_LAYER: "it is too large",
+    Kind.BYPASSED_FIRST_LAYER: "the model also sees its input past that layer, or through a nonlinear step",
+    Kind.BOXED_FIRST_LAYER: "inside a box, its floor is no bound",
     Kind.RANDOM_MODEL: (
         "The model is random, so these are means of {draws} draws. An attack that averages over its noise may raise "
         "them."

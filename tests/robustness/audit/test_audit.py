@@ -26,6 +26,7 @@ class Function(nn.Module):
         self.function = function
 
     def forward(self, x):
+        x.isnan()  # No proof covers this, so the attacks have to do the work.
         return self.function(x)
 
 
@@ -154,7 +155,7 @@ def test_each_part_of_autoattack_flips_labels_within_the_budget_outside_the_unit
     torch.manual_seed(0)
     x = (3 * torch.randn(20, 1, 8, 8, dtype=torch.float64)).clip(-10, 10)
     labels = model(x).argmax(1)
-    found = autoattack.attack(part, model, x, labels, ib.Threat("linf", 0.5, box), 4, 20)[-1]
+    found = autoattack.attack(part, model, x, labels, ib.Threat("linf", 0.5, box), 3, 20)[-1]
     assert (found - x).abs().max() < 0.50001
     assert (model(found).argmax(1) != labels).sum() >= 5
 
@@ -206,7 +207,7 @@ def test_in_l1_apgd_has_the_settings_of_standard_autoattack(monkeypatch):
     theirs, runs[:] = runs[:], []
     for part in ("apgd-ce", "apgd-t"):
         autoattack.attack(
-            part, lambda z: model(z.float()), x.double(), labels, ib.Threat("l1", 1e-3, (0, 1)), 10, 20
+            part, lambda z: model(z.float()), x.double(), labels, ib.Threat("l1", 1e-3, (0, 1)), 9, 20
         )
     assert runs == theirs and len(runs) == 30
 

@@ -27,6 +27,7 @@ class Opaque(nn.Module):
         self.module, self.before = module, before
 
     def forward(self, x):
+        x.isnan()  # No proof covers this.
         return self.module(self.before(x))
 
 
@@ -78,7 +79,7 @@ def test_coefficients_that_are_not_the_models_probabilities_certify_nothing():
     data = blobs(30, 3)
     one_against_rest = SGDClassifier("log_loss", alpha=0.1, random_state=0).fit(np.asarray(data.x), data.y)
     hooked = linear_model(5, 3)
-    hooked.register_forward_hook(lambda _, __, logits: logits.relu())
+    hooked.register_forward_hook(lambda _, __, logits: logits.tanh())
     for model in (one_against_rest, hooked):
         assert (
             ib.audit(model, data, ib.Threat("l2", 0.2), steps=5, queries=20).score().certified_error_rate

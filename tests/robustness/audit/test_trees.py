@@ -1,6 +1,7 @@
 """The attack on trees, against recursion, integer programming and a grid."""
 
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -33,11 +34,12 @@ def test_one_tree_audits_at_its_exact_worst_case(norm, epsilon, classes):
     pairs = list(zip(shares, data.y, strict=True))
     assert score.wrong.tolist() == [(each.argmax(1) != own).any() for each, own in pairs]
     np.testing.assert_allclose(np.exp(-score.losses), [each[:, own].min() for each, own in pairs])
-    assert score.clean_error_rate + 0.1 < score.robust_error_rate < 1
+    assert score.clean_error_rate + 0.1 < score.robust_error_rate == score.certified_error_rate < 1
+    assert score.measured == "exact"
 
 
 @pytest.mark.parametrize(("norm", "epsilon"), BUDGETS)
-def test_a_forest_audits_within_a_fiftieth_of_its_exact_loss(norm, epsilon):
+def test_a_forest_audits_at_its_exact_loss_and_without_time_between_two_ends(norm, epsilon):
     data = blobs(100, 2, (200,), spread=0.15)
     model = ensemble.RandomForestClassifier(15, min_samples_leaf=3, random_state=0).fit(
         np.asarray(data.x), data.y
@@ -49,10 +51,17 @@ def test_a_forest_audits_within_a_fiftieth_of_its_exact_loss(norm, epsilon):
             for row, own in zip(np.asarray(data.x), data.y, strict=True)
         ]
     )
-    audit = ib.audit(model, data, ib.Threat(norm, epsilon), attacks="trees")
-    assert 0.98 <= audit.score().robust_cross_entropy / -np.log(least).mean() <= 1 + 1e-9
-    assert audit.score().wrong.tolist() == (least < 0.5).tolist() and (least < 0.5).any()
-    assert not audit.notes
+    solved, hurried = (
+        ib.audit(model, data, ib.Threat(norm, epsilon), attacks="trees", time_limit=seconds)
+        for seconds in (None, 0)
+    )
+    np.testing.assert_allclose(np.exp(-solved.score().losses), least)
+    assert solved.score().measured == "exact" and "exactly" in solved.conclusion
+    loss, score = -np.log(least).mean(), hurried.score()
+    assert 0.98 * loss <= score.robust_cross_entropy <= loss + 1e-9 < score.certified_cross_entropy
+    for audit in (solved, hurried):
+        assert audit.score().wrong.tolist() == (least < 0.5).tolist() and (least < 0.5).any()
+        assert not audit.notes
 
 
 @pytest.mark.parametrize(
@@ -79,7 +88,13 @@ def test_each_form_errs_where_a_grid_of_moves_says(model, classes):
         model, ib.Dataset(x, data.y, scale=255), ib.Threat("l2", 4.3 / 255), attacks="trees", queries=100
     ).score()
     assert score.wrong.tolist() == (answers != data.y[:, None]).any(1).tolist()
-    assert score.worst_found_by["trees"] > 3 and not score.failed
+    assert (
+        score.worst_found_by.get("exact", 0) + score.worst_found_by.get("trees", 0) > 3 and not score.failed
+    )
+    is_a_sum = isinstance(
+        model, ensemble.GradientBoostingClassifier | ensemble.HistGradientBoostingClassifier | GridSearchCV
+    )
+    assert score.certified_error_rate == (score.robust_error_rate if is_a_sum else None)
 
 
 @pytest.mark.parametrize("x", [(3.0, 4.0), (-0.5, 0.5)])
@@ -108,3 +123,35 @@ def test_trees_behind_a_rotation_are_searched_by_scores():
     model = make_pipeline(PCA(), tree()).fit(np.asarray(data.x), data.y)
     audit = ib.audit(model, data, ib.Threat("l2", 0.3), queries=10)
     assert "trees" not in audit.score().attacks and any("weaker" in note for note in audit.notes)
+
+
+def test_a_scaler_keeps_the_certificate_and_a_subclass_has_none():
+    class Own(DecisionTreeClassifier):
+        pass
+
+    data, threat = blobs(), ib.Threat("l2", 0.3)
+    plain, scaled, own = (
+        ib.audit(model.fit(np.asarray(data.x), data.y), data, threat, queries=10).score()
+        for model in (tree(), make_pipeline(StandardScaler(), tree()), Own(random_state=0))
+    )
+    assert plain.certified_error_rate == scaled.certified_error_rate == own.robust_error_rate
+    assert own.certified_error_rate is None
+
+
+@pytest.mark.study
+def test_no_search_passes_the_certificate_of_many_ensembles():
+    for seed in range(90):
+        data, (norm, epsilon) = blobs(15, 2 + seed % 2, (4,), seed=seed), BUDGETS[seed // 2 % 3]
+        kind = (ensemble.ExtraTreesClassifier, ensemble.GradientBoostingClassifier)[seed // 6 % 2]
+        model = kind(n_estimators=7, max_depth=4, random_state=seed).fit(np.asarray(data.x), data.y)
+        threat, hidden = (
+            ib.Threat(norm, 2 * epsilon, fixed=[0] * (seed % 5 == 0)),
+            SimpleNamespace(predict_proba=model.predict_proba),
+        )
+        solved, searched = (ib.audit(each, data, threat, queries=300).score() for each in (model, hidden))
+        assert searched.robust_error_rate <= solved.certified_error_rate
+        tied = (
+            np.diff(np.sort(model.predict_proba(solved.adversarial))[:, -2:]) < 1e-9
+        )  # Rounding decides these.
+        assert solved.certified_error_rate <= np.mean(solved.wrong | tied[:, 0])
+        assert searched.robust_cross_entropy <= solved.certified_cross_entropy + 1e-6

@@ -47,6 +47,9 @@ class Sphere(CertifiedModel):
     def sharpened(self, factor):
         return self.replace(slope=factor * self.slope)
 
+    def rescaled(self, units):
+        return self.replace(radius=self.radius / units[0], slope=self.slope * units[0])
+
     def margins(self, inputs, labels, threat):
         leads = (2 * labels - 1) * self.logits(inputs)[:, 1] - self.slope * float(threat.epsilon)
         return np.where(labels[:, None] == [0, 1], np.inf, leads[:, None])

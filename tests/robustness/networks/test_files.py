@@ -8,9 +8,9 @@ from oracles.attacks import blobs, linear_model, margin_losses, worst_margins
 from torch import nn
 
 import infobound as ib
-from infobound.robustness.audit.torch_model import as_module
 from infobound.robustness.networks.architectures import Network
 from infobound.robustness.networks.exported import load_program
+from infobound.robustness.networks.foreign.modules import as_module
 from infobound.robustness.networks.storage import save_network
 
 FREE_BATCH = ({0: torch.export.Dim("rows")},)

@@ -161,14 +161,19 @@ def test_a_point_without_a_direction_is_named():
     ],
     ids=repr,
 )
-def test_the_jobs_that_move_points_refuse_what_they_cannot_take(threat):
-    data = ib.Dataset(NUMBERS)
+def test_the_gaussian_floor_refuses_what_it_cannot_take(threat):
+    with pytest.raises(ib.DataError, match="cannot take"):
+        ib.gaussian_floor(ib.GaussianPair([1, 0]), threat)
+
+
+def test_only_a_floor_takes_l0():
+    data, threat = ib.Dataset(NUMBERS), ib.Threat("l0", 1)
     for job in (
         lambda: ib.train(data, threat),
         lambda: ib.audit(linear_model(2), data, threat),
-        lambda: ib.gaussian_floor(ib.GaussianPair([1, 0]), threat),
+        lambda: ib.loss_floor(data, threat, ceiling=True),
     ):
-        with pytest.raises(ib.DataError, match=r"cannot take .* only floor and verify can"):
+        with pytest.raises(ib.DataError, match="only floor and verify take it"):
             job()
 
 
@@ -179,9 +184,8 @@ def test_the_command_line(cli, tmp_path):
     shown = cli("floor", path, *options.split(), "--certificate", proof, "--json")
     assert json.loads(shown.stdout)["results"][0]["conflicts"] == 1
     assert "Own budgets" in cli("verify", proof, path).stdout
-    for refused in ("--fixed 0", "--norm l0"):
-        shown = cli("train", path, "--epsilon", 1, "-o", tmp_path / "model.pt", *refused.split())
-        assert shown.exit_code == 1 and "train cannot take" in shown.stderr
+    shown = cli("train", path, "--epsilon", 1, "-o", tmp_path / "model.pt", "--norm", "l0")
+    assert shown.exit_code == 1 and "only floor and verify" in shown.stderr
     assert cli("floor", path, "--sizes", 1, "--repeats", 10**9).exit_code == 2
     with pytest.raises(ib.DataError, match="from 1 to 1,000"):
         ib.loss_floor(TABLE, ib.Threat(), sizes=[1], repeats=1001)

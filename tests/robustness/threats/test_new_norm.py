@@ -14,7 +14,7 @@ import infobound as ib
 from infobound.robustness.checker.threats import KNOWN_NORMS
 from infobound.robustness.conflicts import search
 from infobound.robustness.threats.norm import Norm
-from infobound.robustness.threats.registry import FLOOR_ONLY, NORMS
+from infobound.robustness.threats.registry import NO_LENGTHS, NORMS
 
 
 class L3(Norm):
@@ -80,7 +80,7 @@ def test_the_checker_refuses_it_and_the_floor_says_so(l3, tmp_path):
 
 def test_the_checker_knows_every_norm_that_is_shipped():
     assert set(KNOWN_NORMS) == set(NORMS)
-    assert set(FLOOR_ONLY) == {norm for norm in NORMS if not ib.Threat(norm).is_plain}
+    assert set(NO_LENGTHS) == {norm for norm in NORMS if not ib.Threat(norm).is_plain}
 
 
 def test_a_false_conflict_from_its_floats_proves_nothing(l3, monkeypatch):
@@ -119,4 +119,5 @@ for command in ("floor", "gaussian-floor", "train", "audit"):
 assert not {"numpy", "numba", "torch"} & set(sys.modules)
 """
     shown = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    assert shown.count("--norm [l2|linf|l1|l3]") == 3 and "--norm [l2|linf|l1|l0|angle|l3]" in shown
+    assert shown.count("--norm [l2|linf|l1|angle|l3]") == 2 and "--norm [l2|linf|l1|l3]" in shown
+    assert "--norm [l2|linf|l1|l0|angle|l3]" in shown

@@ -15,16 +15,17 @@ from infobound.cli.output import seed_option, shows_result
 from infobound.robustness.audit.effort import ATTACKS
 
 COUNT = click.IntRange(min=1)
+PARTS = ("norm", "box", "fixed", "feature_budgets")
 
 
 def _as_trained(threat: Any, trained: Any) -> Any:
     """Whatever the command line leaves open comes from the threat that the network was trained against."""
     source = click.get_current_context().get_parameter_source
-    norm, box = (
-        getattr(trained if source(name) is ParameterSource.DEFAULT else threat, name)
-        for name in ("norm", "box")
-    )
-    return ib.Threat(norm, threat.budgets or (trained.budgets if norm == trained.norm else None), box)
+    left_open = [name for name in PARTS if source(name) is ParameterSource.DEFAULT]
+    left_open += ["feature_boxes"] * ("box" in left_open)
+    merged = threat.replace(**{name: getattr(trained, name) for name in left_open})
+    merged.norm.check_budgets(threat.budgets)
+    return merged if threat.budgets or merged.norm != trained.norm else merged.at(trained.budgets)
 
 
 @click.command("audit")
@@ -41,7 +42,9 @@ def _as_trained(threat: Any, trained: Any) -> Any:
 @click.option("--queries", type=COUNT, help="Queries of a search by scores, for each point.  [default: 5000]")
 @click.option("--batch-size", type=COUNT, help="Points attacked at once.  [default: 512]")
 @click.option(
-    "--thorough", is_flag=True, help="Run the costly attacks on every point, not only while they pay."
+    "--thorough",
+    is_flag=True,
+    help="Run the costly attacks and bounds on every point, not only while they pay.",
 )
 @click.option("--save-points", type=OutputFile(".npz"), help="Save the adversarial points and their losses.")
 @click.option("--weights", metavar="FILE", help="A state dict or a safetensors file, for a factory.")
@@ -63,13 +66,14 @@ def command(
     """Set a model's robust loss beside the floor.
 
     MODEL is a file from `infobound train` or torch.export.save, or package.module:factory, which runs that
-    code to build it. For a file from `train`, the classes, norm, budget and box default to those of its training.
+    code to build it. For a file from `train`, the classes and the threat default to those of its training.
 
     \b
     infobound audit model.pt mnist --per-class 500 --epsilon 3,4
     infobound audit nets:small images --weights small.safetensors --mean 0.5 --std 0.25 --epsilon 1
     """
-    from infobound.robustness.audit.job import open_model, trained_threat
+    from infobound.robustness.audit.job import trained_threat
+    from infobound.robustness.certified.opening import open_model
 
     opened = open_model(model, weights)
     if trained := trained_threat(opened):

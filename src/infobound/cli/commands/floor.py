@@ -15,13 +15,13 @@ from infobound.cli.output import seed_option, shows_result
 
 ONLY_FOR_POINTS = (
     "norm", "epsilon", "box", "fixed", "feature_budgets", "through", "order", "time_limit", "tolerance", "sizes",
-    "repeats", "rows", "ceiling", "independent",
+    "repeats", "rows", "ceiling", "ceiling_model", "independent",
 )  # fmt: skip
 
 
 @click.command("floor")
 @shows_result
-@data_options(required=False)
+@data_options(required=False, test=True)
 @takes_classes
 @takes_any_threat
 @click.option(
@@ -34,6 +34,11 @@ ONLY_FOR_POINTS = (
     "--tolerance", type=float, default=1e-3, show_default=True, help="The gap at which that search may stop."
 )
 @click.option("--ceiling", is_flag=True, help="Also bound the best loss from above, with a certified model.")
+@click.option(
+    "--ceiling-model",
+    metavar="MODEL",
+    help="Your own model for the ceiling, as for audit. It is scored on --test.",
+)
 @click.option("--independent", is_flag=True, help="For a ceiling: close points are no copies of each other.")
 @click.option("--weights", metavar="FIELD|FILE", help="One weight a row.")
 @takes_graph
@@ -92,6 +97,8 @@ def command(
         floor.save_certificate(certificate)
     if soft_labels:
         floor.soft_labels.save(soft_labels, floor.input_files())
+        if floor.soft_labels.are_hard:
+            floor = floor.noting_hard_labels()
     return floor
 
 

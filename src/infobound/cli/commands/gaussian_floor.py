@@ -8,7 +8,7 @@ import click
 import infobound as ib
 from infobound.cli.files import OutputFile
 from infobound.cli.options.data import data_options, load_from_options
-from infobound.cli.options.threat import takes_classes, takes_threat
+from infobound.cli.options.threat import takes_classes, takes_plain_threat
 from infobound.cli.output import shows_result
 
 PARAMETERS = ("mean", "other_mean", "covariance", "probability")
@@ -25,7 +25,7 @@ PARAMETERS = ("mean", "other_mean", "covariance", "probability")
     help="A matrix, a variance for each dimension, or one for all.  [default: 1]",
 )
 @click.option("--probability", type=float, metavar="P", help="Of the class at --mean.  [default: 0.5]")
-@takes_threat
+@takes_plain_threat
 @takes_classes
 @click.option("--diagonal", is_flag=True, help="Fit only the variances of DATA.")
 @click.option(

@@ -33,7 +33,7 @@ POSITIVE = click.FloatRange(min=0, min_open=True)
 @click.option("--epochs", type=COUNT, help="[default: 80; down to 20 for many points]")
 @click.option("--batch-size", type=COUNT, help="[default: 128]")
 @click.option(
-    "--optimizer", type=click.Choice(OPTIMIZERS), help="[default: adam; linear and max-affine have solvers]"
+    "--optimizer", type=click.Choice(OPTIMIZERS), help="[default: adam; certified models have solvers]"
 )
 @click.option("--learning-rate", type=POSITIVE, help="[default: 0.003 for mlp and cnn; 0.01 for sgd]")
 @click.option("--weight-decay", type=click.FloatRange(min=0), help="[default: 0]")

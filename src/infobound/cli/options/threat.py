@@ -7,17 +7,17 @@ from typing import Any
 import click
 
 import infobound as ib
-from infobound.robustness.threats.registry import FLOOR_ONLY, NORMS
+from infobound.robustness.threats.registry import FLOOR_ONLY, NO_LENGTHS, NORMS
 
 Command = Callable[..., Any]
 
 
-def takes_threat(job: Command, by_feature: bool = False) -> Command:
+def takes_threat(job: Command, by_feature: bool = True, every_norm: bool = False) -> Command:
     """Add --norm, --epsilon and --box, and call the command with `threat`.
 
     Only a command that works `by_feature` shows the options for single features. The others refuse them.
     """
-    norms = [norm for norm in NORMS if by_feature or norm not in FLOOR_ONLY]
+    norms = [norm for norm in NORMS if every_norm or norm not in (FLOOR_ONLY if by_feature else NO_LENGTHS)]
     boxes = " Or age=18:90,ratio=0:1 for each feature." * by_feature
 
     @click.option(
@@ -32,7 +32,8 @@ def takes_threat(job: Command, by_feature: bool = False) -> Command:
         metavar="3,4,8/255",
         multiple=True,
         help="The attacker's budgets in units of x / scale, read as exact fractions."
-        + " Under l0 they count features, and an angle is in radians." * by_feature,
+        + " An angle is in radians." * by_feature
+        + " Under l0 they count features." * every_norm,
     )
     @click.option(
         "--box",
@@ -66,7 +67,8 @@ def takes_threat(job: Command, by_feature: bool = False) -> Command:
     return run
 
 
-takes_any_threat = functools.partial(takes_threat, by_feature=True)
+takes_any_threat = functools.partial(takes_threat, every_norm=True)
+takes_plain_threat = functools.partial(takes_threat, by_feature=False)
 
 
 def takes_classes(job: Command) -> Command:
@@ -100,7 +102,7 @@ def takes_order(job: Command) -> Command:
         "--time-limit",
         type=click.FloatRange(min=0),
         metavar="SECONDS",
-        help="Stop the search for more constraints, and a ceiling's training, with the bounds so far.",
+        help="For the search for larger sets, for costly proofs, and for training a certified network.",
     )
     return order(time_limit(job))
 

@@ -9,7 +9,7 @@ import numpy as np
 from infobound.checks import one_of, whole
 from infobound.data.dataset import Dataset, require_dataset
 from infobound.data.layout import shortened
-from infobound.errors import DataError, import_extra
+from infobound.errors import DataError
 from infobound.results.findings import Finding
 from infobound.robustness.audit.attacks.rivals import Pool
 from infobound.robustness.audit.draws import DRAWS
@@ -21,15 +21,21 @@ from infobound.robustness.audit.result import Audit
 from infobound.robustness.audit.score import Score
 from infobound.robustness.audit.scoring import score_part
 from infobound.robustness.ceiling.held_out import first_rows, matching_test
+from infobound.robustness.certified.opening import (
+    PROBE_ROWS,
+    is_predictor,
+    open_model,
+    probes_of,
+    require_blind_to_length,
+)
 from infobound.robustness.findings import Kind, found
 from infobound.robustness.floor.job import finished_floor
 from infobound.robustness.points import Points
 from infobound.robustness.selection import pick_points
-from infobound.robustness.threats.threat import Threat, require_threat
+from infobound.robustness.threats.plain import PlainForm
+from infobound.robustness.threats.threat import Threat, any_threat
 from infobound.robustness.wording import reported
-from infobound.runtime.output import PathLike
 
-PROBE_ROWS = 16
 ORDER_ROWS = 1024
 
 
@@ -71,7 +77,7 @@ def audit(
         classes, the common points of the floor's certificate, and any exact worst case are always tried.
     steps, restarts, queries: of each gradient attack; of our PGD; of the searches by scores and through
         trees, for each point.
-    thorough: run the costly attacks on every point. By default each goes on only while it finds something.
+    thorough: run the costly attacks and bounds on every point. By default each goes on only while it finds something.
     input_shape: the shape in which the model takes one point.
     mean, std: the model gets (x / scale - mean) / std. Each is one number, one a channel or one a feature.
         Budgets stay in units of x / scale.
@@ -80,10 +86,13 @@ def audit(
         i is the class i. Numbers are sorted as text if the model plainly was trained so. Outputs
         of other classes stay in the softmax.
     batch_size, seed: how many points the model gets at once, and the seed of the searches.
-    order, time_limit: for the floor of more than two classes; see `loss_floor`.
+    order: for the floor of more than two classes; see `loss_floor`.
+    time_limit: seconds for that floor, and as many for the costly part of the proofs. By default each proof has
+        60, and 0.1 more for each point.
 
     The measured loss is a lower estimate: a stronger attack may find more. It cannot be below the floor.
-    A linear or max-affine model also gets a certified loss, which no attack can pass.
+    Linear and max-affine models, ReLU networks and ensembles of trees also get a certified loss, which no
+    attack can pass.
 
     Returns an `Audit`.
 
@@ -102,7 +111,7 @@ def audit(
         attacks, **{name: whole(name, count, 1) for name, count in counts.items()}, thorough=thorough
     )
     model = open_model(model)
-    threat = trained_threat(model) if threat is None else require_threat(threat)
+    threat = trained_threat(model) if threat is None else any_threat(threat)
     if threat is None or not threat.budgets:
         raise DataError("Give the budgets to audit at (--epsilon), as in Threat('l2', [3, 4]).")
     if trained_threat(model):
@@ -115,19 +124,22 @@ def audit(
     if test is not None:
         parts["held-out" if split == "test" else "test"] = _held_out(test, data, points, threat, per_class)
 
-    probes = points.inputs(np.linspace(0, len(points) - 1, PROBE_ROWS).astype(int))
+    form = PlainForm.of(threat, points)
+    probes = form.into(probes_of(points))
     scores: list[Score] = []
     opened: AbstractContextManager[AuditedModel]
     normalisation: dict[str, Any] = {}
-    if hasattr(model, "forward") or not hasattr(model, "predict_proba"):
+    if not is_predictor(model):
         from infobound.robustness.audit.torch_model import under_audit
         from infobound.robustness.networks.foreign.adapted import numbers
 
         if not trained_threat(model):
             normalisation = {"mean": numbers(mean, "--mean"), "std": numbers(std, "--std")}
-        opened = under_audit(model, points, probes, input_shape, effort.batch_size, seed, **normalisation)
+        opened = under_audit(
+            model, points, probes, form, input_shape, effort.batch_size, seed, **normalisation
+        )
     else:
-        opened = nullcontext(Predictor(model, data.scale, probes))
+        opened = nullcontext(Predictor(model, data.scale, probes, form))
     if not normalisation and (mean is not None or std is not None):
         raise DataError(
             "--mean and --std are for a torch model or a function. A network from train normalises its own "
@@ -137,7 +149,14 @@ def audit(
         first = audited.logits(probes)
         outputs = _output_classes(audited, first, points.classes, model_classes)
         narrowing = Narrowing(audited, probes, threat)
-        findings = [*points.findings, *narrowing.findings]
+        require_blind_to_length(audited.own_logits, probes_of(points), form)
+        findings = [*points.findings, *narrowing.findings, *[found(Kind.DIRECTIONS)] * form.is_angular]
+        if audited.uncovered:
+            findings.append(found(Kind.UNCOVERED_LAYER, layer=audited.uncovered))
+        if audited.certified and time_limit is not None:
+            audited.certified = audited.certified.replace(
+                seconds=time_limit / len(parts) / len(threat.budgets)
+            )
         is_unnamed = model_classes is None and audited.classes is None and points.classes.dtype.kind in "iu"
         if is_unnamed and (by_text := _in_text_order(audited, outputs, data, points)):
             outputs = by_text
@@ -150,7 +169,7 @@ def audit(
             audited.is_random = True
             findings.append(found(Kind.RANDOM_MODEL, draws=DRAWS))
         floors = [finished_floor(part, threat, order, time_limit) for part in parts.values()]
-        coded = [(floor.points, _codes(floor.points, outputs)) for floor in floors]
+        coded = [(form.points(floor.points), _codes(floor.points, outputs)) for floor in floors]
         pool = Pool(coded, seed)
         for name, floor, (_, codes) in zip(parts, floors, coded, strict=True):
             narrow = narrowing.floors(parts[name], order, time_limit)
@@ -176,24 +195,6 @@ def audit(
     }
     findings += _findings(scores, bool(trained_threat(model)), audited.is_random)
     return Audit(scores=tuple(scores), settings=settings, **reported(findings, data.notes))
-
-
-def open_model(model: Any, weights: PathLike | None = None) -> Any:
-    """A predictor or a function as it is, and anything else as a torch module. A factory is run first."""
-    if isinstance(model, str):
-        from infobound.robustness.networks.foreign.factories import build, is_factory
-
-        if is_factory(model):
-            model, weights = build(model, weights), None
-    if weights is not None:
-        raise DataError("--weights needs the model as package.module:factory, which builds the module.")
-    model = getattr(model, "network", model) if hasattr(model, "to_json") else model
-    if hasattr(model, "predict_proba") and not hasattr(model, "forward"):
-        return model
-    import_extra("torch", "torch")
-    from infobound.robustness.audit.torch_model import as_module
-
-    return as_module(model)
 
 
 def trained_threat(model: Any) -> Threat | None:
@@ -227,7 +228,7 @@ def _in_text_order(
     every = data.only_target().observed[0]
     if len(every) != len(outputs) != len(points.classes):
         return None
-    answers = audited.logits(points.inputs(rows)).argmax(1)
+    answers = audited.own_logits(points.inputs(rows)).argmax(1)
     return in_text_order(outputs, every, points.classes[points.labels[rows]], answers)
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from infobound.data.dataset import Dataset
+from infobound.results.findings import Finding
 from infobound.robustness.audit.model import AuditedModel
 from infobound.robustness.audit.schedule import Schedule
 from infobound.robustness.audit.score import FirstLayer, Score
@@ -17,15 +18,20 @@ from infobound.robustness.threats.threat import Threat, any_threat
 
 
 class Narrowing:
-    """The model's first layer, where it has one through which a floor holds under this threat."""
+    """The model's first layer, where it has one through which a floor holds under this threat. Else, why not."""
 
     def __init__(self, audited: AuditedModel, probes: np.ndarray, threat: Threat) -> None:
-        radius = float(threat.budgets[-1])
-        matrix = audited.first_layer(probes, radius) if threat.norm == "l2" and radius else None
-        self.threat, self.matrix = threat, matrix if threat.box is None else None
-        self.findings = []
-        if matrix is not None and self.matrix is None:
-            self.findings.append(found(Kind.BOXED_FIRST_LAYER, outputs=len(matrix)))
+        self.threat, radius = threat, float(threat.budgets[-1])
+        self.matrix: np.ndarray | None = None
+        self.findings: list[Finding] = []
+        if threat.norm != "l2" or not threat.is_plain or not radius:
+            self.findings.append(found(Kind.FIRST_LAYER_NEEDS_L2))
+        elif isinstance(layer := audited.first_layer(probes, radius), Kind):
+            self.findings.append(found(layer))
+        elif threat.box is not None:
+            self.findings.append(found(Kind.BOXED_FIRST_LAYER, outputs=len(layer)))
+        else:
+            self.matrix = layer
 
     def floors(self, part: Dataset, order: int, time_limit: float | None) -> Floor[Points] | None:
         if self.matrix is None:

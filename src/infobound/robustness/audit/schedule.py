@@ -21,12 +21,16 @@ WIDESPREAD = 0.25
 
 
 class Schedule:
-    """The attacks at one budget. `searched` counts the points that each ran on; `failed` holds their errors."""
+    """The attacks at one budget. `searched` counts the points that each ran on; `failed` holds their errors.
+
+    tighten: proves what labels it can, and is called before the attacks that only seek errors.
+    """
 
     def __init__(self, worst: WorstCase, pool: Pool, effort: Effort) -> None:
         self.worst, self.pool, self.effort = worst, pool, effort
         self.searched: Counter[str] = Counter()
         self.failed: dict[str, str] = {}
+        self.tighten: Callable[[], None] = lambda: None
         self._tried: dict[str, set[int]] = {}
         self._sighted = [*GRADIENT_ATTACKS, "exact"]
 

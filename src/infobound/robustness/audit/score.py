@@ -15,7 +15,7 @@ TIGHT = 1e-5  # The largest distance from the certified loss that counts as roun
 
 def meets(measured: Any, certified: Any) -> Any:
     """Whether a measured loss is the certified one, so that no attack can raise it."""
-    return certified - measured <= TIGHT * (1 + certified)
+    return measured >= certified * (1 - TIGHT) - TIGHT
 
 
 @dataclass(frozen=True)

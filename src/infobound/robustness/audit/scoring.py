@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from fractions import Fraction
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from infobound.robustness.floor.entry import BudgetFloor
 from infobound.robustness.floor.result import Floor
 from infobound.robustness.points import Points
 from infobound.robustness.threats.budgets import format_budget
-from infobound.robustness.threats.threat import require_threat
+from infobound.robustness.threats.plain import PlainForm
 
 FLOOR_TOLERANCE = 1e-6
 
@@ -39,29 +40,34 @@ def score_part(
 
     `narrow` holds the floors through the model's first layer.
     """
-    points, threat = floors.points, require_threat(floors.threat)
-    worst = WorstCase(audited.logits, audited.decisions, points, codes, threat)
+    form, points = audited.form, audited.form.points(floors.points)
+    worst = WorstCase(audited.logits, audited.decisions, points, codes, form.plain)
     nearest = pool.nearest(points, codes)
-    form = next((form for form in audited.certified if form.covers(threat)), None)
     for epsilon, floor in zip(floors.budgets, floors.entries, strict=True):
-        worst.threat, schedule = threat.at(epsilon), Schedule(worst, pool, effort)
+        worst.threat, schedule = form.at(epsilon), Schedule(worst, pool, effort)
         worst.settled, worst.safe = np.full((2, len(points)), not epsilon)
-        for candidates, members in floor.certificate.common_points(points):
+        for candidates, members in floor.certificate.common_points(floors.points):
             worst.offer_common(candidates, members)
         schedule.searched["certificate"] = len(points)
         if narrow is not None:
             collide(schedule, narrow.at(epsilon))
         with schedule.attempt("rival", len(points)):
             toward_rivals(worst, pool, nearest)
-        proven = None if form is None else Proven(schedule, form, audited.stretch)
+        proven = None
+        if audited.certified and not audited.is_random:
+            proven = Proven(schedule, audited.certified, form)
+            schedule.tighten = proven.tighten
         audited.search(schedule)
+        schedule.tighten()
         unsearched = schedule.blind or effort.thorough or not audited.searches_by_scores
-        if epsilon and unsearched and "exact" not in schedule.searched:
+        if epsilon and unsearched and ("exact" not in schedule.searched or form.is_angular):
             _search_by_scores(schedule)
             if worst.overruled and worst.standing.any():
                 _search_by_decisions(schedule, audited)
         figures = expected_figures(worst) if audited.is_random else _figures(worst)
-        score = _score(split, schedule, floor, figures, proven.checked(audited.precision) if proven else None)
+        score = _score(
+            split, schedule, floor, form, figures, proven.checked(audited.precision) if proven else None
+        )
         if not audited.is_random:  # Only answers that several points share are sure to reach the floor.
             _require_above_floor(score)
         yield score if narrow is None else with_first_layer(score, narrow.at(epsilon))
@@ -107,6 +113,7 @@ def _score(
     split: str,
     schedule: Schedule,
     floor: BudgetFloor,
+    form: PlainForm,
     figures: np.ndarray,
     certified: tuple[np.ndarray, np.ndarray] | None,
 ) -> Score:
@@ -116,15 +123,17 @@ def _score(
         ClassScore(label, len(rows), *figures[:, rows].mean(1).tolist())
         for label, rows in zip(points.classes.tolist(), points.by_class(), strict=True)
     ]
-    adversarial = fooling = (worst.worst * points.data_scale).reshape(len(points), *points.item_shape)
+    adversarial = fooling = (form.back(worst.worst) * points.data_scale).reshape(
+        len(points), *points.item_shape
+    )
     if elsewhere := list(worst.fooling):
         fooling = adversarial.copy()
         fooling.reshape(len(points), -1)[elsewhere] = (
-            np.array(list(worst.fooling.values())) * points.data_scale
+            form.back(np.array(list(worst.fooling.values()))) * points.data_scale
         )
     return Score(
         split=split,
-        epsilon=worst.threat.epsilon,
+        epsilon=floor.epsilon or Fraction(0),
         clean_cross_entropy=clean_loss,
         clean_error_rate=clean_error,
         robust_cross_entropy=loss,

@@ -1,33 +1,33 @@
 """A torch model under audit."""
 
 import functools
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from infobound.data.formats.downloads import checked_head
 from infobound.errors import DataError
 from infobound.robustness.audit.attacks import autoattack, gradients
 from infobound.robustness.audit.effort import GRADIENT_ATTACKS, Effort
 from infobound.robustness.audit.model import AuditedModel
 from infobound.robustness.audit.schedule import Schedule
-from infobound.robustness.certified.registry import certified_kinds
+from infobound.robustness.audit.worst_case import WorstCase
+from infobound.robustness.certified.base import UncoveredError
+from infobound.robustness.certified.opening import proof_of_module
+from infobound.robustness.findings import Kind
 from infobound.robustness.networks.architectures import Network
 from infobound.robustness.networks.contexts import evaluating, frozen, on_device
-from infobound.robustness.networks.exported import adopt_program, is_exported, load_program
 from infobound.robustness.networks.foreign.adapted import adapt, output_titles, unadapted
 from infobound.robustness.networks.foreign.first_layer import first_layer
 from infobound.robustness.networks.inputs import checked_logits, has_channels_last, input_dtype, point_shape
 from infobound.robustness.networks.pgd import Logits
-from infobound.robustness.networks.storage import digest, load_network
+from infobound.robustness.networks.storage import digest
 from infobound.robustness.points import Points
+from infobound.robustness.threats.plain import PlainForm
 from infobound.robustness.threats.threat import Threat
 from infobound.runtime.parallel import spans
 
@@ -39,24 +39,17 @@ TRIAL = 5  # A trial has this many times fewer steps and queries.
 NEAR_FALLING, MOST_COPIES = 0.2, 24
 
 
-def as_module(model: Any) -> Callable[..., Any]:
-    if isinstance(model, str | os.PathLike):
-        if Path(model).is_file():
-            checked_head(Path(model))
-        return load_program(model) if is_exported(model) else load_network(model)
-    if isinstance(model, torch.export.ExportedProgram):
-        return adopt_program(model)
-    if callable(model) and not isinstance(model, type):
-        return model
-    raise DataError(
-        f"A {type(model).__name__} cannot be audited. Give a torch module or a function that returns logits, "
-        "an exported program, a model file, or an object with predict_proba."
-    )
-
-
 class AuditedModule(AuditedModel):
-    def __init__(self, module: nn.Module, probes: np.ndarray, shape: tuple[int, ...], device: Any, rows: int):
-        self.module, self.shape, self.device, self.rows = module, shape, device, rows
+    def __init__(
+        self,
+        module: nn.Module,
+        probes: np.ndarray,
+        form: PlainForm,
+        shape: tuple[int, ...],
+        device: Any,
+        rows: int,
+    ) -> None:
+        self.module, self.form, self.shape, self.device, self.rows = module, form, shape, device, rows
         self.dtype = input_dtype(module)
         model = unadapted(module)
         self.name, self.titles = getattr(model, "__name__", type(model).__name__), output_titles(model)
@@ -64,10 +57,12 @@ class AuditedModule(AuditedModel):
             self.name, self.classes = model.architecture or type(model.body).__name__, model.classes
         tensors = (*module.parameters(), *module.buffers())
         self.fingerprint = digest(tensor.detach().cpu().to_dense().double().numpy() for tensor in tensors)
-        self.outputs = self._probe(self._tensor(probes).to(self.dtype).requires_grad_())
-        self.precision = torch.finfo(self.dtype).eps
-        forms = (kind.from_module(module, self._tensor(probes)) for kind in certified_kinds())
-        self.certified = [form for form in forms if form is not None]
+        x = self._tensor(form.back(probes)).to(self.dtype)
+        self.outputs, self.precision = self._probe(x.clone().requires_grad_()), torch.finfo(self.dtype).eps
+        try:
+            self.certified = proof_of_module(module, x, form)
+        except UncoveredError as error:
+            self.uncovered = str(error)
 
     def _probe(self, x: Tensor) -> int:
         with torch.no_grad():
@@ -87,19 +82,22 @@ class AuditedModule(AuditedModel):
         return torch.tensor(inputs, device=self.device).reshape(-1, *self.shape)
 
     def _forward(self, x: Tensor) -> Tensor:
-        return self.module(x.to(self.dtype))
+        return self.module(self.form.back(x).to(self.dtype))
 
-    def logits(self, inputs: np.ndarray) -> np.ndarray:
+    def own_logits(self, inputs: np.ndarray) -> np.ndarray:
         with torch.no_grad():
-            parts = [self._forward(self._tensor(inputs[span])) for span in spans(len(inputs), self.rows)]
+            parts = [
+                self.module(self._tensor(inputs[span]).to(self.dtype))
+                for span in spans(len(inputs), self.rows)
+            ]
         return torch.cat(parts).cpu().double().numpy()
 
-    def first_layer(self, probes: np.ndarray, radius: float) -> np.ndarray | None:
+    def first_layer(self, probes: np.ndarray, radius: float) -> np.ndarray | Kind:
         x = self._tensor(probes).to(self.dtype)
-        return first_layer(self.module, x, radius) if self.differentiable else None
+        return first_layer(self.module, x, radius) if self.differentiable else Kind.HIDDEN_FIRST_LAYER
 
     def _autoattack(
-        self, part: str, x: Tensor, labels: Tensor, threat: Threat, effort: Effort
+        self, part: str, x: Tensor, labels: Tensor, threat: Threat, effort: Effort, rivals: int
     ) -> list[Tensor]:
         there, back = ((0, 3, 1, 2), (0, 2, 3, 1)) if has_channels_last(self.shape) else (range(x.ndim),) * 2
         x, steps = x.permute(*there).contiguous(), effort.queries if part == "square" else effort.steps
@@ -107,7 +105,7 @@ class AuditedModule(AuditedModel):
         def model(images: Tensor) -> Tensor:
             return self._forward(images.permute(*back).contiguous())
 
-        found = autoattack.attack(part, model, x, labels, threat, self.outputs, steps)
+        found = autoattack.attack(part, model, x, labels, threat, rivals, steps)
         return [images.permute(*back) for images in found]
 
     def _attack(
@@ -134,9 +132,15 @@ class AuditedModule(AuditedModel):
             rounds = gradients.pgd(model, x.to(real), start, rival, labels, threat, effort)
             found = ((..., each) for each in rounds)
         else:
-            found = ((..., each) for each in self._autoattack(name, x, labels, threat, effort))
+            rivals = self._open_rivals(worst, chosen)
+            found = ((..., each) for each in self._autoattack(name, x, labels, threat, effort, rivals))
         for rows, points in found:
             worst.offer(name, chosen[rows], points.flatten(1).cpu().double().numpy())
+
+    def _open_rivals(self, worst: WorstCase, chosen: np.ndarray) -> int:
+        """How many of the likeliest rivals hold all that no proof has ruled out, for each of these points."""
+        ranks = (-self.logits(worst.points.inputs(chosen))).argsort(1).argsort(1)
+        return int(ranks.max(initial=1, where=~worst.beaten[chosen]))
 
     def _fell(self, schedule: Schedule, chosen: np.ndarray) -> None:
         """A label that barely holds may fall at one start in ten, so the nearer a point is, the more starts it gets."""
@@ -149,24 +153,33 @@ class AuditedModule(AuditedModel):
         worst, effort = schedule.worst, schedule.effort
         shape = (self.shape[2], *self.shape[:2]) if has_channels_last(self.shape) else self.shape
         short = replace(effort, steps=-(-effort.steps // TRIAL), queries=-(-effort.queries // TRIAL))
+
+        def rising() -> np.ndarray:
+            return ~worst.settled if effort.thorough else worst.rising
+
         for name in (*(GRADIENT_ATTACKS if self.differentiable else ()), "square"):
             if name not in effort.attacks or not autoattack.suits(name, self.outputs, shape):
+                continue
+            if name in SHARES and worst.threat.sides:  # AutoAttack knows one box for all features.
                 continue
             attack, trial = (
                 functools.partial(self._attack, name, schedule, each) for each in (effort, short)
             )
             if name in SHARES:
-                eligible = ~worst.settled if name == "apgd-ce" else worst.standing
+                eligible = rising() if name == "apgd-ce" else worst.standing
                 schedule.while_it_pays(
                     name, attack, eligible, SHARES[name], trial if name in ON_TRIAL else None
                 )
             else:
-                schedule.run(name, attack, np.flatnonzero(~worst.settled))
+                schedule.run(name, trial, np.flatnonzero(~worst.settled & worst.safe))
+                schedule.run(name, attack, np.flatnonzero(rising()))
             if name == "pgd":
+                schedule.tighten()
                 schedule.while_it_pays(
                     name, functools.partial(self._fell, schedule), worst.standing, NEAR_FALLING
                 )
-        self.searches_by_scores = "square" in schedule.searched and shape[1] == shape[2]
+            if name == "square":  # Even where no label was left for it.
+                self.searches_by_scores = name not in schedule.failed and shape[1] == shape[2]
 
 
 @contextmanager
@@ -174,6 +187,7 @@ def under_audit(
     model: Callable[..., Any],
     points: Points,
     probes: np.ndarray,
+    form: PlainForm,
     shape: Sequence[int] | None,
     rows: int,
     seed: int,
@@ -186,4 +200,4 @@ def under_audit(
         points.item_shape, (shape if module is model else None) or getattr(module, "input_shape", None)
     )
     with on_device(module, seed) as device, evaluating(module), frozen(module):
-        yield AuditedModule(module, probes, shape, device, rows)
+        yield AuditedModule(module, probes, form, shape, device, rows)

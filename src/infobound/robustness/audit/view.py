@@ -12,9 +12,11 @@ from infobound.results.views import Cell, Column, LineChart, NamedLimit, Series,
 from infobound.robustness.audit.score import Score
 from infobound.robustness.findings import Claim, Kind, is_void, of_kind
 from infobound.robustness.threats.budgets import format_budget
+from infobound.robustness.threats.threat import Threat
 from infobound.robustness.wording import concluded
 
 MOST_CLASSES = 10  # Of more, the table shows those with the highest loss.
+UNSPLIT = [kind for kind in Kind if "FIRST_LAYER" in kind.name]
 
 
 def audit_view(scores: Sequence[Score], settings: Mapping[str, Any], findings: Sequence[Finding]) -> View:
@@ -29,7 +31,12 @@ def audit_view(scores: Sequence[Score], settings: Mapping[str, Any], findings: S
             ("Model", ", weights ".join(filter(None, (settings["model"], settings["weights"])))),
             ("Classes", ", ".join(map(str, settings["classes"]))),
             ("Threat", f"{threat['norm']}, box {box}"),
+            *Threat(**threat).feature_facts(),
             ("Attacks", ", ".join(attacks)),
+            *(
+                ("First layer", f"no share of the gap is split off: {why}")
+                for why in concluded(findings, *UNSPLIT)
+            ),
         ],
         limits=[limit for score in scores for limit in _limits(score)],
         tables=list(_tables(scores, attacks)),
@@ -49,12 +56,17 @@ def _outcome(score: Score, is_mean: bool) -> str:
         text = "is infinite"
     elif score.measured == "exact":
         text = f"is exactly {loss:.4f} nat"
-    elif certified is not None:
+    elif certified is not None and certified < math.inf:
         text = f"lies between {rounded_down(loss)} and {rounded_up(certified)} nat"
     else:
         text = f"is at least {rounded_down(loss)} nat"
-    exact = score.certified_error_rate == score.robust_error_rate or not score.epsilon
-    text += f", with {'exactly' if exact else 'at least'} {score.robust_error_rate:.1%} errors"
+    errors, most = score.robust_error_rate, score.certified_error_rate
+    if most == errors or not score.epsilon:
+        text += f", with exactly {errors:.1%} errors"
+    elif most is None or most == 1:
+        text += f", with at least {errors:.1%} errors"
+    else:
+        text += f", with between {errors:.1%} and {math.ceil(1000 * most - 1e-9) / 1000:.1%} errors"
     if loss > score.constant_cross_entropy - 5e-5:
         verdict = "worse" if loss > score.constant_cross_entropy + 5e-5 else "no better"
         text += f": {verdict} than a constant answer ({score.constant_cross_entropy:.4f} nat)"
@@ -83,7 +95,9 @@ def _sentences(scores: Sequence[Score], findings: Sequence[Finding]) -> Iterator
     yield "A sample's floor may be reached only by memorising it: `floor --ceiling` bounds what new points allow."
     if is_mean:
         yield from concluded(findings, Kind.RANDOM_MODEL)
-    elif any(other.certified_cross_entropy is None and other.epsilon for other in shown):
+    elif any(
+        other.certified_cross_entropy in (None, math.inf) and other.measured != "exact" for other in shown
+    ):
         yield "The measured loss is a lower estimate: a stronger attack may raise it."
     if failed := dict.fromkeys(each.numbers["attack"] for each in of_kind(findings, Kind.ATTACK_FAILED)):
         yield f"These attacks failed, as the notes say: {', '.join(failed)}."
@@ -99,7 +113,7 @@ def _limits(score: Score) -> Iterator[NamedLimit]:
         yield NamedLimit(
             f"Floor through the first layer, {place}", Limit(layer.floor, layer.guarantee, covers), "lower"
         )
-    if score.certified_cross_entropy is not None:
+    if score.certified_cross_entropy is not None and score.certified_cross_entropy < math.inf:
         covers = f"this model under any attack, on the {len(score.rows):,} audited {score.split} points"
         limit = Limit(
             score.certified_cross_entropy, "exact" if score.measured == "exact" else "proven", covers

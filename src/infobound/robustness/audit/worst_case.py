@@ -11,6 +11,7 @@ from infobound.runtime.parallel import spans
 
 BLOCK_ROWS = 1024
 ODDS_ROUNDING = 1e-4  # A smaller gain leaves the credit with the earlier attack.
+LITTLE = 0.05
 BUDGET_ROUNDING = 1e-4
 COORDINATE_ROUNDING = 4 * float(np.finfo(np.float32).eps)
 
@@ -37,6 +38,7 @@ class WorstCase:
     fooling: by position, an input that is misclassified, for the points whose worst one is not.
     overruled: whether any decision has been for another output than the likeliest.
     settled, safe: where a certificate shows that no attack can raise the loss, or change the label.
+    most: each point's certified loss. beaten: points x outputs, where the output is proven never to pass its own.
 
     What was found stays valid when `threat` is replaced by a larger budget.
     """
@@ -48,6 +50,7 @@ class WorstCase:
         self.points, self.codes, self.threat = points, codes, threat
         self.odds, self.leads = np.full((2, len(points)), -np.inf)
         self.wrong, self.settled, self.safe, self._worst_is_wrong = np.zeros((4, len(points)), bool)
+        self.most, self.beaten = np.full(len(points), np.inf), np.zeros((len(points), 1), bool)
         self.found_by = np.full(len(points), "clean", object)
         self.worst = points.inputs()
         self.fooling: dict[int, np.ndarray] = {}
@@ -64,6 +67,14 @@ class WorstCase:
     def standing(self) -> np.ndarray:
         """Whether each point's label holds so far, and yet might be changed."""
         return ~(self.wrong | self.safe)
+
+    @property
+    def rising(self) -> np.ndarray:
+        """The unsettled points, less those of proven label whose losses together can add little to the sum."""
+        room = np.where(self.safe, self.most, np.inf) - self.losses.clip(0, 1e300)
+        order, rising = room.argsort(), ~self.settled
+        rising[order[room[order].cumsum() < LITTLE * self.losses.sum()]] = False
+        return rising
 
     def offer(self, attack: str, chosen: np.ndarray, candidates: np.ndarray) -> None:
         """Score one candidate for each chosen point."""
@@ -98,8 +109,8 @@ class WorstCase:
         rounding = COORDINATE_ROUNDING * (float(np.abs(clean).max()) + epsilon)
         allowed = epsilon * (1 + BUDGET_ROUNDING) + rounding * threat.norm.size(np.ones_like(clean[:1]))[0]
         distances = threat.norm.distance(candidates, clean)
-        low, high = threat.bounds
-        boxed = (candidates.min(1) >= low - rounding) & (candidates.max(1) <= high + rounding)
+        low, high = threat.limits(clean)
+        boxed = ((candidates >= low - rounding) & (candidates <= high + rounding)).all(1)
         for index in np.flatnonzero(~(boxed & (distances <= allowed)))[:1]:
             fault = f"moved it by {distances[index]:.6g}, beyond the budget of {epsilon:.6g}"
             raise AuditError(

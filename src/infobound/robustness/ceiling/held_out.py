@@ -11,6 +11,7 @@ from infobound.robustness.ceiling.copies import share_copied
 from infobound.robustness.findings import Kind, found
 from infobound.robustness.points import Points
 from infobound.robustness.selection import pick_points
+from infobound.robustness.threats.plain import PlainForm
 from infobound.robustness.threats.threat import Threat
 
 SHARED = 0.01
@@ -27,6 +28,12 @@ class HeldOut:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def take(self, chosen: np.ndarray) -> "HeldOut":
+        return replace(self, x=self.x[chosen], labels=self.labels[chosen])
+
+    def into(self, form: PlainForm) -> "HeldOut":
+        return replace(self, x=form.into(self.x)) if len(self) else self
 
     def plus(self, x: np.ndarray, labels: np.ndarray, source: str) -> "HeldOut":
         if not len(x):
@@ -63,10 +70,10 @@ def redrawn(data: Dataset, points: Points, threat: Threat, seed: int) -> Points:
     return replace(drawn, positions=rows[drawn.positions])
 
 
-def held_out(
+def test_points(
     data: Dataset, test: Dataset | None, points: Points, threat: Threat, most: int, seed: int
 ) -> HeldOut:
-    """Draw up to `most` points a class: from the test data, and then from the rows of `data` that were not picked."""
+    """Draw up to `most` points a class from the test data."""
     held = HeldOut(np.empty((0, points.x.shape[1])), np.empty(0, np.intp))
     if test is not None:
         test = matching_test(test, data)
@@ -75,6 +82,14 @@ def held_out(
             held = HeldOut(held.x, held.labels, findings=(found(Kind.TEST_REPEATS_DATA),))
         else:
             held = held.plus(x, labels, "test points")
+    return held
+
+
+def held_out(
+    data: Dataset, test: Dataset | None, points: Points, threat: Threat, most: int, seed: int
+) -> HeldOut:
+    """The `test_points`, and then rows of `data` that were not picked, up to `most` a class."""
+    held = test_points(data, test, points, threat, most, seed)
     room = most - np.bincount(held.labels, minlength=len(points.classes))
     spare = [rows[~np.isin(rows, points.positions)] for rows in _shuffled_rows(data, points.classes, seed)]
     chosen = [rows[:count] for rows, count in zip(spare, room, strict=True)]

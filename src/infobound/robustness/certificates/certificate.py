@@ -17,8 +17,9 @@ from infobound.robustness.conflicts.base import Conflicts
 from infobound.robustness.geometry.coordinates.projected import LinearMap
 from infobound.robustness.points import Points, Sample
 from infobound.robustness.solvers.solution import Constraints, Optimum, Solution
-from infobound.robustness.threats.budgets import exact_fraction, format_budget
-from infobound.robustness.threats.features import in_words
+from infobound.robustness.threats.budgets import exact_fraction
+from infobound.robustness.threats.plain import PlainForm
+from infobound.robustness.threats.registry import FLOOR_ONLY
 from infobound.robustness.threats.threat import Threat
 from infobound.runtime.output import PathLike, atomic_output
 from infobound.runtime.parallel import spans
@@ -75,18 +76,8 @@ class Certificate:
             return facts
         inputs = "x" if sample.data_scale == 1 else f"x / {sample.data_scale:g}"
         box = ", inside [{:g}, {:g}]".format(*threat.bounds) if isinstance(threat.box, tuple) else ""
-        budgets, boxes = dict(threat.feature_budgets), dict(threat.feature_boxes)
         facts.append(("Attack", f"{threat.norm} on {inputs}{box}"))
-        if threat.fixed:
-            facts.append(("Fixed", in_words(threat.fixed)))
-        if budgets:
-            facts.append(
-                ("Own budgets", in_words(list(budgets), lambda key: f"{key} {format_budget(budgets[key])}"))
-            )
-        if boxes:
-            facts.append(
-                ("Own boxes", in_words(list(boxes), lambda key: "{} [{:g}, {:g}]".format(key, *boxes[key])))
-            )
+        facts += threat.feature_facts()
         if threat.through is not None:
             facts.append(
                 ("Map", f"rank {threat.through.rank:,} on {threat.through.matrix.shape[1]:,} values")
@@ -106,23 +97,30 @@ class Certificate:
     def common_points(self, points: Points, batch: int = 1024) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The attack that forces the floor: a point in all the balls of each weighted set of either program.
 
-        Yields (inputs, members): flat inputs in units of x / scale, and for each the positions in `points`
-        of those that may be moved there, padded with -1.
+        Yields (inputs, members): flat inputs in the coordinates of the threat's `PlainForm`, and for each the
+        positions in `points` of those that may be moved there, padded with -1.
         """
         if self.threat is None:
             raise DataError("A floor from a graph has no inputs to attack.")
-        threat = self.threat.require_plain("The attack of a certificate")
+        if self.threat.norm in FLOOR_ONLY or self.threat.through is not None:
+            self.threat.require_plain("The attack of a certificate")
+        form, scale = PlainForm.of(self.threat, points), float(self.threat.coordinates(points).points.scale)
+        threat, points = form.plain, form.points(points)
+
+        def boxed(common: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return common.clip(*threat.limits(points.inputs(members[:, 0]))), members
+
         constraints = [optimum.constraints for optimum in self.solution.optima]
         witnessed = [sets for sets in constraints if len(sets.witnesses)]
         for size in range(2, 1 + (3 if witnessed else max(sets.hyperedges.shape[1] for sets in constraints))):
             members = np.unique(np.sort(np.concatenate([sets.of_size(size) for sets in constraints])), axis=0)
             for part in spans(len(members), batch):
-                yield threat.clip(threat.norm.centres(points.inputs(members[part]))), members[part]
+                yield boxed(threat.norm.centres(points.inputs(members[part])), members[part])
         for sets in witnessed:
             members = sets.hyperedges[sets.hyperedges[:, 3] >= 0]
             for part in spans(len(members), batch):
                 divisor = 1 if sets.denominators is None else sets.denominators[part, None]
-                yield threat.clip(sets.witnesses[part] / divisor / float(points.scale)), members[part]
+                yield boxed(sets.witnesses[part] / divisor / scale, members[part])
 
 
 def certify(solution: Solution, conflicts: Conflicts) -> Certificate:

@@ -1,6 +1,7 @@
 """What ceilings and audits ask of a model whose loss under attack has a proof."""
 
 import copy
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,9 +12,19 @@ from scipy.special import log_softmax, logsumexp
 
 from infobound.data.matrix import as_matrix
 from infobound.errors import DataError
+from infobound.robustness.threats.plain import directions
 from infobound.robustness.threats.threat import Threat
+from infobound.runtime.parallel import spans
+from infobound.runtime.progress import track
 
-Proof = tuple[slice, np.ndarray, Sequence[np.ndarray]]
+Proof = tuple[slice, np.ndarray, Sequence[np.ndarray] | np.ndarray]
+
+SECONDS, SECONDS_A_POINT = 60.0, 0.1  # By default, for the costly part of a proof.
+TIGHTENED_ROWS = 16
+
+
+class UncoveredError(DataError):
+    """No proof covers a model. The message, if any, names the part of it that is to blame."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,16 +50,25 @@ class CertifiedModel(ABC):
     classes_: the label of each class.
     hedge: one share a class. The probabilities are (1 - sum of the hedge) softmax + hedge, so no loss is
         above -ln hedge.
+    directional: whether it scales each input to length 1 first. Its `logits` and `margins` do not.
+    seconds: what the costly part of one proof may take.
     """
 
     classes_: np.ndarray
     scale: float = 1.0
     hedge: np.ndarray | None = None
+    directional = False
+    seconds: float | None = None
 
     @classmethod
     @abstractmethod
     def covers(cls, threat: Threat) -> bool:
         """Whether it proves margins under this threat, at any budget."""
+
+    @classmethod
+    def trains(cls, threat: Threat) -> bool:
+        """Whether a ceiling under this threat should give it a share of the time."""
+        return cls.covers(threat)
 
     @classmethod
     def trained(cls, points: TrainingSet, threat: Threat, seed: int) -> Iterator[Self]:
@@ -59,7 +79,7 @@ class CertifiedModel(ABC):
     def from_module(cls, module: Any, probes: Any) -> Self | None:
         """The same function as a torch module in eval mode, if it is known to be one of this kind.
 
-        probes: a tensor of some inputs, as the module takes them.
+        probes: a tensor of some inputs, as the module takes them. An `UncoveredError` may say why it is not.
         """
         return None
 
@@ -104,6 +124,45 @@ class CertifiedModel(ABC):
         """
         yield slice(None), self.margins(inputs, labels, threat), ()
 
+    def tighter_margins(self, inputs: np.ndarray, labels: np.ndarray, threat: Threat) -> np.ndarray | None:
+        """Margins that cost more to prove, if it has any."""
+        return None
+
+    def rescaled(self, units: np.ndarray) -> Self:
+        """The model that answers an input as this one answers it times `units`, one for each feature."""
+        raise UncoveredError(f"{self.description}, which takes no other units")
+
+    def deadline(self, rows: int) -> float:
+        """The `time.monotonic()` at which a proof for so many rows, if begun now, is to end with what it has."""
+        return time.monotonic() + (SECONDS + SECONDS_A_POINT * rows if self.seconds is None else self.seconds)
+
+    def tightened(
+        self,
+        margins: np.ndarray,
+        inputs: np.ndarray,
+        labels: np.ndarray,
+        threat: Threat,
+        waiting: np.ndarray,
+        thorough: bool = False,
+    ) -> np.ndarray:
+        """The `margins`, raised for the `waiting` rows in their order, for as long as that proves more labels."""
+        margins, blocks, deadline = (
+            margins.copy(),
+            spans(len(waiting), TIGHTENED_ROWS),
+            self.deadline(len(inputs)),
+        )
+        for block in track(blocks, "Linear bounds", len(blocks)):
+            rows = waiting[block]
+            if (
+                time.monotonic() > deadline
+                or (new := self.tighter_margins(inputs[rows], labels[rows], threat)) is None
+            ):
+                break
+            margins[rows] = np.maximum(margins[rows], new)
+            if not thorough and self.may_err(margins[rows], labels[rows]).all():
+                break
+        return margins
+
     def replace(self, **attributes: Any) -> Self:
         changed = copy.copy(self)
         vars(changed).update(attributes)
@@ -114,7 +173,10 @@ class CertifiedModel(ABC):
         values = as_matrix(x).read_finite()
         if values.shape[1] != self.features:
             raise DataError(f"Each input must have {self.features:,} values, not {values.shape[1]:,}.")
-        return self._hedged(log_softmax(self.logits(values.astype(np.float64) / self.scale), axis=1), ...)
+        inputs = values.astype(np.float64) / self.scale
+        return self._hedged(
+            log_softmax(self.logits(directions(inputs) if self.directional else inputs), axis=1), ...
+        )
 
     def predict_proba(self, x: Any) -> np.ndarray:
         return np.exp(self.predict_log_proba(x))

@@ -6,6 +6,8 @@ from infobound.robustness.certified.base import CertifiedModel
 
 CERTIFIED_MODELS = {
     "max-affine": "infobound.robustness.certified.max_affine.model:MaxAffine",
+    "trees": "infobound.robustness.certified.trees.model:BoostedTrees",
+    "network": "infobound.robustness.certified.network.model:TracedNetwork",
 }
 
 

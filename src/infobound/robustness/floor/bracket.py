@@ -15,6 +15,7 @@ def bracket_sentences(entry: BudgetFloor, confidence: float) -> Iterator[str]:
         return
     least, most, fewest, most_errors = (limit.value for limit in limits)
     attack = f"Under {threat.norm} attack at epsilon {format_budget(threat.epsilon)}"
+    attack += " times each feature's own budget" * bool(threat.feature_budgets)
     attack += f", with {in_words(threat.fixed)} fixed" if threat.fixed else ""
     yield (
         f"{attack}, the best cross-entropy that any classifier can have on this population lies between "

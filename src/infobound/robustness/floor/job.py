@@ -49,6 +49,7 @@ def loss_floor(
     sizes: Sequence[int] = (),
     repeats: int = 5,
     ceiling: bool = False,
+    ceiling_model: Any = None,
     independent: bool = False,
     growth: bool = True,
     confidence: float = 0.95,
@@ -68,11 +69,14 @@ def loss_floor(
         outputs x values, a fitted PCA, a torch `Linear`, or a file. It needs l2 without a box.
     order: with more than two classes, the largest conflict set to use. 2 is quickest.
     time_limit: seconds after which no more constraints are sought. The pairs' floor is always found.
-        With a ceiling the floor takes at most half of them, and the ceiling's training ends with the rest.
+        With a ceiling the floor takes at most half of them, and the ceiling has the rest. Under linf its network
+        trains for all of that time, so that more of it gives a lower ceiling.
     tolerance: the gap, in nats and in error rate, at which the search for larger sets may stop.
     sizes, repeats, seed: also solve `repeats` subsamples of each of these sizes, in points a class.
     ceiling: also train a certified model at each budget and score it on held-out points. That bounds the
         population's best loss and error rate from above.
+    ceiling_model: your own model, in any form that `audit` can certify, in place of a trained one. It is scored
+        on `data.test`, which it must not have seen.
     independent: the points are independent draws however close some lie, so the ceiling looks for no copies.
     growth: also solve a quarter of the points, to tell whether the floor is still rising with the sample size.
     confidence: the level of the limits on the population.
@@ -84,6 +88,7 @@ def loss_floor(
     (1, 0.3466, 0.25)
     """
     check_confidence(confidence)
+    ceiling = ceiling or ceiling_model is not None
     search = _search(order, time_limit, tolerance)
     repeats = whole("--repeats", repeats, 1, MAX_REPEATS)
     data, threat = require_dataset(data), any_threat(threat)
@@ -107,6 +112,7 @@ def loss_floor(
         "sizes": sizes,
         "repeats": repeats,
         "ceiling": bool(ceiling),
+        "own_ceiling_model": ceiling_model is not None,
         "independent": bool(independent),
         "growth": bool(growth),
         "confidence": confidence,
@@ -114,11 +120,11 @@ def loss_floor(
     }
     ceilings = None
     if ceiling:
-        # One that lets the fixed features move, and ignores text, holds where they are fixed too.
-        plain = threat.replace(fixed=()).require_plain("A ceiling (--ceiling)")
+        if through is not None:
+            threat.require_plain("A ceiling (--ceiling)")
         rows = data if weights is None else data.take(np.sort(points.positions))
-        ceilings = Ceilings(rows, points, plain, confidence, seed, independent)
-        findings += [found(Kind.PLAIN_CEILING)] * bool(threat.fixed)
+        ceilings = Ceilings(rows, points, threat, confidence, seed, independent, ceiling_model)
+        findings += [found(Kind.TEXT_UNREAD, columns=list(points.text))] * bool(points.text)
     graphs = conflicts.at(threat.budgets or budget_grid(conflicts))
     floor = _floor(graphs, search.share(2) if ceiling else search, settings, findings, data.notes)
     return (
@@ -197,7 +203,7 @@ def _seen_through(source: Any, threat: Threat, points: Points) -> tuple[Threat, 
 
 def _with_ceilings(floor: Floor[Points], ceilings: Ceilings, search: Search) -> Floor[Points]:
     """After Ctrl-C, the result holds every floor and the ceilings that were finished."""
-    entries, settings, findings = list(floor.entries), dict(floor.settings), list(ceilings.findings)
+    entries, settings, findings = list(floor.entries), dict(floor.settings), list[Finding]()
     try:
         for index, epsilon in enumerate(floor.budgets):
             deadline = search.share(len(entries) - index).deadline
@@ -206,6 +212,7 @@ def _with_ceilings(floor: Floor[Points], ceilings: Ceilings, search: Search) -> 
     except KeyboardInterrupt:
         settings["interrupted"] = True
         findings.append(found(Kind.INTERRUPTED, done=index, total=len(entries), work="ceilings"))
+    findings = [*ceilings.findings, *findings]
     notes, diagnostics = reported(findings, floor.notes)["notes"], (*floor.diagnostics, *findings)
     return replace(floor, entries=tuple(entries), settings=settings, notes=notes, diagnostics=diagnostics)
 

@@ -1,8 +1,8 @@
 """The result of `loss_floor` and `graph_floor`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Generic
+from typing import Any, Generic, Self
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from infobound.results.views import View
 from infobound.robustness.certificates.certificate import save_certificates
 from infobound.robustness.certified.base import CertifiedModel
 from infobound.robustness.conflicts.base import FirstConflict, S
+from infobound.robustness.findings import Kind, found
 from infobound.robustness.floor.classifier import OptimalClassifier
 from infobound.robustness.floor.entry import BudgetFloor
 from infobound.robustness.floor.hardest import HardPoint, hardest_points
@@ -19,6 +20,7 @@ from infobound.robustness.floor.soft_labels import SoftLabels
 from infobound.robustness.floor.sweep import Sweep, at_each_budget, at_one_budget, keyed
 from infobound.robustness.floor.view import FloorView
 from infobound.robustness.points import Points
+from infobound.robustness.wording import reported
 from infobound.runtime.output import PathLike
 
 FIGURES = ("epsilon", "conflicts", "collision_probability", "cross_entropy", "error_rate", "errors")
@@ -74,6 +76,13 @@ class Floor(Sweep, Generic[S]):
     @cached_property
     def soft_labels(self) -> SoftLabels:
         return SoftLabels.of(self.points, self.certificate.solution.cross_entropy)
+
+    def noting_hard_labels(self) -> Self:
+        """With a note, for those who take its soft labels, that they are the hard ones."""
+        finding = found(Kind.HARD_LABELS, epsilon=self._only_entry().epsilon)
+        return replace(
+            self, notes=reported([finding], self.notes)["notes"], diagnostics=(*self.diagnostics, finding)
+        )
 
     @cached_property
     def classifier(self) -> OptimalClassifier:

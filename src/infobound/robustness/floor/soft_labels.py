@@ -53,6 +53,11 @@ class SoftLabels:
             points.rows, points.labels, points.classes, spread(q), spread(np.where(q > 0.5, q, CLIPPED))
         )
 
+    @property
+    def are_hard(self) -> bool:
+        """Whether each point's own class has all of the probability, as it has where no points conflict."""
+        return bool((self.probabilities[np.arange(len(self)), self.labels] == 1).all())
+
     def __len__(self) -> int:
         return len(self.rows)
 

@@ -16,6 +16,7 @@ from infobound.robustness.floor.entry import BudgetFloor
 from infobound.robustness.floor.hardest import PARTNERS, hardest_gallery, hardest_points
 from infobound.robustness.threats.budgets import format_budget
 from infobound.robustness.threats.features import in_words
+from infobound.robustness.threats.registry import FLOOR_ONLY
 from infobound.robustness.wording import at, concluded
 
 HARDEST = 6
@@ -90,7 +91,12 @@ class FloorView:
             yield from self._tightness()
             if rising := concluded(self.findings, Kind.STILL_RISING):
                 yield from rising
-                if self.threat and self.threat.replace(fixed=()).is_plain and not featured.ceiling:
+                if (
+                    self.threat
+                    and self.threat.norm not in FLOOR_ONLY
+                    and not self.threat.through
+                    and not featured.ceiling
+                ):
                     yield "--ceiling bounds that from above."
         if self.first_conflict is not None:
             epsilon, (first, second) = self.first_conflict.epsilon, self.first_conflict.rows

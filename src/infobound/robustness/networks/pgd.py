@@ -39,8 +39,8 @@ def uphill(logits: Tensor, targets: Tensor) -> Tensor:
 
 
 def _stepper(x: Tensor, threat: Threat, inward: bool) -> Step:
-    step, (low, high) = threat.norm.stepper(x, functools.partial(threat.project, x)), threat.bounds
-    if not inward or not isinstance(threat.box, tuple):
+    step, (low, high) = threat.norm.stepper(x, functools.partial(threat.project, x)), threat.limits(x)
+    if not (threat.sides or (inward and threat.is_boxed)):
         return step
 
     def unblocked(points: Tensor, gradient: Tensor, size: float) -> Tensor:

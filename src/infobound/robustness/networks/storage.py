@@ -18,7 +18,16 @@ from infobound.robustness.networks.architectures import Network
 from infobound.runtime.output import PathLike, atomic_output
 
 FORMAT = 1
-ABOUT = ("architecture", "activation", "input_shape", "classes", "trained_with", "pieces")
+ABOUT = (
+    "architecture",
+    "activation",
+    "input_shape",
+    "classes",
+    "trained_with",
+    "pieces",
+    "width",
+    "directional",
+)
 
 
 def digest(arrays: Iterable[np.ndarray]) -> str:
@@ -89,10 +98,15 @@ def load_network(path: PathLike, module: nn.Module | None = None) -> Network:
             )
         with torch.device("meta"):  # Sizes in a damaged file allocate nothing, and no random number is drawn.
             network = Network(
-                body, about["input_shape"], about["classes"], about["activation"], about.get("pieces")
+                body,
+                about["input_shape"],
+                about["classes"],
+                about["activation"],
+                about.get("pieces"),
+                about.get("width", 1),
             )
         network.load_weights(record["weights"], assign=True)
-        network.trained_with = about["trained_with"]
+        network.trained_with, network.directional = about["trained_with"], about.get("directional", False)
     except (KeyError, TypeError, RuntimeError) as error:
         raise DataError(f"The weights in {path} do not fit the network: {error}") from error
     return network.eval()

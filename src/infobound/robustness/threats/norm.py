@@ -31,7 +31,7 @@ class Norm(str):
 
     power = 1  # A measure is a distance to this power, which keeps it rational.
     whole_distances = False  # Whether points of whole numbers lie a whole distance apart.
-    is_length = True  # Whether a budget is a length in units of x / scale. Only floors take other budgets.
+    is_length = True  # Whether a budget is a length in units of x / scale.
     budget_limit = math.inf  # Budgets are below this.
 
     def lacks(self, what: str) -> DataError:

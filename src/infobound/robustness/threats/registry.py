@@ -7,4 +7,5 @@ NORMS = {
     "l0": "infobound.robustness.threats.l0:L0",
     "angle": "infobound.robustness.threats.angle:Angle",
 }
-FLOOR_ONLY = ("l0", "angle")  # No attack moves points in these.
+FLOOR_ONLY = ("l0",)  # No attack moves points in these.
+NO_LENGTHS = (*FLOOR_ONLY, "angle")  # Their budgets do not scale with the data.

@@ -3,7 +3,7 @@
 import copy
 import math
 import pkgutil
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any, Literal
@@ -18,6 +18,7 @@ from infobound.robustness.threats.budgets import Number, format_budget, read_bud
 from infobound.robustness.threats.features import Key
 from infobound.robustness.threats.norm import Norm, as_rows
 from infobound.robustness.threats.registry import NORMS
+from infobound.robustness.threats.sides import Sides
 
 Box = tuple[float, float] | Literal["auto"] | None
 
@@ -36,7 +37,7 @@ class Threat:
     feature_budgets: {"age": 2}, or one number a feature. A feature's change counts divided by its number,
         which is 1 unless given: under linf it may move by that times epsilon. 0 holds it fixed.
 
-    Only `loss_floor` and `verify` take l0, angles, or anything that is set for each feature.
+    Only `loss_floor` and `verify` take l0.
 
     >>> ib.Threat("linf", 8 / 255).epsilon
     Fraction(8, 255)
@@ -52,6 +53,7 @@ class Threat:
     feature_boxes: tuple[tuple[Key, tuple[float, float]], ...]
     through: LinearMap | None  # Set by `loss_floor`: all that the classifier sees of an input.
     width: int | None = field(compare=False)  # The number of features, if a mask or an array implies it.
+    sides: Sides | None = field(compare=False)  # Set by `PlainForm`, in place of the box.
 
     def __init__(
         self,
@@ -77,6 +79,7 @@ class Threat:
             feature_budgets=features.read_feature_budgets(feature_budgets),
             feature_boxes=features.read_feature_boxes(feature_boxes),
             through=None,
+            sides=None,
             width=features.implied_width(fixed, feature_budgets, feature_boxes),
         )
         self.norm.check_budgets(self.budgets)
@@ -94,9 +97,19 @@ class Threat:
         return self.budgets[0]
 
     @property
-    def bounds(self) -> tuple[float, float]:
+    def bounds(self) -> tuple[Any, Any]:
         """The box, which is infinite if there is none. So is an "auto" box until a job settles it."""
+        if self.sides:
+            return self.sides.lows, self.sides.highs
         return self.box if isinstance(self.box, tuple) else (-math.inf, math.inf)
+
+    @property
+    def is_boxed(self) -> bool:
+        return isinstance(self.box, tuple) or self.sides is not None
+
+    def limits(self, clean: Any) -> tuple[Any, Any]:
+        """The box of each of these inputs, which holds its fixed features where they are."""
+        return self.sides.around(clean) if self.sides else self.bounds
 
     def replace(self, **attributes: Any) -> "Threat":
         changed = copy.copy(self)
@@ -115,6 +128,16 @@ class Threat:
         """What a result records, and the arguments that make the threat again."""
         budgets = [str(budget) for budget in self.budgets]
         return {"norm": str(self.norm), "epsilon": budgets, "box": self.box, **self._per_feature()}
+
+    def feature_facts(self) -> list[tuple[str, str]]:
+        """What is set for single features, for a view."""
+        budgets, boxes = dict(self.feature_budgets), dict(self.feature_boxes)
+        worded: dict[str, tuple[Any, Callable[[Key], str]]] = {
+            "Fixed": (self.fixed, str),
+            "Own budgets": (budgets, lambda key: f"{key} {format_budget(budgets[key])}"),
+            "Own boxes": (boxes, lambda key: "{} [{:g}, {:g}]".format(key, *boxes[key])),
+        }
+        return [(name, features.in_words(list(keys), word)) for name, (keys, word) in worded.items() if keys]
 
     def _per_feature(self) -> dict[str, Any]:
         budgets = [(key, str(budget)) for key, budget in self.feature_budgets]
@@ -136,13 +159,13 @@ class Threat:
 
     @property
     def is_plain(self) -> bool:
-        """Whether it has one length and one box for all features. Only floors take other threats."""
+        """Whether it has one length and one box for all features."""
         return not self._beyond_plain()
 
     def require_plain(self, job: str = "This job") -> "Threat":
         if not self.is_plain:
             raise DataError(
-                f"{job} cannot take {self._beyond_plain()[0]}: only floor and verify can. "
+                f"{job} cannot take {self._beyond_plain()[0]}. "
                 "Use l2, linf or l1, with one budget and one box for all features."
             )
         return self
@@ -169,7 +192,7 @@ class Threat:
         return self.norm.coordinates(points)
 
     def clip(self, inputs: Any) -> Any:
-        return inputs.clip(*self.box) if isinstance(self.box, tuple) else inputs
+        return inputs.clip(*self.bounds) if self.is_boxed else inputs
 
     def project(self, clean: Any, moved: Any) -> Any:
         """Clip `moved` to the box, and then take the nearest point of the ball around `clean`.
@@ -178,9 +201,14 @@ class Threat:
         Both are NumPy arrays or torch tensors whose first axis counts the inputs.
         """
         radius, rows = float(self.epsilon), as_rows(clean)
-        shift = self.clip(as_rows(moved)) - rows
+        limits = self.limits(rows)
+
+        def boxed(inputs: Any) -> Any:
+            return inputs.clip(*limits) if self.is_boxed else inputs
+
+        shift = boxed(as_rows(moved)) - rows
         shift = self.norm.project(shift, radius) if radius else shift.clip(0, 0)
-        return self.clip(rows + shift).reshape(moved.shape)
+        return boxed(rows + shift).reshape(moved.shape)
 
 
 def any_threat(threat: Any) -> Threat:
@@ -190,7 +218,7 @@ def any_threat(threat: Any) -> Threat:
 
 
 def require_threat(threat: Any) -> Threat:
-    """The first check of every job that moves points itself, and so takes only a plain threat."""
+    """The first check of a job that knows no features, and so takes only a plain threat."""
     return any_threat(threat).require_plain()
 
 

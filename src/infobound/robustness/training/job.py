@@ -43,9 +43,10 @@ def train(
     """Train a classifier against `threat` (Bhagoji et al. 2021).
 
     data, threat: the points, and one budget.
-    architecture: "linear", "max-affine", "mlp", "cnn", "resnet18", "resnet50", "resnet101", or a torch module
-        that maps x / scale to one logit for each class in sorted order, which is trained in place. The default
-        is "cnn" for images and "mlp" for other data. The first two need no attack and have a certified loss.
+    architecture: "linear", "max-affine", "interval", "mlp", "cnn", "resnet18", "resnet50", "resnet101", or a
+        torch module that maps x / scale to one logit for each class in sorted order, which is trained in place.
+        The default is "cnn" for images and "mlp" for other data. The first three need no attack and have a
+        certified loss; "interval" is a network for linf.
     test: held-out data, on which the loss under attack is shown; by default `data.test`, then unused rows.
     preset: "paper" for the paper's settings, or "plain" for 10-step PGD. Any setting that is given overrides it.
     classes, per_class: the first `per_class` rows of each of these classes; everything by default.
@@ -54,6 +55,7 @@ def train(
         from it, and removes it at the end.
     checkpoint_every: seconds between checkpoints. By default 1, or more if writing would take over 5%.
     order, time_limit: for the floor behind the soft labels of more than two classes; see `loss_floor`.
+        "interval" trains for that many seconds.
     seed: of the first weights, the order of the points and the attack.
     settings: the fields of `Recipe`, such as method ("hard", "soft", "clipped" or "trades") and epochs.
 
@@ -65,6 +67,7 @@ def train(
     (True, 0.6931)
     """
     torch = import_extra("torch", "torch")
+    from infobound.robustness.certified.network.training import width_for
     from infobound.robustness.networks import architectures, contexts, inputs, storage
     from infobound.robustness.training.checkpoint import Checkpoint
     from infobound.robustness.training.run import Run
@@ -84,6 +87,8 @@ def train(
     recipe = make_recipe(preset, settings, "cnn" if len(shape) == 3 else "mlp")
     if recipe.architecture == "max-affine":
         recipe = replace(recipe, pieces=recipe.pieces or piece_count(points.counts))
+    if recipe.solver == "intervals" and threat.norm != "linf":
+        raise DataError(f"The architecture 'interval' is for linf. Under {threat.norm}, use 'max-affine'.")
     record = {
         "threat": threat.describe(),
         "scale": data.scale,
@@ -104,8 +109,10 @@ def train(
     unseen = _held_out(data, test, points, threat, seed)
 
     with contexts.seeded(seed, torch.device("cpu")):
-        body = recipe.architecture or architecture
-        network = architectures.Network(body, shape, record["classes"], recipe.activation, recipe.pieces)
+        body, width = recipe.architecture or architecture, width_for(time_limit or 0)
+        network = architectures.Network(
+            body, shape, record["classes"], recipe.activation, recipe.pieces, width
+        )
     described = data.describe()
     network.trained_with = record | {"fingerprint": described["fingerprint"]}
     run = Run(network, data, points, unseen, threat, recipe)

@@ -7,7 +7,7 @@ from typing import Any
 from infobound.checks import at_least, one_of, positive, whole
 from infobound.errors import DataError
 
-ARCHITECTURES = ("linear", "max-affine", "mlp", "cnn", "resnet18", "resnet50", "resnet101")
+ARCHITECTURES = ("linear", "max-affine", "interval", "mlp", "cnn", "resnet18", "resnet50", "resnet101")
 ACTIVATIONS = ("relu", "elu", "tanh", "leaky-relu", "selu")
 METHODS = ("hard", "soft", "clipped", "trades")
 OPTIMIZERS = ("adam", "sgd")
@@ -21,6 +21,7 @@ SETTINGS = (
 SOLVERS = {
     "linear": ("l-bfgs", ("weight_decay",)),
     "max-affine": ("certificate", ("pieces", "epochs", "rescale")),
+    "interval": ("intervals", ("epochs", "rescale")),
 }
 EPOCHS, POINTS_SEEN = (20, 80), 400_000
 PERSISTENT_STEP = 0.6
@@ -51,8 +52,8 @@ class Recipe:
     architecture: a name, or None for the caller's own module.
     pieces: of each class of "max-affine"; by default up to 64, by the number of points.
     beta: the weight of TRADES' robustness term.
-    epochs: by default 80, and down to 20 above 5,000 points; for "max-affine", as many as fit a few seconds.
-    optimizer: by default Adam. Without one, "linear" and "max-affine" on hard labels have their own solvers.
+    epochs: by default 80, and down to 20 above 5,000 points; for "max-affine" and "interval", a fixed amount of work.
+    optimizer: by default Adam. Without one, "linear", "max-affine" and "interval" on hard labels have solvers.
     learning_rate: by default 0.01 for SGD. For Adam 0.003 for "mlp" and "cnn" under the persistent attack,
         0.2 / sqrt(inputs) if linear, and else 0.001.
     persistent: each point's attack goes on from where it ended in the last epoch, and ignores gradient that
@@ -113,9 +114,7 @@ class Recipe:
 
     def initial_rate(self, inputs: int) -> float:
         adam = 0.003 if self.persistent and self.architecture in ("mlp", "cnn") else 0.001
-        if (
-            self.architecture in SOLVERS
-        ):  # Adam moves every weight by about the rate, and few need large ones.
+        if self.architecture in ("linear", "max-affine"):  # Adam moves every weight by about the rate.
             adam = 0.2 / math.sqrt(inputs)
         return float(self.learning_rate or (0.01 if self.optimizer == "sgd" else adam))
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from infobound.robustness.certified.max_affine.model import MaxAffine
+from infobound.robustness.certified.network.model import TracedNetwork
 from infobound.robustness.networks.architectures import Network
 from infobound.robustness.networks.contexts import evaluating
 from infobound.robustness.networks.pgd import explore, toward_rivals
@@ -26,7 +27,7 @@ POOL = 2048
 
 def is_certified(network: Network) -> bool:
     """Whether its certificate stands in for an attack. That of a linear model is tight only for two classes."""
-    return network.architecture == "max-affine" or (
+    return network.architecture in ("max-affine", "interval") or (
         network.architecture == "linear" and len(network.classes) == 2
     )
 
@@ -65,12 +66,14 @@ class Examples:
         A certified network gets logits that no attack can make worse.
         """
         with evaluating(network):
-            if network.architecture in SOLVERS and (model := MaxAffine.from_module(network, self.x[:1])):
+            if network.architecture in SOLVERS:
+                x = self.x[:2]
+                model: Any = MaxAffine.from_module(network, x) or TracedNetwork.from_module(network, x)
                 inputs, codes = self.x.cpu().double().numpy(), self.labels.cpu().numpy()
                 if not is_certified(network):
                     return model.logits(model.worst_inputs(inputs, codes, threat))
                 margins = model.margins(inputs, codes, threat)
-                return np.where(np.isinf(margins), 0, -margins)
+                return np.where(margins == np.inf, 0, -margins)
             parts, generator = [], torch.Generator(self.x.device).manual_seed(steps)
             for rows in spans(len(self), self.rows):
                 x, labels = self.x[rows], self.labels[rows]

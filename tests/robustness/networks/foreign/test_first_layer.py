@@ -72,7 +72,13 @@ def test_a_strided_convolution_is_a_first_layer_too():
 )
 def test_no_split_is_claimed_for_a_model_that_sees_more(forward, layers):
     audit = ib.audit(lambda x: forward(x, *layers), blobs(20, 2, (12,)), THREAT, **QUICK)
-    assert audit.score().first_layer is None and "first layer" not in str(audit)
+    assert audit.score().first_layer is None and "forfeits" not in str(audit)
+    assert dict(audit.view().facts)["First layer"].endswith(("nonlinear step", "as many outputs as inputs"))
+
+
+def test_in_another_norm_the_audit_says_that_the_split_takes_l2(layers):
+    audit = ib.audit(nn.Sequential(*layers), blobs(20, 2, (12,)), ib.Threat("linf", 1), **QUICK)
+    assert "takes an l2 budget" in dict(audit.view().facts)["First layer"]
 
 
 def test_inside_a_box_there_is_no_split_and_a_note_says_how_to_get_it(layers):

@@ -102,13 +102,13 @@ def test_a_function_gets_float64_if_it_needs_that():
     assert losses(module.forward, mean=MEAN, std=STD) == pytest.approx(losses(by_hand(module)), abs=1e-6)
 
 
-def test_a_linear_model_keeps_its_certificate_behind_a_normalisation_and_a_function_gets_none():
+def test_a_linear_model_keeps_its_certificate_behind_a_normalisation_and_as_a_function():
     module = nn.Sequential(nn.Flatten(), nn.Linear(144, 2))
-    known, opaque = (
+    known, traced = (
         ib.audit(model, DATA, THREAT, **QUICK, std=STD).score() for model in (module, module.forward)
     )
-    assert known.certified_cross_entropy == pytest.approx(opaque.robust_cross_entropy, abs=1e-5)
-    assert opaque.certified_cross_entropy is None
+    assert known.certified_cross_entropy == pytest.approx(traced.robust_cross_entropy, abs=1e-5)
+    assert 0 < traced.certified_cross_entropy - known.certified_cross_entropy < 1e-3
 
 
 def test_a_function_of_numpy_arrays_is_audited_without_gradients():

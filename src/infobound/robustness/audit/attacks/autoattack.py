@@ -55,9 +55,12 @@ def _apgd(
 
 
 def attack(
-    part: str, model: Logits, x: Tensor, labels: Tensor, threat: Threat, outputs: int, steps: int
+    part: str, model: Logits, x: Tensor, labels: Tensor, threat: Threat, rivals: int, steps: int
 ) -> list[Tensor]:
-    """One or more candidates for each row of the float64 `x`. For Square, `steps` counts queries."""
+    """One or more candidates for each row of the float64 `x`. For Square, `steps` counts queries.
+
+    rivals: the targeted parts aim at so many of the likeliest other classes.
+    """
     epsilon = float(threat.epsilon)
     # One shift and one scale map the box, or a cube that holds every ball, to [0, 1] and keep balls as balls.
     low, high = (
@@ -77,7 +80,7 @@ def attack(
         "seed": int(torch.randint(1 << 31, ())),
         "device": x.device,
     }
-    targets = min(MOST_TARGETS, outputs - 1)
+    targets = min(MOST_TARGETS, rivals)
     sparse = common["norm"] == "L1"
     # In l1, standard AutoAttack starts each run of APGD on larger budgets, and needs a step for each.
     apgd_options = {"logger": _logger, "use_largereps": sparse and steps >= len(SPARSE_STAGES) * 2, **common}

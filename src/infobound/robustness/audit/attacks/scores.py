@@ -106,7 +106,7 @@ class ScoreSearch:
     def _slopes_by_feature(self, rows: np.ndarray, share: float) -> np.ndarray:
         """One difference for each feature, to a side on which the box has room."""
         low, high = self.threat.bounds
-        size, best = share * min(self.epsilon, (high - low) / 2), self.best[rows]
+        size, best = share * np.minimum(self.epsilon, (high - low) / 2), self.best[rows]
         steps = size * self.random.choice([-1.0, 1.0], best.shape)
         steps[(best + steps < low) | (best + steps > high)] *= -1
         slopes, each = np.empty_like(best), np.arange(self.features)

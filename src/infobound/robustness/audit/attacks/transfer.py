@@ -67,7 +67,7 @@ def transfer(worst: WorstCase, pool: Pool, queries: int) -> bool:
     """
     threat, features, random = worst.threat, pool.x.shape[1], pool.random
     low, high = threat.bounds
-    reach = min(float(threat.epsilon) / threat.norm.size(np.ones((1, features)))[0], (high - low) / 20)
+    reach = min(float(threat.epsilon) / threat.norm.size(np.ones((1, features)))[0], np.min(high - low) / 20)
     step = reach * np.sqrt(features / 2)  # No value moves by more than `reach`, so no query leaves the box.
     ends = pool.x[random.permutation(len(pool.x))[:BLOCK_ROWS]].clip(low + reach, high - reach)
     outputs = worst.logits(ends[:2]).shape[1]

@@ -1,52 +1,34 @@
 """An attack on decision trees through the boxes of their leaves."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
 from infobound.robustness.audit.attacks.annealing import anneal
 from infobound.robustness.audit.attacks.rivals import Pool
-from infobound.robustness.audit.ensemble import Tree
 from infobound.robustness.audit.worst_case import WorstCase
+from infobound.robustness.certified.trees.nodes import Nodes
+from infobound.robustness.certified.trees.program import ROUNDING
 from infobound.runtime.parallel import ordered_map
 
 STEPS_A_QUERY = 4
-ROUNDING = 1e-12  # Of a feature's size: how far beyond a threshold a point is put.
 
 
 class TreeSearch:
-    """Trees that take rows in units of `scale`, as one table of nodes over the features that they use."""
+    """Trees that take the inputs times `units`, as one table of nodes over the features that they use."""
 
-    def __init__(
-        self, trees: Sequence[Tree], scale: float, worst: WorstCase, pool: Pool, queries: int
-    ) -> None:
+    def __init__(self, nodes: Nodes, units: np.ndarray, worst: WorstCase, pool: Pool, queries: int) -> None:
         self.worst, self.random, self.steps = worst, pool.random, STEPS_A_QUERY * queries
-        roots = np.cumsum([0, *(len(tree.values) for tree in trees[:-1])])
-        children = np.concatenate(
-            [
-                np.where(tree.children < 0, -1, tree.children + root)
-                for tree, root in zip(trees, roots, strict=True)
-            ]
-        )
-        splits, thresholds, self.values = (
-            np.concatenate([getattr(tree, name) for tree in trees])
-            for name in ("features", "thresholds", "values")
-        )
-        inner = np.flatnonzero(children[:, 0] >= 0)
-        self.used, places = np.unique(splits[inner], return_inverse=True)
+        self.nodes, self.values, inner = nodes, nodes.values, np.flatnonzero(~nodes.is_leaf)
+        self.used, places = np.unique(nodes.features[inner], return_inverse=True)
         self.margins = ROUNDING * (
             np.abs(worst.points.inputs()).max(0)[self.used] + float(worst.threat.epsilon)
         )
-        parents, features = np.full((2, len(children)), -1)
-        parents[children[inner].T], features[children[inner].T] = inner, places
-        lows, highs = (np.full(len(children), float(bound)) for bound in worst.threat.bounds)
-        (left, right), edges = children[inner].T, thresholds[inner] / scale
-        highs[left], lows[right] = (
-            np.minimum(edges, highs[left]),
-            np.maximum(edges + self.margins[places], lows[right]),
-        )
-        self.forest = roots, parents, children, features, lows, highs
+        (left, right), edges = nodes.children[inner].T, nodes.thresholds[inner] / units[nodes.features[inner]]
+        self.features = np.full(len(self.values), -1)
+        self.lows, self.highs = np.full((2, len(self.values)), [[-np.inf], [np.inf]])
+        self.features[left] = self.features[right] = places
+        self.highs[left], self.lows[right] = edges, edges + self.margins[places]
         radius, order = float(worst.threat.epsilon), worst.threat.norm.order  # type: ignore[attr-defined]
         self.ball = (radius, 1, math.inf) if order == math.inf else (radius, int(order), radius**order)
 
@@ -67,10 +49,17 @@ class TreeSearch:
         inputs = worst.points.inputs(chosen)
         x, starts = (np.ascontiguousarray(rows[:, self.used]) for rows in (inputs, worst.worst[chosen]))
 
+        low, high = (
+            np.broadcast_to(ends, inputs.shape)[:, self.used] for ends in worst.threat.limits(inputs)
+        )
+
         def climb(row: int) -> np.ndarray:
-            return anneal(
-                self.forest, self.values, aims[row], x[row], starts[row], self.ball, steps, randoms[row]
+            lows, highs = (
+                np.maximum(self.lows, low[row, self.features]),
+                np.minimum(self.highs, high[row, self.features]),
             )
+            forest = self.nodes.roots, self.nodes.parents, self.nodes.children, self.features, lows, highs
+            return anneal(forest, self.values, aims[row], x[row], starts[row], self.ball, steps, randoms[row])
 
         found = np.array(list(ordered_map(climb, range(len(chosen)), local=True)))
         inputs[:, self.used] = found - self.margins * (found < x)

@@ -127,6 +127,9 @@ class MaxAffine(CertifiedModel):
     def sharpened(self, factor: float) -> Self:
         return self.replace(weights=factor * self.weights, biases=factor * self.biases)
 
+    def rescaled(self, units: np.ndarray) -> Self:
+        return self.replace(weights=self.weights * units, centre=self.centre / units)
+
     def rounding(self, inputs: np.ndarray, precision: float) -> np.ndarray:
         sums = np.abs(inputs) @ np.abs(self.weights).max((0, 1)) + np.abs(self.biases).max()
         return ROUNDINGS * precision * sums

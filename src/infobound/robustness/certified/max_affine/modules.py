@@ -19,6 +19,8 @@ def is_affine(module: nn.Module) -> bool:
     """Whether its structure proves that a module in eval mode is affine. Code of the caller's proves nothing."""
     if module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module):
         return False
+    if getattr(module, "directional", False):
+        return False
     if type(module) is Adapted:
         return isinstance(module.model, nn.Module) and is_affine(module.model)
     if type(module) in (Network, nn.Sequential):
@@ -32,9 +34,13 @@ def _array(tensor: torch.Tensor) -> np.ndarray:
 
 def parameters_of(module: nn.Module, centre: torch.Tensor) -> Parameters | None:
     """Those of the module, if it is known to be max-affine. `centre` is a batch of one typical input."""
-    if isinstance(module, Network) and module.architecture == "max-affine":
+    if isinstance(module, Network) and module.architecture == "max-affine" and not module.directional:
         layer, classes, gain = _only_layer(module), len(module.classes), float(module.gain)
-        weights = gain * _array(layer.weight).reshape(classes, -1, layer.in_features) / float(module.spread)
+        weights = (
+            gain
+            * _array(layer.weight).reshape(classes, -1, layer.in_features)
+            / _array(module.spread).ravel()
+        )
         biases = gain * _array(layer.bias).reshape(classes, -1) + _array(module.offset)[:, None]
         return weights, biases, _array(module.centre).ravel()
     if not is_affine(module) and not (isinstance(module, Network) and module.gain == 0):
@@ -51,7 +57,7 @@ def adopt(network: Network, weights: np.ndarray, biases: np.ndarray, centre: np.
     layer, weights = _only_layer(network), weights.reshape(biases.size, -1)
     biases = biases.ravel() + weights @ (_array(network.centre).ravel() - centre)
     with torch.no_grad():
-        layer.weight.copy_(torch.from_numpy(weights * float(network.spread)))
+        layer.weight.copy_(torch.from_numpy(weights * _array(network.spread).ravel()))
         layer.bias.copy_(torch.from_numpy(biases))
 
 

@@ -25,6 +25,8 @@ def region_of(threat: Threat, centre: np.ndarray, unit: float = 1.0, dtype: Any 
     if not has_closed_form(threat):
         raise threat.norm.lacks("certified model. Use l2, linf or l1")
     low, high = (((bound - centre) / unit).astype(dtype) for bound in threat.bounds)
+    if threat.sides:  # An empty box leaves no room to either side.
+        low[threat.sides.fixed], high[threat.sides.fixed] = np.inf, -np.inf
     return low, high, float(threat.epsilon) / unit, float(threat.norm.order)  # type: ignore[attr-defined]
 
 

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from infobound.robustness.findings import Kind
+
 LINEAR = ("linear", "conv1d", "conv2d", "conv3d", "convolution", "matmul", "mm", "addmm", "einsum")
 MAX_OUTPUTS = 4096
 MAX_ENTRIES = 1 << 24
@@ -44,21 +46,24 @@ def _first_output(model: Model, x: Tensor) -> Tensor | None:
     return None if mode.output is None else mode.output.reshape(len(mode.output), -1)
 
 
-def first_layer(model: Model, x: Tensor, radius: float) -> np.ndarray | None:
+def first_layer(model: Model, x: Tensor, radius: float) -> np.ndarray | Kind:
     """Outputs x values, with any normalisation before the layer included. `x` holds a few points.
 
-    It is None unless the model's answers to them stay the same when they move, by `radius` and by more, in
-    directions that the layer cannot see. So a skip connection, or a nonlinear step before it, gives none.
+    The result is the reason why there is none, unless the model's answers to them stay the same when they
+    move, by `radius` and by more, in directions that the layer cannot see.
     """
     width = x[0].numel()
     with torch.enable_grad():
         output = _first_output(model, x[:1].repeat_interleave(2, 0))
-        if output is None or output.shape[1] > min(width - 1, MAX_OUTPUTS, MAX_ENTRIES // width):
-            return None
+        if output is None:
+            return Kind.HIDDEN_FIRST_LAYER
+        if output.shape[1] >= width:
+            return Kind.WIDE_FIRST_LAYER
+        if output.shape[1] > min(MAX_OUTPUTS, MAX_ENTRIES // width):
+            return Kind.LARGE_FIRST_LAYER
         matrix = _slopes(model, x[:1], output.shape[1])
-    return (
-        matrix if np.isfinite(matrix).all() and matrix.any() and _is_blind(model, x, matrix, radius) else None
-    )
+    is_all = np.isfinite(matrix).all() and matrix.any() and _is_blind(model, x, matrix, radius)
+    return matrix if is_all else Kind.BYPASSED_FIRST_LAYER
 
 
 def _slopes(model: Model, point: Tensor, outputs: int) -> np.ndarray:

@@ -1,29 +1,43 @@
-"""The decision trees inside a scikit-learn classifier.
+"""The decision trees inside a classifier."""
 
-They only guide an attack, whose points the model itself scores. So a wrong reading cannot overstate a loss.
-"""
-
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from infobound.robustness.certified.trees.boosters import lightgbm_trees, xgboost_trees
+from infobound.robustness.certified.trees.nodes import Tree, after_float32
 
-@dataclass(frozen=True, eq=False)
-class Tree:
-    """Nodes, each after its parent. A row goes to the first of the `children` if its feature is at most the threshold.
+BOOSTERS = {"XGBClassifier": xgboost_trees, "LGBMClassifier": lightgbm_trees}
+# The classes whose logits are the sum of their trees, and those whose probabilities are the mean.
+SUMS = (*BOOSTERS, "GradientBoostingClassifier", "HistGradientBoostingClassifier")
+MEANS = ("DecisionTreeClassifier", "ExtraTreeClassifier", "RandomForestClassifier", "ExtraTreesClassifier")
+SCALERS = ("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler")
 
-    children: nodes x 2, which is -1 at a leaf. values: nodes x outputs, which the trees of a model add up.
-    """
 
-    children: np.ndarray
-    features: np.ndarray
-    thresholds: np.ndarray
-    values: np.ndarray
+def library_class(model: Any) -> str | None:
+    """The name of a library's own class. A subclass may do anything."""
+    is_known = type(model).__module__.partition(".")[0] in ("sklearn", "xgboost", "lightgbm")
+    return type(model).__name__ if is_known else None
+
+
+def deciding_class(model: Any) -> str | None:
+    """That of the classifier whose answers these are, behind any searches for parameters and any scalers."""
+    if library_class(model) == "Pipeline":
+        steps = [step for _, step in model.steps[:-1]]
+        are_affine = all(
+            library_class(step) in SCALERS and not getattr(step, "clip", False) for step in steps
+        )
+        return deciding_class(model[-1]) if are_affine else None
+    if library_class(model) in ("GridSearchCV", "RandomizedSearchCV"):
+        return deciding_class(model.best_estimator_)
+    return library_class(model) if getattr(model, "init", None) in (None, "zero") else None
 
 
 def trees_of(model: Any, probes: np.ndarray) -> list[Tree]:
     """Its trees, or none if it is more than trees. `probes` are inputs that span the data's range of each feature."""
+    if read := BOOSTERS.get(library_class(model) or ""):
+        return read(model)
     if not any(kind.__module__.startswith("sklearn.") for kind in type(model).__mro__):
         return []
     if hasattr(model, "steps"):
@@ -43,11 +57,8 @@ def trees_of(model: Any, probes: np.ndarray) -> list[Tree]:
 
 
 def _tree(tree: Any, values: np.ndarray) -> Tree:
-    """scikit-learn rounds a row to float32 first, so a split lies halfway between two such numbers."""
-    below = tree.threshold.astype(np.float32)
-    below = np.where(below > tree.threshold, np.nextafter(below, -np.inf), below)
-    halfway = (below.astype(np.float64) + np.nextafter(below, np.inf)) / 2
-    return Tree(np.column_stack([tree.children_left, tree.children_right]), tree.feature, halfway, values)
+    children = np.column_stack([tree.children_left, tree.children_right])
+    return Tree(children, tree.feature, after_float32(tree.threshold), values)
 
 
 def _boosted(model: Any) -> list[Tree]:
@@ -58,7 +69,7 @@ def _boosted(model: Any) -> list[Tree]:
     for stage in model._predictors if hasattr(model, "_predictors") else model.estimators_:
         for member, output in zip(stage, np.eye(len(model.classes_))[-len(stage) :], strict=True):
             if hasattr(member, "tree_"):
-                trees.append(_tree(member.tree_, member.tree_.value[:, 0] * output))
+                trees.append(_tree(member.tree_, model.learning_rate * member.tree_.value[:, 0] * output))
                 continue
             nodes = member.nodes
             children = np.column_stack([nodes["left"], nodes["right"]]).astype(np.intp)

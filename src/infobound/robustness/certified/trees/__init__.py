@@ -1,0 +1,1 @@
+"""Ensembles of decision trees, whose worst case is an integer program."""
