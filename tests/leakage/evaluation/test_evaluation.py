@@ -7,6 +7,7 @@ import pytest
 from oracles import captures
 
 import infobound as ib
+from infobound.leakage.findings import Kind
 
 KEY = captures.KEY.tobytes().hex()
 
@@ -82,6 +83,12 @@ def test_a_second_plan_halves_the_chance_of_a_miss():
     data = ib.Simulation(bits=2, shares=2, snr=10).sample(600)
     result = ib.evaluate(data.replace(target="secret"), "pooled", confidence=0.9)
     assert [each.lower.level for each in (result.bounds, *result.other_bounds)] == pytest.approx([0.95] * 2)
+
+
+def test_stored_shares_of_an_sbox_output_are_used_to_attack_the_key():
+    result = ib.evaluate(ib.Simulation(aes=True, byte=3, shares=2, snr=20).sample(1500))
+    assert result.bounds.summary.target == "sbox(plaintext[3] ^ key[3])" and result.attack is not None
+    assert Kind.UNUSED_MASK not in [each.kind for each in result.diagnostics]  # `masks` repeats a share.
 
 
 def test_the_t_test_keeps_to_the_confidence():

@@ -96,6 +96,15 @@ def _masked_values(sample: Dataset, target: Target | None) -> list[Target]:
     return same[:1] or _values(sample, "secret") or _values(sample, target.name)
 
 
+def _secret(sample: Dataset) -> str | None:
+    """The field of that name; or the S-box output that it equals, through which the key can be attacked."""
+    if "secret" not in sample.fields:
+        return None
+    secret = sample.fields["secret"].ravel()
+    outputs = _values(sample, FIRST_SBOX.on(sample.fields))
+    return next((each.expression for each in outputs if np.array_equal(each.values, secret)), "secret")
+
+
 def _names(targets: Sequence[Target]) -> str:
     return ", ".join(target.name for target in targets[:6]) + (", ..." if len(targets) > 6 else "")
 
@@ -103,8 +112,8 @@ def _names(targets: Sequence[Target]) -> str:
 def mask_advice(data: Dataset, target: Target | None) -> Advice | None:
     """The shares of the target that the traces leak. None when the data has no masks or shares that vary."""
     if "shares" in data.fields and (count := data.fields["shares"][0].size) > 1:
-        secret = "secret" if "secret" in data.fields else None
-        return Advice("The data holds the shares.", secret, [f"shares[{share}]" for share in range(count)])
+        shares = [f"shares[{share}]" for share in range(count)]
+        return Advice("The data holds the shares.", _secret(first_rows(data)), shares)
     if "masks" not in data.fields or is_constant(data.fields["masks"]):
         return None
     sample = first_rows(data)

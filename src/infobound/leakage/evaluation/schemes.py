@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -92,13 +92,18 @@ def found_plans(plain: Plan) -> list[Plan]:
 
 
 def unused_masks(data: Dataset, options: Profiling) -> list[str]:
-    """The hidden fields that are named as masks, and that the options do not read."""
+    """The hidden fields that are named as masks, and whose values the options do not read under any name."""
     texts = [*(options.shares or ()), *(options.intermediates or ())]
     read = {leaf.field for text in texts for node in parse(text, data.fields) for leaf in inputs_of(node)}
+    sample = first_rows(data)
+
+    def columns(names: Iterable[str]) -> set[tuple[int, ...]]:
+        return {tuple(each) for name in names for each in sample.fields[name].reshape(len(sample), -1).T}
+
     return [
         name
         for name in hidden_fields(data, options)
-        if name not in {*read, options.shuffled_by} and _MASK_NAME.search(name)
+        if name != options.shuffled_by and _MASK_NAME.search(name) and not columns([name]) <= columns(read)
     ]
 
 
