@@ -11,8 +11,12 @@ import infobound as ib
 from infobound.cli import COMMANDS, main
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-LONG = "evaluating.md", "evaluation.md", "robustness.md"  # Whole jobs on real data, of 15 to 40 s a page.
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
+TUTORIALS = [page for page in PAGES if page.name == "tutorial.md"]  # Whole jobs, of 15 to 60 s a page.
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def examples(page):
@@ -32,7 +36,7 @@ def examples(page):
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.name, marks=[pytest.mark.study] if page.name in LONG else [])
+        pytest.param(page, id=name_of(page), marks=[pytest.mark.study] if page in TUTORIALS else [])
         for page in PAGES
         if any(examples(page))
     ],
@@ -42,7 +46,6 @@ def test_examples_run(page, cli, sca101, test_data, fashion_mnist, tmp_path, mon
         *sca101.glob("lab3_3_*"),
         *sca101.glob("lab4_1_*"),
         test_data / "mnist",
-        test_data / "traces/dpa_v2_sub.ets",
     ]
     for source in sources:
         (tmp_path / source.name).symlink_to(source)
@@ -60,12 +63,12 @@ def test_examples_run(page, cli, sca101, test_data, fashion_mnist, tmp_path, mon
             Path(example[-1]).write_text(shown.stdout)
 
 
-@pytest.mark.parametrize("name", LONG)
-def test_long_examples_use_only_names_and_options_that_exist(name):
-    for example in examples(ROOT / "docs" / name):
+@pytest.mark.parametrize("page", TUTORIALS, ids=name_of)
+def test_tutorials_use_only_names_and_options_that_exist(page):
+    for example in examples(page):
         if isinstance(example, str):
             assert set(re.findall(r"\bib\.(\w+)", example)) <= set(ib.__all__)
-            compile(example, name, "exec")
+            compile(example, name_of(page), "exec")
         else:
             command = main.get_command(click.Context(main), example[0])
             options = {
@@ -74,10 +77,14 @@ def test_long_examples_use_only_names_and_options_that_exist(name):
             assert {word for word in example if word.startswith("--")} <= options
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
 
 
 def test_the_reference_names_every_command_and_public_name():

@@ -22,6 +22,9 @@ NUMBER = re.compile(r"[+-]?\d+(\.\d*)?")
 def write_csv(results: Result | Iterable[Result], path: PathLike) -> None:
     """Writes all tables and limits as one sheet, unrounded. The column "table" tells them apart.
 
+    With several results, a first column "result" numbers them from 1. The sheet is in UTF-8 with a byte-order mark,
+    and text that a spreadsheet would run as a formula gets a leading apostrophe.
+
     results: one or several.
     path: the CSV file.
 

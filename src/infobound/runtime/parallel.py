@@ -64,6 +64,10 @@ def computing(threads: int | None = None, cluster: Any = None, device: str | Non
     cluster: a Dask client, a Dask scheduler's address, or a `concurrent.futures.Executor` that can send closures.
     device: a torch device, such as "cuda", for the matrix products of a floor, and for networks.
 
+    Wait for a cluster that is still starting with `client.wait_for_workers(1)`. Traces that are in memory already,
+    an MLP's training and a floor's flows stay on the calling machine. Jobs may be called from several threads, and
+    while one runs, BLAS is held to one thread in the whole process.
+
     >>> traces = ib.Simulation(bits=2, snr=4).sample(2000)
     >>> with ib.computing(threads=1):
     ...     ib.snr(traces).values.shape

@@ -33,5 +33,9 @@ class Simulation(Device):
     """
 
     def write(self, path: PathLike, rows: int, seed: int = 0) -> SimulatedFile:
-        """Stream the rows of `sample(rows, seed)` to an .h5 or .npz file, and report their MI."""
+        """Stream the rows of `sample(rows, seed)` to an .h5 or .npz file, and report their MI.
+
+        The file holds `traces`, `labels`, and the fields `secret` and `shares`; with AES also `plaintext`, `key` and
+        `masks`. Under one seed, a shorter run is the start of a longer one.
+        """
         return write_simulation(self, path, rows, seed)

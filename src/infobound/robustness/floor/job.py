@@ -152,6 +152,7 @@ def graph_floor(
     weights: one for each vertex, as an array or a file.
     classes, per_class, confidence: as for `loss_floor`.
 
+    In a table, headings such as "source" and "target" choose the two columns. Edges inside a class are left out.
     Edges say nothing of larger conflict sets, so with more than two classes this is the pairwise bound.
 
     Returns a `Floor`.

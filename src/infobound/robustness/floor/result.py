@@ -95,7 +95,10 @@ class Floor(Sweep, Generic[S]):
         return hardest_points(self.points, self.certificate.solution.cross_entropy, count)
 
     def save_certificate(self, path: PathLike) -> None:
-        """Write the certificates of all the budgets to one .npz file, for `verify`."""
+        """Write the certificates of all the budgets to one .npz file, for `verify`.
+
+        It holds row numbers and no inputs, except for a common point of each conflict set of four or more.
+        """
         save_certificates([entry.certificate for entry in self.entries], path, self.input_files())
 
     @property

@@ -170,7 +170,8 @@ def cpa(
 ) -> Correlations:
     """Correlation power analysis: guess each key part by the prediction that follows some sample best.
 
-    It needs no profiling and no key. Where the data has the key, that only ranks the guesses.
+    It needs no profiling and no key. Where the data has the key, that only ranks the guesses. The values are
+    Pearson's correlations. SCALib's differ only in that it takes the predictions' deviation over all possible inputs.
 
     data: traces x samples, with the public inputs as fields; or a capture from `prepare`.
     target: expressions that each read one key part, and whose value the device leaks. The key's field may be
