@@ -99,7 +99,7 @@ class Dataset:
         self.test: Dataset | None = None if test is None else require_dataset(test)
         self.files: tuple[str, ...] = tuple(files)
         self.notes: tuple[str, ...] = tuple(notes)
-        self.targets = _label_columns(y, len(self.x)) if target is None else self.evaluate(target)
+        self.targets = _label_columns(y, len(self.x)) if target is None else self.evaluate(target, wide=True)
 
     def __len__(self) -> int:
         return len(self.x)
@@ -127,10 +127,10 @@ class Dataset:
             raise DataError(f"This takes one target, but the data has {len(self.targets)}. Choose one.")
         return first
 
-    def evaluate(self, expressions: str | Sequence[str]) -> tuple[Target, ...]:
+    def evaluate(self, expressions: str | Sequence[str], wide: bool = False) -> tuple[Target, ...]:
         """The targets that expressions give on this dataset's fields. An unindexed field means every byte."""
         texts = [expressions] if isinstance(expressions, str) else expressions
-        return tuple(target for text in texts for target in evaluate_targets(text, self.fields))
+        return tuple(target for text in texts for target in evaluate_targets(text, self.fields, wide))
 
     def replace(self, **changes: Any) -> "Dataset":
         """A copy with other arguments of the constructor, or other `targets`.
@@ -177,7 +177,7 @@ class Dataset:
     def _recomputed(self, target: Target) -> Target:
         if not target.expression:
             return target
-        return dataclasses.replace(self.evaluate(target.expression)[0], name=target.name)
+        return dataclasses.replace(self.evaluate(target.expression, wide=True)[0], name=target.name)
 
     def _with(self, **attributes: Any) -> "Dataset":
         changed = copy.copy(self)

@@ -97,6 +97,25 @@ class Target:
         )
 
 
+class WideWord(Target):
+    """A computed target of more than 16 bits. It has no classes, so a job that asks for them is refused."""
+
+    @cached_property
+    def observed(self) -> tuple[np.ndarray, np.ndarray]:
+        raise too_wide(self.name, self.values)
+
+
+def is_wide(values: np.ndarray) -> bool:
+    return values.dtype != np.uint8 and int(values.max()) - int(values.min()) >= MAX_CLASSES
+
+
+def too_wide(name: str, values: np.ndarray) -> DataError:
+    return DataError(
+        f"The target '{name}' runs from {values.min():,} to {values.max():,}, but the limit here is 16 bits. "
+        "Take a part of it, as with & 0xffff, or its hw. Only bounds takes the whole word, for a lower limit."
+    )
+
+
 def with_weights(codes: np.ndarray, classes: np.ndarray) -> list[np.ndarray]:
     """The codes and, for words of many values, their Hamming weights, in which a weak leak shows sooner."""
     if classes.dtype.kind not in "iu" or len(classes) < 16 or classes[0] < 0:

@@ -35,6 +35,7 @@ class Kind(StrEnum):
     SILENT_SHARE = auto()
     NO_LEAK = auto()
     OUT_OF_LINE = auto()
+    WIDE_WORD = auto()
     # What refutes the assumption of one.
     HEAVY_TAILS = auto()
     LIGHT_TAILS = auto()

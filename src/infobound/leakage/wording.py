@@ -46,6 +46,9 @@ CLAUSES: dict[str, str] = {
         "the traces are out of line, by shifts, jitter or delays, and no one view of them holds all that they leak. "
         "For a limit on one view alone, give --align shift or --align warp"
     ),
+    Kind.WIDE_WORD: (
+        "a word of more than 16 bits may leak more than its parts, so it gets no upper limit or count of traces"
+    ),
     Kind.HEAVY_TAILS: "the noise has heavy tails, as from jitter, delays or glitches (excess kurtosis {kurtosis:.2g})",
     Kind.LIGHT_TAILS: (
         "the noise has light tails, as from clipping or interference (excess kurtosis {kurtosis:.2g})"

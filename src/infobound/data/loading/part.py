@@ -165,7 +165,7 @@ class Part:
         data = self.whole.take(slice(first, first + count) if keep[first : first + count].all() else keep)
         try:
             targets = (
-                data.evaluate(self.spec.targets)
+                data.evaluate(self.spec.targets, wide=True)
                 if self.spec.targets
                 else self._labels(data)
                 if has_labels

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from infobound.data.labels import MAX_CLASSES, Target, clean_labels
+from infobound.data.labels import MAX_CLASSES, Target, WideWord, clean_labels, is_wide, too_wide
 from infobound.data.targets.ciphers.registry import layouts, schedules
 from infobound.data.targets.laws import implied_laws
 from infobound.data.targets.parser import parse, split_name
@@ -109,16 +109,16 @@ def target_names(text: str, nodes: Sequence[Node]) -> list[str]:
 
 
 def narrowed(values: np.ndarray, node: Node) -> np.ndarray:
-    if values.dtype != np.uint8 and int(values.max()) - int(values.min()) >= MAX_CLASSES:
-        raise DataError(
-            f"The target '{node}' runs from {values.min():,} to {values.max():,}, but the limit is 16 bits. "
-            "Take a part of it, as with & 0xffff, or its hw. A lower limit on either holds for the whole too."
-        )
+    if is_wide(values):
+        raise too_wide(str(node), values)
     return values if values.dtype == np.uint8 else clean_labels(values, str(node))
 
 
-def evaluate_targets(text: str, fields: Fields) -> list[Target]:
-    """The targets that an expression means: one, or one for each byte of an unindexed field."""
+def evaluate_targets(text: str, fields: Fields, wide: bool = False) -> list[Target]:
+    """The targets that an expression means: one, or one for each byte of an unindexed field.
+
+    wide: one of more than 16 bits is not refused, but becomes a `WideWord`.
+    """
     nodes = parse(text, fields)
     if not all(map(inputs_of, nodes)):
         raise DataError(f"The target '{text}' reads no field, so it is the same for every row.")
@@ -130,11 +130,15 @@ def evaluate_targets(text: str, fields: Fields) -> list[Target]:
     for rows in row_spans(fields, only):
         block = Rows(fields, rows)  # Every target reads these rows while they are in cache.
         for node, collected in zip(nodes, parts, strict=True):
-            collected.append(narrowed(block.labels(node), node))
+            collected.append(clean_labels(block.labels(node), str(node)))
     sources = {(leaf.field, leaf.schedule): leaf for node in nodes for leaf in inputs_of(node)}
     sizes = {source: input_size(leaf, fields) for source, leaf in sources.items()}
     laws = implied_laws(nodes, lambda leaf: sizes[leaf.field, leaf.schedule])
-    return [
-        Target(name, narrowed(np.concatenate(parts.pop(0)), node), law, str(node))
-        for name, node, law in zip(names, nodes, laws, strict=True)
-    ]
+    targets: list[Target] = []
+    for name, node, law in zip(names, nodes, laws, strict=True):
+        values = np.concatenate(parts.pop(0))
+        if wide and is_wide(values):
+            targets.append(WideWord(name, values, None, str(node)))
+        else:
+            targets.append(Target(name, narrowed(values, node), law, str(node)))
+    return targets

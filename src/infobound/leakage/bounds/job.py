@@ -8,7 +8,8 @@ from typing import Any, Unpack
 import numpy as np
 
 from infobound.checks import check_confidence
-from infobound.data.dataset import Dataset
+from infobound.data.dataset import Dataset, require_dataset
+from infobound.data.labels import WideWord
 from infobound.errors import DataError
 from infobound.leakage.bounds.conclusion import summarise, with_training_leak
 from infobound.leakage.bounds.evidence import Options
@@ -18,6 +19,7 @@ from infobound.leakage.bounds.result import Bounds
 from infobound.leakage.bounds.rivals import best_of_views
 from infobound.leakage.bounds.run import Run
 from infobound.leakage.bounds.summary import Outcome, outcomes, row_with_limit
+from infobound.leakage.bounds.wide import word_bounds
 from infobound.leakage.budget import Budget
 from infobound.leakage.capture.alignment import before_and_after
 from infobound.leakage.capture.prepared import Capture, as_given
@@ -27,7 +29,12 @@ from infobound.leakage.limits.base import UpperLimit
 from infobound.leakage.profiling import validation
 from infobound.leakage.profiling.gathering import Campaign
 from infobound.leakage.profiling.options import Profiling, ProfilingKeywords
-from infobound.leakage.profiling.pipeline import campaign_of, capture_for, for_information
+from infobound.leakage.profiling.pipeline import (
+    campaign_of,
+    capture_for,
+    for_information,
+    with_fixed_key_apart,
+)
 from infobound.leakage.profiling.posteriors import write_posteriors
 from infobound.leakage.profiling.predictions import Given, Predictions
 from infobound.models.base import Model
@@ -77,6 +84,12 @@ def information_bounds(
     on others. Any model's PI gives a lower limit. By default the upper limit covers first-order leakage in all
     samples. The TI of a certified logistic regression gives one for its family (Masure et al.).
 
+    A computed target of 17 to 62 bits, such as "word" or "a ^ b", gets a lower limit only. Its Hamming weight and
+    its bytes are bounded together, and the word's limit is the best of theirs, or the sum over bytes that pass for
+    independent and uniform. That sum assumes independence: tests of collisions, correlations and parities can
+    refute it, but not prove it. Such a word takes no shares, intermediates, predictions, true MI or stated prior,
+    and a key that it mixes with an input must vary.
+
     data: traces x samples, with one or more targets; or a capture from `prepare`.
     models: one or several of our models, their names, scikit-learn classifiers or torch modules. They are
         copied, not changed, and those of one name are numbered, as in "mlp #2". By default "auto", "pooled" and
@@ -116,6 +129,23 @@ def information_bounds(
     )
     if posteriors is not None:
         check_output(posteriors, as_given(data).files)
+    if any(isinstance(target, WideWord) for target in as_given(data).targets):
+        if (
+            shared.combines
+            or predictions is not None
+            or mutual_information is not None
+            or shared.prior not in ("auto", "empirical")
+        ):
+            raise DataError(
+                "A target of more than 16 bits takes no shares, intermediates, order, predictions, true MI or "
+                "stated prior. Leave those out, or take a part of it, as with & 0xffff."
+            )
+        whole = with_fixed_key_apart(as_given(data)) if shared.test is None else as_given(data)
+        test = whole.test if shared.test is None else require_dataset(shared.test)
+        job = functools.partial(
+            _bounds, shared=replace(shared, test=None), options=options, posteriors=posteriors
+        )
+        return word_bounds(whole, test, job)
     if predictions is not None:
         if models is not None or shared.combines:
             raise DataError(
@@ -125,6 +155,16 @@ def information_bounds(
         given = Predictions.read(predictions, shared.test or whole.test or whole)
         shared = replace(shared, models=Given(), poi=None, reduce=None)
         shared = shared if isinstance(data, Capture) else replace(shared, align="none")
+    return _bounds(data, shared, options, posteriors, given)
+
+
+def _bounds(
+    data: Dataset | Capture,
+    shared: Profiling,
+    options: Options,
+    posteriors: PathLike | None,
+    given: Predictions | None = None,
+) -> Bounds:
     views = capture_for(data, shared).views[: None if given is None else 1]
     job = functools.partial(measure, shared=shared, options=replace(options, views=len(views)), given=given)
     measured = best_of_views(views, shared.samples, job, lambda run: run.bounds)

@@ -1,5 +1,6 @@
 """The result of `information_bounds`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -11,7 +12,7 @@ from infobound.leakage.wording import clause
 from infobound.results import Limit, Result
 from infobound.results.findings import Finding
 from infobound.results.result import plain
-from infobound.results.views import LineChart, View
+from infobound.results.views import LineChart, NamedLimit, View
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -21,6 +22,8 @@ class Bounds(Result):
     `targets` has each target's interval. `lower`, `upper` and `attack_traces` are the run's summary. `pi`, `ti` and
     the other figures of `ModelBounds` are those of `best`, the model that reached furthest on the leakiest target.
     `device` is the fitted leak of that target, where the data supports its model. `what_if` takes it.
+    With a word of more than 16 bits, `words` has each target's lower limit, and `lower` is the largest. `results`,
+    `best` and `targets` are then those of the parts.
     """
 
     kind = "bounds"
@@ -34,6 +37,7 @@ class Bounds(Result):
     alignment: tuple[LineChart, ...] = ()
     best_attack: tuple[LineChart, ...] = ()
     device: Shares | None = None
+    words: Mapping[str, Limit] | None = None
     blind_to: str = ""  # What can hide a leak from the upper limits.
 
     @property
@@ -109,12 +113,21 @@ class Bounds(Result):
         return [{name: getattr(row, name) for name in names} for row in self.results]
 
     def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {
-            "summary": plain(self.summary),
-            "targets": plain(self.targets),
-            "device": plain(self.device),
-        }
+        return (
+            super().to_dict()
+            | {
+                "summary": plain(self.summary),
+                "targets": plain(self.targets),
+                "device": plain(self.device),
+            }
+            | ({"words": plain(self.words)} if self.words else {})
+        )
 
     def view(self) -> View:
         view = bounds_view(self.results, self.targets, self.summary, self.snr, self.settings)
+        if self.words:
+            limits = [
+                NamedLimit(f"{name}: at least (bit)", each, "lower") for name, each in self.words.items()
+            ]
+            view = replace(view, limits=limits)
         return replace(view, charts=[*view.charts, *self.best_attack, *self.alignment])

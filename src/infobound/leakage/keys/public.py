@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import entr
 
-from infobound.data.labels import Target
+from infobound.data.labels import MAX_CLASSES, Target
 from infobound.data.targets.evaluation import Fields, Rows, evaluate_targets, row_spans
 from infobound.data.targets.keys import KeyPart, fixed_value, key_parts
 from infobound.data.targets.parser import parse
@@ -106,6 +106,11 @@ class FewKeys:
 
     def hypotheses(self) -> list[Hypotheses]:
         """For the key test, on the first rows."""
+        if (widest := max(self.parts, key=lambda part: part.guesses)).guesses > MAX_CLASSES:
+            raise DataError(
+                f"Under so few keys, only trying every value of {widest.leaf} can tell a leak of '{self.name}' from "
+                "one of its input, and that takes at most 16 bits. Give the fields as bytes, or use random keys."
+            )
         first = {name: values[:MAX_ROWS] for name, values in self.fields.items()}
         try:
             return [Hypotheses.of(Aim(self.name, part, True), first) for part in self.parts]

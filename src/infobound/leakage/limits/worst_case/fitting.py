@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from infobound.data.labels import Target, clean_labels
+from infobound.data.labels import MAX_CLASSES, Target, clean_labels
 from infobound.data.targets.keys import fixed_key, key_inputs
 from infobound.data.targets.parser import parse
 from infobound.data.targets.scheme import Scheme
@@ -246,6 +246,7 @@ def _obstacle(scheme: Scheme, samples: int) -> Finding | None:
     if any(scheme.intermediates.values()):
         return found(Kind.SHUFFLED)
     wide = any(len(scheme.ranges[mask]) > MAX_VALUES for mask in _masks(scheme, scheme.public))
+    wide |= any(len(each) > MAX_CLASSES for leaf, each in scheme.ranges.items() if leaf not in scheme.public)
     if wide or not all(_is_small(scheme, node) for node in (scheme.target, *scheme.intermediates)):
         return found(Kind.TOO_MANY_CLASSES, classes=MAX_VALUES)
     return found(Kind.TOO_MANY_SAMPLES, most=MAX_WIDTH, window=MAX_WIDTH) if samples > MAX_WIDTH else None
