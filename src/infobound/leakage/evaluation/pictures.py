@@ -39,13 +39,13 @@ def opening_charts(least: LeastTraces | None, attack: Attack) -> list[LineChart]
     return charts
 
 
-def _samples(found: Outcome, signal: SignalToNoise) -> list[int]:
-    """That of the peak SNR; or for a leak of a higher order, those of its model's first term."""
+def _samples(found: Outcome, signal: SignalToNoise, shares: int) -> list[int]:
+    """That of the peak SNR; or for a leak of a higher order, those of its first term or of each share."""
     values, fit = signal.values[found.source.target], found.source.assessed
     terms = fit.fitted.main_terms()
     if values.max() > signal.noise_levels[found.source.target] or terms is None or len(terms) == 0:
         return [signal.samples[values.argmax()]]
-    return list(fit.study.samples[np.unique(terms[0])])
+    return list(fit.study.samples[np.unique(terms[: max(1, shares, len(found.source.bounds.adds or ()))])])
 
 
 def leak_chart(run: Measured, signal: SignalToNoise) -> LineChart | None:
@@ -58,7 +58,7 @@ def leak_chart(run: Measured, signal: SignalToNoise) -> LineChart | None:
         marks = sorted(
             (sample, leaking[place].bounds.target)
             for place in own
-            for sample in _samples(leaking[place], signal)
+            for sample in _samples(leaking[place], signal, len(run.shared.shares or ()))
         )
         places = np.array([sample for sample, _ in marks])
         indices = [name.partition("[")[2].partition("]")[0] for _, name in marks if len(own) > 1]

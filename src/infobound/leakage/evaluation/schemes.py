@@ -84,7 +84,7 @@ def found_plans(plain: Plan) -> list[Plan]:
         return []
     return [
         Plan(
-            chosen,
+            [replace(chosen[0], definition=advice.value)],
             capture.with_data(lambda data: data.replace(target=advice.value)),
             replace(options, shares=advice.shares),
         )

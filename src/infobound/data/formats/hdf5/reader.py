@@ -118,7 +118,7 @@ class Walk:
         for key in node.attrs:
             if isinstance(key, str) and names.plain(key) in names.COMMON:
                 self.arrays.setdefault(prefix + key, Array.of(np.asarray(node.attrs[key])))
-            else:
+            elif key != "simulation":  # How `simulate` made the file.
                 self.other_attributes[str(key)] = None
 
 
