@@ -130,8 +130,8 @@ def test_the_first_page_brackets_the_best_attack():
         f"needs between {least.value} and {ours} traces"
         in dict(result.view().facts)["What does an attack need?"]
     )
-    assert result.bounds.attack_traces.value > 1.4 * 6.73 / result.bounds.upper.value
-    assert [each.label for each in result.view().charts[-1].series] == [
+    assert least.value > 1.4 * 6.73 / result.bounds.upper.value
+    assert [each.label for each in result.view().charts[0].series] == [
         "a key part: at most",
         "a key part: ours",
     ]

@@ -31,6 +31,7 @@ class Options:
     mutual_information: float | None
     seed: int
     views: int = 1
+    simulated: bool = True  # Whether the least traces are the simulated best attack's, or only Fano's.
 
     @property
     def budget(self) -> Budget:

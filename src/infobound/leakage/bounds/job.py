@@ -242,7 +242,11 @@ def _measured(capture: Capture, shared: Profiling, options: Options, given: Pred
     best, summary = summarise(campaign, entries, found, options.confidence, searched)
     uppers = [each.whole for each in found if each.whole and not each.whole.cap.finding]
     above = options.budget.end.split(len(found))
-    least = least_traces(uppers, above, options.confidence) if len(uppers) == len(found) else None
+    least = (
+        least_traces(uppers, above, options.confidence)
+        if options.simulated and len(uppers) == len(found)
+        else None
+    )
     summary = replace(summary, key_traces=least.key if least else None)
     fitted = top.fitted if (top := found[best.target].whole) and top.holds else None
     rows = {entry: row_with_limit(entry, found[entry.target], options) for entry in entries}

@@ -1,5 +1,7 @@
 """The fewest traces with which any attack finds a key part, or all parts, through some targets."""
 
+import functools
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +15,7 @@ from infobound.leakage.budget import Budget
 from infobound.leakage.limits.worst_case.attack import Success, traces_for
 from infobound.results import Limit
 from infobound.results.views import LineChart, Series
+from infobound.runtime.parallel import ordered_map
 
 POINTS = 40
 
@@ -57,8 +60,11 @@ def least_traces(uppers: Sequence[Upper], budget: Budget, level: float) -> Least
         parts = key_parts(upper.study.target, upper.method.campaign.data.fields)
         targets.setdefault(parts[0].leaf if parts else place, []).append(upper)
     counts, curves, rounds = {}, {}, dict[object, list[Input | int]]()
-    for leaf, own in targets.items():
-        if (found := _part(own, budget, level)) is None:
+    groups, job = list(targets.values()), functools.partial(_part, budget=budget, level=level)
+    # The first takes the sums that all share.
+    each = itertools.chain(map(job, groups[:1]), ordered_map(job, groups[1:], local=True))
+    for leaf, found in zip(targets, each, strict=True):
+        if found is None:
             return None
         counts[leaf], curves[leaf] = found
         if isinstance(leaf, Input):

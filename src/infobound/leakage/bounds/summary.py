@@ -125,7 +125,7 @@ def outcomes(
         upper = traces = family = None
         if whole is not None:
             upper = whole.limit(above, options.confidence)
-            traces = whole.attack_traces(upper, above)
+            traces = whole.attack_traces(upper, above) if options.simulated else whole.fano(upper)
         elif (family := _widest(own)) is not None and family.bounds.upper is not None:
             upper = replace(family.bounds.upper, value=family.upper(above.miss) or 0.0)
         bounds = TargetBounds(

@@ -1,5 +1,6 @@
 """The bounds of an evaluation: on the view, the families and the masking scheme that show the most."""
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -45,6 +46,7 @@ def best_trial(capture: Capture, usual: list[Family], shared: Profiling, budget:
         # Whichever families the traces single out, each has only its own part of the chance of a miss.
         each_plan = budget.split(tried / len(view.targets)).split(len(plans))
         options = Options(each_plan.confidence, 5, False, False, False, None, shared.seed, len(views))
+        options = replace(options, simulated=False)  # The first page has its own, of the whole bytes.
         runs = {measure(plan.capture, plan.options, options): plan.families for plan in plans}
         ranked = sorted(runs, key=lambda run: -run.bounds.lower.value)
         return Trial(runs[ranked[0]], passed_over, ranked)

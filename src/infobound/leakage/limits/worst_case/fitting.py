@@ -62,7 +62,7 @@ class Devices:
         target = Target(name, clean_labels(labels, name))
         digest = hashlib.sha1(target.values.tobytes(), usedforsecurity=False).digest()
         if digest not in self._values:
-            self._values[digest] = Value(name, target.observed[0], target.codes(target.observed[0]))
+            self._values.setdefault(digest, Value(name, target.observed[0], target.codes(target.observed[0])))
         return self._values[digest]
 
     def _named(self, scheme: Scheme, node: Node) -> Value:
