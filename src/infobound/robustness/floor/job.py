@@ -70,7 +70,7 @@ def loss_floor(
     order: with more than two classes, the largest conflict set to use. 2 is quickest.
     time_limit: seconds after which no more constraints are sought. The pairs' floor is always found.
         With a ceiling the floor takes at most half of them, and the ceiling has the rest. Under linf its network
-        trains for all of that time, so that more of it gives a lower ceiling.
+        trains for all of that time, up to 200 epochs.
     tolerance: the gap, in nats and in error rate, at which the search for larger sets may stop.
     sizes, repeats, seed: also solve `repeats` subsamples of each of these sizes, in points a class.
     ceiling: also train a certified model at each budget and score it on held-out points. That bounds the

@@ -25,7 +25,7 @@ ACTIVATION_LAYERS: dict[str, Activation] = {
 RESNET_BLOCKS = {"resnet18": (2, 2, 2, 2), "resnet50": (3, 4, 6, 3), "resnet101": (3, 4, 23, 3)}
 MLP_WIDTH = 256
 SMALLEST_IMAGE = 4
-IMAGE_RAMPS, TABLE_RAMPS = 1, 4
+IMAGE_RAMPS, TABLE_RAMPS, INTERVAL_WIDTH = 1, 4, 128
 
 
 class Network(nn.Module):
@@ -48,11 +48,10 @@ class Network(nn.Module):
         classes: Sequence[Any],
         activation: str = "relu",
         pieces: int | None = None,
-        width: int = 1,
     ) -> None:
         super().__init__()
         self.architecture = architecture if isinstance(architecture, str) else None
-        self.activation, self.pieces, self.width, self.directional = activation, pieces, width, False
+        self.activation, self.pieces, self.directional = activation, pieces, False
         self.input_shape = tuple(input_shape)
         self.classes = tuple(classes)
         self.trained_with: dict[str, Any] = {}
@@ -78,7 +77,7 @@ class Network(nn.Module):
         if architecture == "mlp":
             return _mlp(math.prod(shape), outputs, activation)
         if architecture == "interval" and not self.convolutional:
-            return _interval_mlp(math.prod(shape), outputs, self.width)
+            return _interval_mlp(math.prod(shape), outputs)
         if not _is_image(shape):
             raise DataError(
                 f"'{architecture}' needs images of at least {SMALLEST_IMAGE} x {SMALLEST_IMAGE} pixels, "
@@ -87,7 +86,7 @@ class Network(nn.Module):
             )
         shape = _channels_first(shape)
         if architecture == "interval":
-            return _interval_cnn(shape, outputs, self.width)
+            return _interval_cnn(shape, outputs)
         if architecture == "cnn":
             return _cnn(shape, outputs, activation)
         return _resnet(architecture, shape[0], outputs, activation)
@@ -206,30 +205,29 @@ def _cnn(shape: Sequence[int], outputs: int, activation: Activation) -> nn.Modul
     )
 
 
-def _interval_mlp(inputs: int, outputs: int, width: int) -> nn.Module:
-    units = 128 * width
+def _interval_mlp(inputs: int, outputs: int) -> nn.Module:
     return nn.Sequential(
         Ramps(inputs, TABLE_RAMPS, images=False),
-        nn.Linear(TABLE_RAMPS * inputs, units),
+        nn.Linear(TABLE_RAMPS * inputs, INTERVAL_WIDTH),
         nn.ReLU(),
-        nn.Linear(units, units),
+        nn.Linear(INTERVAL_WIDTH, INTERVAL_WIDTH),
         nn.ReLU(),
-        nn.Linear(units, outputs),
+        nn.Linear(INTERVAL_WIDTH, outputs),
     )
 
 
-def _interval_cnn(shape: Sequence[int], outputs: int, width: int) -> nn.Module:
+def _interval_cnn(shape: Sequence[int], outputs: int) -> nn.Module:
     channels, rows, columns = shape
     return nn.Sequential(
         Ramps(channels, IMAGE_RAMPS, images=True),
-        nn.Conv2d(IMAGE_RAMPS * channels, 16 * width, 4, stride=2, padding=1),
+        nn.Conv2d(IMAGE_RAMPS * channels, 16, 4, stride=2, padding=1),
         nn.ReLU(),
-        nn.Conv2d(16 * width, 32 * width, 4, stride=2, padding=1),
+        nn.Conv2d(16, 32, 4, stride=2, padding=1),
         nn.ReLU(),
         nn.Flatten(),
-        nn.Linear(32 * width * (rows // 4) * (columns // 4), 128 * width),
+        nn.Linear(32 * (rows // 4) * (columns // 4), INTERVAL_WIDTH),
         nn.ReLU(),
-        nn.Linear(128 * width, outputs),
+        nn.Linear(INTERVAL_WIDTH, outputs),
     )
 
 

@@ -18,16 +18,7 @@ from infobound.robustness.networks.architectures import Network
 from infobound.runtime.output import PathLike, atomic_output
 
 FORMAT = 1
-ABOUT = (
-    "architecture",
-    "activation",
-    "input_shape",
-    "classes",
-    "trained_with",
-    "pieces",
-    "width",
-    "directional",
-)
+ABOUT = ("architecture", "activation", "input_shape", "classes", "trained_with", "pieces", "directional")
 
 
 def digest(arrays: Iterable[np.ndarray]) -> str:
@@ -98,12 +89,7 @@ def load_network(path: PathLike, module: nn.Module | None = None) -> Network:
             )
         with torch.device("meta"):  # Sizes in a damaged file allocate nothing, and no random number is drawn.
             network = Network(
-                body,
-                about["input_shape"],
-                about["classes"],
-                about["activation"],
-                about.get("pieces"),
-                about.get("width", 1),
+                body, about["input_shape"], about["classes"], about["activation"], about.get("pieces")
             )
         network.load_weights(record["weights"], assign=True)
         network.trained_with, network.directional = about["trained_with"], about.get("directional", False)

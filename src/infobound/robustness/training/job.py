@@ -67,7 +67,6 @@ def train(
     (True, 0.6931)
     """
     torch = import_extra("torch", "torch")
-    from infobound.robustness.certified.network.training import width_for
     from infobound.robustness.networks import architectures, contexts, inputs, storage
     from infobound.robustness.training.checkpoint import Checkpoint
     from infobound.robustness.training.run import Run
@@ -109,10 +108,8 @@ def train(
     unseen = _held_out(data, test, points, threat, seed)
 
     with contexts.seeded(seed, torch.device("cpu")):
-        body, width = recipe.architecture or architecture, width_for(time_limit or 0)
-        network = architectures.Network(
-            body, shape, record["classes"], recipe.activation, recipe.pieces, width
-        )
+        body = recipe.architecture or architecture
+        network = architectures.Network(body, shape, record["classes"], recipe.activation, recipe.pieces)
     described = data.describe()
     network.trained_with = record | {"fingerprint": described["fingerprint"]}
     run = Run(network, data, points, unseen, threat, recipe)

@@ -30,11 +30,6 @@ RAMP, DECAY = (
     0.3,
     0.6,
 )  # The share of the run in which the budget grows, and that in which the rate falls to 0.
-WIDE_SECONDS = 600  # With so much time, a network of twice the width pays.
-
-
-def width_for(seconds: float) -> int:
-    return 2 if WIDE_SECONDS < seconds < math.inf else 1
 
 
 class IntervalFit:
@@ -48,9 +43,11 @@ class IntervalFit:
     ) -> None:
         self.network, self.x, self.labels, self.threat, self.deadline = network, x, labels, threat, deadline
         self.batches = math.ceil(len(x) / BATCH_ROWS)
-        most = MOST_STEPS * min(1, MOST_VALUES / x.shape[1])
-        steps = min(EPOCHS * self.batches, most) if deadline == math.inf else MOST_EPOCHS * self.batches
-        self.epochs = epochs or math.ceil(max(steps, FEWEST_STEPS) / self.batches)
+        usual = max(FEWEST_STEPS, min(EPOCHS * self.batches, MOST_STEPS * min(1, MOST_VALUES / x.shape[1])))
+        self.epochs = epochs or math.ceil(usual / self.batches)
+        self.ramp_steps = RAMP * self.epochs * self.batches  # More time goes to the full budget.
+        if deadline < math.inf and not epochs:
+            self.epochs = max(self.epochs, MOST_EPOCHS)
         self.mixed = network.convolutional and _has_quick_bfloat16(x.device)
         import_extra("torch._dynamo", "torch")  # An optimizer would import it, open to Ctrl-C.
         self.optimizer = torch.optim.Adam(
@@ -84,7 +81,11 @@ class IntervalFit:
                     1, step / min(WARM_UP_STEPS, count / 10), (1 - progress) / DECAY
                 )
                 self.optimizer.zero_grad()
-                loss = self._loss(self.x[rows], self.labels[rows], min(1.0, progress / RAMP))
+                loss = self._loss(
+                    self.x[rows],
+                    self.labels[rows],
+                    min(1.0, max(progress / RAMP, (step - 1) / self.ramp_steps)),
+                )
                 loss.backward()
                 nn.utils.clip_grad_norm_(self.network.parameters(), GRADIENT_LENGTH, foreach=True)
                 self.optimizer.step()
@@ -126,7 +127,7 @@ def trained_for_ceiling(points: TrainingSet, threat: Threat, seed: int) -> tuple
     device, x = torch_device(resources().device or "cpu"), torch.from_numpy(points.x).float()
     with seeded(seed, device):
         shape, classes = point_shape(points.item_shape, None), range(len(points.counts))
-        network = Network("interval", shape, classes, width=width_for(points.deadline - time.monotonic()))
+        network = Network("interval", shape, classes)
         network.standardise_on(x)
         labels = torch.from_numpy(points.labels.astype(np.int64)).to(device)
         fit = IntervalFit(network.to(device), x.to(device), labels, threat, None, points.deadline)
