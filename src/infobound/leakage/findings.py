@@ -45,6 +45,7 @@ class Kind(StrEnum):
     SECOND_ORDER = auto()
     LOWER_ORDER = auto()
     BIASED_MASK = auto()
+    UNNAMED_LEAK = auto()
     EXCEEDED = auto()
     # The test traces show no leak, but the training traces do.
     SMALL_TEST = auto()

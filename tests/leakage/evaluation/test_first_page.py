@@ -208,3 +208,47 @@ def test_a_plaintext_leak_gets_no_credit_where_a_fifth_has_one_key():
     x = HW[SBOX[plaintext ^ 200] ^ SBOX[plaintext]] + 3 * np.unpackbits(plaintext, axis=1)
     data = ib.Dataset(x + rng(2).normal(size=x.shape), fields={"plaintext": plaintext, "key": key})
     assert ib.information_bounds(data.replace(target="plaintext[0] ^ key[0]"), "pooled").lower.value == 0
+
+
+def test_key_parts_in_one_sample_are_no_noise_to_an_attack_on_both():
+    random, traces = rng(), 8
+    plaintext, key = random.integers(256, size=(2, 3000, 2), dtype=np.uint8)
+    x = HW[SBOX[plaintext ^ key]].sum(axis=1, keepdims=True) + random.normal(0, 0.2, (3000, 1))
+    data = ib.Dataset(x, fields={"plaintext": plaintext, "key": key}, target="hw(sbox(plaintext ^ key))")
+    wins = 0
+    for inputs, own in zip(plaintext[: 40 * traces].reshape(40, traces, 2), key, strict=False):
+        first, second = HW[SBOX[inputs.T[:, None] ^ np.arange(256)[:, None]]].astype(np.float32)
+        seen = first[own[0]] + second[own[1]] + random.normal(0, 0.2, traces).astype(np.float32)
+        wins += np.square(first[:, None] + second - seen).sum(axis=2).argmin() == own @ [256, 1]
+    result = ib.evaluate(data)
+    assert wins >= 38 and 3 <= result.attack_traces.value <= result.key_traces.value <= traces
+    assert result.bounds.attack_traces.value <= traces
+    assert result.bounds.targets[0].known_noise == pytest.approx(2 / 2.04, abs=0.01)
+    assert "98% of the noise" in page(result)["How much?"] and "98% of the noise" in str(result.bounds)
+
+
+def test_stored_labels_do_not_hide_an_order():
+    data = ib.Simulation(aes=True, shuffled=True, snr=4, label="hw").sample(600)
+    result = ib.evaluate(ib.Dataset(data.x, data.targets[0].values, fields=data.fields))
+    assert result.bounds.settings["shuffled_by"] == "order" and result.attack.full_key.traces_measured < 30
+    assert "does not cover a shuffle" in page(result)["How much?"] and not result.findings
+
+
+@pytest.mark.parametrize("transition", [True, False])
+def test_a_limit_on_masked_values_does_not_leave_out_a_bare_leak(transition):
+    """Another byte that leaks bare is a target, and so is covered."""
+    random = rng()
+    plaintext, key, masks = random.integers(256, size=(3, 3000, 16), dtype=np.uint8)
+    inputs, mask = (plaintext ^ key).T, masks[:, 0]
+    bare = SBOX[inputs[0]] ^ inputs[0] if transition else SBOX[inputs[1]]
+    x = np.c_[2 * HW[mask], 2 * HW[SBOX[inputs[0]] ^ mask], 0.3 * HW[bare]] + random.normal(size=(3000, 3))
+    fields = {"plaintext": plaintext, "key": key, "masks": mask}
+    result = ib.evaluate(
+        ib.Dataset(x, fields=fields, target=None if transition else "hw(sbox(plaintext[0:2] ^ key[0:2]))")
+    )
+    assert result.bounds.settings["intermediates"] and result.other_bounds[0].lower.value > 0
+    assert (
+        (result.attack_traces is None)
+        == ("There is no upper limit" in page(result)["How much?"])
+        == transition
+    )

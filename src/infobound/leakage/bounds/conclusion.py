@@ -10,7 +10,7 @@ from infobound.leakage import findings
 from infobound.leakage.bounds.coverage import all_samples
 from infobound.leakage.bounds.evidence import Evidence
 from infobound.leakage.bounds.result import Bounds
-from infobound.leakage.bounds.rows import ModelBounds, Summary
+from infobound.leakage.bounds.rows import ModelBounds, Summary, TargetBounds
 from infobound.leakage.bounds.summary import Outcome
 from infobound.leakage.bounds.upper import SUCCESS
 from infobound.leakage.profiling.gathering import Campaign
@@ -75,6 +75,16 @@ def sensitivity_in_words(limit: Limit) -> str:
     return (
         f"The search was sensitive to {_at_most(limit.value)} bit a trace only where a leak is unmasked and at a fixed "
         "time. A device with masking, shuffling, delays or jitter can leak far more unseen."
+    )
+
+
+def known_noise_in_words(limited: Sequence[TargetBounds]) -> str:
+    """To follow an upper limit, which is on a model that sees only the trace."""
+    if not (share := max(each.known_noise for each in limited)):
+        return ""
+    return (
+        f" But the inputs or other targets explain about {share:.0%} of the noise, and an attacker who subtracts "
+        "that gets more."
     )
 
 
@@ -163,12 +173,12 @@ def _whole_trace(campaign: Campaign, limited: Sequence[Outcome], targets: int) -
     text = (
         f"If {' and '.join(assumptions)}, no model gets more than "
         f"{_at_most(loosest.upper.value)} bit{which} from {all_samples(campaign)}."
-    )
+    ) + known_noise_in_words([each.bounds for each in limited])
     if counts := [each.bounds.attack_traces.value for each in limited if each.bounds.attack_traces]:
         through = "this target" if targets == 1 else "one of those targets"
         text += (
-            f" An attack through {through} that cannot predict that noise then needs at least {min(counts):,} traces "
-            f"to find its key part with {SUCCESS:.0%} success."
+            f" An attack through {through} that cannot predict more of that noise then needs at least "
+            f"{min(counts):,} traces to find its key part with {SUCCESS:.0%} success."
         )
     blind = dict.fromkeys(each.whole.method.blind_to for each in limited if each.whole)
     return f"{text} That excludes chosen inputs, and whatever {' and '.join(blind)} hide."

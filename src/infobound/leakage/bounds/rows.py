@@ -49,6 +49,7 @@ class TargetBounds:
     sensitivity: where it shows no leak, how large an unprotected one the search could have missed.
     doubt: why no leak may be claimed, whatever the models found.
     no_upper: why the upper limit is only the entropy.
+    known_noise: the share of the noise at its leak that the public inputs and the other targets explain.
     """
 
     target: str
@@ -60,6 +61,7 @@ class TargetBounds:
     sensitivity: Limit | None
     doubt: str | None
     no_upper: str | None
+    known_noise: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -138,6 +138,7 @@ def outcomes(
             sensitivity=None if whole is None or doubt else whole.sensitivity(above, options.confidence),
             doubt=clause(doubt),
             no_upper=None if whole is None else clause(whole.finding),
+            known_noise=0.0 if whole is None else whole.cap.known_noise,
         )
         each.append(
             Outcome(bounds, source, leak.furthest, leak.furthest.lower(below.miss), doubt, whole, family)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from infobound.leakage.attacks.cpa.result import Correlations
 from infobound.leakage.attacks.recovery import Recovery
 from infobound.leakage.attacks.results import KeyRank
+from infobound.leakage.bounds.conclusion import known_noise_in_words
 from infobound.leakage.bounds.least_traces import LeastTraces
 from infobound.leakage.bounds.result import Bounds
 from infobound.leakage.bounds.rows import TargetBounds
@@ -126,7 +127,8 @@ def how_much(bounds: Bounds | None) -> str:
         return f"{least} There is no upper limit: {why}."
     most = _at_most(max(each.upper.value for each in leaking if each.upper))
     which = " in any of those shown to leak" * (len(bounds.targets) > 1)
-    return f"{least} At most {most} bit{which}, unless {bounds.blind_to} hide more."
+    known = known_noise_in_words(leaking)
+    return f"{least} At most {most} bit{which}, unless {bounds.blind_to} hide more.{known}"
 
 
 def combined(bounds: Bounds | None) -> str:

@@ -33,7 +33,7 @@ from infobound.leakage.evaluation.pictures import leak_chart
 from infobound.leakage.evaluation.result import Evaluation
 from infobound.leakage.evaluation.schemes import unused_masks
 from infobound.leakage.evaluation.targets import families, obstacle, takes_usual
-from infobound.leakage.evaluation.trials import Trial, best_trial, families_or_groups
+from infobound.leakage.evaluation.trials import Trial, best_trial, families_or_groups, unnamed_leak
 from infobound.leakage.findings import Kind, found
 from infobound.leakage.profiling.options import Poi, Profiling
 from infobound.leakage.profiling.pipeline import with_fixed_key_apart
@@ -127,10 +127,10 @@ def evaluate(
     loaded = key_leak(best.campaign.capture, samples) if best and takes_usual(given) else None
     if void := wrong_key(bounds[0] if bounds else None, attack):
         bounds = [each.without_upper_limits(found(Kind.WRONG_KEY)) for each in bounds]
-    least, device = (None if best is None or void or loaded else needs_of(best, attack, confidence)) or (
-        None,
-        None,
-    )
+    elif unnamed := unnamed_leak(runs):
+        bounds[0] = bounds[0].without_upper_limits(unnamed)
+    needs = None if best is None or void or loaded or unnamed else needs_of(best, attack, confidence)
+    least, device = needs or (None, None)
     if least and beats(attack, least):
         bounds[0] = bounds[0].without_upper_limits(found(Kind.EXCEEDED, model="the attack on the key"))
         least = device = None

@@ -76,8 +76,9 @@ def found_plans(plain: Plan) -> list[Plan]:
             nodes = [*(leaf for node in masked for leaf in inputs_of(node) if leaf in masks), *masked]
             shared = replace(only, intermediates=list(map(str, dict.fromkeys(nodes))))
             return [Plan([family], capture.with_data(partial(with_targets, [family])), shared)]
-    if order and all(target.expression for target in data.targets):
-        return [Plan(chosen, capture, only)]
+    computed = [family for family in chosen if all(target.expression for target in family.targets)]
+    if order and computed:
+        return [Plan(computed, capture.with_data(partial(with_targets, computed)), only)]
     # Stored labels, and shares as such, have no expression that ties them together.
     advice = mask_advice(data, data.targets[0] if len(data.targets) == 1 else None)
     if advice is None or not advice.shares or advice.value is None:
@@ -95,6 +96,7 @@ def unused_masks(data: Dataset, options: Profiling) -> list[str]:
     """The hidden fields that are named as masks, and whose values the options do not read under any name."""
     texts = [*(options.shares or ()), *(options.intermediates or ())]
     read = {leaf.field for text in texts for node in parse(text, data.fields) for leaf in inputs_of(node)}
+    read |= {"secret"} & data.fields.keys()  # A lone share is no mask.
     sample = first_rows(data)
 
     def columns(names: Iterable[str]) -> set[tuple[int, ...]]:

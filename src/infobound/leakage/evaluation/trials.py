@@ -1,21 +1,27 @@
 """The bounds of an evaluation: on the view, the families and the masking scheme that show the most."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
+
+import numpy as np
 
 from infobound.data.dataset import Dataset
 from infobound.data.ranges import named_samples
 from infobound.leakage.bounds.evidence import Options
 from infobound.leakage.bounds.job import Measured, measure
 from infobound.leakage.bounds.rivals import best_of_views
+from infobound.leakage.bounds.words import word_of
 from infobound.leakage.budget import Budget
 from infobound.leakage.capture.prepared import Capture
 from infobound.leakage.detection.ttest.groups import with_groups
 from infobound.leakage.evaluation.choice import choose
 from infobound.leakage.evaluation.schemes import Plan, found_plans
 from infobound.leakage.evaluation.targets import Family, families, with_targets
+from infobound.leakage.findings import Kind, found
 from infobound.leakage.profiling.options import Profiling
+from infobound.results.findings import Finding
 
 
 class Trial(NamedTuple):
@@ -28,6 +34,22 @@ class Trial(NamedTuple):
 
 def families_or_groups(data: Dataset) -> list[Family]:
     return families(data) or [Family("the two groups of the t-test", with_groups(data).targets, ())]
+
+
+def unnamed_leak(runs: Sequence[Measured]) -> Finding | None:
+    """A limit on the best run's named values says nothing of a first-order leak that another run shows beside them."""
+    if not runs or not any(each.bounds in runs[0].bounds.limited for each in runs[0].found):
+        return None
+    fits = [(each.whole.study.target, each.whole.fitted) for each in runs[0].found if each.whole]
+    bare = [target.values for target, fit in fits if fit and fit.device and fit.device.together is None]
+    for run in runs[1:] if runs[0].shared.combines else ():
+        for each in run.found:
+            if each.bounds.lower.value and each.source.tags.order == 1:
+                target = each.source.assessed.study.target
+                word = word_of(target, run.campaign.data) or target
+                if not any(np.array_equal(word.values, values) for values in bare):
+                    return found(Kind.UNNAMED_LEAK, value=target.name)
+    return None
 
 
 def best_trial(capture: Capture, usual: list[Family], shared: Profiling, budget: Budget) -> Trial:

@@ -18,7 +18,7 @@ from infobound.results.findings import Finding
 class Cap:
     """One target's limit. A plain `Cap` is none, for the reason in its `finding`.
 
-    known_noise: the share of the noise at the leak that the public inputs explain.
+    known_noise: the share of the noise at the leak that the public inputs and the other targets explain.
     fitted: gives a device on which to simulate the best attack, if the limit has one.
     """
 

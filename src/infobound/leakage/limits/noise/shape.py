@@ -89,10 +89,10 @@ def fisher_gain(shape: Shape, weights: np.ndarray) -> float:
 
 
 class KnownInputs:
-    """The bits of some rows' public inputs. An attacker can subtract the noise that these explain."""
+    """The bits of some rows' public inputs and targets. An attacker can subtract the noise that these explain."""
 
     def __init__(self, words: np.ndarray) -> None:
-        bits = np.unpackbits(words[:, : len(words) // 32], axis=1).astype(np.float64)
+        bits = np.unpackbits(words[:, : len(words) // 16], axis=1).astype(np.float64)
         bits -= bits.mean(axis=0)
         basis = bits @ inverse_root(bits.T @ bits, 1e-6)
         self._basis = basis[:, basis.any(axis=0)]

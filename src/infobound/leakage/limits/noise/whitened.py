@@ -75,6 +75,13 @@ class Total:
         return np.concatenate(list(ordered_map(functools.partial(solve, self.factor), pieces, local=True)))
 
 
+def _known_bytes(campaign: Campaign, rows: np.ndarray) -> np.ndarray:
+    """One target's leak is noise to the others, but not to an attack that guesses their key parts together."""
+    targets = campaign.data.targets if len(campaign.data.targets) > 1 else ()
+    values = [target.values[rows].astype(np.uint8) for target in targets]
+    return np.column_stack([public_bytes(campaign.data, rows), *values])
+
+
 class Whitened:
     """`some` of the rows, `standard` and `white` by the `total` covariance. `few` of those have their `neighbours`."""
 
@@ -87,7 +94,7 @@ class Whitened:
         count = min(len(x), most_held(x.shape[1]))
         self.total, self.some = total, np.arange(count) * len(x) // count
         self.standard = total.standard((x.take(self.some).read() - total.grams.origin) * total.grams.scale)
-        self.known = KnownInputs(public_bytes(campaign.data, self.some[:KNOWN_ROWS]))
+        self.known = KnownInputs(_known_bytes(campaign, self.some[:KNOWN_ROWS]))
         self.few = slice(None, None, max(1, count // max(1000, LATTICE_VALUES // x.shape[1])))
         self.neighbours = Neighbours(self.standard[self.few], 2)
         self.white = total.white(self.standard) if len(total.kept) else self.standard

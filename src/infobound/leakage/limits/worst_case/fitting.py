@@ -117,7 +117,9 @@ class Devices:
         if _masks(scheme, scheme.public):  # A masked target that leaks by itself refutes the device.
             scheme = replace(
                 scheme,
-                intermediates={node: each for node, each in scheme.intermediates.items() if node in named},
+                intermediates={
+                    node: each for node, each in scheme.intermediates.items() if each or node in named
+                },
             )
         return scheme, revealed
 
