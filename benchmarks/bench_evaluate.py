@@ -101,6 +101,6 @@ def rows(quick):
         ours,
         "the same script",
         theirs,
-        None,
-        "also auto, lr1, pairs and the whole-trace limit",
+        1.5,
+        "also ten families of targets, auto, unknown masks, upper limits and the best attack",
     )

@@ -252,3 +252,11 @@ def test_timing_leaks_through_a_second_alignment():
     x = shape[np.arange(100, 300) + delays[:, None]] + 0.3 * rng.normal(size=(1000, 200))
     result = ib.ttest(ib.align(ib.Dataset(x, y), "20:100"), align="100:180")
     assert result.timing == pytest.approx(abs(plain_t(delays[:, None], y, 1)[0]))
+
+
+def test_pairs_can_be_tested_beside_the_first_order_alone():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(2000, 5)), rng.integers(2, size=2000)
+    x[:, 3] = np.where(y, x[:, 1], x[:, 3])
+    single, pairs = ib.ttest(ib.Dataset(x, y), 1, pairs=True).results
+    assert not single.leaks and pairs.samples.tolist() == [[1, 3]]

@@ -179,6 +179,19 @@ def test_a_fold_of_other_keys_is_attacked_where_the_last_shares_its_key():
     assert attack.kind == "rank" and attack.recovery().traces < 25
 
 
+def test_a_bare_leak_of_one_byte_hides_no_masked_one():
+    (plaintext, key), mask = random_bytes(rng(), 2, 3000, 2), random_bytes(rng(1), 3000)
+    outputs = SBOX[plaintext ^ key]
+    x = np.c_[
+        devices.weights_of(
+            rng(2), np.c_[mask, outputs[:, 1] ^ mask, outputs[:, 0] ^ plaintext[:, 0]], gain=2
+        ),
+        devices.weights_of(rng(3), outputs[:, :1], gain=1),
+    ]
+    result = ib.evaluate(ib.Dataset(x, fields={"plaintext": plaintext, "key": key}))
+    assert {each.target: each.lower.value for each in result.bounds.targets}["first_sbox[1]"] > 0.03
+
+
 def test_plain_noise_keeps_to_no_levels():
     data = ib.Dataset(rng().normal(size=(4000, 400)), rng(1).integers(2, size=4000))
     assert [each.kind for each in ib.information_bounds(data, "auto").diagnostics] == ["no_leak"]

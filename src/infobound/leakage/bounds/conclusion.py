@@ -243,9 +243,10 @@ def _worth_of_combining(models: Sequence[ModelBounds], shares: bool) -> str:
         if shares
         else ("Combining what leaks", "that way")
     )
+    gain = informed.pi.value - max(0, blind.pi.value)
+    worth = f"is worth an estimated {gain:.3g} bit" if gain > 0 else "gains nothing"
     return (
-        f"{what} is worth an estimated {informed.pi.value - max(0, blind.pi.value):.3g} "
-        f"bit: the PI is {informed.pi.value:.3g} {how}, "
+        f"{what} {worth}: the PI is {informed.pi.value:.3g} {how}, "
         f"and at best {blind.pi.value:.3g} directly ({blind.model})."
     )
 

@@ -104,7 +104,7 @@ class Capture:
     @functools.cached_property
     def few_keys(self) -> list[FewKeys | None]:
         """For each target, unless its keys vary enough to make it independent of the public input."""
-        return [FewKeys.of(target, self.data.fields) for target in self.data.targets]
+        return FewKeys.of_each(self.data.targets, self.data.fields)
 
     def key_test(self, target: int, terms: np.ndarray, searched: int, budget: Budget) -> Attribution | None:
         """Of terms x factors of samples, chosen from so many that were `searched`. Varying keys need none."""

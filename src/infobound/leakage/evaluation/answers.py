@@ -99,7 +99,7 @@ def whether(
             block = bounds.best.choices.get("block", 1)
             within = f", in means over {block:,} samples" * (block > 1)
             remarks.append(
-                f"The leak is of a higher order, as with a mask, and was found without knowing any{within}."
+                f"The leak is of a higher order, as with masks or jitter, and was found without knowing those{within}."
             )
         remarks += ["The two groups of the t-test differ too."] * differ
         return " ".join([f"Yes: {what} {verb}, {level}.", *remarks[:1]])

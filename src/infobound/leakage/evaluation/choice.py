@@ -54,13 +54,18 @@ def choose(
 
     totals = {family: signal(family) + signal(family.words) for family in tried if family.words}
     # Without a peak of theirs, the main families' leak may still be masked, or spread too thinly for one sample.
-    unseen = not any(total for family, total in totals.items() if family.main)
+    unseen = not (top := max((total for family, total in totals.items() if family.main), default=0))
     added = _with_added_shares(capture, owners, columns) if unseen else set()
     chosen, passed_over = [], []
     for family in tried:
         as_words = family.words and (family in added or signal(family.words) > signal(family))
         form = family.words if family.words and as_words else family
-        if family.words is None or (family.main and unseen) or 0 < totals[family] == max(totals.values()):
+        # The leading families keep their silent bytes too, which may be masked.
+        if (
+            family.words is None
+            or (family.main and totals[family] == top)
+            or 0 < totals[family] == max(totals.values())
+        ):
             chosen.append(form)
         elif totals[family]:
             own = [

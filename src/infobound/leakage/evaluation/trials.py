@@ -38,11 +38,15 @@ def families_or_groups(data: Dataset) -> list[Family]:
 
 def unnamed_leak(runs: Sequence[Measured]) -> Finding | None:
     """A limit on the best run's named values says nothing of a first-order leak that another run shows beside them."""
-    if not runs or not any(each.bounds in runs[0].bounds.limited for each in runs[0].found):
+    if (
+        len(runs) < 2
+        or not runs[0].shared.combines
+        or not any(each.bounds in runs[0].bounds.limited for each in runs[0].found)
+    ):
         return None
     fits = [(each.whole.study.target, each.whole.fitted) for each in runs[0].found if each.whole]
     bare = [target.values for target, fit in fits if fit and fit.device and fit.device.together is None]
-    for run in runs[1:] if runs[0].shared.combines else ():
+    for run in runs[1:]:
         for each in run.found:
             if each.bounds.lower.value and each.source.tags.order == 1:
                 target = each.source.assessed.study.target

@@ -1,6 +1,7 @@
 """The targets that have so few keys that they only relabel their public input, and that input."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -28,9 +29,9 @@ def _column(fields: Fields, leaf: Input, rows: slice | None = None) -> np.ndarra
     )
 
 
-def _few_keys(part: KeyPart, fields: Fields) -> bool:
+def _few_keys(part: KeyPart, first: Rows) -> bool:
     """Whether the key part takes too few values to make the labels independent of the public input."""
-    keys = _column(fields, part.leaf, slice(0, MAX_ROWS))
+    keys = first.read(part.leaf)
     shares = np.unique(keys, return_counts=True)[1] / len(keys)
     return bool(1 / (shares @ shares) < min(part.guesses / 2, len(keys) / 8))
 
@@ -67,8 +68,9 @@ def _stored_as(target: Target, fields: Fields) -> str | None:
     return None
 
 
-def _fixed_keys(target: Target, fields: Fields) -> tuple[tuple[KeyPart, ...], Fields]:
+def _fixed_keys(target: Target, first: Rows) -> tuple[tuple[KeyPart, ...], Fields]:
     """The target's key parts, if each takes only few values; and the fields, with those for its literal keys."""
+    fields = first.fields
     if target.expression is None:
         target = replace(target, expression=_stored_as(target, fields))
     parts = key_parts(target, fields)
@@ -86,7 +88,8 @@ def _fixed_keys(target: Target, fields: Fields) -> tuple[tuple[KeyPart, ...], Fi
             for leaf in constant
             if fields[leaf.field].max() < BYTE and _feeds_a_byte_table(node, leaf)
         )
-    return parts if all(_few_keys(part, fields) for part in parts) else (), fields
+    first = first if fields is first.fields else Rows(fields, first.rows)
+    return parts if all(_few_keys(part, first) for part in parts) else (), fields
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,10 +102,16 @@ class FewKeys:
 
     @classmethod
     def of(cls, target: Target, fields: Fields) -> "FewKeys | None":
-        parts, fields = _fixed_keys(target, fields)
-        return (
-            cls(target.name, parts, fields) if parts and len(inputs_of(parts[0].node)) > len(parts) else None
-        )
+        return cls.of_each([target], fields)[0]
+
+    @classmethod
+    def of_each(cls, targets: Sequence[Target], fields: Fields) -> list["FewKeys | None"]:
+        first, found = Rows(fields, slice(0, MAX_ROWS)), list[FewKeys | None]()  # All share one key schedule.
+        for target in targets:
+            parts, own = _fixed_keys(target, first)
+            relabels = parts and len(inputs_of(parts[0].node)) > len(parts)
+            found.append(cls(target.name, parts, own) if relabels else None)
+        return found
 
     def hypotheses(self) -> list[Hypotheses]:
         """For the key test, on the first rows."""

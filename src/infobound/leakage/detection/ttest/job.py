@@ -110,8 +110,6 @@ class _Comparison:
             count = len(over)
         peak = np.array(np.unravel_index(sizes.argmax(), t.shape))
         places = samples[np.column_stack(np.unravel_index(over, t.shape))]
-        halves = self.found.halves[:, order - 1]
-        in_both = (halves.min(axis=0) > CUSTOMARY) | (halves.max(axis=0) < -CUSTOMARY)
         return OrderTest(
             order=order,
             pairs=pairs,
@@ -122,10 +120,15 @@ class _Comparison:
             over_threshold=count,
             drifting=passed - count,
             over_customary=int(np.count_nonzero(sizes > CUSTOMARY)),
-            tvla_samples=None if pairs else samples[np.flatnonzero(in_both)],
+            tvla_samples=None if pairs else samples[_in_both(self.found.halves[:, order - 1])],
             leaks=count > 0 and self.dependence.doubts[0] is None,
             growth=self.growth_of_pair(peak) if pairs else self.found.growth[order - 1],
         )
+
+
+def _in_both(halves: np.ndarray) -> np.ndarray:
+    """The places at which both halves' t pass the customary threshold, with one sign."""
+    return np.flatnonzero((halves.min(axis=0) > CUSTOMARY) | (halves.max(axis=0) < -CUSTOMARY))
 
 
 def _one_sided(given: np.ndarray, kept: np.ndarray, level: float) -> tuple[int, ...] | None:

@@ -28,8 +28,6 @@ WARM_UP = 0.9  # The share of the rate that is still held back shrinks by this a
 LINF_RATE = 3.0  # Its best weights are few and large.
 SHARPNESS = 10.0  # The logits that a typical distance from a centre is worth at the start.
 EFFORT = (4, 2)  # For each row and class: the rival pieces that are searched, and the mixing steps for each.
-MOST_RIVALS = 16  # Of a row's classes, a step searches so many. The certificate covers them all.
-OUT_OF_REACH = -1e30
 MOST_PIECES = 64
 ALL_PIECES = 320
 POINTS_A_PIECE = 40
@@ -78,11 +76,6 @@ class PieceFit:
     def _gradient(self, reach: np.ndarray, rows: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         x, labels = self.data.x[rows], self.data.labels[rows]
         scores = piece_scores(x, self.weights, self.biases)
-        if scores.shape[1] > MOST_RIVALS + 1:
-            bounds = scores.max(2) + reach.max((1, 3)).T[labels]  # On how high each class can be pushed.
-            bounds[np.arange(len(x)), labels] = np.inf
-            far = np.argpartition(-bounds, MOST_RIVALS + 1, axis=1)[:, MOST_RIVALS + 1 :]
-            scores[np.arange(len(x))[:, None], far] = OUT_OF_REACH
         return certified_gradient(x, labels, self.weights, scores, reach, self.data.region, EFFORT)
 
     def run(self) -> Iterator[float]:
