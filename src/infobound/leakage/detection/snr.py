@@ -171,10 +171,14 @@ def _doubt(
     samples = columns[above if len(above) <= MOST_TERMS else above[places]]
     peak, least = (np.sqrt(snr / (1 + snr)) for snr in (values.max(), level))
     if peak - least < depends.trend(target).correlation:
-        x, codes = capture.data.x.take_columns(samples), target.codes(target.observed[0])
-        if not (held := differs_within(x, codes, depends, budget.split(len(columns)))).any():
+        codes, each = target.codes(target.observed[0]), budget.split(len(columns))
+        # Without a key test, one sample that holds is enough, and the highest usually does.
+        for some in (samples,) if capture.few_keys[index] else (samples[:1], samples):
+            if (held := differs_within(capture.data.x.take_columns(some), codes, depends, each)).any():
+                break
+        else:
             return found(Kind.DRIFT, target.name)
-        samples = samples[held]
+        samples = some[held]
     attribution = capture.key_test(index, samples[:, None], len(columns), budget)
     return None if attribution is None else attribution.finding(target.name)
 
