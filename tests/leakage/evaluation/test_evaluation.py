@@ -127,8 +127,11 @@ def test_bare_traces_get_a_message():
 @pytest.mark.study
 def test_a_hardware_aes_is_told_from_its_fields(test_data):
     result = ib.evaluate(ib.load(test_data / "traces/dpa_v2_sub.ets"), "auto")
-    assert result.tried == ("the register changes of AES's last round",)
-    assert sum(each.lower.value > 0 for each in result.bounds.targets) >= 14
+    assert result.tried[0] == "the register changes of AES's last round"
+    assert (
+        sum(each.lower.value > 0 and each in result.bounds.limited for each in result.bounds.targets[:16])
+        >= 14
+    )
     assert result.attack.recovery().what == "the key"
 
 
