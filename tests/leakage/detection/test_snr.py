@@ -167,3 +167,13 @@ def test_an_artefact_of_the_campaign_is_a_leak_in_at_most_one_run_of_twenty(kind
 @pytest.mark.parametrize("kind", ["repeats", "blocks", "two keys"])
 def test_a_leak_beside_the_artefact_still_counts(kind):
     assert ib.snr(campaign(kind, 0, 0.7), independent=kind == "blocks").records()[0]["leaks"]
+
+
+def test_a_far_value_in_a_rare_class_is_no_leak():
+    rng = np.random.default_rng(0)
+    y, x = np.r_[8, rng.binomial(7, 0.5, 599)], rng.normal(size=(600, 20))
+    x[0, 3] = 12
+    result = ib.snr(ib.Dataset(x, y))
+    assert result.values.max() > result.noise_levels[0] and "heavy tails" in result.conclusion
+    x[:, 7] += 0.3 * y
+    assert ib.snr(ib.Dataset(x, y)).records()[0]["leaks"]

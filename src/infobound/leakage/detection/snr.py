@@ -9,7 +9,7 @@ import numpy as np
 
 from infobound.data.dataset import Dataset
 from infobound.data.labels import Target
-from infobound.data.matrix import Index, as_positions
+from infobound.data.matrix import Index, Matrix, as_positions
 from infobound.data.priors import check_classes
 from infobound.data.ranges import Samples, describe_samples, format_indices, named_samples
 from infobound.errors import DataError
@@ -25,9 +25,16 @@ from infobound.results import Result
 from infobound.results.findings import Finding
 from infobound.results.views import Column, LineChart, Series, Table, View
 from infobound.runtime.parallel import ordered_map, single_threaded_blas
-from infobound.statistics.snr import best_samples, noise_level
+from infobound.statistics.snr import best_samples, noise_level, snr_table
 
 NOISE = Budget(0.05)
+CLIPPED, TAIL_SAMPLES = (
+    3,
+    4,
+)  # Deviations. Unclipped, jittered noise passed a level of 5% in 10% to 15% of runs.
+FAR_VALUES = (
+    400  # What one value at 20 deviations adds to a sum of squares. Larger peaks need no second look.
+)
 
 
 def snr_chart(
@@ -158,6 +165,19 @@ def _own_codes(target: Target) -> np.ndarray:
     )
 
 
+def _tails(x: Matrix, target: Target, level: float) -> Finding | None:
+    """The noise level is that of Gaussian noise, and a few far values in a rare class can pass it."""
+    values = x.read().astype(np.float64)
+    values = (values - values.mean(axis=0)) / values.std(axis=0)
+    clipped = snr_table(Matrix(values.clip(-CLIPPED, CLIPPED)), [target.codes(target.observed[0])])
+    kurtosis = float(np.mean(values[:, 0] ** 4)) - 3
+    return (
+        None
+        if clipped.max() > level or kurtosis <= 0
+        else found(Kind.HEAVY_TAILS, target.name, kurtosis=kurtosis)
+    )
+
+
 def _doubt(
     capture: Capture, index: int, columns: np.ndarray, values: np.ndarray, level: float, budget: Budget
 ) -> Finding | None:
@@ -170,6 +190,10 @@ def _doubt(
     places = np.unique(np.geomspace(1, len(above), MOST_TERMS).astype(int)) - 1
     samples = columns[above if len(above) <= MOST_TERMS else above[places]]
     peak, least = (np.sqrt(snr / (1 + snr)) for snr in (values.max(), level))
+    if len(capture.data) * (peak**2 - least**2) < FAR_VALUES and (
+        tails := _tails(capture.data.x.take_columns(samples[:TAIL_SAMPLES]), target, level)
+    ):
+        return tails
     if peak - least < depends.trend(target).correlation:
         codes, each = target.codes(target.observed[0]), budget.split(len(columns))
         # Without a key test, one sample that holds is enough, and the highest usually does.
