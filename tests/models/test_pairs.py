@@ -11,6 +11,7 @@ from scipy.linalg import helmert
 import infobound as ib
 from infobound.data.matrix import Matrix
 from infobound.models.templates.pairs import scope
+from infobound.models.templates.pairs.kernels import passing, weighted_products
 from infobound.models.templates.pairs.residuals import Residuals, dependence
 from infobound.statistics.blocks import block_means, by_loudness, narrowed, tiling
 
@@ -149,3 +150,16 @@ def test_noise_shows_a_leak_no_more_often_than_stated(noise, keys):
         leaks, terms = leaks + (result.lower.value > 0), terms + ("block" in result["pairs"].choices)
     print(f"{leaks} leaks and {terms} searches with a term in 100")
     assert leaks <= 2 and terms <= 10
+
+
+@pytest.mark.parametrize("factors", [2, 3])
+def test_the_kernels_agree_with_the_products_written_out(factors):
+    rng = np.random.default_rng(0)
+    values, weights = rng.normal(0.3, size=(150, 9)).astype("f4"), rng.normal(size=150).astype("f4")
+    terms = rng.integers(2, 9, size=(20, factors))
+    products = values[:, terms].prod(axis=2, dtype=float)
+    weighted = weights[:, None] * (products - products.mean(axis=0))
+    expected = weighted.sum(axis=0), np.square(weighted).sum(axis=0)
+    np.testing.assert_allclose(weighted_products(values, weights, terms), expected, rtol=1e-4, atol=1e-4)
+    sums, subsets = rng.normal(size=(5, 1300)).astype("f4"), rng.random((6, 5)).astype("f4")
+    assert np.array_equal(passing(sums, subsets, 2.5), (np.abs(subsets @ sums) > 2.5).any(axis=0))

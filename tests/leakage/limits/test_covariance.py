@@ -2,15 +2,24 @@ import numpy as np
 import pytest
 from oracles import captures, devices
 
-from infobound.leakage.limits.noise.covariance import chance_of_covariances, independent_residuals
+from infobound.leakage.limits.noise.covariance import chance_of_covariances, compact
+from infobound.statistics.contrasts import contrasts
 
 
 def test_the_turned_residuals_are_orthonormal_and_free_of_the_means():
     codes = np.array([1, 0, 1, 1, 0, 3, 1], np.uint16)
-    turned, kept = independent_residuals(np.eye(7), codes)
+    turned, kept = contrasts(np.eye(7), codes, np.arange(7))
     np.testing.assert_allclose(turned @ turned.T, np.eye(4), atol=1e-6)
     np.testing.assert_allclose(turned @ np.eye(4)[codes], 0, atol=1e-6)
     assert kept.tolist() == [0, 1, 1, 1]
+
+
+def test_fewer_dimensions_change_nothing():
+    rng = np.random.default_rng(0)
+    x, codes = rng.normal(size=(300, 700)), captures.HW[captures.random_bytes(rng, 300)]
+    x[200] = x[100]
+    chances = [chance_of_covariances(each, codes, np.arange(9)) for each in (x, compact(x))]
+    assert compact(x).shape == (300, 300) and chances[1] == pytest.approx(chances[0], rel=0.01)
 
 
 @pytest.mark.parametrize(("rows", "samples", "correlation"), [(1500, 12, 0.9), (300, 400, 0)])

@@ -34,25 +34,27 @@ def evaluation():
     return ib.evaluate(TWO.traces(12_000), ib.ShareWise(), shares=TWO.shares)
 
 
-def test_the_regression_is_least_squares():
+@pytest.mark.parametrize("samples", [3, 24, 60])
+def test_the_regression_is_least_squares(samples):
     rng = np.random.default_rng(0)
     own = [Value("", np.arange(size), rng.integers(size, size=900).astype(np.uint16)) for size in (16, 5)]
     other = Value("", np.arange(32), rng.integers(32, size=900).astype(np.uint16))
-    x = rng.normal(size=(900, 3)) + 0.3 * own[0].codes[:, None] + (other.codes[:, None] & 1)
+    x = rng.normal(size=(900, samples)) + 0.3 * own[0].codes[:, None] + (other.codes[:, None] & 1)
     x -= x.mean(axis=0)
     design = Design(own, [other], products([other], [other], (False, False)))
     sums = {each: np.eye(len(each.classes))[each.codes].T @ x for each in (*own, other)}
     columns = np.hstack([*(np.eye(len(each.classes))[each.codes] for each in own), BITS[other.codes, :5]])
     residuals = x.copy()
-    design.subtract(residuals, np.arange(900), design.project(sums))
+    projected = design.project(lambda value, whole: value.project(sums[value], whole))
+    design.subtract(residuals, np.arange(900), projected)
     assert residuals == pytest.approx(x - columns @ np.linalg.lstsq(columns, x)[0], abs=1e-5)
     assert design.freedom == 900 - 1 - 15 - 4 - 5
 
     white = np.linalg.inv(np.linalg.cholesky(x.T @ x / 900)).T
-    first = design.fit(design.project(sums) @ white, 1e-9).coefficients[0]
+    first = design.fit(projected @ white, 1e-9).coefficients[0]
     means = np.linalg.lstsq(columns, x)[0][:16]
     means -= means.mean(axis=0)
-    precision = np.linalg.inv(residuals.T @ residuals / (design.freedom - 4))
+    precision = np.linalg.inv(residuals.T @ residuals / (design.freedom - samples - 1))
     assert first.unit @ first.values @ (first.unit @ first.values).T == pytest.approx(
         means @ precision @ means.T, abs=1e-4
     )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import entr
 
+from infobound.data.counting import count_codes
 from infobound.data.labels import MAX_CLASSES, Target
 from infobound.data.targets.evaluation import Fields, Rows, evaluate_targets, row_spans
 from infobound.data.targets.keys import KeyPart, fixed_value, key_parts
@@ -32,7 +33,8 @@ def _column(fields: Fields, leaf: Input, rows: slice | None = None) -> np.ndarra
 def _few_keys(part: KeyPart, first: Rows) -> bool:
     """Whether the key part takes too few values to make the labels independent of the public input."""
     keys = first.read(part.leaf)
-    shares = np.unique(keys, return_counts=True)[1] / len(keys)
+    counts = count_codes(keys, BYTE) if keys.dtype == np.uint8 else np.unique(keys, return_counts=True)[1]
+    shares = counts / len(keys)
     return bool(1 / (shares @ shares) < min(part.guesses / 2, len(keys) / 8))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from infobound.statistics.bases import class_weights, orthonormal
+from infobound.statistics.contrasts import contrasts
 
 OPERATIONS = 8e9  # Rows x samples x the lesser of the two.
 BLOCK, BLOCKS = 256, 12  # The higher moments are taken within so many blocks of so many rows.
@@ -19,25 +20,23 @@ def rows_for(samples: int) -> int:
     return int(max(OPERATIONS / samples**2, math.sqrt(OPERATIONS / samples)))
 
 
-def independent_residuals(values: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Those about the class means, turned so that they are uncorrelated. That costs each class one row."""
-    order = np.argsort(codes, kind="stable")
-    values, codes = values[order].astype(np.float32), codes[order]
-    starts = np.flatnonzero(np.diff(codes, prepend=-1.0))
-    for own in np.split(values, starts[1:]):
-        own -= own.mean(axis=0)
-        own[1:] -= own[0] / np.float32(math.sqrt(len(own)) + 1)
-    return np.delete(values, starts, axis=0), np.delete(codes, starts)
+def compact(values: np.ndarray) -> np.ndarray:
+    """The same rows, turned into no more dimensions than there are rows. The test sees no difference."""
+    if len(values) >= values.shape[1]:
+        return values.astype(np.float32)
+    products = values @ values.T
+    products.flat[:: len(values) + 1] += 1e-10 * products.diagonal().max()
+    return np.linalg.cholesky(products).astype(np.float32)
 
 
-def _squared_norms(residuals: np.ndarray, levels: np.ndarray, contrasts: np.ndarray) -> np.ndarray:
-    """Of M, for each column of levels x `contrasts`."""
+def _squared_norms(residuals: np.ndarray, levels: np.ndarray, functions: np.ndarray) -> np.ndarray:
+    """Of M, for each column of levels x `functions`."""
     if len(residuals) < residuals.shape[1]:
-        by_row = contrasts[levels]
+        by_row = functions[levels]
         return (by_row * (np.square(residuals @ residuals.T, dtype=np.float64) @ by_row)).sum(axis=0)
-    parts = (residuals[levels == level] for level in range(len(contrasts)))
-    sums = np.zeros((contrasts.shape[1], residuals.shape[1] ** 2), np.float32)
-    for weights, part in zip(contrasts.astype(np.float32), parts, strict=True):
+    parts = (residuals[levels == level] for level in range(len(functions)))
+    sums = np.zeros((functions.shape[1], residuals.shape[1] ** 2), np.float32)
+    for weights, part in zip(functions.astype(np.float32), parts, strict=True):
         sums += np.outer(weights, part.T @ part)
     return np.square(sums, dtype=np.float64).sum(axis=1)
 
@@ -58,17 +57,18 @@ def _kernel_moments(residuals: np.ndarray) -> tuple[float, float]:
 
 def chance_of_covariances(values: np.ndarray, codes: np.ndarray, classes: np.ndarray) -> float:
     """That classes with one covariance differ as much as these, along their weight or along its square."""
-    residuals, codes = independent_residuals(values, codes)
+    residuals, codes = contrasts(values, codes, np.arange(len(codes)))
     weights = class_weights(classes)[codes]
-    if len(codes) < 4 or np.ptp(weights) == 0 or not (spread := float(residuals.std())) > 1e-6:
+    lengths = np.einsum("ij,ij->i", residuals, residuals).astype(np.float64)
+    if len(codes) < 4 or np.ptp(weights) == 0 or not (variance := lengths.sum() / residuals.size) > 1e-12:
         return 1.0
-    residuals /= spread
+    residuals /= np.float32(math.sqrt(variance))
     steps, levels, counts = np.unique(np.round(2 * weights / weights.std()), False, True, True)
     rows, linear = len(levels), orthonormal(steps[:, None], counts / len(levels))
     curved = linear**2 - linear * (counts / rows @ linear**3)
-    contrasts = np.hstack([np.ones_like(linear), linear, orthonormal(curved, counts / rows)])
-    own = np.square(residuals).sum(axis=1, dtype=np.float64) ** 2 @ contrasts[levels] ** 2
-    usual, *apart = _squared_norms(residuals, levels, contrasts) - own
+    functions = np.hstack([np.ones_like(linear), linear, orthonormal(curved, counts / rows)])
+    own = (lengths / variance) ** 2 @ functions[levels] ** 2
+    usual, *apart = _squared_norms(residuals, levels, functions) - own
     squares, cubes = _kernel_moments(residuals)
     if squares <= 0:
         return 1.0

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from infobound.data.quality.inputs import public_bytes
+from infobound.leakage.limits.noise.covariance import compact, rows_for
 from infobound.leakage.limits.noise.lattice import Neighbours
 from infobound.leakage.limits.noise.shape import KnownInputs
 from infobound.leakage.profiling.gathering import Campaign
@@ -83,7 +84,10 @@ def _known_bytes(campaign: Campaign, rows: np.ndarray) -> np.ndarray:
 
 
 class Whitened:
-    """`some` of the rows, `standard` and `white` by the `total` covariance. `few` of those have their `neighbours`."""
+    """`some` of the rows, `standard` and `white` by the `total` covariance.
+
+    `few` of those have their `neighbours`. Those whose covariances are `compared` are also `compact`, in both ways.
+    """
 
     def __init__(self, campaign: Campaign, mean: np.ndarray) -> None:
         x = campaign.sums.x
@@ -98,6 +102,9 @@ class Whitened:
         self.few = slice(None, None, max(1, count // max(1000, LATTICE_VALUES // x.shape[1])))
         self.neighbours = Neighbours(self.standard[self.few], 2)
         self.white = total.white(self.standard) if len(total.kept) else self.standard
+        self.compared = slice(None, None, count // rows_for(max(1, len(total.kept))) + 1)
+        spaces = [each[self.compared] for each in (self.standard, self.white)]
+        self.compact = list(ordered_map(compact, spaces, local=True))
 
     def fine_information(self, leaks: np.ndarray, labels: Sequence[np.ndarray]) -> float:
         """Every sample is tried on a few rows, and the columns of `leaks` on all that are held.

@@ -11,7 +11,7 @@ from infobound.data.labels import with_weights
 from infobound.leakage.budget import USUAL, Budget
 from infobound.leakage.findings import Kind, found
 from infobound.leakage.limits.base import Cap, UpperLimit
-from infobound.leakage.limits.noise.covariance import chance_of_covariances, rows_for
+from infobound.leakage.limits.noise.covariance import chance_of_covariances
 from infobound.leakage.limits.noise.shape import LEAKIEST, leakiest_columns, noise_shape, tails
 from infobound.leakage.limits.noise.whitened import FLOAT32_PIVOT, Whitened, class_sums, whitened
 from infobound.leakage.limits.whole_trace.wilks import Wilks, rows_needed
@@ -128,13 +128,8 @@ class WholeTrace(UpperLimit):
         for shape, weights in (uncorrelated, np.ones(len(signal))), (along, np.ones(1)), (plain, leakiest):
             if reason := tails(shape, weights):
                 return reason
-        some = slice(None, None, len(codes) // rows_for(len(signal)) + 1)
         leak = np.hstack([self._held.white @ direction, self._held.standard[:, leakiest > 0][:, :LEAKIEST]])
-        spaces = (
-            (self._held.standard[some], codes[some]),
-            (self._held.white[some], codes[some]),
-            (leak, codes),
-        )
+        spaces = [*((each, codes[self._held.compared]) for each in self._held.compact), (leak, codes)]
         if any(chance_of_covariances(*space, classes) < DIAGNOSTIC_LEVEL / len(spaces) for space in spaces):
             return found(Kind.UNEQUAL_NOISE)
         return None

@@ -16,7 +16,7 @@ from infobound.data.targets.parser import parse
 from infobound.data.targets.scheme import Scheme
 from infobound.data.targets.tree import Input, Node, Operation, inputs_of
 from infobound.leakage.findings import Kind, found
-from infobound.leakage.limits.noise.whitened import FLOAT32_PIVOT, REDUNDANT, class_sums, whitened
+from infobound.leakage.limits.noise.whitened import FLOAT32_PIVOT, REDUNDANT, Total, class_sums, whitened
 from infobound.leakage.limits.worst_case import checks, naming
 from infobound.leakage.limits.worst_case.channel import MAX_VALUES, Channel
 from infobound.leakage.limits.worst_case.device import Device, Together
@@ -49,6 +49,7 @@ class Devices:
     def __init__(self, campaign: Campaign, studies: Sequence[Study]) -> None:
         self._campaign, self._studies, self._fields = campaign, studies, campaign.data.fields
         self._values: dict[bytes, Value] = {}
+        self._linear: dict[Value, np.ndarray] = {}
         self._fitted: dict[Study, Fitted] = {}
 
     def of(self, study: Study, thorough: bool = True) -> Fitted:
@@ -92,6 +93,14 @@ class Devices:
     def _revealable(self) -> tuple[list[Value], np.ndarray]:
         values = list(self._every)[: min(MOST_REVEALED, len(self._campaign.data) // ROWS_PER_REVEALED)]
         return values, products(values, values, (False, False))
+
+    def _projected(self, total: Total, value: Value, whole: bool) -> np.ndarray:
+        """In standard samples, and beside those in white ones. A linear basis serves every other target's fit."""
+        if not whole and value in self._linear:
+            return self._linear[value]
+        standard = value.project(self._sums[value], whole).take(total.kept, axis=1) * total.scale
+        both = np.hstack([standard, total.white(standard)])
+        return both if whole else self._linear.setdefault(value, both)
 
     def _scheme(self, study: Study) -> tuple[Scheme | None, frozenset[Input]]:
         """With the inputs that are revealed."""
@@ -180,7 +189,7 @@ class Devices:
 
         def strength(node: Node) -> tuple[int, float]:
             value = values[node]
-            return len(value.classes), np.square(value.basis(False).T @ self._sums[value]).sum()
+            return len(value.classes), np.square(value.project(self._sums[value], False)).sum()
 
         kept: list[Node] = []
         for node in sorted(
@@ -212,8 +221,7 @@ class Devices:
         try:
             revealed = list(itertools.compress(revealable, apart))
             design = Design(own, revealed, among[np.ix_(others, others)])
-            standard = design.project(self._sums)[:, total.kept] * total.scale
-            white = total.white(standard)
+            standard, white = np.split(design.project(functools.partial(self._projected, total)), 2, axis=1)
             fit = design.fit(white, REDUNDANT**0.5 if total.grams.exact else FLOAT32_PIVOT)
         except np.linalg.LinAlgError:
             return Fitted(finding=found(Kind.TANGLED, most=MOST_OWN))

@@ -1,7 +1,7 @@
 """The traces as a sum of one free mean for each of some values, fitted together from their class sums."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from infobound.runtime.parallel import spans
 from infobound.statistics.bases import inverse_root
 
 FEW_CLASSES = 17  # Up to so many, as for a weight or a nibble, no function of a value is likelier to leak.
-DEPENDENT = 1e-6
+DEPENDENT, NEGLIGIBLE = 1e-6, 1e-12
 
 
 @functools.cache
@@ -59,6 +59,10 @@ class Value:
         """Its characters, or only the linear ones, with no mean over the rows."""
         return self._centred if whole else np.ascontiguousarray(self._centred[:, : linear(len(self.classes))])
 
+    def project(self, sums: np.ndarray, whole: bool) -> np.ndarray:
+        """Basis functions x samples of the sums of their products, from its class sums."""
+        return self.basis(whole).T @ sums
+
 
 class Coefficients(NamedTuple):
     """One value's characters x dimensions, each of them its truth plus unit noise.
@@ -99,6 +103,15 @@ def products(first: Sequence[Value], second: Sequence[Value], whole: tuple[bool,
     )
 
 
+def _principal_axes(matrix: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray]:
+    """Orthonormal rows that span the matrix's, and its energy along each."""
+    wide = len(matrix) < matrix.shape[1]
+    energies, vectors = np.linalg.eigh(matrix @ matrix.T if wide else matrix.T @ matrix)
+    kept = energies >= min(least, energies[-1])
+    energies, vectors = energies[kept].clip(least), vectors[:, kept]
+    return (vectors / np.sqrt(energies)).T @ matrix if wide else vectors.T, energies
+
+
 class Design:
     """The `own` values have free means. The `revealed` ones, whose `among` are their `products`, have linear ones.
 
@@ -119,10 +132,10 @@ class Design:
         self.freedom = rows - 1 - len(gram) - int(self._root.any(axis=0).sum())
         self._ends = np.cumsum([len(value.classes) - 1 for value in own])[:-1]
 
-    def project(self, sums: Mapping[Value, np.ndarray]) -> np.ndarray:
-        """Basis functions x samples of the sums of their products, from each value's class sums."""
-        own = [value.basis(True).T @ sums[value] for value in self.own]
-        return np.vstack(own + [value.basis(False).T @ sums[value] for value in self.revealed])
+    def project(self, sums: Callable[[Value, bool], np.ndarray]) -> np.ndarray:
+        """From what `Value.project` gives, for the whole basis of a value or for its linear one."""
+        own = [sums(value, True) for value in self.own]
+        return np.vstack(own + [sums(value, False) for value in self.revealed])
 
     def _solved(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Uncorrelated coefficients of the revealed values, and of the own ones beside those."""
@@ -138,15 +151,14 @@ class Design:
 
         Raises LinAlgError where the noise has less than the `least` share of some direction's variance.
         """
-        revealed, own = self._solved(sums)
-        explained, rows, samples = np.vstack([revealed, own]), len(self.own[0].codes), own.shape[1]
-        axes = np.linalg.qr(explained.T)[0].T  # No coefficient reaches outside these.
-        within = explained @ axes.T
-        noise = cholesky(rows * np.eye(len(axes)) - within.T @ within, True)
-        if noise.diagonal().min() ** 2 < least * rows:
+        explained, rows = np.vstack(self._solved(sums)), len(self.own[0].codes)
+        samples = explained.shape[1]
+        axes, energies = _principal_axes(explained, NEGLIGIBLE * rows)
+        if rows - energies.max(initial=0) < least * rows:
             raise np.linalg.LinAlgError
-        axes = solve_triangular(noise, axes, lower=True) * (self.freedom - samples - 1) ** 0.5
-        return Fit(self.standardised(self._slopes(own) @ axes.T), axes, samples, self.freedom)
+        axes *= np.sqrt((self.freedom - samples - 1) / (rows - energies))[:, None]
+        slopes = self._slopes(explained[-len(self._factor) :] @ axes.T)
+        return Fit(self.standardised(slopes), axes, samples, self.freedom)
 
     def standardised(self, slopes: np.ndarray) -> list[Coefficients]:
         """From the characters of all own values x dimensions of white noise."""

@@ -6,49 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from infobound.runtime.jit import jit_sums, read_only
-
-
-@jit_sums
-def _contrast(values: np.ndarray, rows: np.ndarray, before: np.ndarray, residuals: np.ndarray) -> None:
-    mean, place = np.zeros(values.shape[1], np.float32), 0
-    for at in range(len(rows)):
-        source, count = values[rows[at]], before[at]
-        if count == 0:
-            for column in range(len(mean)):
-                mean[column] = source[column]
-            continue
-        target, share, scale = (
-            residuals[place],
-            np.float32(1 / (count + 1)),
-            np.float32(np.sqrt(count / (count + 1))),
-        )
-        for column in range(len(mean)):
-            step = source[column] - mean[column]
-            target[column] = scale * step
-            mean[column] += share * step
-        place += 1
+from infobound.statistics.contrasts import contrasts
 
 
 @dataclass(frozen=True, eq=False)
 class Residuals:
-    """Helmert's contrasts: each trace less the mean of those before it in its class, which leaves out the first.
-
-    Unlike deviations from the class's mean, they are uncorrelated and have the noise's variance in a class of any
-    size. They are sorted by their `codes`.
-    """
+    """The `contrasts` of some rows, sorted by their `codes`."""
 
     values: np.ndarray
     codes: np.ndarray
 
     @classmethod
     def of(cls, values: np.ndarray, codes: np.ndarray, rows: np.ndarray) -> "Residuals":
-        rows = rows[np.argsort(codes[rows], kind="stable")]
-        ordered = codes[rows].astype(np.intp)
-        before = np.arange(len(rows)) - ordered.searchsorted(ordered)
-        residuals = np.empty((np.count_nonzero(before), values.shape[1]), np.float32)
-        _contrast(read_only(values), rows, before, residuals)
-        return cls(residuals, ordered[before > 0])
+        return cls(*contrasts(values, codes, rows))
 
     def products(self) -> np.ndarray:
         """Pairs x rows, in the order of a lower triangle's rows."""

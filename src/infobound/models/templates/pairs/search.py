@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from infobound.data.matrix import Matrix
+from infobound.models.templates.pairs.kernels import passing, weighted_products
 from infobound.models.templates.pairs.residuals import Residuals, dependence
 from infobound.models.templates.pairs.scope import LEAST_ROWS, Level, levels
 from infobound.runtime.parallel import ordered_map, spans
@@ -82,13 +83,12 @@ class _Weighted:
             sums = np.empty((GROUPS, band.stop - band.start, band.stop), np.float32)
             for into, values, weights in zip(sums, parts, kept, strict=True):
                 np.matmul((values[:, band] * weights[:, None]).T, values[:, : band.stop], out=into)
-            found = []
-            for scores in np.abs(scaled @ sums.reshape(GROUPS, -1)):
-                first, second = np.divmod(places := np.flatnonzero(scores > proposed), band.stop)
-                lower = second <= first + band.start
-                found.append(
-                    Found(np.column_stack([first + band.start, second])[lower], scores[places[lower]])
-                )
+            places = np.flatnonzero(passing(flat := sums.reshape(GROUPS, -1), scaled, proposed))
+            first, second = np.divmod(places, band.stop)
+            terms, lower = np.column_stack([first + band.start, second]), second <= first + band.start
+            found = (
+                Found(terms[lower], each).above(proposed) for each in np.abs(scaled @ flat[:, places[lower]])
+            )
             return list(map(_leading, found))
 
         bands = spans(self.parts[0].values.shape[1], BAND)[::-1]
@@ -114,14 +114,13 @@ class _Weighted:
         """A scan takes a product to have unit variance. Those of correlated or heavy-tailed samples have more."""
         leading = [_leading(each).terms for each in scanned]
         terms, places = np.unique(np.concatenate(leading), axis=0, return_inverse=True)
-        sums, squares = np.zeros((2, GROUPS, len(terms)))
-        for group, (part, weights) in enumerate(zip(self.parts, self.weights, strict=True)):
-            pieces = -(-len(weights) // 1024) if len(terms) else 0
-            for span in (slice(piece, None, pieces) for piece in range(pieces)):  # Each has all classes.
-                products = math.prod(part.values[span].take(factor, axis=1) for factor in terms.T)
-                products -= np.mean(products, axis=0)
-                sums[group] += weights[span] @ products
-                squares[group] += weights[span] ** 2 @ np.square(products)
+        sums, squares = np.stack(
+            [
+                weighted_products(part.values, own, terms)
+                for part, own in zip(self.parts, self.weights, strict=True)
+            ],
+            axis=1,
+        )
         scores = np.abs(self.members @ sums) / np.sqrt(self.members @ squares + 1e-30)
         owners = np.split(places.ravel(), np.cumsum(list(map(len, leading)))[:-1])
         return [Found(terms[own], each[own]).above(least) for own, each in zip(owners, scores, strict=True)]
