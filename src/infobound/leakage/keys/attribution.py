@@ -21,7 +21,7 @@ from infobound.leakage.budget import Budget
 from infobound.leakage.findings import Kind, found
 from infobound.leakage.keys.hypotheses import MOST_BITS, Hypotheses
 from infobound.results.findings import Finding
-from infobound.runtime.parallel import spans
+from infobound.runtime.parallel import ordered_map, spans
 from infobound.statistics.blocks import block_means, tiling
 
 Leak = Literal["another key", "public", "none", "own"]  # The gravest first.
@@ -84,28 +84,30 @@ class _Means(NamedTuple):
     """Each input's mean of each term, times the `roots` of its weight, centred and of length 1.
 
     known: the public columns, of which each model of the input takes one of the `sizes`.
+    public: the values in those columns.
     """
 
     values: np.ndarray
     roots: np.ndarray
     known: np.ndarray
     sizes: list[int]
+    public: np.ndarray
 
     def public_shares(self) -> np.ndarray:
         """Models of the input x terms."""
-        return np.square(self.known.T @ self.values).cumsum(axis=0)[np.array(self.sizes) - 1]
+        return np.square(self.public).cumsum(axis=0)[np.array(self.sizes) - 1]
 
     def added_shares(self, designs: np.ndarray) -> np.ndarray:
         """Models of the input x guesses x terms: what guesses x functions x inputs explain beyond each."""
         designs = np.multiply(designs, self.roots, order="C")
         flat, shape = designs.reshape(-1, len(self.roots)), (*designs.shape[:2], -1)
         overlaps, products = (flat @ self.known).reshape(shape), (flat @ self.values).reshape(shape)
-        scatters, public = designs @ designs.mT, self.known.T @ self.values
+        scatters = designs @ designs.mT
         scatters += 1e-11 * (scatters.max(initial=0) + 1) * np.eye(shape[1])
         shares = []
         for size in self.sizes:
             overlap = overlaps[..., :size]
-            own = products - overlap @ public[:size]
+            own = products - overlap @ self.public[:size]
             shares.append((own * np.linalg.solve(scatters - overlap @ overlap.mT, own)).sum(axis=1))
         return np.array(shares)
 
@@ -120,7 +122,8 @@ def _weighed(points: Hypotheses, counts: np.ndarray, means: np.ndarray, noise: n
     known, sizes = _public_bases(points, roots)
     values = means * roots[:, None]
     values -= known[:, :1] @ (known[:, :1].T @ values)
-    return _Means(values / np.maximum(np.linalg.norm(values, axis=0), 1e-300), roots, known, sizes)
+    values /= np.maximum(np.linalg.norm(values, axis=0), 1e-300)
+    return _Means(values, roots, known, sizes, known.T @ values)
 
 
 def _independent_inputs(added: np.ndarray, left: np.ndarray, inputs: int) -> np.ndarray:
@@ -134,13 +137,11 @@ def _evidences(points: Hypotheses, means: _Means) -> tuple[np.ndarray, np.ndarra
     """Models of the input x terms, alone; x guesses x terms, with the word's best model; and how many it has."""
     guesses, public = np.arange(points.aim.part.guesses), means.public_shares()
     block = max(8, BLOCK_PREDICTIONS // len(points))
-    simple = np.concatenate(
-        [
-            [means.added_shares(each.T[:, None]) for each in points.simple_models(guesses[some])]
-            for some in spans(len(guesses), block)
-        ],
-        axis=2,
-    )
+
+    def of_block(some: slice) -> list[np.ndarray]:
+        return [means.added_shares(each.T[:, None]) for each in points.simple_models(guesses[some])]
+
+    simple = np.concatenate(list(ordered_map(of_block, spans(len(guesses), block), local=True)), axis=2)
     inputs = _independent_inputs(simple[0, -1], 1 - public[-1], len(points))
 
     def with_input(added: np.ndarray, terms: int) -> np.ndarray:

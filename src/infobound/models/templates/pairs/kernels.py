@@ -25,15 +25,15 @@ def passing(sums: np.ndarray, subsets: np.ndarray, least: float) -> np.ndarray:
 
 
 @jit_sums
-def _moments(values: np.ndarray, weights: np.ndarray, used: np.ndarray, terms: np.ndarray) -> np.ndarray:
-    """The sums of p, w p, w w p and w w p p, for each term's product p of three of the columns `used`, or of ones."""
-    moments, tile = np.zeros((4, len(terms))), np.ones((len(used) + 1, TILE), np.float32)
+def _moments(values: np.ndarray, weights: np.ndarray, terms: np.ndarray) -> np.ndarray:
+    """The sums of p, w p, w w p and w w p p, for each product p of three columns. One past the last is 1."""
+    moments, tile = np.zeros((4, len(terms))), np.ones((values.shape[1] + 1, TILE), np.float32)
     for start in range(0, len(values), TILE):
         own = weights[start : start + TILE]
         for row in range(len(own)):
             line = values[start + row]
-            for column in range(len(used)):
-                tile[column, row] = line[used[column]]
+            for column in range(len(line)):
+                tile[column, row] = line[column]
         for term in range(len(terms)):
             first, second, third = tile[terms[term, 0]], tile[terms[term, 1]], tile[terms[term, 2]]
             plain = once = twice = squared = np.float32(0)
@@ -51,10 +51,9 @@ def _moments(values: np.ndarray, weights: np.ndarray, used: np.ndarray, terms: n
 
 def weighted_products(values: np.ndarray, weights: np.ndarray, terms: np.ndarray) -> np.ndarray:
     """For terms x two or three columns, the sums of their centred product times the `weights`, and of its square."""
-    used, places = np.unique(terms, return_inverse=True)
-    factors = np.full((len(terms), 3), len(used))
-    factors[:, : terms.shape[1]] = places.reshape(terms.shape)
-    plain, once, twice, squared = _moments(read_only(values), read_only(weights), used, factors)
+    factors = np.full((len(terms), 3), values.shape[1])
+    factors[:, : terms.shape[1]] = terms
+    plain, once, twice, squared = _moments(read_only(values), read_only(weights), factors)
     mean = plain / max(1, len(values))
     return np.array(
         [once - mean * weights.sum(), (squared - mean * (2 * twice - mean * (weights @ weights))).clip(0)]

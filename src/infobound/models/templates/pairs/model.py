@@ -13,7 +13,7 @@ from infobound.data.transforms import Transformed
 from infobound.models.base import Model
 from infobound.models.storage import entries
 from infobound.models.templates.auto.model import AutoTemplates
-from infobound.models.templates.pairs.scope import LEAST_ROWS, VALUES, levels
+from infobound.models.templates.pairs.scope import LEAST_ROWS, levels
 from infobound.models.templates.pairs.search import ABSENT, Found, search, threshold
 from infobound.models.templates.self_tuning import SelfTuning
 from infobound.runtime.parallel import ordered_map
@@ -170,10 +170,7 @@ def _searches(
         for level, blocks, values in zip(together, kept, map(np.ascontiguousarray, columns), strict=True):
             least, blocks = threshold(level, len(every)), np.vstack([blocks, [0, 0]])  # The last is `ABSENT`.
             each = functools.partial(search, values, level, groups=groups[some], members=members, least=least)
-            # A wide search fills the cores, and the memory, by itself.
-            found = (
-                ordered_map(each, searched, local=True) if values.size <= VALUES // 8 else map(each, searched)
-            )
+            found = ordered_map(each, searched, local=True)
             yield [
                 [subset._replace(terms=blocks[subset.terms]) for subset in subsets]
                 for subsets in track(found, "Masked targets", len(targets))

@@ -1,5 +1,6 @@
 """The products of two or three columns that depend on the label, for each subset of the groups of rows."""
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from statistics import NormalDist
@@ -14,6 +15,7 @@ from infobound.models.templates.pairs.scope import LEAST_ROWS, Level, levels
 from infobound.runtime.parallel import ordered_map, spans
 from infobound.statistics.bases import MAX_FREE_CLASSES, class_weights
 from infobound.statistics.blocks import by_loudness, spread_out, standardised
+from infobound.statistics.contrasts import contrasts
 from infobound.statistics.labelled import Labelled
 from infobound.statistics.subsets import GROUPS
 
@@ -57,23 +59,37 @@ def threshold(level: Level, searches: int) -> float:
 
 
 class _Weighted:
-    """Each group's residuals and centred weights. With few traces, the classes of one weight count as one."""
+    """Each group's rows, and the centred weights of their residuals. With few traces, one weight is one class."""
 
     def __init__(self, values: np.ndarray, traces: Labelled, groups: np.ndarray, members: np.ndarray) -> None:
         codes, weights = traces.codes, class_weights(traces.classes)
         if len(codes) < 2 * GROUPS * len(weights):
             weights, merged = np.unique(weights, return_inverse=True)
             codes = merged[codes]
-        self.classes, self.members = len(weights), members
-        self.parts = [Residuals.of(values, codes, np.flatnonzero(groups == group)) for group in range(GROUPS)]
-        own = [weights[part.codes] for part in self.parts]
+        self.values, self.codes, self.classes, self.members = values, codes, len(weights), members
+        self.rows = [np.flatnonzero(groups == group) for group in range(GROUPS)]
+        self.ordered = [contrasts(values, codes, rows, np.arange(0))[1] for rows in self.rows]
+        own = [weights[each] for each in self.ordered]
         self.weights = [(each - each.sum() / max(1, len(each))).astype(np.float32) for each in own]
         spreads = np.sqrt(np.maximum(members @ [each @ each for each in self.weights], 1e-30))
         self.scaled = (members / spreads[:, None]).astype(np.float32)
 
+    @functools.cached_property
+    def parts(self) -> list[Residuals]:
+        return [Residuals.of(self.values, self.codes, rows) for rows in self.rows]
+
+    def _telling(self, group: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rows of extreme weight, if they hold most of the evidence. Of a byte's, 29% of the rows hold 78%."""
+        weights, rows = self.weights[group], self.rows[group]
+        extreme = weights**2 > 0.6 * (weights @ weights) / max(1, len(weights))
+        kept = weights[extreme] - weights[extreme].sum() / np.float32(max(1, extreme.sum()))
+        if kept @ kept > 0.7 * (weights @ weights):
+            weights, rows = kept, rows[np.isin(self.codes[rows], self.ordered[group][extreme])]
+        return Residuals.of(self.values, self.codes, rows).values, weights
+
     def pairs(self, least: float) -> list[Found]:
         """Those whose product follows the weight. The scan only proposes them, so it takes the rows that tell most."""
-        parts, kept = zip(*map(_telling, self.parts, self.weights), strict=True)
+        parts, kept = zip(*map(self._telling, range(GROUPS)), strict=True)
         energies = np.array([[each @ each for each in own] for own in (kept, self.weights)]) + 1e-30
         scaled = (self.members / np.sqrt(self.members @ energies[0])[:, None]).astype(np.float32)
         share = min(1, energies[0].sum() / energies[1].sum())
@@ -91,7 +107,7 @@ class _Weighted:
             )
             return list(map(_leading, found))
 
-        bands = spans(self.parts[0].values.shape[1], BAND)[::-1]
+        bands = spans(self.values.shape[1], BAND)[::-1]
         scanned = zip(*ordered_map(scan, bands, "Searching pairs", local=True), strict=True)
         return self._confirmed(
             [Found(*map(np.concatenate, zip(*each, strict=True))) for each in scanned], least
@@ -99,7 +115,7 @@ class _Weighted:
 
     def triples(self, least: float) -> list[Found]:
         """Those whose product follows the weight."""
-        first, second = np.tril_indices(width := self.parts[0].values.shape[1])
+        first, second = np.tril_indices(width := self.values.shape[1])
         pair, third = np.nonzero(second[:, None] >= np.arange(width))
         sums = [
             (part.products() @ (part.values * weights[:, None]))[pair, third]
@@ -114,24 +130,14 @@ class _Weighted:
         """A scan takes a product to have unit variance. Those of correlated or heavy-tailed samples have more."""
         leading = [_leading(each).terms for each in scanned]
         terms, places = np.unique(np.concatenate(leading), axis=0, return_inverse=True)
+        used, factors = np.unique(terms, return_inverse=True)
+        parts = (contrasts(self.values, self.codes, rows, used)[0] for rows in self.rows)
         sums, squares = np.stack(
-            [
-                weighted_products(part.values, own, terms)
-                for part, own in zip(self.parts, self.weights, strict=True)
-            ],
-            axis=1,
+            [weighted_products(*each, factors) for each in zip(parts, self.weights, strict=True)], 1
         )
         scores = np.abs(self.members @ sums) / np.sqrt(self.members @ squares + 1e-30)
         owners = np.split(places.ravel(), np.cumsum(list(map(len, leading)))[:-1])
         return [Found(terms[own], each[own]).above(least) for own, each in zip(owners, scores, strict=True)]
-
-
-def _telling(part: Residuals, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of extreme weight, if they hold most of the evidence. Of a byte's, 29% of the rows hold 78%."""
-    rows = weights**2 > 0.6 * (weights @ weights) / max(1, len(weights))
-    kept = weights[rows] - weights[rows].sum() / np.float32(max(1, rows.sum()))
-    enough = not rows.all() and kept @ kept > 0.7 * (weights @ weights)
-    return (part.values[rows], kept) if enough else (part.values, weights)
 
 
 def _leading(found: Found) -> Found:
