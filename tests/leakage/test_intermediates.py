@@ -1,5 +1,6 @@
 """Combining intermediates and seeing through a shuffle, from the options to the key."""
 
+import itertools
 import json
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy.special import logsumexp
 
 import infobound as ib
 from infobound.leakage.findings import Kind
+from infobound.models.combined.leaks import matched
 
 BOX = np.array([12, 5, 6, 11, 9, 0, 10, 13, 3, 14, 15, 8, 4, 7, 1, 2])
 IN, OUT = "plaintext ^ key", "present_sbox(plaintext ^ key)"
@@ -268,3 +270,16 @@ def test_noise_shows_a_leak_no_more_often_than_the_level(options):
         )
         <= 20
     )
+
+
+def test_the_slots_chances_are_near_those_over_all_permutations():
+    rng, orders = np.random.default_rng(0), np.array(list(itertools.permutations(range(5))))
+    likelihoods = np.exp(1.5 * (rng.normal(size=(5, 5, 200)) + 1.5 * np.eye(5)[..., None]))
+    weights = likelihoods[np.arange(5), orders].prod(axis=1)
+    exact = np.einsum("osi,ot->sit", np.eye(5)[orders], weights / weights.sum(axis=0))
+    apart = likelihoods / likelihoods.sum(axis=1, keepdims=True)
+    scaled = apart
+    for axis in (0, 1) * 50:
+        scaled = scaled / scaled.sum(axis=axis, keepdims=True)
+    ours, *simpler = (np.abs(each - exact).mean() for each in (matched(likelihoods), scaled, apart))
+    assert ours < min(simpler) / 2

@@ -8,6 +8,7 @@ Two guards wrap private parts of numba. Where a version lacks such a part, the k
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -84,6 +85,12 @@ def read_only(array: np.ndarray) -> np.ndarray:
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
     return view
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """They start on a line of the cache, so that no vector straddles two."""
+    spare = np.zeros(math.prod(shape) + 64, dtype)
+    return spare[-spare.ctypes.data % 64 // spare.itemsize :][: math.prod(shape)].reshape(shape)
 
 
 @intrinsic

@@ -23,6 +23,7 @@ from infobound.statistics.subsets import Subsets
 
 PARTS = 5  # Of a stretch. Where traces depend on each other, errors come from the spread of these.
 MOST_SUMS = 1 << 22
+FIRST_LOOK = 1000
 
 
 def stretch_means(x: Matrix, codes: np.ndarray, dependence: Dependence) -> tuple[np.ndarray, np.ndarray]:
@@ -84,8 +85,22 @@ def tells_labels_within(
     """Whether a model scores held-out traces higher with their own labels than with others from their stretch.
 
     That gain has the mean 0 without a leak, whatever the model's bias, and whatever it has learnt of the drift.
+    A clear leak shows in a few of the traces, so a first look at those has a tenth of the budget.
     """
-    gains = [_gains(logits, traces, dependence.stretches) for logits, traces in pieces if len(traces)]
+    pieces = [(logits, traces) for logits, traces in pieces if len(traces)]
+    logits, first = pieces[0]
+    if sum(len(traces) for _, traces in pieces) < 4 * FIRST_LOOK:
+        return _gains_stand_out(pieces, dependence, budget)
+    few = [(logits, first.take(slice(None, None, max(1, len(first) // FIRST_LOOK))))]
+    return _gains_stand_out(few, dependence, budget.split(10)) or _gains_stand_out(
+        pieces, dependence, budget.split(10 / 9)
+    )
+
+
+def _gains_stand_out(
+    pieces: Sequence[tuple[Logits, Labelled]], dependence: Dependence, budget: Budget
+) -> bool:
+    gains = [_gains(logits, traces, dependence.stretches) for logits, traces in pieces]
     joined = np.concatenate(gains)
     if dependence.units is not None:
         batches = [traces.batches for _, traces in pieces if traces.batches is not None]

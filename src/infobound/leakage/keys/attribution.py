@@ -152,9 +152,12 @@ def _evidences(points: Hypotheses, means: _Means) -> tuple[np.ndarray, np.ndarra
     promise = simple.max(axis=(0, 1, 3))
     promise[points.truth or 0] += points.truth is not None
     leading = np.argsort(-promise, kind="stable")[:block]
-    words = points.words(leading).T
+    words = np.ascontiguousarray(points.words(leading).T)
     width = min(MOST_BITS, max(int(words.max()), -int(words.min()), 1).bit_length())
-    by_bits = with_input(means.added_shares(_bits(words, width)), width)
+    each = (_bits(words[some], width) for some in spans(len(words), max(1, block // 8)))
+    by_bits = with_input(
+        np.concatenate(list(ordered_map(means.added_shares, each, local=True)), axis=1), width
+    )
     joint[:, leading] = np.maximum(joint[:, leading], by_bits)
     return with_input(np.zeros_like(public), 0), joint, len(simple) + (width + 1 < len(points))
 

@@ -49,11 +49,7 @@ class Enumeration:
         size, theirs = list(self.variables.values())[to], [*maps[:to], *maps[to + 1 :]]
         if any(each.shape[1] > 1 for each in maps):
             return push(math.prod(map(pull, others, theirs)), maps[to], size)
-        padding = max(0, 3 - len(others))
-        stacked = [*others, *[np.ones((1, others[0].shape[1]))] * padding]
-        starts = np.cumsum([0, *map(len, stacked[:-1])], dtype=np.uint32)
-        lines = np.hstack([*theirs, *[np.zeros_like(maps[to])] * padding]) + starts
-        return sum_products(np.concatenate(stacked), lines, maps[to], size)
+        return sum_products(others, np.stack([each[:, 0] for each in (maps[to], *theirs)]), size)
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from infobound.models.combined.messages import FLOOR, pull
 from infobound.models.storage import Storable, entries
 from infobound.statistics.loss import log_softmax
 
-MATCHING_SWEEPS = 2  # On measured traces more made the beliefs too sure, and lost up to a sixth of the PI.
+MATCHING_SWEEPS = 10  # On measured traces, 30 add a thousandth of the PI.
 
 
 class Block:
@@ -84,17 +84,21 @@ class Shuffled(Leak, stored_as="Shuffled"):
         return np.log(mixture)
 
     def _chances(self, block: Block) -> np.ndarray:
-        """Slots x indices x traces. An order is a permutation, so the slots' claims on an index compete."""
         if (order := tuple(self.order)) not in block.kept:
-            likelihoods, free = np.exp([each.table(block) for each in order]), np.ones(1)
-            for _ in range(MATCHING_SWEEPS):
-                claims = likelihoods / _others(likelihoods * free, axis=1)
-                free = 1 / _others(claims, axis=0)
-            block.kept[order] = claims / claims.sum(axis=0)
+            block.kept[order] = matched(np.exp([each.table(block) for each in order]) + FLOOR)
         return block.kept[order]
 
 
-def _others(terms: np.ndarray, axis: int) -> np.ndarray:
-    """The sum of all terms but each."""
-    total = terms.sum(axis=axis, keepdims=True)
-    return np.maximum(total - terms, FLOOR * total)
+def matched(likelihoods: np.ndarray) -> np.ndarray:
+    """Slots x indices x traces of the chance that a slot has an index, where the order is a permutation.
+
+    Scaling the likelihoods to unit sums is too unsure, and belief propagation too sure. This is halfway between
+    them: fractional belief propagation (Chertkov and Yedidia 2013).
+    """
+    chances, by_index = likelihoods / likelihoods.sum(axis=1, keepdims=True), np.ones(1)
+    for _ in range(MATCHING_SWEEPS):
+        chances = likelihoods / np.sqrt(1 + 1e-6 - chances)
+        chances /= (chances * by_index).sum(axis=1, keepdims=True)
+        by_index = 1 / chances.sum(axis=0)
+        chances *= by_index
+    return chances

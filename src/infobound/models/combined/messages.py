@@ -3,13 +3,20 @@
 A map is values x traces of positions, or values x 1 where no public input makes it differ between traces.
 """
 
+import functools
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
+from numba import types
 from scipy.fft import irfft, next_fast_len, rfft
 
-from infobound.runtime.jit import jit_fused
+from infobound.runtime.jit import aligned_zeros, intrinsic, jit_fused, vector_pointer
+from infobound.runtime.parallel import spans
 
 FLOOR = 1e-14  # The transforms are exact to about 1e-16, so a message below this is rounding noise.
 TINY = 1e-250
+LANES = 32
 
 
 @jit_fused
@@ -63,20 +70,44 @@ def push(message: np.ndarray, positions: np.ndarray, size: int) -> np.ndarray:
     return pushed
 
 
+@intrinsic
+def _add_product(_context: Any, lines: Any, into: Any, first: Any, second: Any, third: Any) -> Any:
+    """Add the product of three rows of LANES to a fourth. A loop would spend its time on checks for overlap."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        target, *factors = (
+            vector_pointer(context, builder, lines, arguments[0], builder.mul(row, row.type(LANES)), LANES)
+            for row in arguments[1:]
+        )
+        product = functools.reduce(builder.fmul, (builder.load(each, align=8) for each in factors))
+        builder.store(builder.fadd(builder.load(target, align=8), product), target, align=8)
+
+    return types.none(lines, *[types.int64] * 4), emit
+
+
 @jit_fused
-def sum_products(stack: np.ndarray, lines: np.ndarray, positions: np.ndarray, size: int) -> np.ndarray:
-    """For each state, add the product of three or more `lines` of the stack at its position."""
-    sums, product = np.zeros((size, stack.shape[1])), np.empty(stack.shape[1])
-    for state in range(len(lines)):
-        first = stack[lines[state, 0]]
-        for more in range(3, lines.shape[1]):
-            other = stack[lines[state, more]]
-            for trace in range(len(product)):
-                product[trace] = first[trace] * other[trace]
-            first = product
-        second, third, into = stack[lines[state, 1]], stack[lines[state, 2]], sums[positions[state, 0]]
-        for trace in range(len(into)):
-            into[trace] += first[trace] * second[trace] * third[trace]
+def _sum_products(lines: np.ndarray, maps: np.ndarray, starts: np.ndarray) -> None:
+    """The sums are the first of the `lines`. The last is all ones, and the two before it are spare."""
+    spare, ones, last = len(lines) - 2, len(lines) - 1, len(maps) - 1
+    for state in range(maps.shape[1]):
+        first = starts[1] + maps[1, state]
+        for more in range(4, len(maps)):
+            lines[spare - more % 2] = 0
+            _add_product(lines, spare - more % 2, first, starts[more] + maps[more, state], ones)
+            first = spare - more % 2
+        second = starts[2] + maps[2, state] if last > 1 else ones
+        _add_product(lines, maps[0, state], first, second, starts[3] + maps[3, state] if last > 2 else ones)
+
+
+def sum_products(messages: Sequence[np.ndarray], maps: np.ndarray, size: int) -> np.ndarray:
+    """For each state, add the product of the messages at its position. `maps` is first the sums', then theirs."""
+    starts, sums = np.cumsum([0, size, *map(len, messages)]), np.empty((size, messages[0].shape[1]))
+    for span in spans(sums.shape[1], LANES):
+        lines, width = aligned_zeros((starts[-1] + 3, LANES), np.float64), span.stop - span.start
+        lines[-1] = 1
+        np.concatenate([each[:, span] for each in messages], out=lines[size:-3, :width])
+        _sum_products(lines, maps, starts)
+        sums[:, span] = lines[:size, :width]
     return sums
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from infobound.data.counting import count_codes
 from infobound.data.matrix import Matrix, as_positions
-from infobound.runtime.jit import read_only
+from infobound.runtime.jit import aligned_zeros, read_only
 from infobound.runtime.parallel import spans
 from infobound.statistics.class_sums.kernels import (
     COPIES,
@@ -34,9 +34,7 @@ def _padded(rows: int, width: int, dtype: Any, lanes: int = LANES) -> np.ndarray
     """Zeros whose rows hold whole vectors and an odd number of cache lines, so that a column fills the cache."""
     line = 64 // np.dtype(dtype).itemsize
     stride = (-(-width // lanes) * lanes // line | 1) * line
-    spare: np.ndarray = np.zeros(rows * stride + line, dtype)
-    skip = -spare.ctypes.data % 64 // spare.itemsize
-    return spare[skip : skip + rows * stride].reshape(rows, stride)
+    return aligned_zeros((rows, stride), dtype)
 
 
 @dataclass(frozen=True)

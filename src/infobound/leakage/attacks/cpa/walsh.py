@@ -18,7 +18,7 @@ from scipy.linalg import hadamard
 from infobound.data.matrix import GATHER_BYTES, Matrix
 from infobound.leakage.attacks.cpa.standardising import standardising
 from infobound.leakage.keys.hypotheses import Hypotheses
-from infobound.runtime.jit import intrinsic, jit, prefetch, vector_of, vector_pointer
+from infobound.runtime.jit import aligned_zeros, intrinsic, jit, prefetch, vector_of, vector_pointer
 from infobound.runtime.parallel import ordered_map, spans
 from infobound.statistics.class_sums.summation import typical_row
 
@@ -139,13 +139,6 @@ def _raise_peaks(
                 tops[guess] = max(tops[guess], _largest(work, guess, mean[guess], moments))
 
 
-def _aligned(*shape: int) -> np.ndarray:
-    """Zeros in rows of LANES, none of which straddles two lines of the cache."""
-    spare = np.zeros(int(np.prod(shape)) * LANES + LANES, np.float32)
-    start = -spare.ctypes.data // spare.itemsize % LANES
-    return spare[start : start - LANES].reshape(*shape, LANES)
-
-
 def _function_of_xor(target: Hypotheses) -> np.ndarray | None:
     """The f for which the prediction is f[input ^ guess], if there is one."""
     (inputs, *others) = target.points
@@ -182,12 +175,15 @@ def early_peaks(x: Matrix, targets: Sequence[Hypotheses], counts: np.ndarray) ->
     values, origin = x.read(), typical_row(x)
 
     def of_strip(strip: slice) -> np.ndarray:
-        tiles, peaks = _aligned(-((strip.start - strip.stop) // LANES), len(x)), np.zeros_like(means)
+        tiles, peaks = (
+            aligned_zeros((-((strip.start - strip.stop) // LANES), len(x), LANES), np.float32),
+            np.zeros_like(means),
+        )
         moments = _centre(values, strip.start, origin[strip], counts, tiles)
         if not np.isfinite(moments).all():
             x.take_columns(strip).read_finite()  # It names the value.
         measured = standardising(moments, counts[:, None]).reshape(2, len(counts), -1, LANES)
-        sums, work = _aligned(2, CELLS)
+        sums, work = aligned_zeros((2, CELLS, LANES), np.float32)
         for tile, own in zip(tiles, np.ascontiguousarray(measured.transpose(2, 1, 0, 3)), strict=False):
             _raise_peaks(tile, own, codes, spectra, means, counts, sums, work, peaks)
         return peaks

@@ -16,7 +16,7 @@ from infobound.models.templates.self_tuning import SelfTuning
 from infobound.runtime.parallel import spans
 from infobound.statistics.grams import centred_bits
 from infobound.statistics.labelled import Labelled
-from infobound.statistics.loss import log_likelihoods, log_softmax
+from infobound.statistics.loss import log_likelihoods, softmax_in_place
 from infobound.statistics.scoring import Logits
 
 
@@ -143,14 +143,17 @@ class _Posterior:
         bias = np.log(model.prior_) - 0.5 * np.square(model.centres_).sum(axis=0)
         return (np.column_stack([model.centres_.T, bias]) @ np.vstack([projected, np.ones(len(x))])).T
 
-    def _mixed(self, logs: np.ndarray, prior: np.ndarray) -> np.ndarray:
-        rows = self.model.rows_
-        return np.log((rows * np.exp(logs) + prior) / (rows + 1))
+    def _mixed(self, chances: np.ndarray, prior: np.ndarray) -> np.ndarray:
+        """In place, to logarithms."""
+        chances *= self.model.rows_ / (self.model.rows_ + 1)
+        chances += prior / (self.model.rows_ + 1)
+        return np.log(chances, out=chances)
 
     def __call__(self, x: np.ndarray, _codes: np.ndarray | None = None) -> np.ndarray:
-        return self._mixed(log_softmax(self._logits(x)), self.model.prior_)
+        softmax_in_place(by_class := np.ascontiguousarray(self._logits(x).T), np.zeros(len(x), np.uint16))
+        return self._mixed(by_class.T, self.model.prior_)
 
     def log_likelihoods(self, x: np.ndarray, codes: np.ndarray) -> np.ndarray:
         size = max(32, (1 << 17) // len(self.model.prior_))
         logs = [log_likelihoods(self._logits(x[span]), codes[span]) for span in spans(len(x), size)]
-        return self._mixed(np.concatenate(logs), self.model.prior_[codes])
+        return self._mixed(np.exp(np.concatenate(logs)), self.model.prior_[codes])

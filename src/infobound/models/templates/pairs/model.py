@@ -64,13 +64,12 @@ class PairTemplates(SelfTuning, stored_as="PairTemplates"):
         found = _terms(targets, groups, members)
         blocks = _distinct(np.vstack([terms for each in found for terms in each]))[0]
         means = gathered_means(targets[0].x, blocks) if len(blocks) else targets[0].x
-        return [
-            [
-                self._on(traces, terms, blocks, means, inside[groups])
-                for terms, inside in zip(each, members, strict=True)
-            ]
-            for traces, each in zip(track(targets, "Fitting pairs", len(targets)), found, strict=True)
-        ]
+
+        def fits(job: tuple[Labelled, list[np.ndarray]]) -> list[Self]:
+            each = zip(job[1], members, strict=True)
+            return [self._on(job[0], terms, blocks, means, inside[groups]) for terms, inside in each]
+
+        return list(ordered_map(fits, list(zip(targets, found, strict=True)), "Fitting pairs", local=True))
 
     def _on(
         self, traces: Labelled, terms: np.ndarray, blocks: np.ndarray, means: Matrix, rows: np.ndarray
@@ -135,7 +134,7 @@ def _products(
     for own, centre in zip(places.T[1:], mean.T[1:], strict=True):
         if (present := own != ABSENT).any():
             np.multiply(products, means.take(own, axis=1) - centre, out=products, where=present)
-    return products if scale is None else np.arcsinh(products * scale)
+    return products if scale is None else np.arcsinh((products * scale).clip(-1e30, 1e30), dtype=np.float32)
 
 
 def _terms(targets: Sequence[Labelled], groups: np.ndarray, members: np.ndarray) -> list[list[np.ndarray]]:

@@ -8,6 +8,7 @@ from infobound.robustness.geometry.tiles import kernels
 from infobound.robustness.geometry.tiles.compiled import CompiledFrame, fill_in_parts
 from infobound.robustness.geometry.tiles.frame import LANES, Tile
 from infobound.robustness.points import Points
+from infobound.runtime.jit import aligned_zeros
 
 
 class PanelFrame(CompiledFrame):
@@ -25,8 +26,7 @@ class PanelFrame(CompiledFrame):
             values[part] = (x if as_bytes else values)[part].take(self.order, axis=1)
 
         fill_in_parts(fill, x)
-        room = np.empty(values.nbytes + 64, np.uint8)  # Loads are faster when they start on a cache line.
-        panels = np.ndarray((len(values) // LANES, width, LANES), values.dtype, room, -room.ctypes.data % 64)
+        panels = aligned_zeros((len(values) // LANES, width, LANES), values.dtype)
         panels[:] = values.reshape(-1, LANES, width).transpose(0, 2, 1)
         return values[:count], bounds, panels
 
