@@ -121,6 +121,23 @@ def test_bits_of_unequal_signs_give_the_key_without_one():
         assert part.peaks[guess] == pytest.approx(np.sqrt(1 - left.min()), abs=1e-5)
 
 
+@pytest.mark.parametrize("rows", [1500, 20_000])
+def test_a_regression_is_ranked_on_fewer_traces_too(rows):
+    """With many traces a ghost of the weight's correlation stands out first, and the key test overrules it."""
+    x, fields = signed_bits(np.random.default_rng(0), rows, 20, 4)
+    data = ib.Dataset(x, fields=fields | {"key": KEY[None, :4]})
+    result = ib.cpa(data, TARGET)
+    assert all(part.regressed and part.rank == 1 and part.first_from <= 700 for part in result.results)
+    assert result.full_key.traces_measured <= 700
+    assert ib.evaluate(data).attack.full_key.traces_measured <= 700
+    inputs = fields["plaintext"][:150, :1]
+    designs = (
+        np.c_[np.ones(150), np.unpackbits(SBOX[inputs ^ np.uint8(each)], axis=1)] for each in range(256)
+    )
+    left = np.array([(np.linalg.lstsq(each, x[:150])[1] / x[:150].var(axis=0)).min() for each in designs])
+    assert result[0].ranks[result.counts.tolist().index(150)] == 1 + (left < left[KEY[0]]).sum()
+
+
 @pytest.mark.study
 @pytest.mark.parametrize("leak", ["none", "heavy tails", "plaintext", "masked plaintext"])
 def test_no_order_takes_noise_or_the_input_for_a_key(leak):

@@ -291,7 +291,7 @@ def test_a_small_sbox_gives_its_key_or_none(word, target, inputs, guesses, sprea
         rough = ib.Dataset(noise + bits @ rng.normal(1, spread, (5, 1)), fields=public)
         part = ib.cpa(rough, target.format(word))[0]
         assert part.best_guess == key or not part.found
-        wrong += np.abs(part.peaks).argmax() != key
+        wrong += part.regressed or np.abs(part.peaks).argmax() != key
         # The means of four inputs must fit very closely before no random table would.
         exact = ib.cpa(
             ib.Dataset(noise / (2 if inputs > 4 else 8) + bits.sum(1, keepdims=True), fields=public),
@@ -320,7 +320,7 @@ def test_bits_that_leak_with_either_sign_give_no_wrong_key(word, guesses, draws)
         bits, noise = values[:, None] >> np.arange(8) & 1, rng.normal(size=(3000, 2))
         part = ib.cpa(ib.Dataset(noise + bits @ rng.normal(size=(8, 1)), fields=public), f"hw({word})")[0]
         assert part.best_guess == key or not part.found
-        wrong += np.abs(part.peaks).argmax() != key
+        wrong += part.regressed or np.abs(part.peaks).argmax() != key
     exact = ib.cpa(ib.Dataset(noise + bits.sum(1, keepdims=True), fields=public), f"hw({word})")[0]
     assert wrong and (exact.best_guess, exact.found) == (key, True)
 

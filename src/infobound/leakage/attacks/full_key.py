@@ -116,7 +116,13 @@ class FullKey:
         ]
         unfinished = np.flatnonzero(self.success_rate < 1)
         shown = np.arange(min(len(self.counts), unfinished.max(initial=0) + 2))[-TABLE_ROWS:]
-        values = self.counts, self.attacks, self.log2_rank, *self.log2_rank_bracket, self.success_rate
+        values = (
+            self.counts,
+            self.attacks,
+            self.log2_rank,
+            *self.log2_rank_bracket,
+            self.success_rate.round(3),
+        )
         return Table(
             "The full key", columns, list(zip(*(each[shown].tolist() for each in values), strict=True))
         )

@@ -134,7 +134,7 @@ def target_table(targets: Sequence[TargetBounds]) -> Table:
         Column("Target"),
         Column("At least", side="lower", digits=3),
         Column("At most", side="upper", digits=3),
-        Column("H(Y)", digits=3),
+        Column("H(Y)", side="upper", digits=3),
     ]
     columns += [Column("Model"), Column("Attack traces, at least")]
     rows: list[list[Cell]] = [

@@ -131,9 +131,7 @@ def _correlate(capture: Capture, shared: Profiling, budget: Budget, order: Order
         return attempt(order=order)
     by_weight = attempt([f"hw({word.expression})" for word in words], order=order)
     # A leak of another kind shows as peaks that fit no guess, or in the target's being a word and not its weight.
-    done = {
-        part.key_part for part in by_weight.results if part.found and part.rank == 1 and not part.regressed
-    }
+    done = {part.key_part for part in by_weight.results if part.found and part.rank == 1}
     if by_weight.order == 2 or not any(
         part.found or part.verdict == "input" or word is target
         for part, word, target in zip(by_weight.results, words, data.targets, strict=True)
@@ -141,7 +139,7 @@ def _correlate(capture: Capture, shared: Profiling, budget: Budget, order: Order
     ):
         return by_weight
     each_bit = [f"({word.expression}) >> {bit} & 1" for word in words for bit in range(_width(word))]
-    return max(attempt(each_bit, order=1), by_weight, key=_parts_found)
+    return min(attempt(each_bit, order=1), by_weight, key=lambda each: (-_parts_found(each), _effort(each)))
 
 
 def _width(word: Target) -> int:

@@ -97,7 +97,7 @@ class WhatIf(Result):
             text = f"for the best attack to need {goal:,} traces it takes {', '.join(answers)}"
         else:
             first = [each for each in self.results if each.noise == self.results[0].noise and each.traces]
-            answers = [f"{_about(each.traces or 0)} traces with {_shares(each.shares)}" for each in first]
+            answers = [f"{_traces(each.traces or 0)} with {_shares(each.shares)}" for each in first]
             needs = ", ".join(answers) or "endless traces"
             text = f"{_noise(self.results[0].noise)} the best attack needs about {needs}"
         noise = "" if self.settings["gaussian"] else " and the noise were Gaussian, which it is not,"
@@ -114,6 +114,10 @@ def _shares(count: int) -> str:
 
 def _noise(factor: float) -> str:
     return "at the fitted noise" if factor == 1 else f"at {factor:g} times the noise"
+
+
+def _traces(count: float) -> str:
+    return "1 trace" if _about(count) == "1" else f"{_about(count)} traces"
 
 
 def _about(traces: float) -> str:

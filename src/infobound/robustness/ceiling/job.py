@@ -60,7 +60,9 @@ class Candidate(NamedTuple):
     losses: np.ndarray
 
     def clearly_beats(self, other: "Candidate") -> bool:
-        noise = (self.losses - other.losses).std() / math.sqrt(len(self.losses))
+        """A few points may hide a rare large loss, so the error allows for one more that differs by a nat."""
+        count = len(self.losses)
+        noise = math.sqrt(((self.losses - other.losses).var() + 1 / count) / count)
         return self.likely + 2 * noise < other.likely
 
 

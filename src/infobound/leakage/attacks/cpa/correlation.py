@@ -81,10 +81,11 @@ class Attack:
     places: at the last count, their samples.
     envelope: at the last count, each sample's greatest size among the guesses.
     strips: all its correlations, by the first sample of each strip, while they are held.
-    bits: how many the last count regressed on, or else 0.
+    bits: how many it regressed on, in the `regressed_samples`; or else 0.
     """
 
     bits = 0
+    regressed_samples: np.ndarray
 
     def __init__(self, hypotheses: Hypotheses, stages: int, samples: int) -> None:
         self.hypotheses, self.guesses = hypotheses, hypotheses.aim.part.guesses

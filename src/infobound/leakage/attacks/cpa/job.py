@@ -14,6 +14,7 @@ from infobound.errors import DataError
 from infobound.leakage.attacks.cpa.correlation import Attack, peaks_of
 from infobound.leakage.attacks.cpa.master_key import master_key
 from infobound.leakage.attacks.cpa.products import Products
+from infobound.leakage.attacks.cpa.regression import regression_peaks
 from infobound.leakage.attacks.cpa.result import Correlations, PartGuess
 from infobound.leakage.attacks.cpa.search import LEAST_TRACES, Candidate, Order, Outcome, Search
 from infobound.leakage.attacks.cpa.verdict import Verdict, leads_over, log_likelihoods, ranks_of
@@ -125,11 +126,12 @@ def _full_key(
     more = range(1, min(experiments, len(x) // short[-1]) if len(short) else 0)
     for number in track(more, "Attacking", len(more)):
         rows = slice(number * int(short[-1]), (number + 1) * int(short[-1]))
-        record(
-            number,
-            peaks_of(x.take(rows), [attack.hypotheses.take(rows) for attack in attacks], short),
-            stages,
-        )
+        targets = [attack.hypotheses.take(rows) for attack in attacks if not attack.bits]
+        plain = iter(peaks_of(x.take(rows), targets, short) if targets else ())
+        done = [
+            regression_peaks(x, attack, rows, short) if attack.bits else next(plain) for attack in attacks
+        ]
+        record(number, done, stages)
     rates = np.nanmean(wins, axis=0)
     parts = {str(attack.hypotheses.aim.part.leaf): attack.guesses for attack in attacks}
     needed = traces_needed(counts, rates, SUCCESS, np.isfinite(wins).sum(axis=0), len(x))

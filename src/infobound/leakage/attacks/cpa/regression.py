@@ -31,12 +31,11 @@ def _bits(points: Hypotheses) -> np.ndarray | None:
     return np.ascontiguousarray(words, np.uint8)[:, None] >> np.arange(width, dtype=np.uint8)[:, None] & 1
 
 
-def _regress(attack: Attack, x: Matrix, samples: np.ndarray) -> Attack | None:
-    """`x` holds only these `samples`."""
-    assert attack.cells is not None
-    codes, points = attack.cells
-    if (bits := _bits(points)) is None:
+def _correlations(x: Matrix, cells: tuple[np.ndarray, Hypotheses] | None) -> tuple[np.ndarray, int] | None:
+    """Guesses x samples of the multiple ones, and the number of bits."""
+    if cells is None or (bits := _bits(cells[1])) is None:
         return None
+    codes, points = cells
     moments = class_moments(Labelled(x, codes, np.ones(len(points)), np.arange(len(points))), Wanted())
     shares, variances = moments.counts / moments.count, moments.variances()
     scale = np.divide(1, np.sqrt(np.abs(variances)), out=np.zeros_like(variances), where=variances > 0)
@@ -47,12 +46,32 @@ def _regress(attack: Attack, x: Matrix, samples: np.ndarray) -> Attack | None:
     factors = np.linalg.cholesky(design @ design.mT + 1e-6 * np.eye(bits.shape[1]))
     bases = np.linalg.inv(factors).astype(np.float32) @ design
     fits = (bases.reshape(-1, len(points)) @ means).reshape(*bits.shape[:2], -1)
-    correlations = np.sqrt(np.einsum("gbs,gbs->gs", fits, fits))
+    return np.sqrt(np.einsum("gbs,gbs->gs", fits, fits)), bits.shape[1]
+
+
+def _regress(attack: Attack, x: Matrix, samples: np.ndarray) -> Attack | None:
+    """`x` holds only these `samples`."""
+    if (fitted := _correlations(x, attack.cells)) is None:
+        return None
     found = copy.copy(attack)
+    (correlations, found.bits), found.regressed_samples, found.strips = fitted, samples, {}
     found.peaks = np.vstack([attack.peaks[:-1], correlations.max(axis=1)])
     found.places, found.envelope = samples[correlations.argmax(axis=1)], np.zeros_like(attack.envelope)
-    found.envelope[samples], found.strips, found.bits = correlations.max(axis=0), {}, bits.shape[1]
+    found.envelope[samples] = correlations.max(axis=0)
     return found
+
+
+def regression_peaks(x: Matrix, attack: Attack, rows: slice, counts: np.ndarray) -> np.ndarray:
+    """Counts x guesses, from the first of these rows. With too few inputs for a regression, all guesses tie."""
+    x, hypotheses = x.take(rows).take_columns(attack.regressed_samples), attack.hypotheses.take(rows)
+
+    def after(count: int) -> np.ndarray:
+        fitted = _correlations(x.take(slice(count)), hypotheses.take(slice(count)).in_cells())
+        return np.zeros(attack.guesses, np.float32) if fitted is None else fitted[0].max(axis=1)
+
+    return np.array(list(ordered_map(after, counts.tolist(), local=True))).reshape(
+        len(counts), attack.guesses
+    )
 
 
 def regressed(x: Matrix, attacks: Sequence[Attack]) -> dict[Attack, Attack]:

@@ -11,7 +11,7 @@ from infobound.data.matrix import Matrix
 from infobound.data.targets.evaluation import Fields
 from infobound.leakage.attacks.cpa.correlation import Attack, correlate
 from infobound.leakage.attacks.cpa.products import Products
-from infobound.leakage.attacks.cpa.regression import regressed
+from infobound.leakage.attacks.cpa.regression import regressed, regression_peaks
 from infobound.leakage.attacks.cpa.verdict import Judge, Verdict
 from infobound.leakage.attacks.success import round_counts
 from infobound.leakage.budget import Budget
@@ -65,12 +65,22 @@ class Outcome:
         peaks = [np.abs(attack.peaks[-1]).max() for attack in self.attacks]
         return self.share("found"), float(np.median(peaks)) / self.judge.threshold
 
-    def with_regression(self) -> "Outcome":
-        """It takes the place of a correlation that found no guess, where it finds one."""
+    def with_regression(self, found: bool = False) -> "Outcome":
+        """It takes the place of a correlation that found no guess, where it finds one.
+
+        found: it is for those instead in which the key test found another guess than the correlation's.
+        """
         verdicts = dict(zip(self.attacks, self.verdicts, strict=True))
-        others = regressed(self.x, [attack for attack in self.attacks if verdicts[attack][0] != "found"])
+        wanted = [
+            attack
+            for attack, (verdict, guess) in verdicts.items()
+            if (guess != attack.best if found else verdict != "found")
+        ]
+        others = regressed(self.x, wanted)
         judged = zip(others.items(), self.judge.verdicts(list(others.values()), self.x), strict=True)
         better = {attack: (other, verdict) for (attack, other), verdict in judged if verdict[0] == "found"}
+        for other, _ in better.values():
+            other.peaks[:-1] = regression_peaks(self.x, other, slice(None), self.counts[:-1])
         attacks, final = zip(
             *(better.get(attack, (attack, verdicts[attack])) for attack in verdicts), strict=True
         )
@@ -132,7 +142,7 @@ class Search:
         for candidate in self.candidates:
             targets = self._targets(candidate)
             counts = round_counts(LEAST_TRACES if self._has_curves(targets) else len(x), len(x))
-            yield (outcome := Outcome.of(x, judge, targets, counts))
+            yield (outcome := Outcome.of(x, judge, targets, counts).with_regression(found=True))
             likely += [outcome] * candidate.likely
         yield from map(Outcome.with_regression, likely)
 
