@@ -7,13 +7,14 @@ import numpy as np
 
 from infobound.data.matrix import Matrix
 from infobound.errors import DataError
-from infobound.runtime.jit import jit, read_only
+from infobound.runtime.jit import jit, jit_fused
 from infobound.runtime.parallel import even_spans, ordered_map, resources, spans
 from infobound.runtime.progress import track
 from infobound.statistics.subsets import as_rows
 
 MAX_WIDTH = 6000  # Five groups and a factorisation of so many samples fit in 1 GB.
 PANEL = 384
+TILE = 8  # Rows whose length is a power of two compete for a few ways of the cache.
 WIDE = 1024  # From here on, threads share one block, since each having its own would fill the memory.
 BLOCK_VALUES = 1 << 23
 FLOAT32_OPERATIONS = 4e9
@@ -43,35 +44,38 @@ class Grams:
 
     def products(self, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """A matrix on the `columns` for each row of `weights`, by which it sums the groups."""
-        columns, weights = read_only(columns.astype(np.intp)), read_only(weights.astype(np.float64))
-        order = np.argsort(columns)  # In rising order, reads stay within a few pages.
-        return _gather(self.packed, columns, order, np.argsort(order), weights)
+        order = np.argsort(columns).astype(np.uintp)  # In rising order, reads stay within a few pages.
+        matrices = np.zeros((len(weights), len(columns), len(columns)))
+        _gather(
+            self.packed, columns[order].astype(np.uintp), order, weights.astype(np.float64, "C"), matrices
+        )
+        return matrices
 
 
-@jit
+@jit_fused
 def _gather(
-    packed: np.ndarray, columns: np.ndarray, order: np.ndarray, ranks: np.ndarray, weights: np.ndarray
-) -> np.ndarray:
-    size = len(columns)
-    matrices = np.empty((len(weights), size, size))
+    packed: np.ndarray, rising: np.ndarray, places: np.ndarray, weights: np.ndarray, matrices: np.ndarray
+) -> None:
+    """Each pair goes to one side of the diagonal, and then the two sides are added."""
+    size, totals = len(rising), np.empty(len(rising))
     for first in range(size):
-        row = order[first]
-        line = packed[columns[row] * (columns[row] + 1) // 2 :]
-        for second in range(first + 1):
-            column = order[second]
-            for matrix in range(len(weights)):
-                total = 0.0
-                for group in range(weights.shape[1]):
-                    total += weights[matrix, group] * line[columns[column], group]
-                matrices[matrix, row, column] = total
-    for matrix in range(len(weights)):
-        for top in range(0, size, 32):
-            for left in range(0, size, 32):
-                for row in range(top, min(top + 32, size)):
-                    for column in range(left, min(left + 32, size)):
-                        if ranks[column] > ranks[row]:
-                            matrices[matrix, row, column] = matrices[matrix, column, row]
-    return matrices
+        line = packed[np.intp(rising[first]) * (np.intp(rising[first]) + 1) // 2 :]
+        for matrix in range(len(weights)):
+            totals[: first + 1] = 0
+            for group in range(weights.shape[1]):
+                weight = weights[matrix, group]
+                for second in range(first + 1 if weight else 0):
+                    totals[second] += weight * line[rising[second], group]
+            totals[first] /= 2
+            into = matrices[matrix, places[first]]
+            for second in range(first + 1):
+                into[places[second]] = totals[second]
+    for into in matrices:
+        for top in range(0, size, TILE):
+            for left in range(0, top + 1, TILE):
+                for row in range(top, min(top + TILE, size)):
+                    for column in range(left, min(left + TILE, row + 1)):
+                        into[row, column] = into[column, row] = into[row, column] + into[column, row]
 
 
 @jit

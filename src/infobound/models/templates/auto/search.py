@@ -64,8 +64,7 @@ class Fit(NamedTuple):
         return np.sign(slope) * np.log1p(slope**2 * self.spread / rows / self.noise()) / 2 - 1 / rows
 
 
-@dataclass(frozen=True, eq=False)
-class Discriminants:
+class Discriminants(NamedTuple):
     """For each of several sizes, directions that each estimate one function of the label with a slope of 1.
 
     weights: (sizes x directions) x samples. functions: (sizes x directions) x classes.
@@ -134,36 +133,42 @@ def stages(most: int) -> list[np.ndarray]:
     return [np.unique(np.minimum(sizes, most)) for sizes in DENSE_SIZES[:count]]
 
 
-def _try(judges: Sequence[Seen], effects: Effects, factor: np.ndarray, family: Family) -> np.ndarray:
-    sizes = np.array(family.sizes)
-    found = _discriminants(effects, factor, family.ridge, sizes)
-    return np.array([found.fit_to(seen).reshape(len(Fit._fields), len(sizes), -1) for seen in judges])
+def _try(judges: Sequence[Seen], families: dict[Family, tuple[Effects, np.ndarray]]) -> Trials:
+    """Each has its effects and its factor. They are judged together, in one pass over each covariance."""
+    found = [_discriminants(*each, family.ridge, np.array(family.sizes)) for family, each in families.items()]
+    joined = Discriminants(*map(np.concatenate, zip(*found, strict=True)))
+    ends = np.cumsum([len(each.noise) for each in found])
+    parts = np.split(np.array([joined.fit_to(seen) for seen in judges]), ends[:-1], axis=2)
+    return {
+        family: own.reshape(*own.shape[:2], len(family.sizes), -1)
+        for family, own in zip(families, parts, strict=True)
+    }
 
 
 def dense_trials(pool: Pool, bases: Bases, sizes: np.ndarray) -> Trials:
     training, *judges = pool.seen(np.arange(sizes[-1]))
-    found, factors = {}, {ridge: _factor(training.covariance, ridge) for ridge in RIDGES}
-    for name, basis in bases.items():
-        effects = _effects(training, basis)
-        for ridge, factor in factors.items():
-            family = Family(name, False, ridge, tuple(sizes.tolist()))
-            found[family] = _try(judges, effects, factor, family)
-    return found
+    effects = {name: _effects(training, basis) for name, basis in bases.items()}
+    factors = {ridge: _factor(training.covariance, ridge) for ridge in RIDGES}
+    families = {
+        Family(name, False, ridge, tuple(sizes.tolist())): (effects[name], factors[ridge])
+        for name in bases
+        for ridge in RIDGES
+    }
+    return _try(judges, families)
 
 
 def forward_trials(pool: Pool, bases: Bases) -> Trials:
-    (whole,), sizes, found = (
-        pool.seen(np.arange(pool.size), False),
-        np.unique(np.minimum(SPARSE_SIZES, pool.size)),
-        {},
-    )
+    (whole,) = pool.seen(np.arange(pool.size), False)
+    sizes, found = tuple(np.unique(np.minimum(SPARSE_SIZES, pool.size)).tolist()), Trials()
     for name, basis in bases.items():
         effects = _effects(whole, basis)
-        order = _forward(whole, effects, int(sizes[-1]))
+        order = _forward(whole, effects, sizes[-1])
         training, *judges = pool.seen(order)
-        for ridge in RIDGES[1:]:
-            family = Family(name, True, ridge, tuple(sizes.tolist()))
-            found[family] = _try(judges, effects.take(order), _factor(training.covariance, ridge), family)
+        families = {
+            Family(name, True, ridge, sizes): (effects.take(order), _factor(training.covariance, ridge))
+            for ridge in RIDGES[1:]
+        }
+        found |= _try(judges, families)
     return found
 
 
