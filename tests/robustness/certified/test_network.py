@@ -40,6 +40,11 @@ def scripted(x, conv, linear):
     return functional.log_softmax(linear(x.view(x.size(0), -1)), dim=1)
 
 
+def decoder(x, transposed, linear):
+    x = torch.zeros_like(x) + x.type(torch.float32).cpu().view_as(x)
+    return linear(transposed(x).clamp(torch.tensor(-0.2), torch.tensor(0.1)).flatten(1))
+
+
 NETWORKS = {
     "mlp": lambda: nn.Sequential(nn.Flatten(), mlp(72, 8, 8, 3)),
     "pooled": lambda: nn.Sequential(
@@ -53,6 +58,7 @@ NETWORKS = {
         ResidualBlock(2, 3, 2, False, nn.ReLU), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 3)
     ),
     "scripted": lambda: Code(scripted, nn.Conv2d(2, 3, 3), nn.Linear(6, 3)),
+    "decoder": lambda: Code(decoder, nn.ConvTranspose2d(2, 2, 2), nn.Linear(98, 3)),
 }
 
 
@@ -148,6 +154,19 @@ def through_a_view(x):
     return y
 
 
+def into_a_buffer(x):
+    """Near the probes it adds nothing, so that only the trace can tell."""
+    buffer = torch.zeros(x.shape)
+    buffer += (x - 5).relu()
+    return x + buffer
+
+
+def through_data(x):
+    y = x + 1
+    y.data.clamp_(max=5)
+    return y
+
+
 @pytest.mark.parametrize(
     ("function", "named"),
     [
@@ -162,11 +181,37 @@ def through_a_view(x):
         (lambda x: x.log_softmax(1).relu(), "log_softmax"),
         (lambda x: functional.dropout(x, 1e-9), "dropout"),
         (through_a_view, "through a view"),
+        (through_data, "through a view"),
+        (into_a_buffer, "in place on a tensor"),
     ],
 )
 def test_what_is_not_covered_is_named(function, named):
     with pytest.raises(UncoveredError, match=named):
         TracedNetwork.from_module(function, torch.rand(4, 3, generator=torch.Generator().manual_seed(0)))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_compiled_branch_is_not_taken_for_a_constant():
+    branch = torch.jit.trace(lambda x: (x - 5).relu(), torch.rand(4, 3))
+    with pytest.raises(UncoveredError, match="TorchScript"):
+        TracedNetwork.from_module(lambda x: x + branch(x), torch.rand(4, 3))
+
+
+@pytest.mark.parametrize("kind", [float, np.float32, np.float64, torch.tensor])
+def test_a_clamp_bends_at_its_limit_whatever_type_that_has(kind):
+    """The margin is x - 2 min(x, 4) + 10 on [2, 6]. Its least is 6, at the kink."""
+    network = Code(lambda x: torch.cat([x + 10, 2 * x.clamp(max=kind(4.0))], 1))
+    model = TracedNetwork.from_module(network, torch.ones(2, 1).double())
+    assert (
+        3.9 < model.tighter_margins(np.full((1, 1), 4.0), np.zeros(1, int), ib.Threat("linf", 2))[0, 1] <= 6
+    )
+
+
+def test_a_loose_proof_is_not_quoted_as_an_interval():
+    torch.manual_seed(0)
+    audit = ib.audit(mlp(5, *[64] * 8, 2), blobs(), ib.Threat("linf", 3), steps=2, queries=5)
+    assert audit.score().certified_cross_entropy > 2 * audit.score().robust_cross_entropy
+    assert "lies between" not in audit.conclusion and "the proof is loose" in audit.conclusion
 
 
 def test_an_audit_names_the_layer_and_attacks_all_the_same():

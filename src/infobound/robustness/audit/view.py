@@ -16,6 +16,7 @@ from infobound.robustness.threats.threat import Threat
 from infobound.robustness.wording import concluded
 
 MOST_CLASSES = 10  # Of more, the table shows those with the highest loss.
+LOOSE = 2  # A certified loss of more than this many times the measured one says little.
 UNSPLIT = [kind for kind in Kind if "FIRST_LAYER" in kind.name]
 
 
@@ -47,6 +48,12 @@ def audit_view(scores: Sequence[Score], settings: Mapping[str, Any], findings: S
     )
 
 
+def _is_loose(score: Score) -> bool:
+    """Whether its proof neither comes near the attacks, nor shows that the model beats a constant."""
+    useful = max(LOOSE * score.robust_cross_entropy, score.constant_cross_entropy)
+    return useful < (score.certified_cross_entropy or 0) < math.inf
+
+
 def _outcome(score: Score, is_mean: bool) -> str:
     """What is known of the model's loss and error rate, and whether a constant does better."""
     loss, certified = score.robust_cross_entropy, score.certified_cross_entropy
@@ -56,7 +63,7 @@ def _outcome(score: Score, is_mean: bool) -> str:
         text = "is infinite"
     elif score.measured == "exact":
         text = f"is exactly {loss:.4f} nat"
-    elif certified is not None and certified < math.inf:
+    elif certified is not None and certified < math.inf and not _is_loose(score):
         text = f"lies between {rounded_down(loss)} and {rounded_up(certified)} nat"
     else:
         text = f"is at least {rounded_down(loss)} nat"
@@ -95,6 +102,14 @@ def _sentences(scores: Sequence[Score], findings: Sequence[Finding]) -> Iterator
     yield "A sample's floor may be reached only by memorising it: `floor --ceiling` bounds what new points allow."
     if is_mean:
         yield from concluded(findings, Kind.RANDOM_MODEL)
+    elif loose := [other for other in shown if _is_loose(other)]:
+        most = max(other.certified_cross_entropy or 0 for other in loose)
+        yield (
+            f"A stronger attack may raise the measured loss: the proof is loose here, and only rules out more than "
+            f"{rounded_up(most)} nat on the {' and '.join(other.split for other in loose)} points."
+        )
+        if "exact" not in score.searched:
+            yield "A network's proof is tight at small budgets, or after `train --architecture interval`."
     elif any(
         other.certified_cross_entropy in (None, math.inf) and other.measured != "exact" for other in shown
     ):

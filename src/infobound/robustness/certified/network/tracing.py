@@ -8,28 +8,30 @@ import torch
 from torch import Tensor
 from torch.func import vmap
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from infobound.robustness.certified.base import UncoveredError
 from infobound.robustness.certified.network.steps import Activation, Affine, Call, Largest, Step
 
 # Torch's names, without their underscores at either end.
 SIZES = """
-    assert_tensor_metadata device dim dtype is_contiguous is_cuda is_floating_point len ndim numel requires_grad
-    shape size sym_size
+    assert_tensor_metadata device dim dtype is_contiguous is_cuda is_floating_point len ndim new_ones new_zeros
+    numel ones_like requires_grad shape size sym_size zeros_like
 """
-COPIES = "alias clone contiguous data detach double float to to_copy type_as"
+COPIES = "alias bfloat16 clone contiguous cpu data detach double float half to to_copy type type_as"
 MOVES = """
-    cat chunk concat expand flatten getitem movedim narrow pad permute pixel_unshuffle repeat reshape select slice
-    split squeeze stack t transpose unflatten unsqueeze view
+    cat chunk concat expand flatten getitem movedim narrow pad permute pixel_unshuffle repeat reshape reshape_as
+    select slice split squeeze stack t transpose unflatten unsqueeze view view_as
 """
 SUMS = "add iadd neg radd rsub sub isub"
 SCALINGS = "addcmul imul mul rmul"
-PRODUCTS = "addmm conv1d conv2d conv3d convolution linear matmul mm sum"
+PRODUCTS = "addmm conv1d conv2d conv3d conv_transpose1d conv_transpose2d convolution linear matmul mm sum"
 QUOTIENTS = "batch_norm div itruediv truediv"
 MEANS = "adaptive_avg_pool1d adaptive_avg_pool2d avg_pool1d avg_pool2d mean"
 ACTIVATIONS = "abs clamp clamp_max clamp_min clip hardtanh leaky_relu prelu relu relu6"
 LARGEST = "adaptive_max_pool1d adaptive_max_pool2d amax max_pool1d max_pool2d max_pool3d"
 HIDDEN = "code that cannot be traced, or that mixes the rows of a batch"
+MOST_KINKS = 8
 TF32_TERMS = 2**14  # A GPU may round both factors of a float32 product to 11 bits.
 SPARE_TERMS = 8  # Beside a sum's products: a bias, and the root and the quotient of a normalisation.
 
@@ -61,7 +63,7 @@ class Trace(TorchFunctionMode):
         super().__init__()
         self.steps: list[Step] = []
         self.uncovered: str | None = None
-        self.precision = 0.0
+        self.precision, self.is_busy = 0.0, False
         self.softmaxed: dict[int, int] = {}  # By the id of a log_softmax, the value whose margins it keeps.
         self._known: dict[int, tuple[int, Tensor, int]] = {}  # Holding each tensor keeps its id unique.
         self._remember(x, 0)
@@ -83,13 +85,19 @@ class Trace(TorchFunctionMode):
     def __torch_function__(self, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         given, name = (args, kwargs or {}), getattr(function, "__name__", "")
         name = (function.__self__.__name__ if name == "__get__" else name).partition(".")[0].strip("_")
-        reads = any(id(leaf) in self._known for leaf in _leaves(given))
-        if reads and not self.uncovered and name not in SIZES.split():
-            try:
-                return self._record(name, function, given)
-            except UncoveredError as error:
-                self.uncovered = str(error)
-        return function(*args, **given[1])
+        was_busy, self.is_busy = self.is_busy, True
+        try:
+            if self.is_read(given) and not self.uncovered and name not in SIZES.split():
+                try:  # A write through `data` would not show in the version of its source.
+                    return self._record(name, Tensor.detach if name == "data" else function, given)
+                except UncoveredError as error:
+                    self.uncovered = str(error)
+            return function(*args, **given[1])
+        finally:
+            self.is_busy = was_busy
+
+    def is_read(self, arguments: Any) -> bool:
+        return any(id(leaf) in self._known for leaf in _leaves(arguments))
 
     def _record(self, name: str, function: Callable, given: tuple) -> Any:
         leaves = list(_leaves(given))
@@ -99,8 +107,14 @@ class Trace(TorchFunctionMode):
         sources, first = [self.value_of(leaves[at]) for at in holes], leaves[holes[0]]
         zeros = [torch.zeros(leaves[at].shape, dtype=torch.float64, device=first.device) for at in holes]
         constants = [leaves[at].detach().to(torch.float64, copy=True) for at in fixed]
-        version, result = first._version, function(*given[0], **given[1])
-        in_place = first._version != version
+        versions, result = [leaves[at]._version for at in floats], function(*given[0], **given[1])
+        written = {
+            id(leaves[at]) for at, old in zip(floats, versions, strict=True) if leaves[at]._version != old
+        }
+        in_place = id(first) in written
+        if written - {id(first)}:
+            self.uncovered = f"{name} in place on a tensor that was not computed from the input"
+            return result
 
         def replay(output: int) -> Call:
             def run(inputs: Sequence[Tensor], constants: Sequence[Tensor]) -> Tensor:
@@ -125,8 +139,8 @@ class Trace(TorchFunctionMode):
                 elif (name in COPIES.split() and holes[0] == 0) or (tensor is first and not in_place):
                     self._remember(tensor, sources[0])
                 else:
-                    numbers = [leaf for leaf in leaves if type(leaf) in (int, float)]
-                    self._add(tensor, _step(name, replay(output), sources, zeros, holes[0] == 0, numbers))
+                    others = [leaf for at, leaf in enumerate(leaves) if at not in holes]
+                    self._add(tensor, _step(name, replay(output), sources, zeros, holes[0] == 0, others))
         except (UncoveredError, RuntimeError):
             self.uncovered = name
         return result
@@ -136,13 +150,38 @@ class Trace(TorchFunctionMode):
         self._remember(tensor, len(self.steps))
 
 
+class Unseen(TorchDispatchMode):
+    """Compiled code runs past a `Trace`, which would take its results for constants."""
+
+    def __init__(self, trace: Trace) -> None:
+        super().__init__()
+        self.trace = trace
+
+    def __torch_dispatch__(self, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not self.trace.is_busy and self.trace.is_read((args, kwargs)):
+            self.trace.uncovered = self.trace.uncovered or "TorchScript or other compiled code"
+        return function(*args, **(kwargs or {}))
+
+
+def _kinks(name: str, arguments: list[Any]) -> list[float]:
+    """One that is missed makes the linear bounds false, and a spare one only costs time."""
+    if "relu" in name or name == "abs":
+        return [0, 6] if name == "relu6" else [0]
+    kinks = {-1.0, 1.0} if name == "hardtanh" else set()  # An exported call leaves out a default.
+    for given in arguments:
+        if given is not None and not isinstance(given, bool):
+            kinks.update(torch.as_tensor(given, dtype=torch.float64).unique().tolist())
+    if len(kinks) > MOST_KINKS:
+        raise UncoveredError(name)
+    return sorted(kinks)
+
+
 def _step(
-    name: str, call: Call, sources: list[int], zeros: list[Tensor], comes_first: bool, numbers: list[float]
+    name: str, call: Call, sources: list[int], zeros: list[Tensor], comes_first: bool, others: list[Any]
 ) -> Step:
     single = len(sources) == 1 and comes_first
-    if name in ACTIVATIONS.split() and single and (name == "prelu" or not call.constants):
-        kinks = {"relu6": [0, 6]}.get(name, [0] if "relu" in name or name == "abs" else numbers or [-1, 1])
-        return Activation(call, sources, zeros, kinks)
+    if name in ACTIVATIONS.split() and single:
+        return Activation(call, sources, zeros, _kinks(name, others))
     if name in LARGEST.split() and single:
         return Largest(call, sources, zeros)
     terms = None
@@ -183,7 +222,7 @@ def outputs(steps: Sequence[Step], x: Tensor) -> Tensor:
 def traced(module: Callable[[Tensor], Tensor], probes: Tensor) -> tuple[list[Step], float]:
     """The steps up to the logits, and the precision in which they ran. They must give the logits of all `probes`."""
     with torch.no_grad():
-        with Trace(x := probes[:1].clone()) as trace:
+        with Trace(x := probes[:1].clone()) as trace, Unseen(trace), torch.jit.optimized_execution(False):
             logits = module(x)
         if trace.uncovered:
             raise UncoveredError(trace.uncovered)
