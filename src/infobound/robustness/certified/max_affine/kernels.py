@@ -280,6 +280,23 @@ def certified_margins(
     return margins, shifts
 
 
+@inner
+def _is_out_of_reach(
+    scores: np.ndarray, reach: np.ndarray, row: int, own: int, other: int, enough: float
+) -> bool:
+    """Whether `_against_class` would search nothing. Of many classes most are so, and a call costs more than this."""
+    for rival in range(scores.shape[2]):
+        for piece in range(scores.shape[2]):
+            if (
+                scores[row, own, piece] - scores[row, other, rival] - reach[other, rival, own, piece]
+                >= enough
+            ):
+                break
+        else:
+            return False
+    return True
+
+
 @jit_sums
 def certified_gradient(
     x: np.ndarray,
@@ -301,19 +318,20 @@ def certified_gradient(
         top, mass = 0.0, 0.0
         for other in range(classes):
             odds[other] = 0 if other == own else -np.inf
-            if other != own:
+            enough = -top - math.log(RIVAL_SHARE)
+            if other != own and not _is_out_of_reach(scores, reach, row, own, other, enough):
                 margin, worst[other] = _against_class(
                     x[row], weights[own], weights[other], scores[row, own], scores[row, other],
-                    reach[other, :, own], region, effort, -top - math.log(RIVAL_SHARE),
-                    mixes[other], shifts[other], work,
+                    reach[other, :, own], region, effort, enough, mixes[other], shifts[other], work,
                 )  # fmt: skip
                 if worst[other] >= 0:
                     odds[other], top = -margin, max(top, -margin)
         for other in range(classes):
-            mass += math.exp(odds[other] - top)
+            odds[other] = math.exp(odds[other] - top) if odds[other] > -np.inf else 0.0
+            mass += odds[other]
         total += top + math.log(mass)
         for other in range(classes):
-            share = math.exp(odds[other] - top) / mass
+            share = odds[other] / mass
             if other != own and share > RIVAL_SHARE:
                 attacked = shifts[other]
                 _add(attacked, 1.0, x[row])
