@@ -34,6 +34,7 @@ class Rounded(nn.Module):
 MODELS = {
     "CNN": ("cnn", 1, ib.Threat("l2", 1), 40),
     "CNN trained without an attack": ("cnn", 0, ib.Threat("l2", 0.5), 20),
+    "CNN trained for its proof": ("interval", 0.1, ib.Threat("linf", 0.1), 20),
     "MLP": ("mlp", 0.1, ib.Threat("linf", 0.1), 20),
     "MLP trained in l1": ("mlp", 8, ib.Threat("l1", 8), 20),
     "MLP with masked gradients": ("mlp", 0.05, ib.Threat("linf", 0.1), 20),

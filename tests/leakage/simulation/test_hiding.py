@@ -32,6 +32,17 @@ def test_a_hidden_file_claims_only_a_limit_and_streams_the_same_rows(tmp_path):
     assert "at most" in written.conclusion and "knows its timing" in written.mi.covers
 
 
+@pytest.mark.parametrize("hiding", [{"jitter": 0.1}, {"delays": 3}])
+def test_the_converter_has_room_for_the_shape_that_all_traces_share(hiding):
+    codes = ib.Simulation(snr=0.2, noise_samples=200, quantise=8, **hiding).sample(500).x[:]
+    assert np.isin(codes, (0, 255)).mean() < 0.002
+
+
+def test_many_leaking_samples_are_counted_and_not_listed(tmp_path):
+    written = ib.Simulation(shuffled=True).write(tmp_path / "traces.h5", 10)
+    assert "80 samples, from 0 to 79" in str(written)
+
+
 @pytest.mark.parametrize("bad", [{"jitter": 2}, {"jitter": float("nan")}, {"delays": -1}])
 def test_impossible_hiding_is_refused(bad):
     with pytest.raises(ib.DataError, match=next(iter(bad))):

@@ -6,27 +6,31 @@ from dataclasses import dataclass
 import numpy as np
 
 REACH = 8.0  # In noise deviations. The mass beyond it is 1e-15.
-CONVERTER_MARGIN = 3.0  # Noise deviations between the extreme signals and the converter's ends.
+CONVERTER_MARGIN = 3.0
 STEP_EXPONENT = 25.0  # The trapezoid rule's error is about exp(-STEP_EXPONENT).
 
 
 @dataclass(frozen=True)
 class Channel:
-    """A signal from 0 to `top`, plus N(0, sigma^2), rounded to 2^resolution codes if that is given."""
+    """A signal from 0 to `top`, plus N(0, sigma^2), rounded to 2^resolution codes if that is given.
+
+    margin: the noise deviations between the extreme signals and the converter's ends.
+    """
 
     top: int
     sigma: float
     resolution: int | None = None
+    margin: float = CONVERTER_MARGIN
 
     @property
     def _code_width(self) -> float:
-        return (self.top + 2 * CONVERTER_MARGIN * self.sigma) / 2 ** (self.resolution or 0)
+        return (self.top + 2 * self.margin * self.sigma) / 2 ** (self.resolution or 0)
 
     def convert(self, values: np.ndarray) -> np.ndarray:
         """What is recorded of noisy signals. The converter clips at both ends."""
         if self.resolution is None:
             return values
-        codes = (values + np.float64(CONVERTER_MARGIN * self.sigma)) / self._code_width
+        codes = (values + np.float64(self.margin * self.sigma)) / self._code_width
         np.clip(codes, 0, 2**self.resolution - 1, out=codes)
         return codes.astype(np.uint8 if self.resolution <= 8 else np.uint16)
 
@@ -38,7 +42,7 @@ class Channel:
             return np.exp(-0.5 * offsets**2) / (self.sigma * math.sqrt(2 * math.pi))
         from scipy.special import ndtr
 
-        starts = recorded * self._code_width - CONVERTER_MARGIN * self.sigma
+        starts = recorded * self._code_width - self.margin * self.sigma
         low = np.where(recorded == 0, -np.inf, starts)
         high = np.where(recorded == 2**self.resolution - 1, np.inf, starts + self._code_width)
         low, high = ((edge[:, None] - signals) / self.sigma for edge in (low, high))

@@ -15,8 +15,8 @@ from infobound.data.labels import Law, Target, binomial_law, uniform_law
 from infobound.data.targets.ciphers.aes import SBOX
 from infobound.errors import DataError
 from infobound.leakage.simulation import exact
-from infobound.leakage.simulation.channel import Channel
-from infobound.leakage.simulation.hiding import INDEX_BITS, SLOTS, Timing, shuffled_levels
+from infobound.leakage.simulation.channel import CONVERTER_MARGIN, Channel
+from infobound.leakage.simulation.hiding import INDEX_BITS, OVERSHOOT, SLOTS, Timing, shuffled_levels
 from infobound.results import Estimate
 from infobound.runtime.parallel import ordered_map
 
@@ -79,7 +79,8 @@ class Device:
         """How one leaking sample depends on the weight behind it."""
         top = self.bits * self.shares if self.summed else self.bits
         sigma = math.sqrt(self.bits / 4 / self.snr) if self.snr else 1.0
-        return Channel(top, sigma, self.quantise)
+        margin = CONVERTER_MARGIN + OVERSHOOT * bool(self.jitter or self.delays)
+        return Channel(top, sigma, self.quantise, margin)
 
     @property
     def leaking_samples(self) -> np.ndarray:

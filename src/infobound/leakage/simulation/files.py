@@ -24,6 +24,7 @@ from infobound.runtime.output import PathLike, atomic_output
 from infobound.runtime.progress import track
 
 FORMAT = 1
+MOST_LISTED = 8
 AT_THE_ROOT = ("traces", "labels")
 
 
@@ -59,7 +60,10 @@ class SimulatedFile(Result):
             amount = f"at most {amount}"
         masking = f"{device.shares} {'summed' if device.summed else 'separate'} shares"
         recorded = f"{device.quantise}-bit codes" if device.quantise else "float32"
-        leaking = ",".join(map(str, device.leaking_samples))
+        places = device.leaking_samples
+        leaking = f"sample{'s' * (len(places) > 1)} {','.join(map(str, places))}"
+        if len(places) > MOST_LISTED:
+            leaking = f"{len(places)} samples, from {places[0]:,} to {places[-1]:,}"
         return View(
             title="Simulated traces",
             conclusion=f"Wrote {self.rows:,} traces to {self.path}. Each holds {amount} about its label.",
@@ -69,7 +73,7 @@ class SimulatedFile(Result):
                 ("Noise", f"SNR {device.snr:g}, standard deviation {device.channel.sigma:.5g}"),
                 *[("Hiding", ", ".join(device.hiding))] * bool(device.hiding),
                 ("Samples", f"{device.samples:,}, as {recorded}"),
-                ("Leaking", f"sample{'s' * (',' in leaking)} {leaking}" if device.snr else "no sample"),
+                ("Leaking", leaking if device.snr else "no sample"),
             ],
             limits=[NamedLimit("MI (bit)", self.mi)],
         )

@@ -10,6 +10,7 @@ from infobound.leakage.simulation.channel import Channel
 
 SLOTS, INDEX_BITS = 16, 4
 CYCLE = 4
+OVERSHOOT = 2  # Noise deviations by which the shared shape passes the extreme signals.
 
 
 def shuffled_levels(weights: np.ndarray, order: np.ndarray, bits: int) -> np.ndarray:
@@ -37,8 +38,8 @@ class Timing:
         )
 
     def program(self, channel: Channel) -> np.ndarray:
-        """The shape that all traces share, by which they can be aligned. It stays within a converter's range."""
-        swing = channel.top / 2 + 2 * channel.sigma
+        """The shape that all traces share, by which they can be aligned."""
+        swing = channel.top / 2 + OVERSHOOT * channel.sigma
         shape = np.random.default_rng(0).uniform(-swing, swing, self.work).astype(np.float32)
         shape[self.leaking] = 0
         return shape
