@@ -54,7 +54,10 @@ CLAUSES: dict[str, str] = {
         "the noise has light tails, as from clipping or interference (excess kurtosis {kurtosis:.2g})"
     ),
     Kind.SKEWED: "the noise is skewed (by {skew:.2g})",
-    Kind.UNEQUAL_NOISE: "the noise differs between the classes, as from masking, shuffling, delays or jitter",
+    Kind.UNEQUAL_NOISE: (
+        "the noise differs between the classes, as from masking, shuffling, delays or jitter, or from a related "
+        "value that leaks too"
+    ),
     Kind.FEW_LEVELS: (
         "the noise keeps to a few levels, between which a sample leaks about {bits:.2g} bit or more"
     ),

@@ -48,6 +48,20 @@ def test_a_protected_device_is_not_flattered(name):
     assert misses.max() <= 1
 
 
+def test_the_attack_adds_up_the_values_that_leak_one_key_byte():
+    """Three weights at an SNR of 2/9 leak 0.145 bit each, and are nearly independent."""
+    plaintext, key = rng().integers(256, size=(2, 6000, 1), dtype=np.uint8)
+    given, x = plaintext ^ key, rng(1).normal(0, 3, (6000, 12))
+    x[:, [1, 5, 9]] += HW[np.hstack([given, SBOX[given], SBOX[given] ^ given])]
+    result = ib.evaluate(ib.Dataset(x, fields={"plaintext": plaintext, "key": key}))
+    *single, summed = result.attack.results
+    assert summed.model == "summed" and summed.pi.value == pytest.approx(0.42, abs=0.07)
+    assert summed.traces_measured < 40 < 60 < min(each.traces_measured for each in single)
+    assert page(result)["Was the key found?"].startswith(f"{summed.traces_measured} traces")
+    assert result.attack_traces is None or result.attack_traces.value <= summed.traces_measured
+    assert "combine several" not in page(result)["What was not tested?"]
+
+
 def test_without_a_leak_there_is_a_sensitivity_and_no_limit():
     data = devices.with_outputs(rng(), rng(1).normal(size=(3000, 10)), random_bytes(rng(2), 3000))
     bounds, result = ib.information_bounds(data.replace(target=WEIGHT)), ib.evaluate(data)

@@ -1,7 +1,7 @@
 """The measured rank of each key part, and of the full key, against the number of attack traces."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Unpack
 
@@ -10,80 +10,48 @@ import numpy as np
 from infobound.checks import whole
 from infobound.data.dataset import Dataset
 from infobound.data.labels import Target
-from infobound.data.priors import choose_prior
 from infobound.data.quality.runs import STRETCHES
 from infobound.data.targets.evaluation import Rows
 from infobound.data.targets.keys import KeyPart, fixed_value, is_fixed_key, only_key_part
 from infobound.data.targets.parser import parse
 from infobound.errors import DataError
-from infobound.leakage.attacks.experiments import Outcomes, Plan, evidence_for
+from infobound.leakage.attacks.experiments import Evidence, Outcomes, Plan, evidence_for
 from infobound.leakage.attacks.full_key import FullKey, key_bits, rank_brackets
 from infobound.leakage.attacks.joint import GraphAttacks
 from infobound.leakage.attacks.results import ByteRank, KeyRank
+from infobound.leakage.attacks.setting import LUCK, Attacker, Setting, by_predictions, by_profiling
 from infobound.leakage.attacks.success import round_counts, success_band, traces_needed
-from infobound.leakage.budget import Budget
+from infobound.leakage.attacks.summing import best_sum
 from infobound.leakage.capture.dependence import Dependence, dependence
 from infobound.leakage.capture.drift import tells_labels_within
-from infobound.leakage.capture.prepared import Capture, as_given, prepare_alone, with_test
+from infobound.leakage.capture.prepared import Capture, as_given
 from infobound.leakage.findings import Kind, found
 from infobound.leakage.keys.attribution import key_test
 from infobound.leakage.keys.hypotheses import Aim, Hypotheses
-from infobound.leakage.profiling.credit import Fit, credits
-from infobound.leakage.profiling.gathering import Campaign
 from infobound.leakage.profiling.options import Profiling, ProfilingKeywords
-from infobound.leakage.profiling.pipeline import campaign_of, capture_for
 from infobound.leakage.profiling.posteriors import Posteriors, write_posteriors
-from infobound.leakage.profiling.predictions import Given, Predictions
-from infobound.leakage.profiling.validation import HeldOut
 from infobound.leakage.theorems import information_needed
 from infobound.leakage.wording import clause
-from infobound.models.base import Model
 from infobound.results import Estimate
-from infobound.results.findings import Finding
 from infobound.runtime.output import PathLike, check_output
 from infobound.runtime.parallel import single_threaded_blas
 from infobound.runtime.progress import track
 from infobound.statistics.labelled import Labelled
-from infobound.statistics.scoring import Logits
 
 MAX_ATTACK_TRACES = 200_000
 MAX_EVIDENCE = 1 << 26  # Attack traces x guesses.
 MAX_EXPERIMENTS = 100_000
 MOST_RANKED = 200
-LUCK = Budget(0.01)  # For all parts and models together.
 MOST_LEADS = 1 << 25
 KEY_ROWS = 1 << 16  # Enough to tell how often a key is used.
 
 
-@dataclass(frozen=True, eq=False)
-class Attacker:
-    """A fitted model's logits, and the attack traces as it takes them. `target` is a position among the targets."""
-
-    target: int
-    name: str
-    logits: Logits
-    traces: Labelled
-    samples: np.ndarray
-    pi: Estimate
-    doubt: Finding | None
-
-
-@dataclass(frozen=True, eq=False)
-class Setting:
-    """Who attacks what. `profiled` is None where the traces that made the predictions are unknown."""
-
-    profiled: Dataset | None
-    attacked: Dataset
-    attackers: Sequence[Attacker]
-    settings: dict[str, Any]
-    notes: tuple[str, ...]
-    luck: Budget = LUCK
-
-
 class _Attacked(NamedTuple):
+    """beats_chance: tests whether its model tells the labels better than luck would."""
+
     rank: ByteRank
     outcomes: Outcomes
-    beats_chance: bool
+    beats_chance: Callable[[], bool]
 
 
 def _key_part(data: Dataset, target: Target) -> KeyPart:
@@ -101,106 +69,6 @@ def _key_parts(profiled: Dataset | None, attacked: Dataset) -> list[KeyPart]:
         max((_key_part(data, target) for data in (attacked, profiled) if data), key=lambda part: part.guesses)
         for target in attacked.targets
     ]
-
-
-def _with_last_fifth(data: Dataset) -> Dataset:
-    cut = len(data) * 4 // 5
-    note = f"With no attack traces given, the last {len(data) - cut:,} rows are attacked."
-    return data.take(slice(cut)).replace(test=data.take(slice(cut, None)).replace(notes=(note,)))
-
-
-def _fits(campaign: Campaign, model: Model) -> list[Fit]:
-    """The model on all training traces of each target; under few keys, on the target's own part of them."""
-    studies = campaign.studies_for(model)
-    if not model.tags.chooses_samples:
-        return [Fit(study, model.for_prediction().learn(study.narrowed(study.train))) for study in studies]
-    learnt = model.learn_together([study.train for study in studies], folds=False)
-    return [
-        Fit(study, fitted.own_part() or fitted, fitted.own_part() is not None)
-        for study, (fitted,) in zip(studies, learnt, strict=True)
-    ]
-
-
-def _by_profiling(data: Dataset | Capture, options: Profiling) -> Setting:
-    if options.test is None and as_given(data).test is None:
-        data = data.with_data(_with_last_fifth) if isinstance(data, Capture) else _with_last_fifth(data)
-    job = functools.partial(profiled_setting, options)
-    return capture_for(data, options).best_view(
-        LUCK, job, lambda setting: sum(each.pi.value for each in setting.attackers)
-    )
-
-
-def profiled_setting(options: Profiling, capture: Capture, budget: Budget) -> Setting:
-    campaign = campaign_of(capture, options)
-    if campaign.test is None:
-        raise DataError("The attack traces are copies of the profiling traces. Give others with --test.")
-    models = options.models_by_name(options.default_attackers(campaign.classes, len(campaign.data)))
-
-    notes: list[str] = []
-
-    def attackers() -> Iterator[Attacker]:
-        for name, model in models.items():
-            for target, fit in enumerate(_fits(campaign, model)):
-                study, fitted = fit.study, fit.model
-                assert study.test is not None
-                (logits, traces), terms = fitted.applied_to(study.narrowed(study.test)), fitted.main_terms()
-                scores = HeldOut.of("held out", [(logits, traces)]).scores
-                pi = campaign.pi(scores)
-                notes.extend(fitted.notes_)
-                samples = study.final_samples if terms is None else study.final_samples[np.unique(terms)]
-                yield Attacker(
-                    target,
-                    name,
-                    logits,
-                    traces,
-                    samples,
-                    pi,
-                    credits(campaign, target, [fit], budget.split(len(campaign.studies)))[0].doubt,
-                )
-
-    ordered = sorted(attackers(), key=lambda attacker: attacker.target)
-    settings = campaign.settings | {"models": list(map(repr, models.values()))}
-    return Setting(campaign.data, campaign.test, ordered, settings, campaign.notes_with(notes), budget)
-
-
-def _by_predictions(data: Dataset | Capture, options: Profiling, source: Any) -> Setting:
-    if options.models is not None or options.combines:
-        raise DataError(
-            "Predictions take the place of a model. Leave out --model, and what it would combine."
-        )
-    independent = data.independent if isinstance(data, Capture) else options.independent
-    data = with_test(data.given if isinstance(data, Capture) else data, options.test)
-    test, predictions = data.test, Predictions.read(source, data.test or data)
-    capture = prepare_alone(predictions.scored, "none", independent)
-    attacked, attackers, priors = capture.data, [], []
-    for target, doubt in enumerate(capture.dependence.doubts):
-        priors.append(choose_prior(attacked.targets[target], options.prior))
-        traces = predictions.labelled(attacked, target, priors[-1])
-        fitted, samples = Given().learn(traces), np.empty(0, np.intp)
-        attackers.append(
-            Attacker(
-                target,
-                fitted.name,
-                fitted.plain_logits(),
-                traces,
-                samples,
-                fitted.scores(traces).estimate(),
-                doubt,
-            )
-        )
-    notes = [*attacked.notes, *(note for prior in priors for note in prior.notes), predictions.note]
-    if test is None:
-        notes.append(
-            "The profiling traces are not given. If they had this same fixed key, a rank is no evidence."
-        )
-    settings = {
-        "data": data.describe(),
-        "test": attacked.describe(),
-        "predictions": predictions.describe(),
-        "independent": independent,
-        "prior": ", ".join(dict.fromkeys(prior.name for prior in priors)),
-    }
-    return Setting(None if test is None else data, attacked, attackers, settings, tuple(dict.fromkeys(notes)))
 
 
 def _key_shares(part: KeyPart, data: Dataset) -> np.ndarray:
@@ -228,59 +96,102 @@ def _better_key(setting: Setting, part: KeyPart, expected: np.ndarray) -> int | 
     return tested.guess if tested.leak == "another key" and not learnt else None
 
 
-def _attack_part(
-    setting: Setting,
-    attacker: Attacker,
-    part: KeyPart,
-    plan: Plan,
-    depends: Dependence,
-    success: float,
-    graphs: GraphAttacks,
-) -> _Attacked:
-    """On the first rows, of which this is the dependence."""
-    traces = replace(attacker.traces.take(slice(depends.rows)), batches=depends.batches(STRETCHES, 0))
-    evidence, spare = (
-        evidence_for(attacker.logits, traces, part, setting.attacked.fields),
-        depends.effective_rows,
-    )
-    outcomes, pi = graphs.outcomes(attacker.logits, part, evidence.guesses), attacker.pi
-    rates, shares = outcomes.wins.mean(axis=0), _key_shares(part, setting.attacked)
-    needed = traces_needed(plan.counts, rates, success, plan.attacks, spare)
-    luck = setting.luck.split(len(setting.attackers))
-    # With one label there is no other to compare with, but a blind model favours that one only by luck.
-    fixed = is_fixed_key(setting.attacked.targets[attacker.target], setting.attacked.fields)
-    beats_chance = needed.traces is not None and (
-        1 / part.guesses < luck.miss
-        if fixed
-        else tells_labels_within([(attacker.logits, traces)], depends, luck)
-    )
-    fits_better = None if attacker.doubt or fixed else _better_key(setting, part, evidence.expected)
-    rank = ByteRank(
-        target=setting.attacked.targets[attacker.target].name,
-        key_byte=str(part.leaf),
-        guesses=part.guesses,
-        model=attacker.name,
-        samples=attacker.samples,
-        pi=pi,
-        counts=plan.counts,
-        guessing_entropy=outcomes.ranks.mean(axis=0),
-        rank_band=np.quantile(outcomes.ranks, [0.05, 0.95], axis=0),
-        success_rate=rates,
-        # Experiments share their traces, so only as many count as could have been run on separate ones.
-        success_band=success_band(rates, np.minimum(plan.attacks, spare / plan.counts)),
-        traces_measured=needed.traces,
-        traces_range=(needed.low, needed.high),
-        traces_predicted=information_needed(success, part.guesses) / pi.value
-        if pi.value > 2 * pi.se
-        else None,
-        same_key=_favoured(part, setting.profiled, shares),
-        clearly_first=beats_chance,
-        repeatable=needed.repeatable and beats_chance,
-        outranked=fits_better is not None,
-        fits_better=fits_better,
-        doubt=clause(attacker.doubt),
-    )
-    return _Attacked(rank, outcomes, beats_chance)
+@dataclass(frozen=True, eq=False)
+class _Attacks:
+    """Those of one setting, on its first rows, of which `depends` is the dependence."""
+
+    setting: Setting
+    parts: Sequence[KeyPart]
+    plan: Plan
+    depends: Dependence
+    success: float
+
+    def _evidence(self, attacker: Attacker) -> tuple[Labelled, Evidence]:
+        traces = attacker.traces.take(slice(self.depends.rows))
+        traces, part = (
+            replace(traces, batches=self.depends.batches(STRETCHES, 0)),
+            self.parts[attacker.target],
+        )
+        return traces, evidence_for(attacker.logits, traces, part, self.setting.attacked.fields)
+
+    def _figures(
+        self, outcomes: Outcomes, pi: Estimate, guesses: int, beats_chance: Callable[[], bool]
+    ) -> dict:
+        plan, spare, rates = self.plan, self.depends.effective_rows, outcomes.wins.mean(axis=0)
+        needed = traces_needed(plan.counts, rates, self.success, plan.attacks, spare)
+        first = needed.traces is not None and beats_chance()
+        return {
+            "pi": pi,
+            "counts": plan.counts,
+            "guessing_entropy": outcomes.ranks.mean(axis=0),
+            "rank_band": np.quantile(outcomes.ranks, [0.05, 0.95], axis=0),
+            "success_rate": rates,
+            # Experiments share their traces, so only as many count as could have been run on separate ones.
+            "success_band": success_band(rates, np.minimum(plan.attacks, spare / plan.counts)),
+            "traces_measured": needed.traces,
+            "traces_range": (needed.low, needed.high),
+            "traces_predicted": information_needed(self.success, guesses) / pi.value if _shown(pi) else None,
+            "clearly_first": first,
+            "repeatable": needed.repeatable and first,
+        }
+
+    def by(self, attacker: Attacker, graphs: GraphAttacks) -> _Attacked:
+        setting, part, (traces, evidence) = (
+            self.setting,
+            self.parts[attacker.target],
+            self._evidence(attacker),
+        )
+        outcomes = graphs.outcomes(attacker.logits, part, evidence.guesses)
+        target, luck = setting.attacked.targets[attacker.target], setting.luck.split(len(setting.attackers))
+        fixed = is_fixed_key(target, setting.attacked.fields)
+
+        @functools.cache
+        def beats_chance() -> bool:
+            if (
+                fixed
+            ):  # With one label there is no other to compare with, but a blind model favours it only by luck.
+                return 1 / part.guesses < luck.miss
+            return tells_labels_within([(attacker.logits, traces)], self.depends, luck)
+
+        fits_better = None if attacker.doubt or fixed else _better_key(setting, part, evidence.expected)
+        rank = ByteRank(
+            target=target.name,
+            key_byte=str(part.leaf),
+            guesses=part.guesses,
+            model=attacker.name,
+            samples=attacker.samples,
+            same_key=_favoured(part, setting.profiled, _key_shares(part, setting.attacked)),
+            outranked=fits_better is not None,
+            fits_better=fits_better,
+            doubt=clause(attacker.doubt),
+            **self._figures(outcomes, attacker.pi, part.guesses, beats_chance),
+        )
+        return _Attacked(rank, outcomes, beats_chance)
+
+    def summed(self, done: Sequence[_Attacked]) -> Iterator[_Attacked]:
+        """For each key part of which several targets say more together than the best alone."""
+        by_part: dict[tuple[str, int], list[tuple[Attacker, _Attacked]]] = {}
+        for attacker, each in zip(self.setting.attackers, done, strict=True):
+            if _shown(attacker.pi) and not attacker.doubt:
+                by_part.setdefault((each.rank.key_byte, each.rank.guesses), []).append((attacker, each))
+        for own in (own for own in by_part.values() if len(own) > 1):
+            own.sort(key=lambda pair: -pair[0].pi.value)
+            total = best_sum(self._evidence(attacker)[1].guesses for attacker, _ in own)
+            if len(total.terms) > 1:
+                ranks, lead = [own[term][1].rank for term in total.terms], own[0][1]
+                outcomes = self.plan.run(total.evidence)
+                rank = replace(
+                    lead.rank,
+                    target=", ".join(each.target for each in ranks),
+                    model="summed",
+                    samples=np.unique(np.concatenate([each.samples for each in ranks])),
+                    **self._figures(outcomes, total.pi, lead.rank.guesses, lead.beats_chance),
+                )
+                yield _Attacked(rank, outcomes, lead.beats_chance)
+
+
+def _shown(pi: Estimate) -> bool:
+    return pi.value > 2 * pi.se
 
 
 def _plan(parts: Sequence[KeyPart], longest: int, experiments: int, seed: int) -> Plan:
@@ -296,7 +207,7 @@ def _full_key(
 ) -> FullKey | None:
     if len(best) < 2:
         return None
-    ranks, outcomes, beat_chance = zip(*best.values(), strict=True)
+    ranks, outcomes, _ = zip(*best.values(), strict=True)
     rates = np.prod([each.wins for each in outcomes], axis=0).mean(axis=0)
     needed = traces_needed(plan.counts, rates, success, plan.attacks, spare)
     return FullKey.of(
@@ -304,7 +215,7 @@ def _full_key(
         plan.ranked_counts,
         rank_brackets([each.leads for each in outcomes]),
         rates[plan.counts.searchsorted(plan.ranked_counts)],
-        needed._replace(repeatable=needed.repeatable and all(beat_chance)),
+        needed._replace(repeatable=needed.repeatable and all(rank.clearly_first for rank in ranks)),
         bits,
     )
 
@@ -322,7 +233,9 @@ def attack(
     max_traces: int | None = None,
     experiments: int = 200,
     success: float = 0.9,
+    summing: bool = False,
 ) -> KeyRank:
+    """summing: also add up the evidence of the targets that read the same key part."""
     attacked, notes = setting.attacked, setting.notes
     parts = _key_parts(setting.profiled, attacked)
     rows = min(len(attacked), MAX_ATTACK_TRACES, MAX_EVIDENCE // max(part.guesses for part in parts))
@@ -332,28 +245,28 @@ def attack(
     plan = _plan(parts, min(rows, max_traces or rows), experiments, seed)
 
     graphs = GraphAttacks(
-        [
-            (each.logits, each.traces, parts[each.target])
-            for each in setting.attackers
-            if each.pi.value > 2 * each.pi.se
-        ],
+        [(each.logits, each.traces, parts[each.target]) for each in setting.attackers if _shown(each.pi)],
         attacked.take(slice(rows)).fields,
         plan,
     )
-    ranks: list[ByteRank] = []
+    attacks = _Attacks(setting, parts, plan, depends, success)
+    done = [
+        attacks.by(each, graphs) for each in track(setting.attackers, "Attacking", len(setting.attackers))
+    ]
+    sums = list(attacks.summed(done)) if summing else []
     best: dict[str, _Attacked] = {}  # For each key part, the attack of the highest PI.
-    for attacker in track(setting.attackers, "Attacking", len(setting.attackers)):
-        done = _attack_part(setting, attacker, parts[attacker.target], plan, depends, success, graphs)
-        ranks.append(rank := done.rank)
-        if rank.key_byte not in best or rank.pi.value > best[rank.key_byte].rank.pi.value:
-            best[rank.key_byte] = done
+    for each in *done, *sums:
+        best[each.rank.key_byte] = max(
+            best.get(each.rank.key_byte, each), each, key=lambda one: one.rank.pi.value
+        )
     asked = {"max_traces": max_traces, "experiments": experiments, "success": success, "seed": seed}
     return KeyRank(
-        results=tuple(ranks),
+        results=tuple(each.rank for each in (*done, *sums)),
+        summed=bool(sums),
         full_key=_full_key(best, plan, depends.effective_rows, success, key_bits(attacked.fields)),
         diagnostics=(
             *(each.doubt for each in setting.attackers if each.doubt),
-            *(found(Kind.WRONG_KEY, rank.target) for rank in ranks if rank.outranked),
+            *(found(Kind.WRONG_KEY, each.rank.target) for each in done if each.rank.outranked),
         ),
         settings=setting.settings | asked,
         notes=(*notes, *graphs.notes),
@@ -403,7 +316,7 @@ def key_rank(
     if posteriors is not None:
         check_output(posteriors, given.files)
     setting = (
-        _by_profiling(data, options) if predictions is None else _by_predictions(data, options, predictions)
+        by_profiling(data, options) if predictions is None else by_predictions(data, options, predictions)
     )
     result = attack(setting, options.seed, max_traces, experiments, success)
     if posteriors is not None:

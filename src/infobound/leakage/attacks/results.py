@@ -63,6 +63,7 @@ class KeyRank(Result):
     """`results` has one `ByteRank` for each target and model. `full_key` joins each part's attack of highest PI.
 
     withheld: its views and its JSON leave out a key that fits better than the stated one.
+    summed: the last results, of the model "summed", add up the evidence of several targets on one key part.
     """
 
     kind = "rank"
@@ -71,6 +72,7 @@ class KeyRank(Result):
     results: tuple[ByteRank, ...]
     full_key: FullKey | None = None
     withheld: bool = False
+    summed: bool = False
 
     def __getitem__(self, index: int) -> ByteRank:
         return self.results[index]

@@ -39,6 +39,10 @@ def _broken(attack: Attack) -> Recovery | None:
     return None if attack is None else attack.recovery()
 
 
+def _sums(attack: Attack) -> bool:
+    return isinstance(attack, KeyRank) and attack.summed
+
+
 def leaks(bounds: Bounds | None, ttest: TTest | None, attack: Attack) -> bool:
     return bool(_leaking(bounds) or (ttest and ttest.leaks) or _broken(attack) or wrong_key(bounds, attack))
 
@@ -114,7 +118,7 @@ def whether(
     return f"None was shown{where}, {level}." + (f" No leak can be claimed: {doubt}." if doubt else "")
 
 
-def how_much(bounds: Bounds | None) -> str:
+def how_much(bounds: Bounds | None, tried: Sequence[str]) -> str:
     if bounds is None:
         return "Not measured: that needs the key, or labels."
     if not (leaking := _leaking(bounds)):
@@ -128,10 +132,11 @@ def how_much(bounds: Bounds | None) -> str:
     most = _at_most(max(each.upper.value for each in leaking if each.upper))
     which = " in any of those shown to leak" * (len(bounds.targets) > 1)
     known = known_noise_in_words(leaking)
-    return f"{least} At most {most} bit{which}, unless {bounds.blind_to} hide more.{known}"
+    together = " The leaks of several families can add up." * (len(tried) > 1)
+    return f"{least} At most {most} bit{which}, unless {bounds.blind_to} hide more.{together}{known}"
 
 
-def combined(bounds: Bounds | None) -> str:
+def combined(bounds: Bounds | None, attack: Attack) -> str:
     """What the model behind the bounds profiled. Many values that differ only in their positions are named once."""
     if bounds is None:
         return ""
@@ -143,7 +148,8 @@ def combined(bounds: Bounds | None) -> str:
         for own in shapes.values()
     ]
     order = bounds.settings["shuffled_by"]
-    return "\n".join(lines + [f"Every slot of the order in '{order}'"] * bool(order))
+    lines += [f"Every slot of the order in '{order}'"] * bool(order)
+    return "\n".join(lines + ["In the attack, the targets that read the same key part"] * _sums(attack))
 
 
 def key_found(attack: Attack) -> str:
@@ -168,7 +174,8 @@ def _between(least: Limit, ours: int | None) -> str:
 def least_traces(least: LeastTraces | None, bounds: Bounds | None, attack: Attack) -> str:
     if least is None or bounds is None:
         if _leaking(bounds):
-            return "Not known, since not all of the leak has an upper limit."
+            advice = " Several values leak the same key part, and --intermediate bounds them together."
+            return "Not known, since not all of the leak has an upper limit." + advice * _sums(attack)
         return "Not known, since the leak was not shown, and a hidden one can give the key quickly."
     part, key = quickest(attack), attack.full_key if attack and _broken(attack) else None
     ours = [part.traces_measured if part else None, key.traces_measured if key and key.repeatable else None]
@@ -208,9 +215,11 @@ def assumed(bounds: Bounds | None, independent: bool) -> str:
     return "\n".join(items)
 
 
-def untested(bounds: Bounds | None, ttest: TTest | None, passed_over: Sequence[str]) -> str:
+def untested(bounds: Bounds | None, ttest: TTest | None, attack: Attack, passed_over: Sequence[str]) -> str:
     combined = bounds is not None and bounds.settings["intermediates"]
-    items = ["other intermediate values" + ", and attacks that combine several" * (not combined)]
+    items = [
+        "other intermediate values" + ", and attacks that combine several" * (not (combined or _sums(attack)))
+    ]
     if passed_over:
         items.append(
             f"{len(passed_over)} more families of targets, beyond a search that found no rival peak in them"

@@ -17,8 +17,9 @@ from infobound.data.targets.tree import has_table
 from infobound.leakage.attacks.cpa.job import cpa
 from infobound.leakage.attacks.cpa.result import Correlations
 from infobound.leakage.attacks.cpa.search import Order
-from infobound.leakage.attacks.rank import LUCK, Attacker, Setting, attack, profiled_setting, same_keys
+from infobound.leakage.attacks.rank import attack, same_keys
 from infobound.leakage.attacks.results import ByteRank, KeyRank
+from infobound.leakage.attacks.setting import LUCK, Attacker, Setting, profiled_setting
 from infobound.leakage.bounds.job import Measured
 from infobound.leakage.bounds.least_traces import LeastTraces, least_traces
 from infobound.leakage.bounds.summary import Outcome
@@ -117,7 +118,7 @@ def _attack_round(run: Measured, keyed: Sequence[Outcome], budget: Budget) -> Ke
 def _profiled_attack(setting: Setting, keyed: Sequence[Outcome], seed: int) -> KeyRank:
     weakest = min(each.bounds.lower.value for each in keyed)
     longest = max(SHORTEST_ATTACK, int(ATTACK_BITS / weakest)) if weakest else None
-    return replace(attack(setting, seed, longest), withheld=True)
+    return replace(attack(setting, seed, longest, summing=True), withheld=True)
 
 
 def _correlate(capture: Capture, shared: Profiling, budget: Budget, order: Order) -> Correlations:

@@ -115,8 +115,8 @@ class Evaluation(Result):
                 "Does it leak?",
                 answers.whether(bounds, self.ttest, self.attack, self.tried, self.settings["confidence"]),
             ),
-            ("How much?", void or answers.how_much(bounds)),
-            *([("What was combined?", parts)] if (parts := answers.combined(bounds)) else []),
+            ("How much?", void or answers.how_much(bounds, self.tried)),
+            *([("What was combined?", parts)] if (parts := answers.combined(bounds, self.attack)) else []),
             ("Was the key found?", void or answers.key_found(self.attack)),
             (
                 "What does an attack need?",
@@ -128,7 +128,7 @@ class Evaluation(Result):
                 else []
             ),
             ("What was assumed?", answers.assumed(bounds, self.settings["independent"])),
-            ("What was not tested?", answers.untested(bounds, self.ttest, self.passed_over)),
+            ("What was not tested?", answers.untested(bounds, self.ttest, self.attack, self.passed_over)),
             *([("What looks wrong?", "\n".join(self.findings))] if self.findings else []),
         ]
         verdict = answers.verdict(bounds, self.ttest, self.attack, self.keyed)
