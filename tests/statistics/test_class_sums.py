@@ -55,6 +55,21 @@ def test_every_target_and_subset_gets_the_sums_of_its_own_rows(spread, order, se
         check(table[subset][target], x[rows], codes[target][rows], order)
 
 
+@pytest.mark.parametrize("dtype", ["int16", "uint16"])
+@pytest.mark.parametrize("span", [0, 1, 255, 4095, 4369, 8191, 8192, 65535])
+def test_sums_of_many_targets_are_exact_at_either_end_of_any_range(dtype, span):
+    """Short runs of rows are added in 16 bits. Here all rows but one lie at the top of the range, which fills those."""
+    rng, limits = np.random.default_rng(span), np.iinfo(dtype)
+    codes = [rng.integers(count, size=2500, dtype=np.uint16) for count in (2, 200)]
+    for low in limits.min, limits.max - span:
+        x = np.full((2500, 70), low + span, dtype)
+        x[7, -1] = low
+        ((each,),) = ClassSums(Matrix(x), codes, [2, 200]).run(lambda moments: moments, None)
+        for moments, own in zip(each, codes, strict=True):
+            expected = np.eye(len(moments.counts))[own].T @ (x - moments.origin.astype(float))
+            np.testing.assert_array_equal(moments.sums, expected)
+
+
 class Pickling(ThreadPoolExecutor):
     """Sends each task as a cluster would."""
 

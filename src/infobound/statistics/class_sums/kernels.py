@@ -19,6 +19,7 @@ STEP = 16  # The columns that `sum_rows` adds at once.
 LANES = 64  # The same for `sum_by_tiles`.
 TILE_COLUMNS = 512
 AHEAD = 8
+SHORTEST_RUN = 8  # Of rows that are added in 16 bits. Widening more often than that gains nothing.
 COPIES = 4  # Neighbouring rows add to separate copies of a group's squares, so that none waits for the last.
 
 
@@ -265,27 +266,43 @@ def _less(_context: Any, value: Any, origin: Any) -> Any:
 
 @intrinsic
 def _add_rows(
-    _context: Any, sums: Any, at: Any, tile: Any, lane: Any, starts: Any, begin: Any, end: Any
+    _context: Any, sums: Any, at: Any, tile: Any, lane: Any, starts: Any, begin: Any, end: Any, least: Any
 ) -> Any:
-    """Add LANES values from each flat offset `lane + starts[begin:end]` of `tile` to `sums`, in registers."""
+    """Add LANES values from each flat offset `lane + starts[begin:end]` of `tile` to `sums`, in registers.
+
+    Given their `least`, integers are added in 16 bits, which must hold the sum of what they exceed that by.
+    """
+    narrow = least != types.none and isinstance(sums.dtype, types.Integer)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def line(start: Any) -> Any:
+            return vector_pointer(
+                context, builder, tile, arguments[2], builder.add(start, arguments[3]), LANES
+            )
+
         into = vector_pointer(context, builder, sums, arguments[0], arguments[1], LANES)
-        total = cgutils.alloca_once_value(builder, builder.load(into, align=1))
+        wide, add = into.type.pointee, builder.fadd if isinstance(sums.dtype, types.Float) else builder.add
+        if narrow:
+            base = builder.mul(builder.sub(arguments[6], arguments[5]), arguments[7])
+            first = vector_of(builder, builder.trunc(builder.neg(base), ir.IntType(16)), LANES)
+        total = cgutils.alloca_once_value(builder, first if narrow else builder.load(into, align=1))
         offsets = context.make_array(starts)(context, builder, arguments[4]).data
         with cgutils.for_range(builder, arguments[6], start=arguments[5]) as loop:
             start = builder.sext(builder.load(builder.gep(offsets, [loop.index])), arguments[3].type)
-            line = vector_pointer(
-                context, builder, tile, arguments[2], builder.add(start, arguments[3]), LANES
+            before, added = builder.load(total), builder.load(line(start), align=1)
+            builder.store(
+                add(before, added if added.type == before.type else builder.sext(added, wide)), total
             )
-            before, added = builder.load(total), builder.load(line, align=1)
-            if isinstance(sums.dtype, types.Float):
-                builder.store(builder.fadd(before, added), total)
-            else:
-                builder.store(builder.add(before, builder.sext(added, before.type)), total)
-        builder.store(builder.load(total), into, align=1)
+        result = builder.load(total)
+        if narrow:
+            before = add(
+                builder.load(into, align=1), vector_of(builder, builder.trunc(base, wide.element), LANES)
+            )
+            result = add(before, builder.zext(result, wide))
+        builder.store(result, into, align=1)
 
-    return types.none(sums, types.int64, tile, types.int64, starts, types.int64, types.int64), emit
+    whole = types.int64
+    return types.none(sums, whole, tile, whole, starts, whole, whole, whole if narrow else least), emit
 
 
 @inner
@@ -319,6 +336,7 @@ def sum_by_tiles(
         _sort_by_cell(cells, top, height, tile.shape[1], starts, ends)
         for left in range(0, len(origin), TILE_COLUMNS):
             centre = origin[left : left + TILE_COLUMNS]
+            low = high = np.int16(_less(values[top, first + left], centre[0]) if tile.itemsize == 2 else 0)
             for row in range(height):
                 source, square = values[top + row, first + left :], squares[groups[top + row], 0, left:]
                 for column in range(0, len(centre) if row + AHEAD < height else 0, 64 // values.itemsize):
@@ -327,9 +345,19 @@ def sum_by_tiles(
                     value = _less(source[column], centre[column])
                     tile[row, column] = value
                     square[column] += value * value
+                for column in range(len(centre) if tile.itemsize == 2 else 0):
+                    low, high = min(low, np.int16(tile[row, column])), max(high, np.int16(tile[row, column]))
+            # Most converters have 12 bits or fewer, so that many rows add up in 16.
+            run = 0xFFFF // max(high - low, 1) if tile.itemsize == 2 else 0
             for lane in range(0, len(centre), LANES):
                 for cell in range(len(sums)):
                     at = cell * sums.shape[1] + left + lane
                     for column in range(0, LANES, 64 // sums.itemsize):
                         prefetch(sums, at + AHEAD * sums.shape[1] + column)
-                    _add_rows(sums, at, tile, lane, starts, ends[cell], ends[cell + 1])
+                    begin, end = ends[cell], ends[cell + 1]
+                    if run < SHORTEST_RUN:
+                        _add_rows(sums, at, tile, lane, starts, begin, end, None)
+                        continue
+                    while begin < end:
+                        _add_rows(sums, at, tile, lane, starts, begin, min(begin + run, end), low)
+                        begin += run

@@ -21,6 +21,7 @@ PANEL_VALUES = 1 << 25  # Products held at once. Those that tasks return are a q
 TASK_OPERATIONS = 1 << 35
 BLOCK_VALUES = 1 << 21
 FEW_ROWS = 256
+PRODUCT_STRIP = 1024  # Its sums stay in cache, and the threads get even shares.
 PASS_GUESSES = 9000  # The guesses of the targets that share a pass.
 SPLIT_ROWS, SPLIT_SAMPLES = 10_000, 256
 
@@ -207,7 +208,9 @@ def _add_directly(
                 panel.add(strip, products[:, strip])
 
 
-def _add_by_cells(x: Matrix, rows: slice, panels: Sequence[_Panel], label: str | None) -> None:
+def _add_by_cells(
+    x: Matrix, rows: slice, panels: Sequence[_Panel], strips: Sequence[slice], label: str | None
+) -> None:
     owners = [(panel, number) for panel in panels for number in range(len(panel.terms))]
     terms = [term for panel in panels for term in panel.terms]
     codes, cells = [read_only(term.codes[rows]) for term in terms], [len(term.table) for term in terms]
@@ -215,7 +218,7 @@ def _add_by_cells(x: Matrix, rows: slice, panels: Sequence[_Panel], label: str |
         for (panel, number), own, count in zip(owners, codes, cells, strict=True):
             for moments in x.class_sums(own, count, label):
                 add = functools.partial(panel.add_strip, number, moments)
-                list(ordered_map(add, strips_of(x.shape[1], sum(cells)), local=True))
+                list(ordered_map(add, strips, local=True))
     else:
         ClassSums(x, codes, cells).visit(
             lambda at, strip, moments: owners[at][0].add_cells(owners[at][1], strip, moments), label
@@ -251,10 +254,11 @@ def _correlate_together(
         origin = typical_row(own)
         panels = [_Panel(attack, its, columns, origin) for attack, its in zip(attacks, terms, strict=True)]
         strips = strips_of(own.shape[1], sum(cells)) if all(cells) else [slice(0, own.shape[1])]
+        strips = spans(own.shape[1], PRODUCT_STRIP) if isinstance(x, Products) and all(cells) else strips
         for stage, (start, stop) in enumerate(zip([0, *counts], counts, strict=False)):
             rows = slice(int(start), int(stop))
             if all(cells) and stop - start >= max(cells):
-                _add_by_cells(own.take(rows), rows, panels, label)
+                _add_by_cells(own.take(rows), rows, panels, strips, label)
             else:
                 _add_directly(own.take(rows), rows, panels, strips, label)
             for panel in panels:
