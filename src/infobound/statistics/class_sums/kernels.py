@@ -348,7 +348,7 @@ def sum_by_tiles(
                 for column in range(len(centre) if tile.itemsize == 2 else 0):
                     low, high = min(low, np.int16(tile[row, column])), max(high, np.int16(tile[row, column]))
             # Most converters have 12 bits or fewer, so that many rows add up in 16.
-            run = 0xFFFF // max(high - low, 1) if tile.itemsize == 2 else 0
+            run = 0xFFFF // max(int(high) - int(low), 1) if tile.itemsize == 2 else 0
             for lane in range(0, len(centre), LANES):
                 for cell in range(len(sums)):
                     at = cell * sums.shape[1] + left + lane
