@@ -34,8 +34,10 @@ def test_audit_defaults_to_the_classes_and_threat_of_the_training(cli, trained):
 def test_audit_tables_and_plots_many_budgets_on_train_and_test(cli, trained, tmp_path):
     options = "--epsilon", "0,0.2,1", "--test", "test.npz", "--plot", "audit.png", "--report", "audit.html"
     shown = cli("audit", "model.pt", "data.npz", *QUICK, *options)
-    assert "lies between" in shown.stdout
-    assert "test" in shown.stdout
+    assert "Certified loss, test, epsilon 0.2" in shown.stdout
+    # The conclusion is of epsilon 1, where the proof of a plain network says too little for an interval.
+    assert "the proof is loose here" in shown.stdout
+    assert "lies between" not in shown.stdout
     assert (tmp_path / "audit.png").read_bytes().startswith(b"\x89PNG")
 
 
