@@ -4,6 +4,7 @@ import itertools
 import math
 import time
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,16 +27,18 @@ BATCH_ROWS = 128
 EPOCHS, MOST_EPOCHS = 30, 200  # By default, and against a clock.
 FEWEST_STEPS, MOST_STEPS, MOST_VALUES = 200, 4500, 1000  # Larger inputs get fewer steps.
 RATE, WARM_UP_STEPS, GRADIENT_LENGTH = 4e-3, 50, 5.0
-RAMP, DECAY = (
-    0.3,
-    0.6,
-)  # The share of the run in which the budget grows, and that in which the rate falls to 0.
+# The shares of the run in which the budget grows, the layers are centred, and the rate falls to 0.
+RAMP, CENTRED, DECAY = 0.3, 0.7, 0.6
+MOMENTUM = 0.1  # As in batch normalisation.
 
 
 class IntervalFit:
     """Adam on the certified loss of an "interval" network. The clean loss fades out while the budget grows.
 
     x, labels: on the network's device. With a `deadline`, the schedule follows the clock, and fills the time.
+
+    Left alone, half of a CNN's units die as the intervals widen, and a longer run has nothing to train. So at
+    first each unit's mean over the batch is a parameter, and its bias only follows.
     """
 
     def __init__(
@@ -49,10 +52,14 @@ class IntervalFit:
         if deadline < math.inf and not epochs:
             self.epochs = max(self.epochs, MOST_EPOCHS)
         self.mixed = network.convolutional and _has_quick_bfloat16(x.device)
+        self.means = {
+            layer: nn.Parameter(layer.bias.detach().clone())
+            for layer in list(network.body.children())[:-1]
+            if network.convolutional and isinstance(layer, nn.Linear | nn.Conv2d) and layer.bias is not None
+        }
+        self.parameters = [*network.parameters(), *self.means.values()]
         import_extra("torch._dynamo", "torch")  # An optimizer would import it, open to Ctrl-C.
-        self.optimizer = torch.optim.Adam(
-            network.parameters(), RATE, (0.9, 0.99), fused=x.device.type == "cpu"
-        )
+        self.optimizer = torch.optim.Adam(self.parameters, RATE, (0.9, 0.99), fused=x.device.type == "cpu")
 
     def _loss(self, x: Tensor, labels: Tensor, share: float) -> Tensor:
         body: Any = self.network.body
@@ -63,7 +70,7 @@ class IntervalFit:
         )
         with torch.autocast(x.device.type, torch.bfloat16, self.mixed):
             for layer in hidden:
-                lower, upper = _interval(layer, lower, upper)
+                lower, upper = _interval(layer, lower, upper, self.means.get(layer))
         logits, radii = last((upper + lower).float() / 2), (upper - lower).float() / 2
         worst = logits + ((last.weight[labels, None] - last.weight).abs() @ radii[..., None])[..., 0]
         return torch.lerp(*(functional.cross_entropy(each, labels) for each in (logits, worst)), share)  # type: ignore[call-overload]
@@ -87,12 +94,14 @@ class IntervalFit:
                     min(1.0, max(progress / RAMP, (step - 1) / self.ramp_steps)),
                 )
                 loss.backward()
-                nn.utils.clip_grad_norm_(self.network.parameters(), GRADIENT_LENGTH, foreach=True)
+                nn.utils.clip_grad_norm_(self.parameters, GRADIENT_LENGTH, foreach=True)
                 self.optimizer.step()
                 losses.append(loss.detach())
                 progress = max(
                     step / count, (time.monotonic() - started) / max(self.deadline - started, 1e-9)
                 )
+                if progress >= CENTRED:
+                    self.means.clear()
                 if progress >= 1:
                     break
             yield float(torch.stack(losses).mean())
@@ -100,17 +109,18 @@ class IntervalFit:
         self.network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
 
 
-def _interval(layer: nn.Module, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
+def _interval(layer: nn.Module, lower: Tensor, upper: Tensor, mean: Tensor | None) -> tuple[Tensor, Tensor]:
     if not isinstance(layer, nn.Linear | nn.Conv2d):
         return layer(lower), layer(upper)
-    centre, radius = (upper + lower) / 2, (upper - lower) / 2
-    if isinstance(layer, nn.Linear):
-        centre, radius = layer(centre), functional.linear(radius, layer.weight.abs())
-    else:
-        centre, radius = (
-            layer(centre),
-            functional.conv2d(radius, layer.weight.abs(), None, layer.stride, layer.padding),
-        )
+    product: Any = functional.linear
+    if isinstance(layer, nn.Conv2d):
+        product = partial(functional.conv2d, stride=layer.stride, padding=layer.padding)
+    centre = product((upper + lower) / 2, layer.weight, layer.bias if mean is None else None)
+    radius = product((upper - lower) / 2, layer.weight.abs())
+    if mean is not None and layer.bias is not None:
+        bias = mean - centre.mean((0, *range(2, centre.ndim)))
+        layer.bias.detach().lerp_(bias.detach(), MOMENTUM)
+        centre = centre + bias.to(centre.dtype).view(-1, *[1] * (centre.ndim - 2))
     return centre - radius, centre + radius
 
 
