@@ -1,7 +1,9 @@
 """The network that a ceiling trains, and a user's own model in its place."""
 
 import json
+import math
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -11,6 +13,8 @@ from sklearn.neighbors import KNeighborsClassifier
 from torch import nn
 
 import infobound as ib
+from infobound.robustness.certified.base import TrainingSet
+from infobound.robustness.certified.network.model import TracedNetwork
 
 THREAT = ib.Threat("linf", 0.1)
 
@@ -43,6 +47,20 @@ def test_interval_training_is_for_linf():
 def test_a_time_limit_of_0_ends_training_after_one_step():
     training = ib.train(blobs(200), THREAT, "interval", time_limit=0)
     assert len(training.objective) == 1 and training.loss <= training.constant_loss + 1e-6
+
+
+def test_a_time_limit_adds_a_longer_run_to_the_usual_network(monkeypatch):
+    monkeypatch.setattr("infobound.robustness.certified.network.training.FEWEST_STEPS", 10)
+    monkeypatch.setattr("infobound.robustness.certified.network.training.MOST_EPOCHS", 100)
+    labels = np.arange(32) % 2
+    x = (0.3 * np.random.default_rng(0).random((32, 16)) + 0.7 * labels[:, None]).astype(np.float32)
+
+    def margins(seconds):
+        points = TrainingSet(x, labels, (1, 4, 4), np.bincount(labels), time.monotonic() + seconds)
+        return [model.margins(x, labels, THREAT).min(1) for model in TracedNetwork.trained(points, THREAT, 0)]
+
+    (usual,), (same, longer) = margins(math.inf), margins(1e9)
+    assert np.array_equal(usual, same) and longer.min() > usual.min() > 0
 
 
 def with_test(data):

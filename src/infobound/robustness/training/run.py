@@ -93,7 +93,10 @@ class Run:
                 objective = solve_pieces(points, recipe, watch, seed)
             elif recipe.solver == "intervals":
                 deadline = time.monotonic() + (math.inf if time_limit is None else time_limit)
-                fit = IntervalFit(network, examples.x, examples.labels, self.threat, recipe.epochs, deadline)
+                long = time_limit is not None and not recipe.epochs
+                fit = IntervalFit(
+                    network, examples.x, examples.labels, self.threat, recipe.epochs, deadline, long
+                )
                 objective, self.used["bfloat16"] = solve_intervals(fit, watch), fit.mixed
             else:
                 soft = self._soft_labels(checkpoint, order, time_limit)

@@ -1,5 +1,6 @@
 """A torch network as a certified model."""
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -53,9 +54,13 @@ class TracedNetwork(CertifiedModel):
             import_extra("torch", "torch")
             from infobound.robustness.certified.network.training import trained_for_ceiling
 
-            network, probes = trained_for_ceiling(points, threat, seed)
-            with suppress(UncoveredError):  # Data beyond float32 leaves it without finite answers.
-                yield cls.from_module(network, probes)
+            for long in (False, True):  # The usual network stays a candidate, since a longer run may overfit.
+                started = time.monotonic()
+                network, probes = trained_for_ceiling(points, threat, seed, long)
+                with suppress(UncoveredError):  # Data beyond float32 leaves it without finite answers.
+                    yield cls.from_module(network, probes)
+                if not time.monotonic() - started < points.deadline - time.monotonic() < math.inf:
+                    return
 
     @classmethod
     def from_module(cls, module: Any, probes: Any) -> Self:

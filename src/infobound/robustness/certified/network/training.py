@@ -35,22 +35,31 @@ MOMENTUM = 0.1  # As in batch normalisation.
 class IntervalFit:
     """Adam on the certified loss of an "interval" network. The clean loss fades out while the budget grows.
 
-    x, labels: on the network's device. With a `deadline`, the schedule follows the clock, and fills the time.
+    x, labels: on the network's device. With a `deadline`, the schedule follows the clock, and ends in time.
+    long: fill that time. Images then move by up to a pixel, or the network would learn them by heart.
 
     Left alone, half of a CNN's units die as the intervals widen, and a longer run has nothing to train. So at
     first each unit's mean over the batch is a parameter, and its bias only follows.
     """
 
     def __init__(
-        self, network: Network, x: Tensor, labels: Tensor, threat: Threat, epochs: int | None, deadline: float
+        self,
+        network: Network,
+        x: Tensor,
+        labels: Tensor,
+        threat: Threat,
+        epochs: int | None,
+        deadline: float,
+        long: bool = False,
     ) -> None:
         self.network, self.x, self.labels, self.threat, self.deadline = network, x, labels, threat, deadline
         self.batches = math.ceil(len(x) / BATCH_ROWS)
         usual = max(FEWEST_STEPS, min(EPOCHS * self.batches, MOST_STEPS * min(1, MOST_VALUES / x.shape[1])))
         self.epochs = epochs or math.ceil(usual / self.batches)
         self.ramp_steps = RAMP * self.epochs * self.batches  # More time goes to the full budget.
-        if deadline < math.inf and not epochs:
+        if long:
             self.epochs = max(self.epochs, MOST_EPOCHS)
+        self.shifted = long and network.convolutional
         self.mixed = network.convolutional and _has_quick_bfloat16(x.device)
         self.means = {
             layer: nn.Parameter(layer.bias.detach().clone())
@@ -68,6 +77,9 @@ class IntervalFit:
             ramps(self.network.standardised((x + move).clip(*self.threat.limits(x))))
             for move in (-radius, radius)
         )
+        if self.shifted:
+            shift = torch.randint(-1, 2, (2,)).tolist()
+            lower, upper = lower.roll(shift, (2, 3)), upper.roll(shift, (2, 3))
         with torch.autocast(x.device.type, torch.bfloat16, self.mixed):
             for layer in hidden:
                 lower, upper = _interval(layer, lower, upper, self.means.get(layer))
@@ -132,7 +144,7 @@ def _has_quick_bfloat16(device: torch.device) -> bool:
     )
 
 
-def trained_for_ceiling(points: TrainingSet, threat: Threat, seed: int) -> tuple[Network, Tensor]:
+def trained_for_ceiling(points: TrainingSet, threat: Threat, seed: int, long: bool) -> tuple[Network, Tensor]:
     """The network in float64 on the CPU, and some of its inputs. It trains on a GPU only if one was named."""
     device, x = torch_device(resources().device or "cpu"), torch.from_numpy(points.x).float()
     with seeded(seed, device):
@@ -140,8 +152,8 @@ def trained_for_ceiling(points: TrainingSet, threat: Threat, seed: int) -> tuple
         network = Network("interval", shape, classes)
         network.standardise_on(x)
         labels = torch.from_numpy(points.labels.astype(np.int64)).to(device)
-        fit = IntervalFit(network.to(device), x.to(device), labels, threat, None, points.deadline)
-        total = fit.epochs if points.deadline == math.inf else None
+        fit = IntervalFit(network.to(device), x.to(device), labels, threat, None, points.deadline, long)
+        total = None if long else fit.epochs
         for _ in track(fit.run(), f"Ceiling at {format_budget(threat.epsilon)}, network", total):
             pass
     return network.cpu().double().eval().requires_grad_(False), x[:2].double()
