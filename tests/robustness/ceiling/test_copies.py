@@ -46,6 +46,15 @@ def test_near_copies_get_no_ceiling_below_chance_unless_they_are_called_independ
     assert ib.loss_floor(data, threat, ceiling=True, independent=True).error_ceiling.value < 0.05
 
 
+def test_some_copies_leave_a_ceiling_well_below_chance():
+    rng = np.random.default_rng(0)
+    rows = np.r_[np.arange(4000), rng.choice(4000, 400)]
+    x = rng.normal(size=(4000, 30))[rows] + 0.001 * rng.normal(size=(4400, 30))
+    x[:, 0] += 4 * (rows % 2)
+    result = ib.loss_floor(ib.Dataset(x, rows % 2), ib.Threat("l2", 0.3), ceiling=True)
+    assert result.ceiling.value < 0.6 and any("near-copies" in note for note in result.notes)
+
+
 def share_of_copies(x, y):
     quarter = len(x) // 4
     return copies(x[:quarter], y[:quarter], x[quarter:], y[quarter:], np.random.default_rng(0)).mean()

@@ -112,13 +112,13 @@ class Ceilings:
         self.fitting, self.tuning, self.held_out = fitting, tuning, held = [
             part.into(self.form) for part in parts
         ]
-        self.copied = np.zeros(len(held), bool)
-        if not independent:
-            seen = fitting.plus(tuning.x, tuning.labels, "")
-            self.copied = copies(held.x, held.labels, seen.x, seen.labels, random)
+        self.copied = {part: np.zeros(len(part), bool) for part in (held, tuning)}
+        if not independent:  # The tuning points lose their copies too, so that the hedge allows for them.
+            for part, seen in (held, fitting.plus(tuning.x, tuning.labels, "")), (tuning, fitting):
+                self.copied[part] = copies(part.x, part.labels, seen.x, seen.labels, random)
         self.findings = [*held.findings, *[found(Kind.OWN_CEILING_MODEL)] * (model is not None)]
-        if self.copied.any():
-            self.findings.append(found(Kind.COPIES, points=int(self.copied.sum()), held_out=len(held)))
+        if lost := int(self.copied[held].sum()):
+            self.findings.append(found(Kind.COPIES, points=lost, held_out=len(held)))
 
     @single_threaded_blas
     def at(self, epsilon: Fraction, deadline: float = math.inf) -> Ceiling:
@@ -134,9 +134,8 @@ class Ceilings:
         own, labels, proven = self.tuning.labels, scored.labels, self._margins(model, scored, threat)
         # The error rate is that of the largest logit, which a hedge would only blur.
         plain, most_loss = model.replace(hedge=None), -np.log(model.hedge)  # type: ignore[arg-type]
-        certified = np.where(self.copied, most_loss[labels], model.certified_losses(proven, labels))
-        losses = certified, model.certified_losses(margins, own)
-        errors = np.maximum(plain.may_err(proven, labels), self.copied), plain.may_err(margins, own)
+        losses = model.certified_losses(proven, labels), model.certified_losses(margins, own)
+        errors = plain.may_err(proven, labels), plain.may_err(margins, own)
         loss_limit, loss = self._limit(*losses, most_loss, self.points.entropy)
         error_limit, error = self._limit(*errors, np.ones_like(most_loss), 1 - self.prior.max())
         model = model.rescaled(1 / self.form.units) if self.form.is_stretched else model
@@ -152,10 +151,11 @@ class Ceilings:
         """A model that was trained on its margins gains little from costlier ones."""
         centres = self.form.centres(points.x, threat)
         margins = model.margins(centres, points.labels, threat)
-        if self.own_model is None:
-            return margins
-        nearest = (-margins.min(1)).argsort()
-        return model.tightened(margins, centres, points.labels, threat, nearest[margins.min(1)[nearest] <= 0])
+        if self.own_model is not None:
+            nearest = (-margins.min(1)).argsort()
+            unproven = nearest[margins.min(1)[nearest] <= 0]
+            margins = model.tightened(margins, centres, points.labels, threat, unproven)
+        return np.where(self.copied[points][:, None], -math.inf, margins)
 
     def _best_trained(self, threat: Threat, deadline: float) -> Candidate:
         """The tuning points are few, so a later kind has to beat the earlier ones by two standard errors."""
