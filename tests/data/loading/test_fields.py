@@ -162,3 +162,17 @@ def test_two_probes_share_their_fields_and_two_days_do_not():
 def test_an_array_that_may_be_something_else_keeps_its_own_name(others):
     data = ib.load({"day2_em_traces": X, **others})
     assert set(data.fields) == set(others) and data.targets == ()
+
+
+def test_a_mistyped_key_is_not_repeated():
+    with pytest.raises(ib.DataError, match=r"^The field 'key' is '.withheld.', which is neither") as error:
+        ib.load(np.zeros((20, 3)), fields={"key": "43,126,21,22,40,174,210,166"})
+    assert "126" not in str(error.value)
+
+
+@pytest.mark.parametrize("text", [f"key = {'2b' * 16}", "2b" * 15 + "2"])
+def test_a_key_file_of_other_text_is_named(tmp_path, text):
+    np.save(tmp_path / "traces.npy", np.zeros((20, 3)))
+    (tmp_path / "key.txt").write_text(text)
+    with pytest.raises(ib.DataError, match=r"key\.txt holds text, but 'key' needs numbers, or hex"):
+        ib.load(tmp_path)

@@ -60,6 +60,7 @@ DOUBTFUL_ORDERS = {
     "a class, then a time": [f"g{kind}_{time:.3f}" for kind, time in zip(CLASSES, EPOCHS, strict=True)],
     "random numbers": [f"trace_{number}" for number in RANDOM.integers(10**8, size=60)],
     "UUIDs": [str(uuid.UUID(bytes=RANDOM.bytes(16))) for _ in range(60)],
+    "the run's number last": [f"trace{row % 20}_run{row // 20}" for row in range(60)],
     "a fraction or not": [f"t7.{(row + 1) * 10 + 1}" for row in range(60)],
 }
 
@@ -165,3 +166,31 @@ def test_channels_without_a_time_are_a_trace_a_file_where_the_labels_count_the_f
     assert np.array_equal(ib.load("shots", y=y, x="c1").x, -X)
     with pytest.raises(ib.DataError, match=r"--x: c0 \(60 x 40\), c1"):
         ib.load("shots", y=y)
+
+
+@pytest.mark.parametrize(
+    ("form", "step", "count"), [("%d-%m-%Y_%H-%M-%S", 3600, 24), ("%d.%m.%Y", 86400, 31)]
+)
+def test_a_whole_round_of_hours_or_days_is_no_counter(form, step, count):
+    (series,) = series_in(clock(form, "2025-12-31 12:00:00", step, count))
+    assert series.doubt
+
+
+@pytest.mark.parametrize(("column", "form"), [("file", "t{}.npy"), ("Trace", "{}"), ("name", "t{}")])
+def test_a_table_that_lists_the_files_in_another_order_is_refused(column, form):
+    save([f"t{row}" for row in range(60)])
+
+    def write(rows):
+        lines = (f"{form.format(row)},{PLAIN[row].tobytes().hex()}\n" for row in rows)
+        Path("run/plaintexts.csv").write_text(f"{column},plaintext\n{''.join(lines)}")
+
+    write(range(60))
+    assert np.array_equal(ib.load("run").fields["plaintext"], PLAIN)
+    write(rows := sorted(range(60), key=str))
+    for source, fields in ("run", {}), ("run/*.npy", {"plaintext": "run/plaintexts.csv"}):
+        with pytest.raises(ib.DataError, match=f"'{column}' of .* lists it in another"):
+            ib.load(source, fields=fields)
+        data = ib.load(source, fields=fields, row_order="names")
+        assert np.array_equal(data.x.read(), X[rows]) and np.array_equal(
+            data.fields["plaintext"], PLAIN[rows]
+        )

@@ -11,13 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from infobound.data.formats import names
-from infobound.data.formats.contents import reading
+from infobound.data.formats.contents import Array, reading
 from infobound.data.formats.detection import TEXTS, read_contents
 from infobound.data.layout import shortened
-from infobound.data.loading.inference.columns import field_from_table
+from infobound.data.loading.inference.columns import field_from_table, lists_out_of_order
 from infobound.data.ranges import parse_indices
 from infobound.data.targets.ciphers.registry import key_sizes
+from infobound.data.targets.parser import is_key
 from infobound.errors import DataError
+from infobound.results.secrets import MARK
 
 MIN_HEX_BYTES = 4
 _SLICE = re.compile(r"\s*(\w+)\s*\[([-\d:\s]+)\]\s*")
@@ -122,12 +124,26 @@ def _hex_rows(name: str, path: Path) -> np.ndarray | None:
 
 
 class Side(NamedTuple):
-    """A field from outside the data. `class_names` are those of Hugging Face's labels."""
+    """A field from outside the data. `class_names` are those of Hugging Face's labels.
+
+    beside: the other columns of its table, which may say what trace each row belongs to.
+    """
 
     values: np.ndarray
     files: Sequence[Path] = ()
     notes: Sequence[str] = ()
     class_names: tuple[str, ...] | None = None
+    beside: Mapping[str, Array] = {}
+
+    def check_order(self) -> None:
+        """For data whose files or arrays were put in the order of their numbers."""
+        for column, array in self.beside.items():
+            if lists_out_of_order(array.read()):
+                raise DataError(
+                    f"The data is read in the order of its numbers, but the column '{column}' of {self.files[0]} "
+                    "lists it in another. Sort that file by it, or state the order of its rows: --row-order names "
+                    "if it is alphabetical, and --row-order numbers if that column says nothing."
+                )
 
 
 def field_from_file(name: str, path: Path) -> Side:
@@ -152,7 +168,21 @@ def field_from_file(name: str, path: Path) -> Side:
     notes = (
         [f"The field '{name}' is {shortened(used)} of {path}, without {shortened(passed)}."] if passed else []
     )
-    return Side(values, contents.files, [*contents.notes, *notes], contents.class_names.get(used[0]))
+    if values.dtype.kind in "OU" and names.COMMON.get(name.lower()) in names.BLOCK_COLUMNS.values():
+        values = tidy(name, values)
+        if values.dtype.kind == "U":
+            raise DataError(
+                f"{path} holds text, but '{name}' needs numbers, or hex with two digits a byte and no other "
+                "words. Give one row for each trace, or one for all."
+            )
+    beside = {
+        held: array
+        for held, array in contents.arrays.items()
+        if contents.holds == "columns"
+        and held not in used
+        and names.stem_and_index(held)[0] not in names.BLOCK_COLUMNS
+    }
+    return Side(values, contents.files, [*contents.notes, *notes], contents.class_names.get(used[0]), beside)
 
 
 def slice_of(source: Any) -> tuple[str, str] | None:
@@ -192,17 +222,13 @@ def given_field(name: str, source: Any) -> Side:
     if isinstance(source, str | os.PathLike):
         if os.path.exists(source):  # noqa: PTH110 (long hex is no error)
             side = field_from_file(name, Path(source))
-            values = tidy(name, side.values)
-            if values.dtype.kind == "U" and name.lower() in names.BLOCK_COLUMNS:
-                raise DataError(
-                    f"{source} holds text, but '{name}' needs numbers or hex, with a row for each trace."
-                )
-            return side._replace(values=values)
+            return side._replace(values=tidy(name, side.values))
         text = os.fspath(source)
         if (source := parse_hex(text)) is None:
+            shown = MARK if is_key(name) and not Path(text).suffix[1:].isalpha() else text
             raise DataError(
-                f"The field '{name}' is '{text}', which is neither a file that exists, hex with two "
-                "digits a byte, nor a slice such as data[0:16]."
+                f"The field '{name}' is '{shown}', which is neither a file that exists, "
+                "hex with two digits a byte, nor a slice such as data[0:16]."
             )
     is_raw = isinstance(source, bytes | bytearray)
     return Side(tidy(name, np.frombuffer(source, np.uint8)[None] if is_raw else np.asarray(source)))

@@ -6,7 +6,8 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-FULL_ROUNDS = 60, 1000  # So many seconds or milliseconds have no gap either, though they start again.
+# So many months, hours, days, seconds or milliseconds have no gap either, though they start again.
+FULL_ROUNDS = 12, 24, 28, 29, 30, 31, 60, 1000
 MOST_STEP = 1000  # Numbers that start near 0 and lie further apart on average look drawn at random.
 # A date or a time in several parts, or in one as 235959 and seconds since 1970 are. Then perhaps its fraction.
 _STAMP = re.compile(
@@ -33,6 +34,7 @@ class _Number(NamedTuple):
     values: list[int]
     before: str
     stamp: int | None
+    in_year_last_date: bool
 
     @property
     def is_lower_part(self) -> bool:
@@ -61,12 +63,20 @@ def is_running(numbers: Sequence[int]) -> bool:
 def _varying(words: Sequence[str], columns: Sequence[Sequence[str] | None]) -> list[_Number]:
     pieces = [word + (column[0] if column else "#") for word, column in zip(words, columns, strict=False)]
     stamps = [match.span() for match in _STAMP.finditer("".join(pieces))]
-    numbers = []
+    dates, numbers = [match.span() for match in _YEAR_LAST.finditer("".join(pieces))], []
     for place, column in enumerate(columns):
         if column and column.count(column[0]) < len(column):
             before = "".join(pieces[:place]) + words[place]
             stamp = next((start for start, end in stamps if start <= len(before) < end), None)
-            numbers.append(_Number(column, list(map(int, column)), before, stamp))
+            numbers.append(
+                _Number(
+                    column,
+                    list(map(int, column)),
+                    before,
+                    stamp,
+                    any(start <= len(before) < end for start, end in dates),
+                )
+            )
     return numbers
 
 
@@ -78,11 +88,12 @@ def _agree(first: Sequence[Sequence[Any]], second: Sequence[Sequence[Any]]) -> b
 
 
 def _may_start_again(number: _Number) -> bool:
-    """Whether a running number may be the minutes, the seconds or the fraction of a time."""
+    """Whether a running number may be a lower part of a date or a time."""
     count, top = len(number.values), max(number.values)
     is_sixtieth = top < 60 and len(number.digits[0]) <= 2 and re.search(r"(?<!\d)\d\d\D\Z", number.before)
     has_no_gap = top - min(number.values) + 1 == count
-    return bool(number.is_lower_part or is_sixtieth) and (count in FULL_ROUNDS or not has_no_gap)
+    is_part = number.is_lower_part or number.in_year_last_date or is_sixtieth
+    return bool(is_part) and (count in FULL_ROUNDS or not has_no_gap)
 
 
 def _has_unsorted_dates(members: Sequence[str]) -> bool:
@@ -137,6 +148,9 @@ def order_in(members: Sequence[str], words: Sequence[str], columns: Sequence[Seq
     rivals += [
         keys[place:] for place in timed[:1] if len(set(zip(*keys[place:], strict=True))) == len(members)
     ]
+    # As in "trace17_run2", a batch's number may follow that of its many traces.
+    if not timed and keys == [each.values for each in numbers]:
+        rivals.append([each.values for each in sorted(numbers, key=lambda each: len(set(each.values)))])
     if not all(_agree(keys, rival) for rival in rivals):
         return Order(keys, "have two numbers that give different orders")
     return Order(keys)

@@ -73,6 +73,8 @@ class Part:
         self.source = spec.paths[0] if spec.paths else capture.source
         place = {file.resolve() for file in capture.files} or id(spec.sources[0])
         self.identity = place, capture.layout.values
+        for side in sides.values() if capture.layout.order == "numbers" and not request.order else ():
+            side.check_order()
         given = all_by_rows(request.given, capture.x.shape[0], request.lookups)
         self.constants: dict[str, Any] = {name: values for name, values in given.items() if len(values) == 1}
         self.constants |= {name: source for name, source in spec.fields.items() if slice_of(source)}

@@ -9,6 +9,8 @@ import numpy as np
 from infobound.data.formats import names
 from infobound.data.formats.contents import Array, Contents
 from infobound.data.layout import shortened
+from infobound.data.loading.numbering import series_in
+from infobound.data.loading.ordering import is_running
 from infobound.errors import DataError
 
 ONE_OFF = 15, 17, 31, 33  # Beside the usual sizes of blocks and keys.
@@ -196,6 +198,19 @@ def _check_in_order(contents: Contents, column: str) -> None:
             f"The column '{column}' of {contents.files[0]} numbers the rows out of order. Sort the file by it if "
             "it counts the traces, and remove it if the rows are in the traces' order already."
         )
+
+
+def lists_out_of_order(values: np.ndarray) -> bool:
+    """Whether a column numbers or names one thing a row, as 7 or "t7.npy" do, and not by rising numbers."""
+    if values.ndim != 1 or values.dtype.kind not in "iufUO":
+        return False
+    if values.dtype.kind in "iuf":
+        numbers = [number if number % 1 == 0 else 0 for number in values.tolist()]
+    else:
+        series, *others = series_in(cells := list(map(str, values.tolist())))
+        known = {} if others else dict(zip(series.members, series.numbers or (), strict=False))
+        numbers = [known.get(cell, 0) for cell in cells]
+    return is_running(numbers) and numbers != sorted(numbers)
 
 
 def field_from_table(name: str, contents: Contents) -> tuple[np.ndarray, list[str]]:

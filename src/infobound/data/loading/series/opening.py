@@ -210,6 +210,8 @@ def _read_files(folder: Path, held: list[str], request: Request) -> tuple[list[C
         notes += [*series_notes(series, axis, order), *traces.notes]
     for stem, side in sides.items():
         if stem not in arrays:
+            if order == "numbers" and not request.order:
+                side.check_order()
             arrays[stem] = Array.of(side.values)
             used.append(side.files[0].name)
             notes += side.notes
