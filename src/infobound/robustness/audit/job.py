@@ -27,6 +27,7 @@ from infobound.robustness.certified.opening import (
     open_model,
     probes_of,
     require_blind_to_length,
+    require_its_columns,
 )
 from infobound.robustness.findings import Kind, found
 from infobound.robustness.floor.job import finished_floor
@@ -119,6 +120,7 @@ def audit(
         if per_class is None and model.trained_with.get("fingerprint") == data.describe()["fingerprint"]:
             per_class = model.trained_with["per_class"]  # Other rows of this data are no training points.
     points, threat = pick_points(data, threat, classes, per_class)
+    require_its_columns(model, points)
     parts = {split: data.take(np.sort(points.positions))}
     test = data.test if test is None else require_dataset(test)
     if test is not None:
@@ -242,7 +244,7 @@ def _findings(scores: Sequence[Score], trained: bool, is_random: bool) -> Iterat
     for score in scores:
         for attack, error in score.failed.items():
             yield found(Kind.ATTACK_FAILED, score.split, attack=attack, epsilon=score.epsilon, error=error)
-    searched = [score for score in scores if score.epsilon and "exact" not in score.searched]
+    searched = [score for score in scores if score.measured != "exact" and "exact" not in score.searched]
     searched = [score for score in searched if not score.searched.get("trees")]
     if any(not set(GRADIENT_ATTACKS) & set(score.attacks) for score in searched):
         yield found(Kind.NO_GRADIENTS)

@@ -14,6 +14,7 @@ from infobound.robustness.audit.schedule import Schedule
 from infobound.robustness.certified.base import CertifiedModel, UncoveredError
 from infobound.robustness.certified.max_affine.region import has_closed_form
 from infobound.robustness.certified.opening import proof_of_predictor
+from infobound.robustness.certified.predictors import as_fitted
 from infobound.robustness.certified.trees.nodes import Nodes
 from infobound.robustness.certified.trees.reading import trees_of
 from infobound.robustness.findings import Kind, found
@@ -82,8 +83,8 @@ class Predictor(AuditedModel):
         with suppress(UncoveredError):
             self.certified = proof_of_predictor(model, form.back(probes), float(self.scale), form)
 
-    def _rows(self, inputs: np.ndarray) -> np.ndarray:
-        return self.form.back(inputs) * self.scale
+    def _rows(self, inputs: np.ndarray) -> Any:
+        return as_fitted(self.model, self.form.back(inputs) * self.scale)
 
     def _predict(self, inputs: np.ndarray) -> np.ndarray:
         labels = np.asarray(self.model.predict(self._rows(inputs)))
@@ -138,7 +139,8 @@ class Predictor(AuditedModel):
         return self.certified.logits(self.form.back(inputs) if self.form.is_angular else inputs)
 
     def own_logits(self, inputs: np.ndarray) -> np.ndarray:
+        rows = as_fitted(self.model, inputs * self.scale)
         with np.errstate(divide="ignore", invalid="ignore"):
             if hasattr(self.model, "predict_log_proba"):
-                return np.asarray(self.model.predict_log_proba(inputs * self.scale), np.float64)
-            return np.log(np.asarray(self.model.predict_proba(inputs * self.scale), np.float64))
+                return np.asarray(self.model.predict_log_proba(rows), np.float64)
+            return np.log(np.asarray(self.model.predict_proba(rows), np.float64))

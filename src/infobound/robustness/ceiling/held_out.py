@@ -43,11 +43,15 @@ class HeldOut:
 
 
 def matching_test(test: Dataset, data: Dataset) -> Dataset:
-    """The test data at the scale of `data`, once it is known to have the same features."""
+    """The test data with the scale and the order of columns of `data`, once it is known to be as wide."""
     if require_dataset(test).x.shape[1] != data.x.shape[1]:
         raise DataError(f"A test point has {test.x.shape[1]:,} values, but a point has {data.x.shape[1]:,}.")
     if test.scale not in (None, data.scale or 1):
         raise DataError(f"The test data has the scale {test.scale}, but the data has {data.scale or 1}.")
+    places = {name: place for place, name in enumerate(test.columns)}
+    if test.columns != data.columns and sorted(places) == sorted(data.columns):
+        x = test.x.take_columns([places[name] for name in data.columns])
+        test = test.replace(x=x, columns=data.columns, test=None)
     return test.replace(scale=data.scale, test=None)
 
 

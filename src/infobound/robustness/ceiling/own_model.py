@@ -12,6 +12,7 @@ from infobound.robustness.certified.opening import (
     probes_of,
     proof_of_module,
     proof_of_predictor,
+    require_its_columns,
 )
 from infobound.robustness.points import Points
 from infobound.robustness.threats.plain import PlainForm
@@ -20,6 +21,7 @@ from infobound.robustness.threats.plain import PlainForm
 def certified_form(model: Any, points: Points, form: PlainForm) -> CertifiedModel:
     """Its logits, in the form's coordinates, for the points' classes."""
     model, probes = open_model(model), form.back(probes_of(form.points(points)))
+    require_its_columns(model, points)
     try:
         if is_predictor(model):
             proven = proof_of_predictor(model, probes, points.data_scale, form)

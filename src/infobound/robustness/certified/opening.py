@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from infobound.data.layout import shortened
 from infobound.errors import DataError, import_extra
 from infobound.robustness.certified.base import CertifiedModel, UncoveredError
 from infobound.robustness.certified.registry import certified_kinds
@@ -13,6 +14,7 @@ from infobound.robustness.threats.plain import PlainForm
 from infobound.runtime.output import PathLike
 
 PROBE_ROWS = 16
+NAMED_COLUMNS = 30
 
 
 def is_predictor(model: Any) -> bool:
@@ -35,6 +37,23 @@ def open_model(model: Any, weights: PathLike | None = None) -> Any:
     from infobound.robustness.networks.foreign.modules import as_module
 
     return as_module(model)
+
+
+def require_its_columns(model: Any, points: Points) -> None:
+    """A model takes a row's values by position. Moving them for it would change what a threat's positions mean."""
+    recorded = getattr(model, "trained_with", {}).get("columns", ())
+    own, given = list(map(str, getattr(model, "feature_names_in_", recorded))), list(points.columns)
+    if own and own != given and set(own) <= set(given):
+        option = ",".join(own[:NAMED_COLUMNS]) + ",..." * (len(own) > NAMED_COLUMNS)
+        raise DataError(
+            f"The model was fitted on the columns {shortened(own)}, but the data has {shortened(given)}. "
+            f"Choose the model's, in its order (--x {option})."
+        )
+    if (width := getattr(model, "n_features_in_", None)) not in (None, points.x.shape[1]):
+        raise DataError(
+            f"The model takes {width:,} values a row{f' ({shortened(own)})' * bool(own)}, but a point has "
+            f"{points.x.shape[1]:,} numbers. Choose the columns (--x), and encode any text as numbers beforehand."
+        )
 
 
 def probes_of(points: Points) -> np.ndarray:

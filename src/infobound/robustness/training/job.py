@@ -111,7 +111,7 @@ def train(
         body = recipe.architecture or architecture
         network = architectures.Network(body, shape, record["classes"], recipe.activation, recipe.pieces)
     described = data.describe()
-    network.trained_with = record | {"fingerprint": described["fingerprint"]}
+    network.trained_with = record | {"fingerprint": described["fingerprint"], "columns": list(data.columns)}
     run = Run(network, data, points, unseen, threat, recipe)
     outcome = run.perform(checkpoint, order, time_limit, seed)
 

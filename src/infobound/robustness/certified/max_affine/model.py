@@ -17,6 +17,7 @@ from infobound.robustness.certified.max_affine.region import (
     region_of,
 )
 from infobound.robustness.certified.max_affine.replies import LONG_EFFORT, worst_replies
+from infobound.robustness.certified.predictors import as_fitted, behind_scalers, transformed
 from infobound.robustness.threats.budgets import format_budget
 from infobound.robustness.threats.threat import Threat
 from infobound.runtime.parallel import ordered_map, spans
@@ -92,22 +93,33 @@ class MaxAffine(CertifiedModel):
     @classmethod
     def from_predictor(cls, model: Any, probes: np.ndarray, scale: float) -> Self | None:
         """Some models with coefficients give other answers, so the linear form is tried on their boundary."""
-        weights, biases = (getattr(model, name, None) for name in ("coef_", "intercept_"))
-        library = type(model).__module__.partition(".")[0]
+        scalers, inner = behind_scalers(model)
+        weights, biases = (getattr(inner, name, None) for name in ("coef_", "intercept_"))
+        library = type(inner).__module__.partition(".")[0]
         if library not in ("sklearn", "infobound") or not isinstance(weights, np.ndarray) or biases is None:
             return None
         if weights.shape[1:] != probes.shape[1:] or np.size(biases) not in (1, len(weights)):
             return None
-        table = np.column_stack([weights * scale, np.broadcast_to(biases, len(weights))])
+        reach = 1 + scale * np.abs(probes).max(0)
+        at_zero, at_reach = np.asarray(transformed(scalers, np.outer([0, 1], reach)))
+        biases, weights = biases + weights @ at_zero, weights * ((at_reach - at_zero) / reach)
+        table = np.column_stack([weights * scale, biases])
         table = np.vstack([np.zeros_like(table), table]) if len(table) == 1 else table
         linear = cls(table[:, None, :-1], table[:, -1:], np.zeros(probes.shape[1]), model.classes_, scale)
         slope, lead = table[1, :-1] - table[0, :-1], np.diff(linear.logits(probes)[:, :2])
         wanted = np.linspace(-1.1, 1.1, len(probes))[:, None] ** 5
         unsure = scale * (probes - (lead - wanted) * slope / (slope @ slope or 1))
-        own, expected = (each.predict_proba(np.vstack([scale * probes, unsure])) for each in (model, linear))
+        own, expected = (
+            each.predict_proba(as_fitted(each, np.vstack([scale * probes, unsure])))
+            for each in (model, linear)
+        )
         if own.shape != expected.shape or not np.allclose(own, expected, atol=1e-5):
             return None
-        return linear if np.array_equal(model.predict(unsure), linear.predict(unsure)) else None
+        return (
+            linear
+            if np.array_equal(model.predict(as_fitted(model, unsure)), linear.predict(unsure))
+            else None
+        )
 
     @property
     def pieces(self) -> int:

@@ -10,6 +10,7 @@ from scipy.special import softmax
 
 from infobound.robustness.certified.base import CertifiedModel, Proof
 from infobound.robustness.certified.max_affine.region import has_closed_form, region_of
+from infobound.robustness.certified.predictors import as_fitted
 from infobound.robustness.certified.trees.nodes import Nodes
 from infobound.robustness.certified.trees.program import Lowest, Program
 from infobound.robustness.certified.trees.reading import MEANS, SUMS, deciding_class, trees_of
@@ -49,11 +50,11 @@ class BoostedTrees(CertifiedModel):
         """An option may change how the leaves add up, so the reading is tried on both sides of many splits."""
         name, x = deciding_class(model), probes * scale
         trees = trees_of(model, np.vstack([x, x + 1 + np.abs(x)])) if name in SUMS + MEANS else []
-        if not trees or np.ndim(model.predict_proba(x)) != 2:
+        if not trees or np.ndim(model.predict_proba(as_fitted(model, x))) != 2:
             return None
         nodes, kind = Nodes(trees), Forest if name in MEANS else BoostedTrees
         x = np.vstack([x, _near_splits(nodes, x)])
-        own = model.predict_proba(x)
+        own = model.predict_proba(as_fitted(model, x))
         unsure = [own.min(1).argmax()]
         biases = np.log(own[unsure].clip(1e-300), dtype=float) - nodes.sums(x[unsure])
         read = kind(nodes, np.full(x.shape[1], scale), biases[0] * (name in SUMS), model.classes_)

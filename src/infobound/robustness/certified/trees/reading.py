@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from infobound.robustness.certified.predictors import behind_scalers, library_class, transformed
 from infobound.robustness.certified.trees.boosters import lightgbm_trees, xgboost_trees
 from infobound.robustness.certified.trees.nodes import Tree, after_float32
 
@@ -12,26 +13,12 @@ BOOSTERS = {"XGBClassifier": xgboost_trees, "LGBMClassifier": lightgbm_trees}
 # The classes whose logits are the sum of their trees, and those whose probabilities are the mean.
 SUMS = (*BOOSTERS, "GradientBoostingClassifier", "HistGradientBoostingClassifier")
 MEANS = ("DecisionTreeClassifier", "ExtraTreeClassifier", "RandomForestClassifier", "ExtraTreesClassifier")
-SCALERS = ("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler")
-
-
-def library_class(model: Any) -> str | None:
-    """The name of a library's own class. A subclass may do anything."""
-    is_known = type(model).__module__.partition(".")[0] in ("sklearn", "xgboost", "lightgbm")
-    return type(model).__name__ if is_known else None
 
 
 def deciding_class(model: Any) -> str | None:
-    """That of the classifier whose answers these are, behind any searches for parameters and any scalers."""
-    if library_class(model) == "Pipeline":
-        steps = [step for _, step in model.steps[:-1]]
-        are_affine = all(
-            library_class(step) in SCALERS and not getattr(step, "clip", False) for step in steps
-        )
-        return deciding_class(model[-1]) if are_affine else None
-    if library_class(model) in ("GridSearchCV", "RandomizedSearchCV"):
-        return deciding_class(model.best_estimator_)
-    return library_class(model) if getattr(model, "init", None) in (None, "zero") else None
+    """That of the classifier whose answers these are. Boosting from another model's answers is more than trees."""
+    classifier = behind_scalers(model)[1]
+    return library_class(classifier) if getattr(classifier, "init", None) in (None, "zero") else None
 
 
 def trees_of(model: Any, probes: np.ndarray) -> list[Tree]:
@@ -41,7 +28,7 @@ def trees_of(model: Any, probes: np.ndarray) -> list[Tree]:
     if not any(kind.__module__.startswith("sklearn.") for kind in type(model).__mro__):
         return []
     if hasattr(model, "steps"):
-        return _behind_scalers(model, probes)
+        return _in_pipeline(model, probes)
     if getattr(model, "n_features_in_", None) != probes.shape[1] or hasattr(model, "final_estimator_"):
         return []
     if hasattr(model, "tree_"):
@@ -96,11 +83,9 @@ def _averaged(model: Any, members: list[Any], probes: np.ndarray) -> list[Tree]:
     return trees
 
 
-def _behind_scalers(pipeline: Any, probes: np.ndarray) -> list[Tree]:
+def _in_pipeline(pipeline: Any, probes: np.ndarray) -> list[Tree]:
     """The last step's trees, if the earlier steps only shift and stretch each feature."""
-    scaled = probes
-    for _, step in pipeline.steps[:-1]:
-        scaled = step.transform(scaled) if hasattr(step, "transform") else scaled
+    scaled = transformed([step for _, step in pipeline.steps[:-1]], probes)
     if np.shape(scaled) != probes.shape or not hasattr(scaled, "__array__"):
         return []
     scaled = np.asarray(scaled, np.float64)
