@@ -64,7 +64,7 @@ CLAUSES: dict[str, str] = {
     Kind.SECOND_ORDER: "two or three samples leak together, so the leak is not only first-order",
     Kind.LOWER_ORDER: "shares leak together, as in their distance, which lowers the order of the masking",
     Kind.BIASED_MASK: "the mask {mask} is not uniform, or not independent of the other values",
-    Kind.UNNAMED_LEAK: "{value} also leaks without a mask, and the named values leave that out",
+    Kind.UNNAMED_LEAK: "{value} also leaks in a way that the named values leave out",
     Kind.EXCEEDED: "{model} reaches more than it allows",
     Kind.SMALL_TEST: "the training capture leaks, and the test traces are too few to confirm it",
     Kind.TEST_DEFEATS: (

@@ -30,12 +30,14 @@ def best_of_views(
 ) -> T:
     """By all that its targets were shown to leak. Among equals, the plainest view wins.
 
-    Once a leak is too strong for a mask to hide more, views without a rival SNR are passed over.
+    Once a leak is too strong for a mask to hide more, views without a rival SNR are passed over. The SNR says
+    nothing of a model that follows a shuffle.
     """
     signals = {view: _signal(view, samples) if len(views) > 1 else 0 for view in views}
     done: dict[Capture, T] = {}
     for view in sorted(views, key=lambda view: -signals[view]):
-        targets = (each for run in done.values() for each in bounds(run).targets)
+        unshuffled = (each for each in map(bounds, done.values()) if not each.settings["shuffled_by"])
+        targets = (target for each in unshuffled for target in each.targets)
         strong = any(each.lower.value > scope.STRONG * each.entropy for each in targets)
         if not strong or signals[view] > RIVAL * max(signals.values()):
             done[view] = job(view)

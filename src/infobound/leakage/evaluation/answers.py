@@ -63,8 +63,8 @@ def verdict(bounds: Bounds | None, ttest: TTest | None, attack: Attack, keyed: b
     if not leaks(bounds, ttest, attack):
         if bounds is not None and any_of(Kind.ONLY_PUBLIC, bounds.diagnostics):
             return (
-                "Inconclusive: the traces depend on the plaintext or ciphertext, and with so few keys that cannot "
-                "be told from a leak of the key. Measure with random keys, or try other targets."
+                "Inconclusive: the traces depend on the plaintext or ciphertext, and where many traces share a key "
+                "that cannot be told from a leak of the key. Evaluate random keys alone, or try other targets."
             )
         why = _doubt(bounds, ttest) or "no leak was shown"
         return f"Inconclusive: {why}. That does not show that the device is secure."
@@ -176,6 +176,8 @@ def least_traces(least: LeastTraces | None, bounds: Bounds | None, attack: Attac
         if _leaking(bounds):
             advice = " Several values leak the same key part, and --intermediate bounds them together."
             return "Not known, since not all of the leak has an upper limit." + advice * _sums(attack)
+        if _broken(attack):
+            return "Not known, since the leak that gave the key was not measured."
         return "Not known, since the leak was not shown, and a hidden one can give the key quickly."
     part, key = quickest(attack), attack.full_key if attack and _broken(attack) else None
     ours = [part.traces_measured if part else None, key.traces_measured if key and key.repeatable else None]

@@ -5,12 +5,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from infobound.data.dataset import Dataset, require_dataset
 from infobound.data.quality.findings import data_findings
 from infobound.data.quality.marks import Marked
 from infobound.data.quality.survey import survey
 from infobound.data.quality.withholding import without_key
 from infobound.data.ranges import Samples, named_samples
+from infobound.data.targets.ciphers import aes
+from infobound.data.targets.evaluation import Fields
 from infobound.data.targets.keys import key_parts
 from infobound.errors import DataError
 from infobound.leakage.attacks.cpa.job import cpa
@@ -121,8 +125,10 @@ def evaluate(
     signal = None if best is None else snr(best.campaign.capture, samples=samples)
     attack = recovery if recovery is not None or best is None else attack_key(best, aside)
     bounds = [run.bounds for run in runs]
-    combining = next((run.shared for run in runs if run.shared.combines), shared)
-    unused = [found(Kind.UNUSED_MASK, field=name) for name in unused_masks(capture.data, combining) if runs]
+    unused = [
+        found(Kind.UNUSED_MASK, field=name)
+        for name in unused_masks(capture.data, [run.shared for run in runs])
+    ]
     findings = [*findings, *map(sentence, unused)]
     loaded = key_leak(best.campaign.capture, samples) if best and takes_usual(given) else None
     if void := wrong_key(bounds[0] if bounds else None, attack):
@@ -209,15 +215,35 @@ def _without_key(capture: Capture, samples: Samples, budget: Budget) -> tuple[Co
         name in fields and fields[name][0].size == 16 for name in ("plaintext", "ciphertext")
     ):
         return None, capture
-    unlabelled = capture.with_data(lambda data: data.replace(targets=()))
-    result = replace(cpa(unlabelled, samples=samples, confidence=budget.confidence), withheld=True)
-    first_round = all(part.found and part.key_part.startswith("key[") for part in result.results)
-    if (key := result.key or (bytes(result.best_guesses) if first_round else None)) is None:
-        return result, capture
+
+    def attack(capture: Capture) -> Correlations:
+        unlabelled = capture.with_data(lambda data: data.replace(targets=()))
+        return replace(cpa(unlabelled, samples=samples, confidence=budget.confidence), withheld=True)
+
+    blind = attack(capture)
+    if (key := blind.key or _unconfirmed_key(blind, fields)) is None:
+        return blind, capture
     note = "No key was given, so the targets use the one that the correlation attack found."
-    return result, capture.with_data(
-        lambda data: data.replace(fields=fields | {"key": key}, test=None, notes=(*data.notes, note))
+    capture = capture.with_data(
+        lambda data: data.replace(fields=data.fields | {"key": key}, test=None, notes=(*data.notes, note))
     )
+    # With the key it can count the traces that it needs. Without an encryption, that may be half of a longer key.
+    counted = attack(capture)
+    counted = counted if blind.key else replace(counted, full_key=None)
+    return counted if counted.recovery() else blind, capture
+
+
+def _unconfirmed_key(blind: Correlations, fields: Fields) -> bytes | None:
+    """The AES-128 key that has the round key which was found, unless an encryption has refuted it."""
+    found = [part.key_part for part in blind.results if part.found]
+    if found == [f"key[{place}]" for place in range(16)]:
+        return bytes(blind.best_guesses)
+    if (
+        found == [f"last_key[{place}]" for place in range(16)]
+        and not {"plaintext", "ciphertext"} <= fields.keys()
+    ):
+        return aes.first_key(np.array(blind.best_guesses, np.uint8), 10).tobytes()
+    return None
 
 
 def _curve(run: Measured) -> LearningCurve | None:

@@ -22,7 +22,8 @@ from infobound.leakage.bounds.words import word_of
 from infobound.leakage.capture.prepared import Capture
 from infobound.leakage.evaluation.targets import Family, with_targets
 from infobound.leakage.profiling.options import Profiling
-from infobound.leakage.profiling.schemes import is_order, public_fields
+from infobound.leakage.profiling.order import by_slot, is_order, slots_of
+from infobound.leakage.profiling.schemes import public_fields
 from infobound.models.combined.model import Combined
 from infobound.statistics.subsets import GROUPS, as_rows
 
@@ -47,14 +48,18 @@ def hidden_fields(data: Dataset, options: Profiling) -> list[str]:
         for name, values in data.fields.items()
         if name not in taken
         and not (is_key(name) or LIKE_LABELS.fullmatch(name.lower()))
-        and values.dtype.kind in "iu"
+        and values.dtype.kind in "iuf"
         and not is_constant(values)
         and 0 <= values.min() <= values.max() < MAX_CLASSES
+        and (values.dtype.kind != "f" or not (values % 1).any())
     ]
 
 
-def found_plans(plain: Plan) -> list[Plan]:
-    """At most one: the values that leak under the hidden fields, and the order in which they are computed."""
+def found_plans(plain: Plan, passed_over: Sequence[Family]) -> list[Plan]:
+    """One for each family that leaks under the hidden fields, with the order in which its values are computed.
+
+    A masked family has no peak of its own, so those that were `passed_over` are tried too.
+    """
     chosen, capture, options = plain
     data = capture.data
     if options.combines or not (hidden := hidden_fields(data, options)):
@@ -65,17 +70,20 @@ def found_plans(plain: Plan) -> list[Plan]:
         data if capture.test else data.take(as_rows(capture.dependence.groups(options.seed) < GROUPS - 1))
     )
     profiled = first_rows(profiled if options.samples is None else _on_samples(profiled, options))
-    profiled = profiled if order is None else _by_slot(profiled, order)
+    profiled = profiled if order is None else by_slot(profiled, slots_of(profiled, order))
     columns = (node for name in hidden if name != order for node in parse(name, data.fields)[:MAX_MASKS])
     masks = [leaf for node in columns for leaf in inputs_of(node)]
     only = replace(
         options, models=Combined() if options.models is None else options.models, shuffled_by=order
     )
-    for family in _words(chosen, capture.screened) if masks and "shares" not in hidden else ():
+    plans, tried = [], [*chosen, *(family for family in passed_over if family.main)]
+    for family in _words(tried, capture.screened) if masks and "shares" not in hidden else ():
         if masked := _masked(profiled, [_sides(target, data) for target in family.targets], masks):
             nodes = [*(leaf for node in masked for leaf in inputs_of(node) if leaf in masks), *masked]
             shared = replace(only, intermediates=list(map(str, dict.fromkeys(nodes))))
-            return [Plan([family], capture.with_data(partial(with_targets, [family])), shared)]
+            plans.append(Plan([family], capture.with_data(partial(with_targets, [family])), shared))
+    if plans:
+        return plans
     computed = [family for family in chosen if all(target.expression for target in family.targets)]
     if order and computed:
         return [Plan(computed, capture.with_data(partial(with_targets, computed)), only)]
@@ -92,9 +100,9 @@ def found_plans(plain: Plan) -> list[Plan]:
     ]
 
 
-def unused_masks(data: Dataset, options: Profiling) -> list[str]:
-    """The hidden fields that are named as masks, and whose values the options do not read under any name."""
-    texts = [*(options.shares or ()), *(options.intermediates or ())]
+def unused_masks(data: Dataset, runs: Sequence[Profiling]) -> list[str]:
+    """The hidden fields that are named as masks, and whose values no run reads under any name."""
+    texts = [text for options in runs for text in (*(options.shares or ()), *(options.intermediates or ()))]
     read = {leaf.field for text in texts for node in parse(text, data.fields) for leaf in inputs_of(node)}
     read |= {"secret"} & data.fields.keys()  # A lone share is no mask.
     sample = first_rows(data)
@@ -104,23 +112,15 @@ def unused_masks(data: Dataset, options: Profiling) -> list[str]:
 
     return [
         name
-        for name in hidden_fields(data, options)
-        if name != options.shuffled_by and _MASK_NAME.search(name) and not columns([name]) <= columns(read)
+        for name in (hidden_fields(data, runs[0]) if runs else ())
+        if all(name != options.shuffled_by for options in runs)
+        and _MASK_NAME.search(name)
+        and not columns([name]) <= columns(read)
     ]
 
 
 def _on_samples(data: Dataset, options: Profiling) -> Dataset:
     return data.replace(x=data.x.take_columns(named_samples(options.samples, data.x.shape[1])), test=None)
-
-
-def _by_slot(data: Dataset, order: str) -> Dataset:
-    """With each field's entries in the order in which they were computed, and so at fixed times."""
-    slots = data.fields[order].astype(np.intp)
-    fields = {
-        name: np.take_along_axis(values, slots, 1) if values.shape == slots.shape else values
-        for name, values in data.fields.items()
-    }
-    return data.replace(fields=fields, targets=(), test=None)
 
 
 def _orders(data: Dataset, name: str) -> bool:
@@ -134,7 +134,7 @@ def _orders(data: Dataset, name: str) -> bool:
 
 
 def _words(chosen: Sequence[Family], data: Dataset) -> Iterator[Family]:
-    """What masks hide are whole words, whose weights the usual targets are. These are tried in turn."""
+    """What masks hide are whole words, whose weights the usual targets are."""
     for family in chosen:
         if family.words and family.main:
             yield family.words

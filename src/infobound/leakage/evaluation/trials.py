@@ -37,7 +37,7 @@ def families_or_groups(data: Dataset) -> list[Family]:
 
 
 def unnamed_leak(runs: Sequence[Measured]) -> Finding | None:
-    """A limit on the best run's named values says nothing of a first-order leak that another run shows beside them."""
+    """A limit on the best run's named values says nothing of a leak that another run shows beside them."""
     if (
         len(runs) < 2
         or not runs[0].shared.combines
@@ -48,7 +48,7 @@ def unnamed_leak(runs: Sequence[Measured]) -> Finding | None:
     bare = [target.values for target, fit in fits if fit and fit.device and fit.device.together is None]
     for run in runs[1:]:
         for each in run.found:
-            if each.bounds.lower.value and each.source.tags.order == 1:
+            if each.bounds.lower.value and (each.source.tags.order == 1 or run.shared.combines):
                 target = each.source.assessed.study.target
                 word = word_of(target, run.campaign.data) or target
                 if not any(np.array_equal(word.values, values) for values in bare):
@@ -68,13 +68,14 @@ def best_trial(capture: Capture, usual: list[Family], shared: Profiling, budget:
 
     def trial(view: Capture) -> Trial:
         chosen, passed_over = choices[view]
-        plans = [plain := Plan(chosen, view, shared), *found_plans(plain)]
+        plans = [plain := Plan(chosen, view, shared), *found_plans(plain, passed_over)]
         # Whichever families the traces single out, each has only its own part of the chance of a miss.
         each_plan = budget.split(tried / len(view.targets)).split(len(plans))
         options = Options(each_plan.confidence, 5, False, False, False, None, shared.seed, len(views))
         options = replace(options, simulated=False)  # The first page has its own, of the whole bytes.
         runs = {measure(plan.capture, plan.options, options): plan.families for plan in plans}
         ranked = sorted(runs, key=lambda run: -run.bounds.lower.value)
-        return Trial(runs[ranked[0]], passed_over, ranked)
+        bounded = {family.name for each in runs.values() for family in each}
+        return Trial(runs[ranked[0]], [each for each in passed_over if each.name not in bounded], ranked)
 
     return best_of_views(list(choices), shared.samples, trial, lambda each: each.runs[0].bounds)

@@ -19,13 +19,12 @@ from infobound.data.targets.tree import Input, Node, Operation, inputs_of, subst
 from infobound.errors import DataError
 from infobound.leakage.keys.public import FewKeys
 from infobound.leakage.profiling.options import Profiling, listed
+from infobound.leakage.profiling.order import is_order, slots_of
 from infobound.models.combined.graph import Graph
 from infobound.models.combined.joint_fit import BYTE
 from infobound.models.sharing import scheme_of
-from infobound.runtime.parallel import spans
 
 PUBLIC = ("plaintext", "ciphertext", "nonce", "nonces")
-MOST_SLOTS = 256
 
 
 def named_shares(data: Dataset, shares: Sequence[str] | None) -> list[list[Target]]:
@@ -51,15 +50,6 @@ def public_fields(fields: Fields, named: Sequence[str] | None) -> list[str]:
     ]
 
 
-def is_order(values: np.ndarray) -> bool:
-    """Whether every row is a permutation of its positions."""
-    if values.ndim != 2 or values.dtype.kind not in "iuf" or not 2 <= values.shape[1] <= MOST_SLOTS:
-        return False
-    return all(
-        (np.sort(values[rows]) == np.arange(values.shape[1])).all() for rows in spans(len(values), 4096)
-    )
-
-
 def schemes_of(data: Dataset, options: Profiling) -> Sequence[Scheme | None]:
     public = public_fields(data.fields, options.public)
     if options.shares and (options.intermediates or options.shuffled_by):
@@ -75,6 +65,9 @@ def schemes_of(data: Dataset, options: Profiling) -> Sequence[Scheme | None]:
         raise DataError(
             f"'{stored[0]}' is stored labels, which do not say how they follow from the fields. Give it with --target."
         )
+    order = _order(data.fields, options.shuffled_by, public)
+    if name := options.shuffled_by:
+        data = data.replace(fields=data.fields | {name: slots_of(data, name)}, test=None)
     targets = [parse(target.expression or "", data.fields)[0] for target in data.targets]
     named = {text: parse(text, data.fields) for text in listed(options.intermediates)}
     nodes = list(dict.fromkeys(itertools.chain(*named.values(), targets)))
@@ -94,10 +87,7 @@ def schemes_of(data: Dataset, options: Profiling) -> Sequence[Scheme | None]:
                 "others. Write the target in terms of the same fields, or name its shares with --share."
             )
     groups = [_with_distances(group, ranges, known) for group in groups]
-    order, every = (
-        _order(data.fields, options.shuffled_by, public),
-        list(dict.fromkeys(itertools.chain(*groups))),
-    )
+    every = list(dict.fromkeys(itertools.chain(*groups)))
     shuffles = {node: _shuffle(node, every, order, data.fields) for node in every} if order else {}
     if order and not any(shuffles.values()):
         raise DataError(
@@ -213,7 +203,7 @@ def _order(fields: Fields, name: str | None, public: Sequence[str]) -> tuple[Inp
         raise DataError(f"With '{name}' public, nothing is hidden. Index by it, as in plaintext[{name}[0]].")
     if not is_order(fields[name]):
         raise DataError(
-            f"'{name}' gives no order: each row must hold the numbers from 0 to its width less 1, once each."
+            f"'{name}' gives no order: each row must hold its positions once each, counted from 0 or from 1."
         )
     return tuple(Input(name, slot) for slot in range(fields[name].shape[1]))
 

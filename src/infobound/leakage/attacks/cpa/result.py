@@ -21,6 +21,7 @@ VERDICTS = {
     "input": "another leak's ghost",
 }
 ONE_ATTACK = "in one attack, on the traces in their order"
+ALL_TRACES = "in one attack on all the traces, and far fewer may do"
 
 
 def _separate_attacks(key: FullKey) -> str:
@@ -134,11 +135,12 @@ class Correlations(Result):
         if key is not None and key.clearly_first and self.doubt is None:
             return Recovery.of_key(key, _separate_attacks(key) if key.repeatable else ONE_ATTACK)
         if self.key is not None:
-            return Recovery(rows, "the key", ONE_ATTACK)
+            return Recovery(rows, "the key", ALL_TRACES)
         found = {part.key_part: part.first_from or rows for part in self.results if part.found}
         if key is not None and len(found) == len(key.parts) and not self.contradicts_key:
             return Recovery(rows, key.what, ONE_ATTACK)
-        return Recovery.of_parts(found, len({part.key_part for part in self.results}), ONE_ATTACK)
+        how = ONE_ATTACK if len(self.counts) > 1 else ALL_TRACES
+        return Recovery.of_parts(found, len({part.key_part for part in self.results}), how)
 
     def _spelled(self, part: PartGuess) -> str:
         return "(withheld)" if self.withheld else part.spelled(part.best_guess)

@@ -64,7 +64,8 @@ class Shares:
         if entry is None:
             raise DataError(
                 "This result holds no fitted device. That takes `bounds` or `evaluate` on a computed target of up to "
-                "8 bits, unmasked or in shares, that was shown to leak and whose noise passed its tests."
+                "8 bits, unmasked or in shares that no other target has, that was shown to leak and whose noise "
+                "passed its tests."
             )
         try:
             means = [np.array(each, float).reshape(len(each), len(each[0])) for each in entry["means"]]
