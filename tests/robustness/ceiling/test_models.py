@@ -50,7 +50,7 @@ def test_a_time_limit_of_0_ends_training_after_one_step():
 
 
 def test_a_time_limit_adds_a_longer_run_to_the_usual_network(monkeypatch):
-    monkeypatch.setattr("infobound.robustness.certified.network.training.FEWEST_STEPS", 10)
+    monkeypatch.setattr("infobound.robustness.certified.network.training.FEWEST_IMAGE_STEPS", 10)
     monkeypatch.setattr("infobound.robustness.certified.network.training.MOST_EPOCHS", 100)
     labels = np.arange(32) % 2
     x = (0.3 * np.random.default_rng(0).random((32, 16)) + 0.7 * labels[:, None]).astype(np.float32)
@@ -61,6 +61,12 @@ def test_a_time_limit_adds_a_longer_run_to_the_usual_network(monkeypatch):
 
     (usual,), (same, longer) = margins(math.inf), margins(1e9)
     assert np.array_equal(usual, same) and longer.min() > usual.min() > 0
+
+
+def test_a_long_run_on_a_few_small_images_does_not_end_as_a_constant():
+    random, labels = np.random.default_rng(0), np.arange(40) % 2
+    x = (random.uniform(0.2, 0.8, (2, 3, 6, 6))[labels] + random.normal(0, 0.12, (40, 3, 6, 6))).clip(0, 1)
+    assert ib.train(ib.Dataset(x, labels), ib.Threat("linf", 0.05), "interval", time_limit=1e6).loss < 0.2
 
 
 def with_test(data):

@@ -24,8 +24,10 @@ from infobound.runtime.products import torch_device
 from infobound.runtime.progress import track
 
 BATCH_ROWS = 128
-EPOCHS, MOST_EPOCHS = 30, 200  # By default, and against a clock.
+EPOCHS = 30
+MOST_EPOCHS, LONGER = 200, 4  # Against a clock: so many epochs, or so many times the usual run.
 FEWEST_STEPS, MOST_STEPS, MOST_VALUES = 200, 4500, 1000  # Larger inputs get fewer steps.
+FEWEST_IMAGE_STEPS = 500  # Where the budget grew within 60 steps, a CNN often ended as a constant.
 RATE, WARM_UP_STEPS, GRADIENT_LENGTH = 4e-3, 50, 5.0
 # The shares of the run in which the budget grows, the layers are centred, and the rate falls to 0.
 RAMP, CENTRED, DECAY = 0.3, 0.7, 0.6
@@ -54,11 +56,13 @@ class IntervalFit:
     ) -> None:
         self.network, self.x, self.labels, self.threat, self.deadline = network, x, labels, threat, deadline
         self.batches = math.ceil(len(x) / BATCH_ROWS)
-        usual = max(FEWEST_STEPS, min(EPOCHS * self.batches, MOST_STEPS * min(1, MOST_VALUES / x.shape[1])))
+        fewest = FEWEST_IMAGE_STEPS if network.convolutional else FEWEST_STEPS
+        usual = max(fewest, min(EPOCHS * self.batches, MOST_STEPS * min(1, MOST_VALUES / x.shape[1])))
         self.epochs = epochs or math.ceil(usual / self.batches)
-        self.ramp_steps = RAMP * self.epochs * self.batches  # More time goes to the full budget.
         if long:
-            self.epochs = max(self.epochs, MOST_EPOCHS)
+            self.epochs = max(LONGER * self.epochs, MOST_EPOCHS)
+        # Beyond the longest usual run, more time goes to the full budget.
+        self.ramp_steps = RAMP * min(self.epochs * self.batches, MOST_STEPS if long else math.inf)
         self.shifted = long and network.convolutional
         self.mixed = network.convolutional and _has_quick_bfloat16(x.device)
         self.means = {
