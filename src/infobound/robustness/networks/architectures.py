@@ -34,6 +34,7 @@ class Network(nn.Module):
     `trained_with` records the threat, scale and recipe of its training. The logits are `gain` times the
     body's plus `offset`, by which training draws an overconfident model toward the class proportions.
     A `directional` one, which was trained against an angle, scales each input to length 1.
+    `widening` multiplies the units of an "interval" CNN. Files do not record it.
     """
 
     centre: Tensor
@@ -48,6 +49,7 @@ class Network(nn.Module):
         classes: Sequence[Any],
         activation: str = "relu",
         pieces: int | None = None,
+        widening: int = 1,
     ) -> None:
         super().__init__()
         self.architecture = architecture if isinstance(architecture, str) else None
@@ -62,9 +64,9 @@ class Network(nn.Module):
         self.register_buffer("spread", torch.ones(()))
         self.register_buffer("gain", torch.ones(()))
         self.register_buffer("offset", torch.zeros(len(self.classes)))
-        self.body = self._build(architecture) if isinstance(architecture, str) else architecture
+        self.body = self._build(architecture, widening) if isinstance(architecture, str) else architecture
 
-    def _build(self, architecture: str) -> nn.Module:
+    def _build(self, architecture: str, widening: int) -> nn.Module:
         activation, outputs = ACTIVATION_LAYERS[self.activation], len(self.classes)
         shape = self.input_shape
         if architecture == "linear":
@@ -86,7 +88,7 @@ class Network(nn.Module):
             )
         shape = _channels_first(shape)
         if architecture == "interval":
-            return _interval_cnn(shape, outputs)
+            return _interval_cnn(shape, outputs, widening)
         if architecture == "cnn":
             return _cnn(shape, outputs, activation)
         return _resnet(architecture, shape[0], outputs, activation)
@@ -216,18 +218,19 @@ def _interval_mlp(inputs: int, outputs: int) -> nn.Module:
     )
 
 
-def _interval_cnn(shape: Sequence[int], outputs: int) -> nn.Module:
+def _interval_cnn(shape: Sequence[int], outputs: int, widening: int) -> nn.Module:
     channels, rows, columns = shape
+    first, second, hidden = (widening * units for units in (16, 32, INTERVAL_WIDTH))
     return nn.Sequential(
         Ramps(channels, IMAGE_RAMPS, images=True),
-        nn.Conv2d(IMAGE_RAMPS * channels, 16, 4, stride=2, padding=1),
+        nn.Conv2d(IMAGE_RAMPS * channels, first, 4, stride=2, padding=1),
         nn.ReLU(),
-        nn.Conv2d(16, 32, 4, stride=2, padding=1),
+        nn.Conv2d(first, second, 4, stride=2, padding=1),
         nn.ReLU(),
         nn.Flatten(),
-        nn.Linear(32 * (rows // 4) * (columns // 4), INTERVAL_WIDTH),
+        nn.Linear(second * (rows // 4) * (columns // 4), hidden),
         nn.ReLU(),
-        nn.Linear(INTERVAL_WIDTH, outputs),
+        nn.Linear(hidden, outputs),
     )
 
 

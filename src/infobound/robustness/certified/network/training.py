@@ -153,7 +153,7 @@ def trained_for_ceiling(points: TrainingSet, threat: Threat, seed: int, long: bo
     device, x = torch_device(resources().device or "cpu"), torch.from_numpy(points.x).float()
     with seeded(seed, device):
         shape, classes = point_shape(points.item_shape, None), range(len(points.counts))
-        network = Network("interval", shape, classes)
+        network = Network("interval", shape, classes, widening=2 if long else 1)
         network.standardise_on(x)
         labels = torch.from_numpy(points.labels.astype(np.int64)).to(device)
         fit = IntervalFit(network.to(device), x.to(device), labels, threat, None, points.deadline, long)
