@@ -176,3 +176,9 @@ def test_a_key_file_of_other_text_is_named(tmp_path, text):
     (tmp_path / "key.txt").write_text(text)
     with pytest.raises(ib.DataError, match=r"key\.txt holds text, but 'key' needs numbers, or hex"):
         ib.load(tmp_path)
+
+
+def test_a_file_called_output_may_hold_text(tmp_path):
+    np.save(tmp_path / "traces.npy", np.ones((3, 5)))
+    (tmp_path / "output.txt").write_text("ok\nfail\nok\n")
+    assert ib.load(tmp_path).x.shape == (3, 5)

@@ -168,7 +168,7 @@ def field_from_file(name: str, path: Path) -> Side:
     notes = (
         [f"The field '{name}' is {shortened(used)} of {path}, without {shortened(passed)}."] if passed else []
     )
-    if values.dtype.kind in "OU" and names.COMMON.get(name.lower()) in names.BLOCK_COLUMNS.values():
+    if values.dtype.kind in "OU" and name.lower() in names.BLOCK_COLUMNS:
         values = tidy(name, values)
         if values.dtype.kind == "U":
             raise DataError(
