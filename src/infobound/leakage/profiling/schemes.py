@@ -66,14 +66,15 @@ def schemes_of(data: Dataset, options: Profiling) -> Sequence[Scheme | None]:
             f"'{stored[0]}' is stored labels, which do not say how they follow from the fields. Give it with --target."
         )
     order = _order(data.fields, options.shuffled_by, public)
+    fields = data.fields
     if name := options.shuffled_by:
-        data = data.replace(fields=data.fields | {name: slots_of(data, name)}, test=None)
-    targets = [parse(target.expression or "", data.fields)[0] for target in data.targets]
-    named = {text: parse(text, data.fields) for text in listed(options.intermediates)}
+        fields = fields | {name: slots_of(data, name)}
+    targets = [parse(target.expression or "", fields)[0] for target in data.targets]
+    named = {text: parse(text, fields) for text in listed(options.intermediates)}
     nodes = list(dict.fromkeys(itertools.chain(*named.values(), targets)))
     leaves = _leaves(nodes)
     known = frozenset(leaf for leaf in leaves if leaf.fields <= set(public))
-    ranges = {leaf: _range(leaf, leaf in known, nodes, data.fields) for leaf in leaves}
+    ranges = {leaf: _range(leaf, leaf in known, nodes, fields) for leaf in leaves}
     for node in nodes:
         if range_of(node, ranges).start < 0:
             raise DataError(
@@ -88,19 +89,19 @@ def schemes_of(data: Dataset, options: Profiling) -> Sequence[Scheme | None]:
             )
     groups = [_with_distances(group, ranges, known) for group in groups]
     every = list(dict.fromkeys(itertools.chain(*groups)))
-    shuffles = {node: _shuffle(node, every, order, data.fields) for node in every} if order else {}
+    shuffles = {node: _shuffle(node, every, order, fields) for node in every} if order else {}
     if order and not any(shuffles.values()):
         raise DataError(
             f"No target or intermediate reads a field with an entry for each of the {len(order)} slots."
         )
     schemes = []
     for labels, target, group in zip(data.targets, targets, groups, strict=True):
-        scheme = _scheme(target, {node: shuffles.get(node) for node in group}, ranges, known, data.fields)
+        scheme = _scheme(target, {node: shuffles.get(node) for node in group}, ranges, known, fields)
         others = {node: shuffle for node, shuffle in scheme.intermediates.items() if node != target}
         # Under few keys, a model of the bare target would bring the public input's leak into a masked scheme.
         masked = any(key_inputs(node) and scheme.is_masked(node) for node in others)
         schemes.append(
-            replace(scheme, intermediates=others) if masked and FewKeys.of(labels, data.fields) else scheme
+            replace(scheme, intermediates=others) if masked and FewKeys.of(labels, fields) else scheme
         )
     return schemes
 
